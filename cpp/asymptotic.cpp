@@ -1,0 +1,233 @@
+#include "asymptotic.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "filter.hpp"
+#include "instruction_set.hpp"
+#include "measures.hpp"
+#include "parallel.hpp"
+
+namespace widelimit {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr Index kLanes = 4;
+constexpr Index kStepsPerPass = 512;  // keeps the running sums in the first-level cache
+
+// With h = beta1 g, the integrands are all non-negative:
+enum Sum : int {
+  kLabels,     // r^2 drho
+  kInit,       // (alpha0 + alpha1 x) r^2 dMP
+  kMargin,     // c s h dnu
+  kVariance,   // c x h^2 drho
+  kUnlearned,  // c [alpha1 (1 - x h)^2 + alpha0 x h^2] dMP
+  kSumCount
+};
+
+std::vector<double> padded(std::vector<double> steps) {
+  steps.resize((length(steps) + kLanes - 1) / kLanes * kLanes, 0.0);
+  return steps;
+}
+
+// The steps that shape the mesh: no step is more than four times smaller than one of them.
+std::vector<double> probe_steps(std::span<const double> steps) {
+  std::vector<double> sorted;
+  std::copy_if(steps.begin(), steps.end(), std::back_inserter(sorted), [](double s) { return s > 0; });
+  std::sort(sorted.begin(), sorted.end());
+  std::vector<double> probes;
+  for (auto step = sorted.rbegin(); step != sorted.rend(); ++step) {
+    if (probes.empty() || *step < probes.back() / 4) {
+      probes.push_back(*step);
+    }
+  }
+  probes.push_back(0);
+  return padded(probes);
+}
+
+class Problem {
+ public:
+  Problem(const double* parameters, bool discrete)
+      : p_(parameters),
+        descent_{parameters[kLr], parameters[kRidge], discrete},
+        measures_(parameters[kRatio], parameters[kSnr]) {}
+
+  // Returns the estimated error. `sums` is scratch space.
+  double solve(const Steps& steps, const Steps& probes, double rtol, std::vector<double>& sums,
+               Matrix<double> outputs) const {
+    const Index probe_count = length(probes.counts);
+    const Integrals found =
+        integrate({starting_mesh(probes)}, kSumCount * probe_count, rtol, [&](const Batch& batch) {
+          for (Index i = 0; i < length(batch.panels); ++i) {
+            double* row = batch.sums[i];
+            add_panel(&batch.nodes[i * kNodes], &batch.weights[i * kNodes], probes, 0, probe_count,
+                      {row, kSumCount, probe_count, probe_count});
+            if (diverges_at_infinity() && probes.counts[0] == kLargest) {
+              row[kVariance * probe_count] = 0;
+            }
+            std::copy_n(row, batch.sums.columns, batch.sizes[i]);
+          }
+        });
+    std::vector<double> nodes;
+    std::vector<double> weights;
+    gauss_rule(found.cells, nodes, weights);
+    const Index count = length(steps.counts);
+    sums.assign(kSumCount * count, 0);
+    const Matrix<double> totals{sums.data(), kSumCount, count, count};
+    for (Index begin = 0; begin < count; begin += kStepsPerPass) {
+      for (Index i = 0; i < length(nodes); i += kNodes) {
+        add_panel(&nodes[i], &weights[i], steps, begin, std::min(count, begin + kStepsPerPass), totals);
+      }
+    }
+    finish(steps, totals, outputs);
+    return found.errors[0];
+  }
+
+ private:
+  static constexpr double kLargest = std::numeric_limits<double>::max();
+
+  [[nodiscard]] WL_INLINE Mode mode_at(double x) const { return {p_[kBeta0] + p_[kBeta1] * x, descent_}; }
+
+  // Ridgeless linear regression with as many samples as features has infinite variance.
+  [[nodiscard]] bool diverges_at_infinity() const {
+    return p_[kRatio] == 1 && p_[kBeta0] + p_[kRidge] == 0 && p_[kBeta1] > 0;
+  }
+
+  // The width in x of the layer at an edge of the support where r^2 gathers at late times.
+  [[nodiscard]] double layer_width(double edge, const Steps& probes) const {
+    const double rate = mode_at(edge).rate();
+    const auto finite = std::find_if(probes.counts.begin(), probes.counts.end(),
+                                     [](double count) { return count < kLargest; });
+    const double count = std::min(*finite, 400 / rate);  // any later, r^2 has underflowed
+    const double steepening = descent_.discrete ? std::exp(std::min(rate, 2.0)) : 1;
+    return 2 / (descent_.lr * count * p_[kBeta1] * steepening);
+  }
+
+  [[nodiscard]] Mesh starting_mesh(const Steps& probes) const {
+    if (p_[kBeta1] == 0) {
+      return measures_.mesh(kInfinity, kInfinity);
+    }
+    double left = layer_width(measures_.left_edge(), probes);
+    const double pole_of_gain = (p_[kBeta0] + p_[kRidge]) / p_[kBeta1];
+    if (pole_of_gain > 0) {
+      left = std::min(left, pole_of_gain + measures_.left_edge());
+    }
+    const bool right_is_slowest =
+        mode_at(measures_.right_edge()).rate() < 2 * mode_at(measures_.left_edge()).rate();
+    return measures_.mesh(left, descent_.discrete && right_is_slowest
+                                    ? layer_width(measures_.right_edge(), probes)
+                                    : kInfinity);
+  }
+
+  WL_INLINE void add_node(const MeasureNode& node, const Steps& steps, Index begin, Index end,
+                          Matrix<double> sums) const {
+    const Mode mode = mode_at(node.x);
+    const double c = p_[kRatio];
+    const double labels = (node.bulk + p_[kSnr] * node.signal) / (1 + p_[kSnr]);
+    const double init = (p_[kAlpha0] + p_[kAlpha1] * node.x) * node.bulk;
+    const double margin = c * p_[kSnr] * node.signal;
+    const double variance = c * node.x * labels;
+    const double linear = c * p_[kAlpha1] * node.bulk;
+    const double nonlinear = c * p_[kAlpha0] * node.x * node.bulk;
+    const double beta0 = p_[kBeta0];
+    const double beta1 = p_[kBeta1];
+    const double* counts = steps.counts.data();
+    const double* odd = steps.odd.data();
+WL_INDEPENDENT
+    for (Index t = begin; t < end; ++t) {
+      const Filtered filtered = mode(counts[t], odd[t]);
+      const double r = filtered.residual;
+      const double g = at_most(filtered.gain, kLargest);
+      const double h = beta1 * g;
+      sums[kLabels][t] += labels * (r * r);
+      sums[kInit][t] += init * (r * r);
+      sums[kMargin][t] += margin * h;
+      sums[kVariance][t] += variance * (h * h);
+      sums[kUnlearned][t] += linear * square(r + beta0 * g) + nonlinear * (h * h);
+    }
+  }
+
+  void add_panel(const double* nodes, const double* weights, const Steps& steps, Index begin,
+                 Index end, Matrix<double> sums) const {
+    vectorised([&]() WL_LAMBDA {
+      std::array<std::array<double, kNodes>, 3> weighted{};
+WL_INDEPENDENT
+      for (Index i = 0; i < kNodes; ++i) {
+        const MeasureNode node = measures_.at(nodes[i]);
+        weighted[0][i] = node.x;
+        weighted[1][i] = node.bulk * weights[i];
+        weighted[2][i] = node.signal * weights[i];
+      }
+      for (Index i = 0; i < kNodes; ++i) {
+        add_node({weighted[0][i], weighted[1][i], weighted[2][i]}, steps, begin, end, sums);
+      }
+    });
+  }
+
+  // Adds the atoms and the constant mode to the integrals, and forms the curves.
+  void finish(const Steps& steps, Matrix<double> sums, Matrix<double> outputs) const {
+    const double c = p_[kRatio];
+    const double s = p_[kSnr];
+    const double null_mass = std::max(c - 1, 0.0) / c;
+    const double spike_mass = c * s * s > 1 ? 1 - 1 / (c * s * s) : 0;
+    const double spike_at = spike_mass > 0 ? 1 + c + c * s + 1 / s : 1;
+    const double floor = p_[kAlpha0] + p_[kAlpha1] * std::max(1 - c, 0.0);
+    const double infinite_from = diverges_at_infinity() ? kLargest : kInfinity;
+    const Mode null_mode = mode_at(0);
+    const Mode spike_mode = mode_at(spike_at);
+    const Mode constant_mode(p_[kConstantEigenvalue], descent_);
+    const double alpha0 = p_[kAlpha0];
+    const double ck_constant = p_[kCkConstant];
+    const double beta1 = p_[kBeta1];
+    const double* counts = steps.counts.data();
+    const double* odd = steps.odd.data();
+    vectorised([&]() WL_LAMBDA {
+      const Matrix<double> in = sums;
+      const Matrix<double> out = outputs;
+WL_INDEPENDENT
+      for (Index t = 0; t < out.columns; ++t) {
+        const double null_part = null_mass * square(null_mode(counts[t], odd[t]).residual);
+        const double constant = ck_constant * square(constant_mode(counts[t], odd[t]).residual);
+        const Filtered spike = spike_mode(counts[t], odd[t]);
+        const double h = beta1 * at_most(spike.gain, kLargest);
+        const double spike_share = spike_mass * s / (1 + s);
+        const double spike_term = 0.5 * spike_share * square(spike.residual);
+        const double labels = 0.5 * (in[kLabels][t] + null_part / (1 + s)) + spike_term;
+        const double init = 0.5 * (in[kInit][t] + alpha0 * null_part + constant);
+        const double margin = in[kMargin][t] + c * s * spike_mass * h;
+        const double finite = in[kVariance][t] + c * spike_at * spike_share * h * h;
+        const double spread = counts[t] >= infinite_from ? kInfinity : finite;
+        const double total = spread + floor + constant + in[kUnlearned][t];
+        out[kLabelsTerm][t] = labels;
+        out[kInitTerm][t] = init;
+        out[kSpikeTerm][t] = spike_term;
+        out[kSpread][t] = spread;
+        out[kTrainLoss][t] = labels + init;
+        out[kTestLoss][t] = 0.5 * (square(1 - margin) + total);
+        out[kTestError][t] = normal_cdf(total > 0 ? -margin / std::sqrt(total) : 0.0);
+        out[kEnsembleError][t] = normal_cdf(spread > 0 ? -margin / std::sqrt(spread) : 0.0);
+      }
+    });
+  }
+
+  const double* p_;
+  Descent descent_;
+  Measures measures_;
+};
+
+}  // namespace
+
+void asymptotic_curves(Matrix<const double> problems, std::span<const double> steps, bool discrete,
+                       double rtol, int threads, Matrix<double> curves, std::span<double> errors) {
+  const Steps all(padded({steps.begin(), steps.end()}));
+  const Steps probes(probe_steps(steps));
+  parallel_for(problems.rows, 32, threads, [&](Index begin, Index end) {
+    std::vector<double> sums;
+    for (Index i = begin; i < end; ++i) {
+      const Matrix<double> outputs{curves[i], kOutputCount, length(steps), problems.rows * curves.stride};
+      errors[i] = Problem(problems[i], discrete).solve(all, probes, rtol, sums, outputs);
+    }
+  });
+}
+
+}  // namespace widelimit

@@ -1,0 +1,26 @@
+// Deterministic training and test curves on the Gaussian mixture (docs/formulas.md).
+#pragma once
+
+#include <span>
+
+#include "matrix.hpp"
+
+namespace widelimit {
+
+// The columns of a row of problems.
+enum Parameter : int {
+  kAlpha0, kAlpha1, kCkConstant, kBeta0, kBeta1, kConstantEigenvalue, kRatio, kSnr, kLr, kRidge,
+  kParameterCount
+};
+
+enum Output : int {
+  kTrainLoss, kTestLoss, kTestError, kEnsembleError, kLabelsTerm, kInitTerm, kSpikeTerm, kSpread,
+  kOutputCount
+};
+
+// Row (output * problems + problem) of `curves` gets that output at every step, and `errors` the
+// estimated relative error of each problem's integrals.
+void asymptotic_curves(Matrix<const double> problems, std::span<const double> steps, bool discrete,
+                       double rtol, int threads, Matrix<double> curves, std::span<double> errors);
+
+}  // namespace widelimit

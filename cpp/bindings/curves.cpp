@@ -1,0 +1,57 @@
+#include "../asymptotic.hpp"
+#include "../error_rate.hpp"
+#include "../filter.hpp"
+#include "arrays.hpp"
+
+namespace widelimit::bindings {
+namespace {
+
+py::tuple filter(const Input& eigenvalues, const Input& steps, double lr, double ridge, bool discrete) {
+  const auto modes = flat<const double>(eigenvalues);
+  const auto counts = flat<const double>(steps);
+  const auto residuals = new_matrix(length(modes), length(counts));
+  const auto gains = new_matrix(length(modes), length(counts));
+  const auto residual_rows = matrix<double>(residuals);
+  const auto gain_rows = matrix<double>(gains);
+  {
+    const py::gil_scoped_release unlocked;
+    filter_table(modes, counts, {lr, ridge, discrete}, residual_rows, gain_rows);
+  }
+  return py::make_tuple(residuals, gains);
+}
+
+py::tuple asymptotic(const Input& problems, const Input& steps, bool discrete, double rtol, int threads) {
+  const auto rows = matrix<const double>(problems, kAny, kParameterCount);
+  const auto counts = flat<const double>(steps);
+  const py::array_t<double> curves(
+      std::vector<py::ssize_t>{kOutputCount, problems.shape(0), steps.size()});
+  const Matrix<double> outputs{elements<double>(curves), kOutputCount * rows.rows, length(counts), length(counts)};
+  std::vector<double> errors(rows.rows + 1);
+  {
+    const py::gil_scoped_release unlocked;
+    asymptotic_curves(rows, counts, discrete, rtol, threads, outputs, errors);
+  }
+  return py::make_tuple(curves, *std::max_element(errors.begin(), errors.end()));
+}
+
+py::array_t<double> errors(const Input& margins, const Input& deviations, int threads) {
+  const auto spreads = flat<const double>(deviations);
+  const auto rows = matrix<const double>(margins, length(spreads));
+  py::array_t<double> result(deviations.size());
+  const auto values = flat<double>(result);
+  {
+    const py::gil_scoped_release unlocked;
+    error_probabilities(rows, spreads, threads, values);
+  }
+  return result;
+}
+
+}  // namespace
+
+void bind_curves(py::module_& module) {
+  module.def("filter", &filter);
+  module.def("asymptotic", &asymptotic);
+  module.def("error_probabilities", &errors);
+}
+
+}  // namespace widelimit::bindings

@@ -1,0 +1,84 @@
+// The filter: what training does to one eigenvalue of the tangent kernel.
+//
+//     e = exp(-steps lr (lambda + ridge)) under flow, or (1 - lr (lambda + ridge))^steps
+//     gain     g = (1 - e) / (lambda + ridge)
+//     residual r = 1 - lambda g = (ridge + lambda e) / (lambda + ridge)
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "formulas/elementary.hpp"
+#include "matrix.hpp"
+
+namespace widelimit {
+
+struct Descent {
+  double lr;
+  double ridge;
+  bool discrete;
+};
+
+// Step counts in the form that the filter's loop reads.
+struct Steps {
+  std::vector<double> counts;  // infinity is the largest double, so that 0 * count is 0
+  std::vector<double> odd;     // 1 for odd counts, otherwise 0
+
+  explicit Steps(std::span<const double> steps) : counts(steps.size()), odd(steps.size()) {
+    for (Index i = 0; i < length(steps); ++i) {
+      counts[i] = at_most(steps[i], std::numeric_limits<double>::max());
+      odd[i] = counts[i] >= 0 && counts[i] < 0x1p53 ? static_cast<double>(static_cast<Index>(counts[i]) % 2) : 0;
+    }
+  }
+};
+
+struct Filtered {
+  double residual;
+  double gain;
+};
+
+// A discrete step must be stable: lr (lambda + ridge) <= 2.
+class Mode {
+ public:
+  WL_INLINE Mode(double eigenvalue, const Descent& descent) {
+    const double total = eigenvalue + descent.ridge;
+    if (total < std::numeric_limits<double>::min()) {
+      flat_gain_ = descent.lr;
+      return;
+    }
+    inverse_ = 1 / total;
+    held_ = descent.ridge * inverse_;
+    fitted_ = eigenvalue * inverse_;
+    rate_ = descent.lr * total;
+    if (descent.discrete) {
+      flip_ = rate_ > 1 ? 2 : 0;
+      rate_ = at_least(-std::log1p(rate_ > 1 ? rate_ - 2 : -rate_), 0.0);
+    }
+    rate_ = at_most(rate_, std::numeric_limits<double>::max());
+  }
+
+  [[nodiscard]] double rate() const { return rate_; }
+
+  WL_INLINE Filtered operator()(double count, double odd) const {
+    const Decay<double> size = decay(rate_ * count);
+    const double reversed = flip_ * odd * size.left;  // an overshooting step changes the sign
+    return {held_ + fitted_ * (size.left - reversed),
+            (size.gone + reversed) * inverse_ + flat_gain_ * count};
+  }
+
+ private:
+  double rate_ = 0;  // -log|e| per step
+  double flip_ = 0;
+  double inverse_ = 0;
+  double held_ = 1;
+  double fitted_ = 0;
+  double flat_gain_ = 0;  // g / steps when lambda + ridge is zero
+};
+
+// Fills a row of r and of g for each eigenvalue.
+void filter_table(std::span<const double> eigenvalues, std::span<const double> steps,
+                  const Descent& descent, Matrix<double> residuals, Matrix<double> gains);
+
+}  // namespace widelimit

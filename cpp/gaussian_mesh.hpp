@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "quadrature.hpp"
+
+namespace widelimit {
+
+// The normal density underflows just beyond this.
+constexpr double kGaussianReach = 37;
+
+// Breakpoints in xi for a function of shift + scale xi against the normal density.
+class GaussianMesh {
+ public:
+  // Symmetric about zero, with these positive points; the last is the end of the range.
+  explicit GaussianMesh(std::span<const double> radii) : reach_(radii.back()) {
+    points_.reserve(2 * radii.size() + 4);
+    for (const double radius : radii) {
+      points_.push_back(radius);
+      points_.push_back(-radius);
+    }
+  }
+
+  void add(double point) {
+    if (std::abs(point) < reach_) {
+      points_.push_back(point);
+    }
+  }
+
+  // Marks a feature that reaches `extent` widths, and may be too narrow for the nodes to meet.
+  void add_feature(double centre, double width, double extent) {
+    add(centre);
+    for (double radius = 3 * width; radius > 0 && radius < 1.5 && radius < extent * width; radius *= 3) {
+      add(centre - radius);
+      add(centre + radius);
+    }
+  }
+
+  // Marks the kinks, and the region near zero where an activation bends.
+  void add_activation(std::span<const double> kinks, double shift, double scale) {
+    for (const double kink : kinks) {
+      add((kink - shift) / scale);
+    }
+    if (std::abs(scale) > 1) {
+      add_feature(-shift / scale, 0.5 / std::abs(scale), 200);
+    }
+  }
+
+  Mesh finish() {
+    std::sort(points_.begin(), points_.end());
+    points_.erase(std::unique(points_.begin(), points_.end()), points_.end());
+    return std::move(points_);
+  }
+
+ private:
+  double reach_;
+  Mesh points_;
+};
+
+}  // namespace widelimit

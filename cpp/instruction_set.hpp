@@ -1,0 +1,63 @@
+// Hot loops are compiled once for each instruction set, and one is chosen at run time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formulas/common.hpp"
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define WL_X86_DISPATCH
+#endif
+
+// Promises that a loop's iterations are independent. GCC's `omp simd` gives up on the small
+// structs that the formulas return, so it is kept for reductions.
+#if defined(__clang__)
+#define WL_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#elif defined(__GNUC__)
+#define WL_INDEPENDENT _Pragma("GCC ivdep")
+#else
+#define WL_INDEPENDENT
+#endif
+
+namespace widelimit {
+
+enum class InstructionSet : int { baseline, avx2, avx512 };
+
+InstructionSet active_instruction_set();
+std::string active_instruction_set_name();
+// From the slowest to the fastest that this processor runs.
+std::vector<std::string> supported_instruction_sets();
+void force_instruction_set(const std::string& name);
+
+#ifdef WL_X86_DISPATCH
+template <class Body>
+__attribute__((target("avx2,fma"))) void run_avx2(const Body& body) {
+  body();
+}
+
+template <class Body>
+__attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl,avx512bw"))) void run_avx512(
+    const Body& body) {
+  body();
+}
+#endif
+
+// `body` and every lambda inside it must be marked WL_LAMBDA, and what they call WL_INLINE.
+template <class Body>
+void vectorised(const Body& body) {
+#ifdef WL_X86_DISPATCH
+  const InstructionSet active = active_instruction_set();
+  if (active == InstructionSet::avx512) {
+    run_avx512(body);
+    return;
+  }
+  if (active == InstructionSet::avx2) {
+    run_avx2(body);
+    return;
+  }
+#endif
+  body();
+}
+
+}  // namespace widelimit

@@ -1,0 +1,23 @@
+// Mehler's series for a tile: C = sum over k >= 1 of h_k(u) h_k(v) rho^k, and dC/drho.
+#pragma once
+
+#include <span>
+
+#include "matrix.hpp"
+
+namespace widelimit {
+
+template <class T>
+struct SeriesRows {
+  Matrix<const T> coefficients;  // h_1, h_2, ... for each row, normalised to unit variance
+  // For each row and level: that level's terms suffice when rho^2 <= reach_u reach_v.
+  Matrix<const T> reach;
+};
+
+// Writes 1 - C to `lost` and dC/drho to `rate`. `levels` are ascending numbers of terms. An entry
+// that no level reaches gets NaN in `lost`; the number of those is returned.
+template <class T>
+Index mehler_series(Matrix<const T> rho, const SeriesRows<T>& rows, const SeriesRows<T>& columns,
+                    std::span<const Index> levels, int threads, Matrix<T> lost, Matrix<T> rate);
+
+}  // namespace widelimit

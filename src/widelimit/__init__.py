@@ -1,0 +1,66 @@
+"""Forecast how a wide neural network will train and generalise, without training it.
+
+>>> net = wl.Network("sin", depth=3, centered=True)
+>>> wl.forecast(net, wl.GaussianMixture(n=5200, p=5000, snr=32), steps=500, lr=0.01).best_step
+500
+"""
+
+try:
+    from widelimit import _core  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "widelimit's compiled core is missing. Build it with `pip install .` in the clone, and "
+        "import the installed package, not the one in src/."
+    ) from error
+
+from widelimit import activations
+from widelimit._api.forecast import forecast, predict, sweep
+from widelimit._api.kernels import ck, equivalent_kernels, kernels, ntk
+from widelimit._descriptions.activation import Activation
+from widelimit._descriptions.curve import Curve, CurveGrid
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.network import Network
+from widelimit._errors import (
+    AccuracyWarning,
+    BackendError,
+    DivergenceError,
+    InputError,
+    MemoryBudgetError,
+    RegimeWarning,
+    WidelimitError,
+)
+from widelimit._runtime.config import config
+from widelimit._theory.coefficients import coefficients
+from widelimit._theory.measures import MarchenkoPastur, SignalMeasure
+from widelimit._theory.spectrum import spectrum
+
+__version__ = "0.1.0"
+__all__ = [
+    "AccuracyWarning",
+    "Activation",
+    "BackendError",
+    "Curve",
+    "CurveGrid",
+    "Dataset",
+    "DivergenceError",
+    "GaussianMixture",
+    "InputError",
+    "MarchenkoPastur",
+    "MemoryBudgetError",
+    "Network",
+    "RegimeWarning",
+    "SignalMeasure",
+    "WidelimitError",
+    "activations",
+    "ck",
+    "coefficients",
+    "config",
+    "equivalent_kernels",
+    "forecast",
+    "kernels",
+    "ntk",
+    "predict",
+    "spectrum",
+    "sweep",
+]

@@ -1,0 +1,103 @@
+"""Kernel matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from widelimit import _checks
+from widelimit._backends import backend_name, choose_backend
+from widelimit._descriptions.network import Network
+from widelimit._runtime.memory import require_memory
+from widelimit._types import DeviceArray
+
+
+class Kernels(NamedTuple):
+    ck: DeviceArray
+    ntk: DeviceArray
+
+
+def kernel_source(method: str) -> Any:
+    """The class that gives a method's kernels. Importing it late keeps `import widelimit` quick."""
+    from widelimit._kernels.equivalent import EquivalentKernels
+    from widelimit._kernels.exact import ExactKernels
+
+    return EquivalentKernels if method == "equivalent" else ExactKernels
+
+
+def _matrices(
+    method: str, which: Sequence[str], net: Network, X: Any, Y: Any, dtype: Any, backend: str | None
+) -> list[DeviceArray]:
+    _checks.instance(net, "net", Network)
+    precision = _checks.precision(dtype)
+    on_device = hasattr(X, "__cuda_array_interface__")
+    rows = _checks.rows(X, "X")
+    symmetric = Y is None or (Y is X and method == "kernel")
+    columns = None if symmetric else _checks.rows(Y, "Y", rows.shape[1])
+    shape = len(rows), len(rows if columns is None else columns)
+    if on_device and (backend is None or backend_name(backend) == "auto"):
+        backend = "gpu"
+    chosen = choose_backend(backend, shape[0] * shape[1] * (rows.shape[1] + 50 * net.depth))
+    needed = len(which) * shape[0] * shape[1] * precision.itemsize
+    work = f"The {shape[0]} × {shape[1]} {' and '.join(which)}"
+    remedy = "Use fewer rows or dtype='float32' (forecast() needs no whole matrix)"
+    with chosen.running():
+        require_memory(needed, work, remedy, None if chosen.name == "cpu" else chosen.budget())
+        found = kernel_source(method)(net, rows, columns, precision, chosen).matrices(
+            0, int(not symmetric), which
+        )
+        if on_device:
+            return [choose_backend("gpu").asarray(matrix) for matrix in found]
+        return [chosen.host(matrix) for matrix in found]
+
+
+def kernels(
+    net: Network, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
+) -> Kernels:
+    """The conjugate kernel (CK, or NNGP) and the neural tangent kernel, at infinite width.
+
+    From K = Θ = w² XYᵀ/p + b², each hidden layer gives, for (u, v) with the covariances in K,
+
+        K ← w² E σ(u)σ(v) + b²        Θ ← K + w² E σ′(u)σ′(v) ∘ Θ
+
+    Args:
+        X, Y: Samples in rows, of shapes (n, p) and (m, p). Y defaults to X.
+        dtype: "float64" or "float32".
+
+    Returns:
+        `.ck` and `.ntk`, of shape (n, m). They are CuPy arrays if X is one.
+
+    >>> wl.kernels(wl.Network("relu", depth=1), [[1, 1], [1, -1]]).ntk.round(4)
+    array([[1.    , 0.1592],
+           [0.1592, 1.    ]])
+    """
+    return Kernels(*_matrices("kernel", Kernels._fields, net, X, Y, dtype, backend))
+
+
+def ck(
+    net: Network, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
+) -> DeviceArray:
+    """The conjugate kernel alone; see `kernels`."""
+    return _matrices("kernel", ["ck"], net, X, Y, dtype, backend)[0]
+
+
+def ntk(
+    net: Network, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
+) -> DeviceArray:
+    """The neural tangent kernel alone; see `kernels`."""
+    return _matrices("kernel", ["ntk"], net, X, Y, dtype, backend)[0]
+
+
+def equivalent_kernels(
+    net: Network, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
+) -> Kernels:
+    """The kernels as `Coefficients` approximates them, for nearly orthogonal rows with ‖x‖² ≈ p.
+
+    Shapes are as in `kernels`. Rows of Y count as other samples than those of X, so the identity
+    term is present only when Y is left out.
+
+    >>> wl.equivalent_kernels(wl.Network("linear", depth=1), [[1, 1], [1, -1]]).ntk
+    array([[2., 0.],
+           [0., 2.]])
+    """
+    return Kernels(*_matrices("equivalent", Kernels._fields, net, X, Y, dtype, backend))

@@ -1,0 +1,65 @@
+"""Warnings for questions that the theory does not fit. docs/methods.md lists the thresholds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.network import Network
+from widelimit._errors import RegimeWarning, warn
+from widelimit._types import Array
+
+MIN_FEATURES = 100
+MAX_SNR_PER_FEATURE = 0.1
+MIN_WIDTH_PER_SAMPLE = 10
+UNIT_SCALE = (0.01, 100)  # of the features' mean square
+MAX_COSINE = 0.15  # root mean square, between rows
+MAX_NORM_SCATTER = 0.25  # root mean square of ‖x‖²/p − 1
+ROWS_SAMPLED = 256
+
+
+def check_mixture(mixture: GaussianMixture) -> None:
+    if mixture.p < MIN_FEATURES or mixture.snr > MAX_SNR_PER_FEATURE * mixture.p:
+        warn(
+            RegimeWarning,
+            f"This method assumes that p is at least {MIN_FEATURES} and far above snr, but "
+            f"p={mixture.p} and snr={mixture.snr:g}. method='kernel' is exact at any size.",
+        )
+
+
+def check_width(net: Network, n: int) -> None:
+    if net.width and min(net.width) < MIN_WIDTH_PER_SAMPLE * n:
+        warn(
+            RegimeWarning,
+            f"This is the infinite-width curve, but width={min(net.width)} is not far above n={n}. "
+            "Check it with train(), or on a mixture use method='scale_model'.",
+        )
+
+
+def _some_rows(X: Array) -> Array:
+    return X[:: -(-len(X) // ROWS_SAMPLED)]
+
+
+def check_scale(X: Array) -> None:
+    power = float(np.vdot(X, X)) / X.size
+    if not UNIT_SCALE[0] <= power <= UNIT_SCALE[1]:
+        warn(
+            RegimeWarning,
+            f"The features have a mean square of {power:.3g}, but the network is initialised for "
+            "about 1. Rescale them, for example with Dataset.standardized().",
+        )
+
+
+def check_orthogonal(X: Array) -> None:
+    rows = _some_rows(X)
+    gram = rows @ rows.T / X.shape[1]
+    norms = np.diagonal(gram).copy()
+    np.fill_diagonal(gram, 0)
+    scatter = np.sqrt(np.mean(np.square(norms - 1)))
+    cosine = np.sqrt(np.mean(np.square(gram / (norms.mean() or 1))))
+    if cosine > MAX_COSINE or scatter > MAX_NORM_SCATTER:
+        warn(
+            RegimeWarning,
+            "The equivalent kernels assume nearly orthogonal rows with ‖x‖² ≈ p, but typical "
+            f"cosines are {cosine:.2g} and ‖x‖²/p is off by {scatter:.2g}. method='kernel' is exact.",
+        )

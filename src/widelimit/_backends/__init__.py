@@ -1,0 +1,37 @@
+"""Where array work runs. Algorithms are written once, against a `Backend`."""
+
+from __future__ import annotations
+
+import os
+
+from widelimit import _checks
+from widelimit._backends.cpu import Backend
+from widelimit._errors import BackendError
+from widelimit._runtime.config import BACKENDS, settings
+
+__all__ = ["CPU", "Backend", "backend_name", "choose_backend"]
+
+CPU = Backend()
+GPU_WORTHWHILE_FLOPS = 1e10  # below this, starting the device takes longer than the work
+
+
+def backend_name(requested: str | None) -> str:
+    if requested is not None:
+        return _checks.choice(requested, "backend", BACKENDS)
+    fallback = os.environ.get("WIDELIMIT_BACKEND") or "cpu"
+    return settings().backend or _checks.choice(fallback, "WIDELIMIT_BACKEND", BACKENDS)
+
+
+def choose_backend(requested: str | None, flops: float = 0) -> Backend:
+    """The back end for matrix work of about `flops` operations."""
+    name = backend_name(requested)
+    if name == "cpu" or (name == "auto" and flops < GPU_WORTHWHILE_FLOPS):
+        return CPU
+    from widelimit._backends.gpu import open_gpu
+
+    try:
+        return open_gpu()
+    except BackendError:
+        if name == "gpu":
+            raise
+        return CPU

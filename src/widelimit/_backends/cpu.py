@@ -1,0 +1,87 @@
+"""The back-end interface, as the CPU implements it with NumPy and the compiled core."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit import _core
+from widelimit._descriptions.activation import Activation
+from widelimit._runtime.config import settings, thread_count
+from widelimit._runtime.memory import host_budget
+from widelimit._runtime.threads import blas_threads
+from widelimit._types import Array, DeviceArray
+
+
+class TileState(NamedTuple):
+    """A tile of kernel entries between two layers (see cpp/kernel_map.hpp)."""
+
+    first_row: int
+    first_column: int
+    rho: DeviceArray
+    ntk: DeviceArray
+    gap: DeviceArray | None = None
+    lost: DeviceArray | None = None
+    rate: DeviceArray | None = None
+
+
+class SeriesRows(NamedTuple):
+    """The rows on one side of a tile, for Mehler's series (see cpp/mehler.hpp)."""
+
+    terms: DeviceArray
+    reach: DeviceArray
+
+
+class Backend:
+    name = "cpu"
+    xp: Any = np
+    tile_side = 512  # large enough for BLAS, small enough to stay in cache for the map
+
+    def workers(self) -> int:
+        """How many tiles or repeats to run side by side."""
+        return thread_count()
+
+    def budget(self) -> int:
+        return host_budget()
+
+    def running(self) -> AbstractContextManager[object]:
+        """The context for all work on this back end."""
+        return blas_threads(settings().threads)
+
+    def asarray(self, array: Array, dtype: Any = None) -> DeviceArray:
+        return np.asarray(array, dtype)
+
+    def host(self, array: DeviceArray) -> Array:
+        return np.asarray(array)
+
+    def eigh(self, matrix: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        values, vectors = self.xp.linalg.eigh(matrix)
+        return values, vectors
+
+    def advance(self, layers: Array, table: DeviceArray, tile: TileState, last: bool) -> None:
+        """Take a tile through some layers, in place."""
+        _core.advance(layers, table, *tile, last, thread_count())
+
+    def series(
+        self, tile: TileState, rows: SeriesRows, columns: SeriesRows, levels: Sequence[int]
+    ) -> int:
+        """Fill the tile's `lost` and `rate`, and count the entries that are out of reach."""
+        outputs: tuple[Any, Any] = tile.lost, tile.rate
+        return _core.mehler_series(tile.rho, *rows, *columns, levels, *outputs, thread_count())
+
+    def mirror(self, source: DeviceArray, target: DeviceArray) -> None:
+        """target = sourceᵀ; for one and the same square, its lower triangle from its upper."""
+        _core.mirror(source, target)
+
+    def activate(self, activation: Activation, values: DeviceArray, slopes: DeviceArray) -> None:
+        """Replace pre-activations by activations, and write the derivatives to `slopes`."""
+        if activation._built_in:
+            _core.activate(*activation._built_in.code[:2], values, slopes, thread_count())
+        else:
+            points = values.astype(np.float64).ravel()
+            if np.isfinite(points).all():  # or else descent has diverged, which its loss shows
+                slopes[...] = activation._slope(points).reshape(values.shape)
+                values[...] = activation._value(points).reshape(values.shape)

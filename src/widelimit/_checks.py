@@ -1,0 +1,134 @@
+"""Checks of arguments. Each returns the clean value, or raises an error that names the argument."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+
+from widelimit._errors import InputError
+from widelimit._types import Array
+
+T = TypeVar("T")
+
+
+def number(value: Any, name: str, *, positive: bool = False, signed: bool = False) -> float:
+    """A finite real number, which is at least 0 unless `signed`."""
+    if type(value) in (float, int) or (isinstance(value, numbers.Real) and type(value) is not bool):
+        result = float(value) if abs(value) < 2**1023 else math.inf
+        if math.isfinite(result) and (signed or result > 0 or (result == 0 and not positive)):
+            return result
+    bound = "" if signed else " above 0" if positive else " of at least 0"
+    raise InputError(f"{name} must be a finite number{bound}, not {value!r}.")
+
+
+def integer(value: Any, name: str, minimum: int = 1, maximum: int = 10**15) -> int:
+    if type(value) is int or (isinstance(value, numbers.Real) and type(value) is not bool):
+        whole: Any = value
+        if minimum <= whole <= maximum and whole == int(whole):
+            return int(whole)
+    span = f"of at least {minimum}" if maximum >= 10**15 else f"from {minimum} to {maximum:,}"
+    raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+
+
+def flag(value: Any, name: str) -> bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise InputError(f"{name} must be True or False, not {value!r}.")
+
+
+def choice(value: Any, name: str, allowed: Collection[str]) -> str:
+    if isinstance(value, str) and value in allowed:
+        return value
+    raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+
+
+def instance(value: Any, name: str, kind: type[T]) -> T:
+    if isinstance(value, kind):
+        return value
+    raise InputError(f"{name} must be a {kind.__name__}, not {type(value).__name__}.")
+
+
+def tolerance(value: Any, default: float) -> float:
+    if value is None:
+        return default
+    rtol = number(value, "rtol", positive=True)
+    if rtol >= 1:
+        raise InputError(f"rtol must be below 1, not {value!r}.")
+    return rtol
+
+
+def seed(value: Any) -> int | None:
+    return None if value is None else integer(value, "seed", 0, 2**128)
+
+
+def precision(value: Any) -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] = np.dtype(value)
+    except TypeError:
+        dtype = np.dtype(object)
+    if dtype not in (np.float32, np.float64):
+        raise InputError(f"dtype must be 'float32' or 'float64', not {value!r}.")
+    return dtype
+
+
+def any_array(value: Any, name: str) -> Array:
+    """A host array of whatever type the values have."""
+    if hasattr(value, "toarray"):
+        value = value.toarray()
+    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
+        value = value.get()
+    elif getattr(value, "mask", None) is not None and np.ma.is_masked(value):
+        raise InputError(f"{name} has masked values. Fill them in, or drop those rows.")
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array with rows of equal length: {error}") from None
+
+
+def real_array(value: Any, name: str) -> Array:
+    """A contiguous float64 array, which may share memory with `value`."""
+    array = any_array(value, name)
+    if array.dtype.kind in "cmM":
+        raise InputError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
+    try:
+        return np.require(array, np.float64, "CAE")
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} must hold numbers only ({error}). Encode or drop the rest."
+        ) from None
+
+
+def finite(array: Array, name: str) -> Array:
+    # The extremes reveal NaN and infinity without a temporary as large as the array.
+    if array.size and not (math.isfinite(array.min()) and math.isfinite(array.max())):
+        place = np.argwhere(~np.isfinite(array))[0]
+        where = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False))
+        raise InputError(
+            f"{name} has {array[tuple(place)]} at {where} (counting from 0). "
+            "Drop that row or fill the value in."
+        )
+    return array
+
+
+def rows(value: Any, name: str, features: int | None = None) -> Array:
+    """A finite matrix with a sample in each row."""
+    array = real_array(value, name)
+    if array.ndim != 2 or array.size == 0:
+        raise InputError(
+            f"{name} must have shape (samples, features) with at least one of each, not "
+            f"{array.shape}. Use .reshape(-1, 1) for one feature, or .reshape(n, -1) for images."
+        )
+    if features is not None and array.shape[1] != features:
+        raise InputError(
+            f"{name} has {array.shape[1]} features, but must have {features} to match."
+        )
+    return finite(array, name)
+
+
+def read_only(array: Array) -> Array:
+    array.setflags(write=False)
+    return array

@@ -1,0 +1,1 @@
+"""Immutable descriptions of networks, data, training schedules and results."""

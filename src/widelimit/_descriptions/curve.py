@@ -1,0 +1,207 @@
+"""Training and test curves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from widelimit._runtime.extras import import_extra
+from widelimit._types import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FIELDS = ("train_loss", "test_loss", "test_error", "ensemble_error")
+
+
+def json_ready(value: Any) -> Any:
+    """Plain lists, numbers and dicts, with infinity as the string "inf"."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_frame(columns: dict[str, Any]) -> Any:
+    return import_extra("pandas", "files", "to_frame()").DataFrame(columns)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Curves:
+    """What one curve and a grid of them share. Arrays have the steps on their last axis."""
+
+    steps: Array
+    lr: Any
+    max_lr: Any
+    method: str
+    train_loss: Array
+    test_loss: Array | None = None
+    test_error: Array | None = None
+    ensemble_error: Array | None = None
+    stderr: dict[str, Array] = field(default_factory=dict)
+    terms: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def time(self) -> Array:
+        """lr × steps."""
+        return np.multiply.outer(self.lr, self.steps)
+
+    def _columns(self) -> dict[str, Array]:
+        columns = {"step": self.steps, "time": self.time} | {
+            name: getattr(self, name) for name in FIELDS
+        }
+        columns |= {f"{name}_stderr": values for name, values in self.stderr.items()}
+        columns |= {f"{name}_term": values for name, values in self.terms.items()}
+        return {name: values for name, values in columns.items() if values is not None}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Curve(_Curves):
+    """How one network does in training, averaged over its initialisations.
+
+    Attributes:
+        steps, time: Where the curve is given; time is lr × steps.
+        train_loss, test_loss: Σ‖f(x) − y‖²/2n, over the training or test samples.
+        test_error: The error rate of one network. Tied outputs count as a random guess.
+        ensemble_error: The error rate of the mean prediction.
+        stderr: Standard errors by field name, for whatever is estimated from random draws.
+        terms: Parts of the training loss: "labels" and "init", which sum to it, and the "spike"
+            share of "labels" where there is one.
+        lr, max_lr: The learning rate, and the largest stable one at infinite width.
+        method: What computed the curve.
+
+    A field that does not apply is None.
+
+    >>> net = wl.Network("sin", depth=3, centered=True)
+    >>> wl.forecast(net, wl.GaussianMixture(5200, 5000, 32), steps=500, lr=0.01)
+    Curve(asymptotic, 501 points to step 500, lr=0.01, train_loss=0.000532, test_loss=0.0763, test_error=0.00725)
+    """
+
+    lr: float
+    max_lr: float
+
+    @property
+    def best_step(self) -> float | None:
+        """The value in `steps` with the lowest test loss, or None without test labels."""
+        if self.test_loss is None:
+            return None
+        best: float = self.steps[np.argmin(self.test_loss)].item()
+        return best
+
+    def __repr__(self) -> str:
+        last = int(np.argmax(self.steps))
+        values = {name: getattr(self, name) for name in FIELDS[:3]}
+        shown = [f"{name}={array[last]:.3g}" for name, array in values.items() if array is not None]
+        return (
+            f"Curve({self.method}, {len(self.steps)} points to step {self.steps[last]:g}, "
+            f"lr={self.lr:.3g}, {', '.join(shown)})"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field as plain data for strict JSON, in which infinity is the string "inf"."""
+        names = ("method", "lr", "max_lr", "best_step", "steps", "time", *FIELDS, "stderr", "terms")
+        return {name: json_ready(getattr(self, name)) for name in names}
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with a row for each step."""
+        return as_frame(self._columns())
+
+    def plot(
+        self, ax: Axes | None = None, *, label: str | None = None, metric: str = "loss"
+    ) -> Axes:
+        """Draw the losses, or with metric="error" the error rates. Reuse `ax` to overlay curves."""
+        from widelimit._plots.curves import plot_curve
+
+        return plot_curve(self, ax, label, metric)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CurveGrid(_Curves):
+    """The curves of several networks on several mixtures or data sets.
+
+    `grid[i, j]` is the `Curve` of `nets[i]` on `data[j]`. The arrays have shape (networks, data,
+    steps), and `lr` and `max_lr` have shape (networks, data).
+    """
+
+    nets: Sequence[Any] = ()
+    data: Sequence[Any] = ()
+    _members: Sequence[Curve] = ()  # when they were computed one by one, and may differ in fields
+
+    @classmethod
+    def _stack(cls, curves: Sequence[Curve], nets: Sequence[Any], data: Sequence[Any]) -> CurveGrid:
+        def stacked(values: list[Any]) -> Any:
+            if any(value is None for value in values):
+                return None
+            return np.reshape(values, (len(nets), len(data), *np.shape(values[0])))
+
+        def merged(dicts: list[dict[str, Array]]) -> dict[str, Array]:
+            zeros = np.zeros(len(curves[0].steps))
+            names = dict.fromkeys(name for each in dicts for name in each)
+            return {name: stacked([each.get(name, zeros) for each in dicts]) for name in names}
+
+        return cls(
+            steps=curves[0].steps,
+            method=", ".join(dict.fromkeys(curve.method for curve in curves)),
+            stderr=merged([curve.stderr for curve in curves]),
+            terms=merged([curve.terms for curve in curves]),
+            nets=nets,
+            data=data,
+            _members=curves,
+            **{
+                name: stacked([getattr(c, name) for c in curves])
+                for name in ("lr", "max_lr", *FIELDS)
+            },
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.nets), len(self.data)
+
+    def __repr__(self) -> str:
+        return f"CurveGrid({self.method}, {self.shape[0]} networks × {self.shape[1]} data × {len(self.steps)} steps)"
+
+    def __iter__(self) -> Iterator[Curve]:
+        return (self[i, j] for i in range(len(self.nets)) for j in range(len(self.data)))
+
+    def __getitem__(self, index: tuple[int, int]) -> Curve:
+        if not (
+            isinstance(index, tuple)
+            and [isinstance(i, int | np.integer) for i in index] == [True] * 2
+        ):
+            raise IndexError(
+                f"Index a CurveGrid with two integers, grid[network, data], not {index!r}."
+            )
+        lr, max_lr = float(self.lr[index]), float(self.max_lr[index])
+        if self._members:
+            return self._members[np.ravel_multi_index(index, self.shape, mode="wrap")]
+        # Where a mixture has no spike, the stacked array holds zeros in its place.
+        mixture = self.data[index[1]]
+        terms = {k: v[index] for k, v in self.terms.items() if k != "spike" or mixture._has_spike}
+        fields = {name: getattr(self, name)[index] for name in FIELDS}
+        return Curve(self.steps, lr, max_lr, self.method, terms=terms, **fields)
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with a row for each network, data set and step."""
+        i, j, _ = np.indices(self.train_loss.shape, sparse=True)
+        columns = {
+            "net": i,
+            "data": j,
+            "network": np.array([repr(net) for net in self.nets], object)[i],
+            "n": np.array([each.n for each in self.data])[j],
+        } | self._columns()
+        return as_frame(
+            {k: np.broadcast_to(v, self.train_loss.shape).ravel() for k, v in columns.items()}
+        )
+
+    def plot(self, ax: Axes | None = None, *, metric: str = "loss") -> Axes:
+        """Overlay the curves."""
+        from widelimit._plots.curves import plot_grid
+
+        return plot_grid(self, ax, metric)

@@ -1,0 +1,196 @@
+"""Samples to train and test on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._descriptions import labels
+from widelimit._errors import InputError
+from widelimit._types import Array
+
+TASKS = ("auto", "classification", "regression")
+
+
+def in_column_order(frame: Any, columns: tuple[Any, ...] | None, name: str) -> Any:
+    """A data frame's columns, matched by name to those of the training frame."""
+    if columns is None or not hasattr(frame, "columns") or tuple(frame.columns) == columns:
+        return frame
+    differing = set(frame.columns) ^ set(columns)
+    if differing:
+        raise InputError(
+            f"{name} and the training features differ in the columns {sorted(map(str, differing))}. "
+            "Give both the same columns."
+        )
+    return frame[list(columns)]
+
+
+def _own_rows(value: Any, name: str, features: int | None = None) -> Array:
+    rows = _checks.rows(value, name, features)
+    return (
+        rows.copy()
+        if rows is value or not rows.flags.owndata or hasattr(value, "columns")
+        else rows
+    )
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Dataset:
+    """Training samples, and optionally test samples. They are copied, and never rescaled.
+
+    Args:
+        X: Features of shape (n, p), as an array, a list or a data frame.
+        y: Labels of shape (n,), or regression targets of shape (n,) or (n, k).
+        X_test, y_test: The same for the test samples.
+        task: "classification", "regression" or "auto". With "auto", classes are strings,
+            booleans, floats that are all 0/1 or all ±1, and integers with at most 20 values.
+
+    The attributes `y` and `y_test` hold what the network is trained towards: −1 and +1 for two
+    `classes` in sorted order, one-hot rows minus 1/K for K classes, or the regression targets.
+
+    >>> data = wl.Dataset([[0, 1], [1, 0], [1, 1]], ["cat", "dog", "cat"])
+    >>> data.task, data.y
+    ('classification', array([-1.,  1., -1.]))
+    """
+
+    X: Array
+    y: Array
+    X_test: Array | None
+    y_test: Array | None
+    classes: Array | None
+    _columns: tuple[Any, ...] | None
+
+    def __init__(
+        self, X: Any, y: Any, X_test: Any = None, y_test: Any = None, *, task: str = "auto"
+    ) -> None:
+        _checks.choice(task, "task", TASKS)
+        columns = tuple(X.columns) if hasattr(X, "columns") else None
+        X = _own_rows(X, "X")
+        y = labels.as_labels(y, "y", len(X))
+        task = labels.infer_task(y) if task == "auto" else task
+        classes = labels.find_classes(y) if task == "classification" else None
+        y = labels.encode(y, classes, "y")
+        if X_test is not None:
+            X_test = _own_rows(in_column_order(X_test, columns, "X_test"), "X_test", X.shape[1])
+        if y_test is not None:
+            if X_test is None:
+                raise InputError("y_test was given without X_test. Give both, or neither.")
+            y_test = labels.encode(
+                labels.as_labels(y_test, "y_test", len(X_test)), classes, "y_test"
+            )
+            if y_test[0].size != y[0].size:
+                raise InputError(
+                    f"y_test has {y_test[0].size} outputs, but must have y's {y[0].size}."
+                )
+            y_test = y_test.reshape(-1, *y.shape[1:])
+        self.__setstate__(
+            {
+                "X": X,
+                "y": y,
+                "X_test": X_test,
+                "y_test": y_test,
+                "classes": classes,
+                "_columns": columns,
+            }
+        )
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        for value in fields.values():
+            if isinstance(value, np.ndarray):
+                _checks.read_only(value)
+        vars(self).update(fields)
+
+    @classmethod
+    def _from_fields(cls, **fields: Any) -> Dataset:
+        """Build from arrays that are already checked and encoded, without copying them."""
+        data = object.__new__(cls)
+        data.__setstate__(
+            {"X_test": None, "y_test": None, "classes": None, "_columns": None} | fields
+        )
+        return data
+
+    def _with(self, **changes: Any) -> Dataset:
+        return self._from_fields(**vars(self) | changes)
+
+    @property
+    def task(self) -> str:
+        return "regression" if self.classes is None else "classification"
+
+    @property
+    def n(self) -> int:
+        return len(self.X)
+
+    @property
+    def p(self) -> int:
+        return int(self.X.shape[1])
+
+    def __repr__(self) -> str:
+        tests = 0 if self.X_test is None else len(self.X_test)
+        kind = "regression" if self.classes is None else f"{len(self.classes)} classes"
+        return f"Dataset({self.n} training rows, {tests} test rows, {self.p} features, {kind})"
+
+    def standardized(self) -> Dataset:
+        """Give each feature mean 0 and variance 1 on the training rows, and test rows the same map.
+
+        A feature that is constant in training is only shifted.
+        """
+        low, high = self.X.min(axis=0), self.X.max(axis=0)
+        constant = low == high
+        mean = np.where(constant, low, self.X.mean(axis=0))
+        span = np.where(constant, 1.0, high - low)  # dividing by it keeps the squares in range
+        X = self.X - mean
+        X /= span
+        spread = np.where(constant, 1.0, np.sqrt(np.einsum("ij,ij->j", X, X) / self.n))
+        X /= spread
+        return self._with(
+            X=X, X_test=None if self.X_test is None else (self.X_test - mean) / span / spread
+        )
+
+    def split(self, test_fraction: float = 0.2, seed: int | None = 0) -> Dataset:
+        """Move a shuffled, stratified share of the rows to a test set.
+
+        >>> wl.Dataset(np.eye(10), [0, 1] * 5).split(0.2, seed=0)
+        Dataset(8 training rows, 2 test rows, 10 features, 2 classes)
+        """
+        train, test = self._split_rows(test_fraction, seed)
+        return self._with(
+            X=self.X[train], y=self.y[train], X_test=self.X[test], y_test=self.y[test]
+        )
+
+    def subset(self, n: int, seed: int | None = 0) -> Dataset:
+        """Keep `n` shuffled, stratified training rows, and all the test rows.
+
+        With one seed, a smaller subset is part of a larger one.
+        """
+        kept, _ = self._partition(_checks.integer(n, "n", 1, self.n), seed)
+        return self._with(X=self.X[kept], y=self.y[kept])
+
+    def _split_rows(self, test_fraction: float, seed: int | None) -> tuple[Array, Array]:
+        if self.X_test is not None:
+            raise InputError(
+                "This data set already has test rows. Build it without X_test to split it."
+            )
+        if _checks.number(test_fraction, "test_fraction", positive=True) >= 1 or self.n < 2:
+            raise InputError(
+                f"Cannot split {self.n} rows with test_fraction={test_fraction}. It must be "
+                "between 0 and 1, with at least two rows."
+            )
+        return self._partition(
+            self.n - min(max(round(test_fraction * self.n), 1), self.n - 1), seed
+        )
+
+    def _partition(self, count: int, seed: int | None) -> tuple[Array, Array]:
+        """The indices of `count` rows in proportion to the classes, and of the others."""
+        rng = np.random.default_rng(_checks.seed(seed))
+        order = rng.permutation(self.n)
+        if self.classes is not None:
+            indices = labels.class_indices(self.y)[order]
+            turn = np.empty(self.n)
+            for index, size in enumerate(np.bincount(indices)):
+                ranks = np.arange(size)
+                turn[indices == index] = np.where(ranks, ranks + 0.5, 0) / size  # every class first
+            order = order[np.argsort(turn, kind="stable")]
+        return rng.permutation(order[:count]), rng.permutation(order[count:])

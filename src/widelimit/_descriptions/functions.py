@@ -1,0 +1,72 @@
+"""The two kinds of element-wise function: compiled formulas and users' callables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit import _checks, _core
+from widelimit._errors import InputError
+from widelimit._types import Array
+
+ElementWise = Callable[[Array], Any]
+
+
+class BuiltIn(NamedTuple):
+    """A formula of cpp/formulas/activations.hpp, or its derivative."""
+
+    formula: str
+    parameter: float = 0.0
+    derivative: bool = False
+
+    @property
+    def code(self) -> tuple[int, float, bool]:
+        return _core.ACTIVATIONS.index(self.formula), self.parameter, self.derivative
+
+    @property
+    def closed_form(self) -> tuple[int, float] | None:
+        """The kind and parameter of its kernel layer, if that has a closed form."""
+        if self.formula in ("leaky_relu", "abs"):
+            return _core.LAYERS.index("hinge"), -1.0 if self.formula == "abs" else self.parameter
+        return (_core.LAYERS.index(self.formula), 0.0) if self.formula in _core.LAYERS else None
+
+    def __call__(self, points: Any) -> Array:
+        values = _checks.real_array(points, "An activation's argument").copy()
+        slopes = np.empty_like(values)
+        _core.activate(*self.code[:2], values, slopes, 1)
+        return slopes if self.derivative else values
+
+
+class Checked(NamedTuple):
+    """A user's function, held to one finite number for each point."""
+
+    function: ElementWise
+    label: str
+
+    def __call__(self, points: Array) -> Array:
+        try:
+            with np.errstate(all="ignore"):  # np.where evaluates both of its branches
+                returned = self.function(points.copy())  # it may work in place
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.label} failed on a NumPy array ({error}). It must work element by "
+                "element, like np.tanh."
+            ) from error
+        values = _checks.real_array(returned, f"The result of {self.label}")
+        if values.ndim == 0 and self.label.endswith("derivative"):
+            values = np.full(points.shape, values)
+        if values.shape != points.shape:
+            raise InputError(
+                f"{self.label} returned shape {values.shape} for an input of shape "
+                f"{points.shape}. It must work element by element, like np.tanh."
+            )
+        if not np.isfinite(values).all():
+            bad = np.flatnonzero(~np.isfinite(values))
+            first = bad[np.argmin(np.abs(points[bad]))]
+            raise InputError(
+                f"{self.label} gave {values[first]} at {points[first]:.6g}. It must be finite at "
+                "any real input: write it so that it cannot overflow (np.logaddexp, say)."
+            )
+        return values

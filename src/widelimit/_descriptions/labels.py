@@ -1,0 +1,94 @@
+"""Deciding whether labels are classes or regression targets, and encoding them."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._errors import InputError
+from widelimit._runtime.memory import require_memory
+from widelimit._types import Array
+
+MAX_INTEGER_CLASSES = 20
+
+
+def as_labels(value: Any, name: str, count: int) -> Array:
+    """One label or one row of targets for each of `count` samples, with none missing."""
+    # NumPy would turn the NaN in a list of strings into the class "nan".
+    labels = _checks.any_array(np.array(value, object) if isinstance(value, list) else value, name)
+    if labels.ndim not in (1, 2) or len(labels) != count or labels.size == 0:
+        raise InputError(
+            f"{name} must have one entry for each of the {count} rows of its features, in shape "
+            f"({count},) or ({count}, outputs), not {labels.shape}."
+        )
+    if labels.dtype == object:
+        is_text = np.array([isinstance(label, str) for label in labels.flat])
+        for place, label in enumerate(labels.flat):
+            is_number = isinstance(label, numbers.Real | np.bool_) and label == label
+            if not (is_text[place] or (is_number and not is_text.any())):
+                raise InputError(
+                    f"{name} has {label!r} at row {place * count // labels.size} (counting from "
+                    "0). Labels must be all numbers or all text, with none missing."
+                )
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind not in "biufUS":
+        raise InputError(f"{name} must hold real numbers or text, not {labels.dtype}.")
+    return _checks.finite(labels, name) if labels.dtype.kind == "f" else labels
+
+
+def infer_task(labels: Array) -> str:
+    single = labels.size == len(labels)
+    if labels.dtype.kind == "f":
+        values = np.unique(labels).tolist() if single else None
+        return "classification" if values in ([0, 1], [-1, 1]) else "regression"
+    if labels.dtype.kind in "iu" and not (single and len(np.unique(labels)) <= MAX_INTEGER_CLASSES):
+        raise InputError(
+            f"y holds integers, with {len(np.unique(labels))} values in shape {labels.shape}, which "
+            "could be classes or amounts. Pass task='classification' or task='regression'."
+        )
+    return "classification"
+
+
+def find_classes(labels: Array) -> Array:
+    classes = np.unique(labels)
+    if len(classes) < 2:
+        raise InputError(
+            f"y has the single class {classes[0].item()!r}. Classification needs at least two; "
+            "for amounts, pass task='regression'."
+        )
+    return _checks.read_only(classes)
+
+
+def encode(labels: Array, classes: Array | None, name: str) -> Array:
+    """Targets: ±1 for two classes, one-hot minus 1/K for K classes, or the amounts themselves."""
+    if classes is None:
+        return _checks.finite(_checks.real_array(labels, name).copy(), name)
+    if labels.size != len(labels):
+        raise InputError(
+            f"{name} must have one class for each row, not shape {labels.shape}. Turn one-hot rows "
+            "into classes with argmax, or pass task='regression'."
+        )
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    given = labels.ravel().tolist()
+    indices = np.array([places.get(label, -1) for label in given])
+    if indices.min() < 0:
+        row = int(indices.argmin())
+        raise InputError(
+            f"{name} has the class {given[row]!r} at row {row} (counting from 0), which the "
+            f"training labels lack: they have {classes.tolist()[:20]}. Correct or drop that row."
+        )
+    if len(classes) == 2:
+        return 2.0 * indices - 1
+    work = f"Encoding {len(classes)} classes"
+    require_memory(9 * len(given) * len(classes), work, "Pass task='regression' for amounts")
+    result: Array = (indices[:, None] == np.arange(len(classes))) - 1 / len(classes)
+    return result
+
+
+def class_indices(outputs: Array) -> Array:
+    """The class that each row of targets or outputs stands for."""
+    result: Array = (outputs > 0).astype(np.intp) if outputs.ndim == 1 else outputs.argmax(axis=1)
+    return result

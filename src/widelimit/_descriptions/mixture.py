@@ -1,0 +1,75 @@
+"""The two-class Gaussian mixture."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._descriptions.dataset import Dataset
+from widelimit._errors import InputError
+from widelimit._runtime.memory import require_memory
+from widelimit._types import Array
+
+MAX_TEST_POINTS = 2000
+MAX_SNR = 1e100
+
+
+@dataclass(frozen=True, init=False)
+class GaussianMixture:
+    """n samples with balanced labels y = ±1 and p features x ~ N(yμ, I), where ‖μ‖² = snr.
+
+    >>> wl.GaussianMixture(n=100, p=50, snr=2).sample(n_test=20, seed=0)
+    Dataset(100 training rows, 20 test rows, 50 features, 2 classes)
+    """
+
+    n: int
+    p: int
+    snr: float
+
+    def __init__(self, n: int, p: int, snr: float) -> None:
+        vars(self).update(
+            n=_checks.integer(n, "n"), p=_checks.integer(p, "p"), snr=_checks.number(snr, "snr")
+        )
+        if self.snr > MAX_SNR:
+            raise InputError(f"snr must be at most {MAX_SNR:g}, not {snr!r}.")
+
+    def sample(self, n_test: int = 0, seed: int | None = None) -> Dataset:
+        """Draw a data set, with μ along (1, …, 1). The training rows do not depend on `n_test`."""
+        n_test = _checks.integer(n_test, "n_test", 0)
+        return self._draw(n_test, np.random.default_rng(_checks.seed(seed)))
+
+    @property
+    def _has_spike(self) -> bool:
+        return self.n / self.p * self.snr * self.snr > 1
+
+    @property
+    def _test_points(self) -> int:
+        return min(self.n, MAX_TEST_POINTS)
+
+    def _draw(self, n_test: int, rng: np.random.Generator) -> Dataset:
+        remedy = "Use method='asymptotic', which needs no samples"
+        require_memory(8 * (self.n + n_test) * (self.p + 2), f"Sampling {self}", remedy)
+
+        def rows(count: int) -> tuple[Array, Array]:
+            y = rng.permutation(np.where(np.arange(count) % 2, -1.0, 1.0))
+            X = rng.standard_normal((count, self.p))
+            X += math.sqrt(self.snr / self.p) * y[:, None]
+            return X, y
+
+        X, y = rows(self.n)
+        X_test, y_test = rows(n_test) if n_test else (None, None)
+        return Dataset._from_fields(
+            X=X, y=y, X_test=X_test, y_test=y_test, classes=np.array([-1.0, 1.0])
+        )
+
+
+def check_data(data: object) -> Dataset | GaussianMixture:
+    if isinstance(data, Dataset | GaussianMixture):
+        return data
+    raise InputError(
+        f"data must be a Dataset or a GaussianMixture, not {type(data).__name__}. "
+        "Wrap arrays as Dataset(X, y, X_test, y_test)."
+    )

@@ -1,0 +1,130 @@
+"""A fully connected network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._descriptions.activation import Activation, as_activation
+from widelimit._descriptions.functions import ElementWise
+from widelimit._errors import InputError
+
+MAX_DEPTH = 10_000
+ActivationLike = str | Activation | ElementWise
+
+
+class LayerScales(NamedTuple):
+    """Initial standard deviations and learning rates of one layer of an ordinary MLP."""
+
+    weight_std: float
+    weight_lr: float
+    bias_std: float
+    bias_lr: float
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range | np.ndarray) and not callable(value)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Network:
+    """A fully connected network in the NTK parameterisation.
+
+    Every hidden layer and the readout compute z = weight_std·W h/√fan_in + bias_std·b, where h is
+    the input or σ(previous z), and W and b start as N(0, 1).
+
+    Args:
+        activation: A name, a NumPy function, an `Activation`, or a list with one per hidden layer.
+        depth: The number of hidden layers; required unless a list gives it.
+        width: Units per hidden layer, as one number or a list. Only `train` and the finite-width
+            methods need it.
+        centered: Subtract from each σ its mean for an input with ‖x‖² = p.
+
+    The attributes `activation` and `width` hold one entry per hidden layer.
+
+    >>> wl.Network(["relu", np.tanh], width=512, weight_std=1.5)
+    Network(['relu', 'tanh'], width=512, weight_std=1.5)
+    """
+
+    activation: tuple[Activation, ...]
+    depth: int
+    width: tuple[int, ...] | None
+    weight_std: float
+    bias_std: float
+    centered: bool
+
+    def __init__(
+        self,
+        activation: ActivationLike | Sequence[ActivationLike],
+        depth: int | None = None,
+        *,
+        width: int | Sequence[int] | None = None,
+        weight_std: float = 1.0,
+        bias_std: float = 0.0,
+        centered: bool = False,
+    ) -> None:
+        lists: dict[str, Any] = {"activation": activation, "width": width}
+        lists = {name: value for name, value in lists.items() if _is_list(value)}
+        if depth is None and not lists:
+            raise InputError("Give depth, the number of hidden layers: Network('relu', depth=3).")
+        depth = len(next(iter(lists.values()))) if depth is None else depth
+        depth = _checks.integer(depth, "depth", 1, MAX_DEPTH)
+        for name, values in lists.items():
+            if len(values) != depth:
+                raise InputError(
+                    f"{name} lists {len(values)} layers, but the network has {depth}. Give one "
+                    "for each hidden layer, or a single one for all."
+                )
+        layers = tuple(map(as_activation, lists.get("activation", [activation])))
+        for layer in layers:
+            layer._require_derivative()
+        widths = None
+        if width is not None:
+            widths = tuple(_checks.integer(w, "width") for w in lists.get("width", [width] * depth))
+        vars(self).update(
+            activation=layers * (depth // len(layers)),
+            depth=depth,
+            width=widths,
+            weight_std=_checks.number(weight_std, "weight_std", positive=True),
+            bias_std=_checks.number(bias_std, "bias_std"),
+            centered=_checks.flag(centered, "centered"),
+        )
+
+    def __repr__(self) -> str:
+        names = [layer.name for layer in self.activation]
+        parts = [repr(names) if len(set(names)) > 1 else f"{names[0]!r}, depth={self.depth}"]
+        if self.width:
+            parts.append(f"width={list(self.width) if len(set(self.width)) > 1 else self.width[0]}")
+        for name, default in (("weight_std", 1), ("bias_std", 0)):
+            if getattr(self, name) != default:
+                parts.append(f"{name}={getattr(self, name):g}")
+        return f"Network({', '.join(parts + ['centered=True'] * self.centered)})"
+
+    def standard_scales(self, p: int, lr: float) -> tuple[LayerScales, ...]:
+        """What makes an ordinary MLP, z = W h + b, train exactly as this network does at `lr`.
+
+        For each hidden layer and then the readout, weights start with standard deviation
+        weight_std/√fan_in and learn at lr·weight_std²/fan_in; biases start with bias_std and
+        learn at lr·bias_std². The loss is ½ Σ‖f(x) − y‖², or its mean over the samples.
+
+        >>> wl.Network("relu", 1, width=100).standard_scales(p=4, lr=1.0)[0]
+        LayerScales(weight_std=0.5, weight_lr=0.25, bias_std=0.0, bias_lr=0.0)
+        """
+        lr = _checks.number(lr, "lr", positive=True)
+        w, b = self.weight_std, self.bias_std
+        return tuple(
+            LayerScales(w / math.sqrt(fan_in), lr * w * w / fan_in, b, lr * b * b)
+            for fan_in in (_checks.integer(p, "p"), *self._widths("standard_scales"))
+        )
+
+    def _widths(self, purpose: str) -> tuple[int, ...]:
+        if self.width is None:
+            raise InputError(
+                f"{purpose} needs a finite network: give it a width, such as width=1024."
+            )
+        return self.width

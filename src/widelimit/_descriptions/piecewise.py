@@ -1,0 +1,117 @@
+"""Kinks and derivatives of a black-box function, from piecewise Chebyshev fits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from widelimit._errors import InputError
+from widelimit._types import Array
+
+Function = Callable[[Array], Array]
+
+SEARCH_REACH = 64.0
+TERMS = 17
+TOLERANCE = 1e-14
+NARROWEST = 1e-12
+KINK_WIDTH = 1e-3  # a fit that needs narrower pieces than this has met a kink
+MAX_PIECES = 50_000
+
+
+class Pieces(NamedTuple):
+    left: Array
+    right: Array
+    coefficients: Array
+
+
+def _typical_size(function: Function) -> float:
+    points = np.linspace(-1, 1, 33)
+    return float(np.abs(function(points)).max() + 1e-3 * np.abs(function(8 * points)).max())
+
+
+def _fit(function: Function, edges: Array, nodes: Array) -> Pieces:
+    """Bisect each interval until a polynomial matches the function to rounding error."""
+    to_coefficients = np.linalg.inv(chebyshev.chebvander(nodes, TERMS - 1)).T
+    floor = _typical_size(function)
+    left, right = edges[:-1], edges[1:]
+    finished = []
+    count = 0
+    while len(left):
+        centre, radius = (left + right) / 2, (right - left) / 2
+        values = function((centre[:, None] + radius[:, None] * nodes).ravel()).reshape(-1, TERMS)
+        coefficients = values @ to_coefficients
+        argument_rounding = np.ptp(values, axis=1) * np.minimum(np.abs(centre) / radius, 1e9)
+        noise = TOLERANCE * (np.abs(values).max(axis=1) + floor + 0.1 * argument_rounding)
+        done = np.abs(coefficients[:, -3:]).max(axis=1) <= noise
+        done |= radius < NARROWEST * np.maximum(1, np.abs(centre))
+        coefficients[np.abs(coefficients) < 0.05 * noise[:, None]] = 0
+        finished.append((left[done], right[done], coefficients[done]))
+        left, right = np.r_[left[~done], centre[~done]], np.r_[centre[~done], right[~done]]
+        count += len(left)
+        if count > MAX_PIECES:
+            raise InputError(
+                "The activation is too noisy or too rough for its kinks and derivative to be found "
+                "numerically. Compute it in float64, or pass Activation(fn, derivative, kinks=...)."
+            )
+    left, right, coefficients = (np.concatenate(part) for part in zip(*finished, strict=True))
+    order = np.argsort(left)
+    return Pieces(left[order], right[order], coefficients[order])
+
+
+def _simplest_near(point: float, margin: float) -> float:
+    candidates = (round(point, digits) + 0.0 for digits in range(17))
+    return next((short for short in candidates if abs(short - point) <= margin), point)
+
+
+def find_kinks(function: Function) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The points where the function is not smooth, and those of them where it jumps."""
+    # The offset keeps round numbers, where kinks usually are, off the pieces' edges.
+    edges = np.linspace(-SEARCH_REACH, SEARCH_REACH, 33) + 1 / math.e
+    left, right, _ = _fit(function, edges, chebyshev.chebpts2(TERMS))
+    widths = right - left
+    narrow = np.flatnonzero(widths < KINK_WIDTH)
+    kinks, jumps = [], []
+    for run in np.split(narrow, np.flatnonzero(np.diff(narrow) > 1) + 1) if len(narrow) else ():
+        best = run[np.argmin(widths[run])]
+        kink = _simplest_near(float(left[best] + right[best]) / 2, 2 * widths[best])
+        kinks.append(kink)
+        # Across a jump the rise does not shrink with the interval.
+        near, far = np.diff(function(kink + np.array([-1e-9, 1e-9, -1e-7, 1e-7])))[::2]
+        if abs(near) > max(0.05 * abs(far), 1e-6 * _typical_size(function)):
+            jumps.append(kink)
+    return tuple(kinks), tuple(jumps)
+
+
+class NumericalDerivative:
+    """The derivative of a fit between the kinks, good to about 1e-11 of the function's size."""
+
+    def __init__(self, function: Function, kinks: Sequence[float]) -> None:
+        self._function = function
+        self._kinks = kinks
+        self._fits: dict[int, Pieces] = {}
+
+    def _fit_within(self, power: int) -> Pieces:
+        if power not in self._fits:
+            radii = 2.0 ** np.arange(power + 1)
+            kinks = [kink for kink in self._kinks if abs(kink) < radii[-1]]
+            edges = np.unique(np.r_[-radii, radii, kinks])
+            left, right, values = _fit(self._function, edges, chebyshev.chebpts1(TERMS))
+            slopes = chebyshev.chebder(values.T) * (2 / (right - left))
+            self._fits[power] = Pieces(left, right, slopes)
+        return self._fits[power]
+
+    def __call__(self, points: Array) -> Array:
+        reach = max(SEARCH_REACH, float(np.abs(points).max(initial=0)))
+        left, right, slopes = self._fit_within(math.ceil(math.log2(reach)))
+        piece = np.minimum(np.searchsorted(right, points), len(right) - 1)
+        twice = (2 * points - (left + right)[piece]) * (2 / (right - left))[piece]
+        upper, lower = np.zeros_like(points), np.zeros_like(points)
+        degree = np.flatnonzero(slopes.any(axis=1)).max(initial=0)
+        for row in slopes[degree:0:-1]:  # Clenshaw's recurrence, without a gather of all terms
+            upper, lower = row[piece] + twice * upper - lower, upper
+        result: Array = slopes[0][piece] + twice / 2 * upper - lower
+        return result

@@ -1,0 +1,1 @@
+"""The conjugate and tangent kernels of data, as matrices and as operators."""

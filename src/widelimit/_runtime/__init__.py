@@ -1,0 +1,1 @@
+"""How work runs: settings, threads, memory, progress and optional packages."""

@@ -1,0 +1,1 @@
+"""Spectral measures of a kernel, and the curves that they give."""

@@ -1,0 +1,73 @@
+"""Choosing between the dense and the Lanczos solver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from widelimit._descriptions.curve import Curve
+from widelimit._errors import BackendError, MemoryBudgetError
+from widelimit._runtime.config import settings
+from widelimit._runtime.memory import require_memory
+from widelimit._solvers import dense, lanczos
+from widelimit._solvers.curves import Problem
+from widelimit._solvers.initial import DEFLATED, PROBES
+from widelimit._types import Array
+
+ALWAYS_DENSE = 1000  # rows, up to which the exact answer takes well under a second
+USUAL_BLOCKS = 25
+
+Result = TypeVar("Result")
+
+
+def _run(
+    problem: Problem,
+    solver: str,
+    by_dense: Callable[[], Result],
+    by_lanczos: Callable[[int | None], Result],
+) -> Result:
+    source = problem.source
+    needed = dense.dense_bytes(source)
+    if solver == "dense":
+        require_memory(
+            needed,
+            f"The dense solver on {source.n} rows",
+            "Use solver='lanczos'",
+            source.backend.budget(),
+        )
+        return by_dense()
+    if solver == "lanczos" or settings().client is not None or needed > source.backend.budget():
+        return by_lanczos(None)
+    block = problem.outputs + (1 if problem.schedule.subtract_init else PROBES + DEFLATED)
+    if source.n > max(ALWAYS_DENSE, 2 * USUAL_BLOCKS * block):
+        try:
+            return by_lanczos(source.n // 2)
+        except lanczos.SlowConvergence:
+            pass
+    try:
+        return by_dense()
+    except (BackendError, MemoryBudgetError):
+        if source.backend.name == "cpu":
+            raise
+    return by_lanczos(None)  # the device's eigensolver has limits on size that Lanczos avoids
+
+
+def kernel_curve(problem: Problem, method: str, solver: str) -> Curve:
+    return _run(
+        problem,
+        solver,
+        lambda: dense.dense_curve(problem, method),
+        lambda limit: lanczos.lanczos_curve(problem, method, limit),
+    )
+
+
+def mean_prediction(problem: Problem, solver: str) -> Array:
+    """Θ* g(Θ) y at the schedule's one step, of shape (m, outputs)."""
+    modes = _run(
+        problem,
+        solver,
+        lambda: dense.decompose(problem.source, problem.targets)[0],
+        lambda limit: lanczos.converge(problem, None, limit),
+    )
+    clock = modes.checked_clock(problem.schedule, problem.outputs)
+    return modes.learned(modes.filter(clock, clock.steps)[1], problem.outputs)[:, 0]

@@ -1,0 +1,1 @@
+"""Deterministic limits on the Gaussian mixture."""

@@ -1,0 +1,149 @@
+"""Deterministic curves on a mixture, for one network or a grid. cpp/asymptotic.cpp integrates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit import _core
+from widelimit._descriptions.curve import Curve, CurveGrid
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.network import Network
+from widelimit._descriptions.schedule import CONVERGED, Clock, Schedule, check_stability
+from widelimit._errors import AccuracyWarning, warn
+from widelimit._runtime.config import thread_count
+from widelimit._runtime.jit import compiled
+from widelimit._runtime.memory import require_memory
+from widelimit._runtime.progress import progress
+from widelimit._theory import recursion
+from widelimit._theory.coefficients import final_states, has_second_order, layer_states
+from widelimit._types import Array
+
+DEFAULT_RTOL = 1e-10
+SAFETY = 100  # the mesh is fitted to a few of the steps, and error rates magnify its error
+BEST_RTOL = 1e-12  # what rounding allows, since a loss of 1e-300 magnifies it 700 times
+VALUES_PER_CALL = 2_000_000  # so that Ctrl-C is heard within a second
+WIDEST_SPAN = 1e8  # of rates, for the default grid when eigenvalues reach down to zero
+
+
+class Outputs(NamedTuple):
+    """In the order of `Output` in cpp/asymptotic.hpp."""
+
+    train_loss: Array
+    test_loss: Array
+    test_error: Array
+    ensemble_error: Array
+    labels: Array
+    init: Array
+    spike: Array
+    spread: Array
+
+    def terms(self, spike: bool) -> dict[str, Array]:
+        return {"labels": self.labels, "init": self.init} | ({"spike": self.spike} if spike else {})
+
+
+def integrate(problems: Array, steps: Array, discrete: bool, rtol: float) -> Array:
+    """`Outputs` of shape (8, problems, steps), from rows of `Parameter` (cpp/asymptotic.hpp)."""
+    wanted = max(rtol / SAFETY, 1e-14)
+    if len(problems) == 1:
+        values, error = _core.asymptotic(problems, steps, discrete, wanted, 1)
+    else:
+        shape = len(Outputs._fields), len(problems), len(steps)
+        require_memory(
+            8 * (math.prod(shape) + problems.size), "This grid of curves", "Use fewer steps"
+        )
+        values, error = np.empty(shape), 0.0
+        starts = range(0, len(problems), max(1, VALUES_PER_CALL // (8 * len(steps) + 100)))
+        with progress("Curves", len(starts), "batches") as advance:
+            for start in starts:
+                part = slice(start, start + starts.step)
+                values[:, part], worst = _core.asymptotic(
+                    problems[part], steps, discrete, wanted, thread_count()
+                )
+                error = max(error, worst)
+                advance()
+    if not max(error, BEST_RTOL) <= rtol:
+        warn(
+            AccuracyWarning,
+            f"The curves are good to about {max(error, BEST_RTOL):.0e}, not rtol={rtol:g}. Raise rtol.",
+        )
+    return values
+
+
+def _horizon(beta0: Any, beta1: Any, ratio: Any, penalty: Any) -> Any:
+    """The flow time that the slowest mode takes to converge; for numbers or arrays."""
+    edge = beta1 * np.square(1 - np.sqrt(ratio))
+    slowest = np.where((ratio > 1) & (beta0 > 0), 0, edge) + beta0 + penalty
+    return -math.log(CONVERGED) / 2 / np.maximum(slowest, (beta0 + beta1) / WIDEST_SPAN + 1e-300)
+
+
+def mixture_clock(net: Network, mixture: GaussianMixture, schedule: Schedule) -> Clock:
+    _, theta, _, _, beta0, beta1, _, _, beta2, beta3, _ = layer_states(net)[-1]
+    ones, norms = (beta3, 2 * beta2) if has_second_order(net) else (mixture.p * theta, 0.0)
+    ratio = mixture.n / mixture.p
+    top = recursion.top_eigenvalue(beta0, beta1, ones, norms, ratio, mixture.snr)
+    return schedule.clock(
+        mixture.n, top, lambda penalty: float(_horizon(beta0, beta1, ratio, penalty))
+    )
+
+
+def _parameters(
+    state: Any, n: Any, p: Any, snr: Any, rate: Any, penalty: Any, subtract_init: bool
+) -> tuple[Any, ...]:
+    k, theta, alpha0, alpha1, beta0, beta1 = state[:6]
+    initial = (0.0, 0.0, 0.0) if subtract_init else (alpha0, alpha1, k)
+    return *initial, beta0, beta1, n * theta + beta0 + beta1, n / p, snr, rate, penalty
+
+
+def asymptotic_curve(
+    net: Network, mixture: GaussianMixture, schedule: Schedule, rtol: float
+) -> Curve:
+    steps, lr, max_lr, discrete, rate, penalty = mixture_clock(net, mixture, schedule)
+    check_stability(lr, max_lr, discrete)
+    state = layer_states(net)[-1]
+    problem = _parameters(
+        state, mixture.n, mixture.p, mixture.snr, rate, penalty, schedule.subtract_init
+    )
+    found = Outputs(*integrate(np.array([problem]), steps, discrete, rtol)[:, 0])
+    return Curve(steps, lr, max_lr, "asymptotic", *found[:4], {}, found.terms(mixture._has_spike))
+
+
+def asymptotic_grid(
+    nets: Sequence[Network], mixtures: Sequence[GaussianMixture], schedule: Schedule, rtol: float
+) -> CurveGrid:
+    shape = len(nets), len(mixtures)
+    require_memory(200 * math.prod(shape), "This grid of curves", "Sweep fewer networks")
+    states = final_states(nets)
+    states[[not has_second_order(net) for net in nets], recursion.ALPHA2 :] = 0
+    sizes = np.array([(mixture.n, mixture.p, mixture.snr) for mixture in mixtures], float)
+    fields = [
+        recursion.BETA0,
+        recursion.BETA1,
+        recursion.NTK_CONSTANT,
+        recursion.BETA2,
+        recursion.BETA3,
+    ]
+    top = np.empty(shape)
+    compiled(recursion.top_eigenvalues)(np.ascontiguousarray(states[:, fields]), sizes, top)
+    n, p, snr = sizes.T
+    state = states.T[:, :, None]
+    lr, max_lr, rate, penalty = schedule.rates(n, top)
+    lr = np.broadcast_to(lr, shape)
+    steps = schedule.steps
+    if steps is None:
+        horizon = _horizon(state[recursion.BETA0], state[recursion.BETA1], n / p, penalty)
+        steps = schedule.default_steps(float(np.min(max_lr / lr)), float(np.max(horizon / rate)))
+    boldest = np.argmax(lr / max_lr)
+    check_stability(lr.flat[boldest], max_lr.flat[boldest], schedule.discrete)
+    columns = np.broadcast_arrays(
+        *_parameters(state, n, p, snr, rate, penalty, schedule.subtract_init)
+    )
+    problems = np.stack(columns, axis=-1).reshape(-1, len(columns))
+    found = Outputs(
+        *integrate(problems, steps, schedule.discrete, rtol).reshape(-1, *shape, len(steps))
+    )
+    terms = found.terms(any(mixture._has_spike for mixture in mixtures))
+    return CurveGrid(steps, lr, max_lr, "asymptotic", *found[:4], {}, terms, nets, mixtures)

@@ -1,0 +1,149 @@
+"""The coefficients that describe a network's kernels on nearly orthogonal inputs."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._descriptions.activation import Activation
+from widelimit._descriptions.network import Network
+from widelimit._errors import InputError
+from widelimit._runtime.jit import compiled
+from widelimit._theory import recursion
+from widelimit._theory.expectations import CLOSEST_RESOLVED, numerical_expectations
+from widelimit._theory.recursion import ALPHA0, ALPHA1, CK_CONSTANT, State
+from widelimit._types import Array
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """For inputs with ‖x‖² ≈ p, G = XXᵀ/p and ψᵢ = √p (‖xᵢ‖²/p − 1),
+
+        CK  ≈ alpha0·I + alpha1·G + alpha2·ψψᵀ/p + (ck_constant + alpha3/p)·11ᵀ
+        NTK ≈ beta0·I  + beta1·G  + beta2·ψψᵀ/p  + (ntk_constant + beta3/p)·11ᵀ
+
+    `tau2` and `kappa2` are the two diagonals. The coefficients numbered 2 and 3 are None unless
+    the network is centred and has no bias. `layers[i]` describes its first i + 1 hidden layers.
+    """
+
+    tau2: float
+    kappa2: float
+    alpha0: float
+    alpha1: float
+    alpha2: float | None
+    alpha3: float | None
+    beta0: float
+    beta1: float
+    beta2: float | None
+    beta3: float | None
+    ck_constant: float
+    ntk_constant: float
+    layers: tuple[Coefficients, ...] = field(default=(), repr=False)
+
+
+def has_second_order(net: Network) -> bool:
+    return net.centered and net.bias_std == 0
+
+
+def out_of_range(layer: int, overflow: bool, dtype: str = "float64") -> InputError:
+    fault, change = ("overflow", "Lower") if overflow else ("underflow", "Raise")
+    wider = "" if dtype == "float64" else ", or use dtype='float64'"
+    place = f"after hidden layer {layer}" if layer else "at the input"
+    return InputError(
+        f"The kernels {fault} {dtype} {place}. {change} weight_std or the scale of the inputs, "
+        f"or use fewer layers{wider}."
+    )
+
+
+def _closed_form(activation: Activation) -> tuple[int, float] | None:
+    form = activation._closed_form
+    return form if form and form[0] in recursion.CLOSED_FORMS else None
+
+
+def _checked(state: State, layer: int) -> State:
+    if not math.isfinite(sum(state[:6])):
+        raise out_of_range(layer, overflow=True)
+    if state[CK_CONSTANT] + state[ALPHA0] + state[ALPHA1] < sys.float_info.min:
+        raise out_of_range(layer, overflow=False)
+    return state
+
+
+def layer_states(net: Network) -> list[State]:
+    """The recursion's state at the input and after each hidden layer."""
+    if "_states" in vars(net):
+        known: list[State] = vars(net)["_states"]
+        return known
+    w2, b2 = net.weight_std * net.weight_std, net.bias_std * net.bias_std
+    states = [_checked(recursion.input_state(w2, b2), 0)]
+    resolved = True
+    for layer, activation in enumerate(net.activation, 1):
+        state = states[-1]
+        k, d = state[CK_CONSTANT], state[ALPHA0] + state[ALPHA1]
+        if form := _closed_form(activation):
+            expected = recursion.closed_form(*form, k, d)
+        else:
+            expected = numerical_expectations(activation, k, d, net.centered)
+            resolved = resolved and d >= CLOSEST_RESOLVED * k
+        states.append(_checked(recursion.next_state(state, expected, w2, b2, net.centered), layer))
+    if resolved:  # or else the next call must warn again
+        vars(net)["_states"] = states  # a network is immutable, so it may keep them
+    return states
+
+
+def final_states(nets: Sequence[Network]) -> Array:
+    """The last state of each network, of shape (networks, 11), with layers batched in Numba."""
+    settings = np.array(
+        [(n.weight_std * n.weight_std, n.bias_std * n.bias_std, n.centered) for n in nets]
+    )
+    states = np.array([recursion.input_state(w2, b2) for w2, b2, _ in settings.tolist()])
+    expected = np.zeros((len(nets), 7))
+    depth = max(net.depth for net in nets)
+    for layer in range(depth + 1):
+        variances = states[:, [CK_CONSTANT, ALPHA0, ALPHA1]].sum(axis=1)
+        for i in np.flatnonzero(
+            ~np.isfinite(states[:, :6]).all(axis=1) | (variances < sys.float_info.min)
+        ):
+            _checked(tuple(states[i].tolist()), layer)
+        if layer == depth:
+            break
+        forms = np.full((len(nets), 2), -1.0)
+        for i, net in enumerate(nets):
+            if layer < net.depth:
+                forms[i] = form = _closed_form(net.activation[layer]) or (0, 0.0)
+                if not form[0]:
+                    k, d = (
+                        float(states[i, CK_CONSTANT]),
+                        float(states[i, ALPHA0] + states[i, ALPHA1]),
+                    )
+                    expected[i] = numerical_expectations(net.activation[layer], k, d, net.centered)
+        compiled(recursion.advance_batch)(states, forms, settings, expected)
+    return states
+
+
+def describe(
+    state: State, second_order: bool, layers: tuple[Coefficients, ...] = ()
+) -> Coefficients:
+    k, theta, alpha0, alpha1, beta0, beta1 = state[:6]
+    alpha2, alpha3, beta2, beta3 = state[6:10] if second_order else (None,) * 4
+    tau2, kappa2 = k + alpha0 + alpha1, theta + beta0 + beta1
+    return Coefficients(
+        tau2, kappa2, alpha0, alpha1, alpha2, alpha3, beta0, beta1, beta2, beta3, k, theta, layers
+    )
+
+
+def coefficients(net: Network) -> Coefficients:
+    """The `Coefficients` of a network: Theorems 1 and 2 of Du et al., corrected and extended.
+
+    >>> found = wl.coefficients(wl.Network("relu", depth=3, centered=True))
+    >>> found.alpha1, found.beta1
+    (0.015625, 0.0625)
+    """
+    states = layer_states(_checks.instance(net, "net", Network))
+    second_order = has_second_order(net)
+    layers = tuple(describe(state, second_order) for state in states[1:])
+    return describe(states[-1], second_order, layers)

@@ -1,0 +1,103 @@
+"""A layer's expectations (see recursion.py) for activations without a closed form."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from widelimit import _core
+from widelimit._descriptions.activation import Activation
+from widelimit._errors import AccuracyWarning, warn
+from widelimit._theory.recursion import Expectations
+from widelimit._types import Array
+
+SERIES_ORDERS = (128, 2048)
+NEGLIGIBLE = 1e-15
+CLOSEST_RESOLVED = 1e-13  # of d/q, for conditioning
+
+
+def numerical_expectations(
+    activation: Activation, k: float, d: float, centered: bool
+) -> Expectations:
+    q = k + d
+    scale = np.array([math.sqrt(q)])
+    for order in SERIES_ORDERS if k else (32,):
+        found = activation._expand(scale, order)
+        mean, terms = float(found.mean[0]), np.square(found.slope_terms[0])
+        ended = not terms[-4:].any()
+        if ended or order * order * (k / q) ** order < NEGLIGIBLE:
+            break
+    else:
+        return mean, *_by_conditioning(activation, mean, k, d), 0.0
+    # Terms past the last are fully decorrelated, so they count only towards the remainders.
+    orders = np.arange(1, order + 1)
+    tail = 0 if ended else float(found.nonlinear_variance[0] - q * (terms[1:] / orders[1:]).sum())
+    slope_tail = 0 if ended else float(found.slope_residual[0] - terms[2:].sum())
+    rho, gap = k / q, d / q
+    powers = rho ** (orders - 1)
+    rates = np.append(0, orders * powers)  # the derivative of ρʲ, from j = 0
+    taylor = gap * gap * np.append(0, np.cumsum(rates[:-1]))  # 1 − ρʲ − jρʲ⁻¹(1 − ρ)
+    return (
+        mean,
+        k * float(terms @ (powers / orders)),
+        float(terms @ powers),
+        gap * float(terms @ rates[:-1]),
+        q * float(terms @ (taylor[1:] / orders)) + max(tail, 0),
+        float(terms @ taylor[:-1]) + max(slope_tail, 0),
+        _growth(activation, mean, math.sqrt(q)) if centered and not k else 0.0,
+    )
+
+
+def _growth(activation: Activation, mean: float, scale: float) -> float:
+    """dVar σ/dq = E[ξ (σ − mean) σ′]/τ."""
+
+    def product(x: Array) -> Array:
+        result: Array = (activation._value(x) - mean) * activation._slope(x)
+        return result
+
+    found = _core.hermite(product, activation._rough_points[0], np.array([[0, scale]]), 1, 1)
+    return float(found[0, 1]) / scale
+
+
+def _by_conditioning(
+    activation: Activation, mean: float, k: float, d: float
+) -> tuple[float, float, float, float, float]:
+    """Expand in the part √d·ξ that the two inputs do not share, and average over the shared √k·z."""
+    if d < CLOSEST_RESOLVED * k:
+        warn(
+            AccuracyWarning,
+            f"This deep in the network, inputs to {activation.name!r} are too nearly parallel to "
+            "resolve, so alpha0, alpha1, beta0 and beta1 may be inaccurate. Use fewer layers, a "
+            "smaller bias_std or a larger weight_std.",
+        )
+    resolved = max(d, CLOSEST_RESOLVED * k)
+    shared, own = math.sqrt(k), math.sqrt(resolved)
+
+    def given_shared(z: Array) -> Array:
+        found = activation._expand(np.full_like(z, own), 2, shared * z)
+        slopes = np.square(found.slope_terms).T
+        values = [
+            np.square(found.mean - mean),
+            *slopes,
+            found.nonlinear_variance,
+            found.slope_residual,
+        ]
+        result: Array = np.array(values) * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+        return result
+
+    offsets = np.array([0, 1, 3, 9])
+    marks = [np.array([0, 2, 4, 6, 9, 14, 25]), np.array([1, 4, 16]) / shared]
+    points = [sign * mark for mark in marks for sign in (1, -1)]
+    points += [
+        (kink + sign * own * offsets) / shared
+        for kink in activation._rough_points[0]
+        for sign in (1, -1)
+    ]
+    mesh = np.unique(np.clip(np.concatenate(points), -25, 25))
+    values, error = _core.integrate(given_shared, mesh.tolist(), 5, 1e-11)
+    covariance, slope, bend, remainder, slope_remainder = values.tolist()
+    # Rounding in the remainders, which are of order (d/k)², matters only in proportion to them.
+    activation._report_error(error * min(1, resolved / k * 10), shared)
+    shrink = d / resolved
+    return covariance, slope, bend * shrink, remainder * shrink**2, slope_remainder * shrink**2

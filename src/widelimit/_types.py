@@ -1,0 +1,8 @@
+"""Names for the kinds of array that the package passes around."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+DeviceArray: TypeAlias = Any  # of the back end in use: NumPy's or CuPy's

@@ -1,0 +1,107 @@
+import mpmath as mp
+import numpy as np
+import pytest
+from oracles import FUNCTIONS, assert_near, slow_kernels
+
+import widelimit as wl
+
+
+def awkward_rows(rng, p=5):
+    """Unequal norms; duplicate, parallel, nearly parallel, opposite, nearly opposite and zero rows."""
+    a, b, c = rng.standard_normal((3, p))
+    return np.array([a, a, 0.5 * a, a + 1e-3 * b, -a, -a + 1e-2 * c, 0.2 * b, 1.5 * c, 0 * a])
+
+
+@pytest.mark.parametrize(("w", "b", "centered"), [(1.3, 0.0, False), (1.1, 0.3, True)])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_every_activation_matches_quadrature(name, w, b, centered, rng):
+    X = awkward_rows(rng)
+    found = wl.kernels(wl.Network(name, 2, weight_std=w, bias_std=b, centered=centered), X)
+    for actual, expected in zip(found, slow_kernels([name] * 2, X, w, b, centered), strict=True):
+        assert_near(actual, expected, 1e-9)
+        assert np.array_equal(actual, actual.T)
+
+
+@pytest.mark.parametrize(
+    ("names", "w"),
+    [
+        (["tanh"] * 3, 1),
+        (["tanh"] * 3, 2),
+        (["tanh"] * 3, 3),
+        (["elu"] * 3, 2),
+        (["tanh", "relu", "elu", "erf", "abs"], 1.5),
+    ],
+)
+def test_steep_kinked_and_mixed_layers(names, w, rng):
+    X = awkward_rows(rng)
+    net = wl.Network(names, weight_std=w, bias_std=0.1)
+    expected = slow_kernels(names, X, w, 0.1)
+    for dtype, tolerance in ("float64", 1e-9), ("float32", 1e-3):
+        for whole, cross, slow in zip(
+            wl.kernels(net, X, dtype=dtype),
+            wl.kernels(net, X[:4], X[1:], dtype=dtype),
+            expected,
+            strict=True,
+        ):
+            assert_near(whole, slow, tolerance)
+            assert_near(cross, slow[:4, 1:], tolerance)
+
+
+@pytest.mark.parametrize("p", [1, 3, 40])
+@pytest.mark.parametrize("name", ["relu", "erf", "gelu"])
+def test_callables_match_closed_forms(name, p, rng):
+    # Few features give many nearly parallel rows, which take the longer series and quadrature.
+    X = np.vstack([awkward_rows(rng, p), rng.standard_normal((20 if p == 1 else 150, p))])
+    series, closed = (
+        wl.kernels(wl.Network(a, 3, weight_std=1.4, bias_std=0.1), X)
+        for a in (FUNCTIONS[name][0], name)
+    )
+    assert_near(series.ck, closed.ck, 1e-9)
+    assert_near(series.ntk, closed.ntk, 1e-9)
+
+
+def test_kinks_away_from_zero(rng):
+    # clip(x, -1, 1) is odd, so opposite rows must give exactly opposite kernels.
+    X = awkward_rows(rng)
+    found = wl.kernels(wl.Network(lambda x: np.clip(x, -1, 1), 1, weight_std=2), X)
+    scale = 2 * np.linalg.norm(X[0]) / np.sqrt(X.shape[1])
+    inside = mp.erf(1 / scale / mp.sqrt(2))
+    variance = scale**2 * inside - 2 * scale * mp.npdf(1 / scale) + 1 - inside
+    assert found.ck[0, 0] == pytest.approx(4 * float(variance), rel=1e-11)
+    assert found.ntk[0, 0] == pytest.approx(4 * float(variance + inside * scale**2), rel=1e-10)
+    assert found.ntk[0, 4] == pytest.approx(-found.ntk[0, 0], rel=1e-10)
+
+
+@pytest.mark.parametrize("n", [1, 513, 1031])
+@pytest.mark.parametrize("name", ["relu", "tanh"])
+def test_tiles_agree_with_single_entries(name, n, rng):
+    net, X = wl.Network(name, 2, bias_std=0.2), rng.standard_normal((n, 20))
+    whole = wl.kernels(net, X)
+    some = rng.integers(n, size=7)
+    assert_near(whole.ntk[np.ix_(some, some)], wl.ntk(net, X[some]), 1e-10)
+    assert_near(whole.ck[some], wl.ck(net, X[some], X), 1e-10)
+    assert np.array_equal(whole.ntk, whole.ntk.T)
+    for threads in 1, 3:
+        with wl.config(threads=threads):
+            assert_near(wl.ntk(net, X), whole.ntk, 1e-13)
+
+
+@pytest.mark.parametrize("name", ["relu", "tanh", "softplus"])
+def test_equivalent_kernels_converge_in_operator_norm(name):
+    net = wl.Network(name, 3, centered=True)
+    gaps = []
+    for n in 200, 800:
+        X = wl.GaussianMixture(n, n, 2).sample(seed=1).X
+        pairs = zip(wl.kernels(net, X), wl.equivalent_kernels(net, X), strict=True)
+        gaps.append([np.linalg.norm(a - b, 2) / np.linalg.norm(a, 2) for a, b in pairs])
+    assert np.all(np.array(gaps[1]) < 0.7 * np.array(gaps[0]))
+    assert max(gaps[1]) < 0.07
+
+
+def test_equivalent_cross_kernel_has_no_identity(rng):
+    net, X = wl.Network("relu", 2, centered=True), rng.standard_normal((9, 30))
+    assert_near(
+        wl.equivalent_kernels(net, X[:4], X[4:]).ntk,
+        wl.equivalent_kernels(net, X).ntk[:4, 4:],
+        1e-14,
+    )
