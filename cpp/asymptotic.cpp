@@ -1,6 +1,7 @@
 #include "asymptotic.hpp"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "filter.hpp"
@@ -13,6 +14,7 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr Index kLanes = 4;
+constexpr Index kRungs = 32;
 constexpr Index kStepsPerPass = 512;  // keeps the running sums in the first-level cache
 
 // With h = beta1 g, the integrands are all non-negative:
@@ -25,10 +27,43 @@ enum Sum : int {
   kSumCount
 };
 
+// Fills the last vector, with steps that keep 0, 1, 2, ... consecutive.
 std::vector<double> padded(std::vector<double> steps) {
-  steps.resize((length(steps) + kLanes - 1) / kLanes * kLanes, 0.0);
+  while (length(steps) % kLanes != 0) {
+    steps.push_back(static_cast<double>(steps.size()));
+  }
   return steps;
 }
+
+// Decays at a run of consecutive steps, as products of a few exponentials.
+class Ladder {
+ public:
+  WL_INLINE Ladder(const Mode& mode, const double* counts, Index first) {
+    WL_INDEPENDENT
+    for (Index j = 0; j < kRungs; ++j) {
+      const Decay<double> near = mode.after(counts[j]);
+      near_left_[j] = near.left;
+      near_gone_[j] = near.gone;
+    }
+    WL_INDEPENDENT
+    for (Index j = 0; j < kStepsPerPass / kRungs; ++j) {
+      const Decay<double> far = mode.after(counts[first] + kRungs * counts[j]);
+      far_left_[j] = far.left;
+      far_gone_[j] = far.gone;
+    }
+  }
+
+  // At step first + kRungs * run + rung.
+  [[nodiscard]] WL_INLINE Decay<double> at(Index run, Index rung) const {
+    return chain({far_left_[run], far_gone_[run]}, {near_left_[rung], near_gone_[rung]});
+  }
+
+ private:
+  std::array<double, kRungs> near_left_{};
+  std::array<double, kRungs> near_gone_{};
+  std::array<double, kStepsPerPass / kRungs> far_left_{};
+  std::array<double, kStepsPerPass / kRungs> far_gone_{};
+};
 
 // The steps that shape the mesh: no step is more than four times smaller than one of them.
 std::vector<double> probe_steps(std::span<const double> steps) {
@@ -41,8 +76,8 @@ std::vector<double> probe_steps(std::span<const double> steps) {
       probes.push_back(*step);
     }
   }
-  probes.push_back(0);
-  return padded(probes);
+  probes.resize((length(probes) / kLanes + 1) * kLanes, 0.0);
+  return probes;
 }
 
 class Problem {
@@ -133,9 +168,8 @@ class Problem {
     const double beta1 = p_[kBeta1];
     const double* counts = steps.counts.data();
     const double* odd = steps.odd.data();
-WL_INDEPENDENT
-    for (Index t = begin; t < end; ++t) {
-      const Filtered filtered = mode(counts[t], odd[t]);
+    const auto add = [=](Index t, const Decay<double>& size) WL_LAMBDA {
+      const Filtered filtered = mode.from(size, counts[t], odd[t]);
       const double r = filtered.residual;
       const double g = at_most(filtered.gain, kLargest);
       const double h = beta1 * g;
@@ -144,6 +178,21 @@ WL_INDEPENDENT
       sums[kMargin][t] += margin * h;
       sums[kVariance][t] += variance * (h * h);
       sums[kUnlearned][t] += linear * square(r + beta0 * g) + nonlinear * (h * h);
+    };
+    Index t = begin;
+    if (steps.consecutive && end - begin >= 2 * kRungs) {
+      const Ladder ladder(mode, counts, begin);
+      for (Index run = 0; t < end; t += kRungs, ++run) {
+        const Index rungs = std::min(kRungs, end - t);
+        WL_INDEPENDENT
+        for (Index rung = 0; rung < rungs; ++rung) {
+          add(t + rung, ladder.at(run, rung));
+        }
+      }
+    }
+    WL_INDEPENDENT
+    for (; t < end; ++t) {
+      add(t, mode.after(counts[t]));
     }
   }
 

@@ -35,11 +35,18 @@ WL_INLINE void advance_strip(const Strip<T> strip, const LayerConstants<T> layer
     fields[field] = row[field * stride];
   }
   const RowView<T> u{fields.data(), 1};
+  // Two short loops overlap their iterations better than one long chain of dependent steps.
+  std::array<T, kStrip> slopes;  // NOLINT(*-member-init): written before it is read
   WL_INDEPENDENT
   for (Index j = 0; j < strip.count; ++j) {
-    const Entry<T> entry{strip.rho[j], strip.gap[j], strip.ntk[j]};
-    const Entry<T> next = through_layer<kKind>(entry, u, RowView<T>{columns + j, stride}, layer,
-                                               strip.lost + j, strip.rate + j);
+    const Expectations<T> expected = expectations<kKind>({strip.rho[j], strip.gap[j], 0}, u, RowView<T>{columns + j, stride}, layer, strip.lost + j, strip.rate + j);
+    strip.rho[j] = expected.correlation;
+    strip.gap[j] = expected.decorrelation;
+    slopes[j] = expected.slopes;
+  }
+  WL_INDEPENDENT
+  for (Index j = 0; j < strip.count; ++j) {
+    const Entry<T> next = next_entry<T>({strip.rho[j], strip.gap[j], slopes[j]}, kKind == LayerKind::input ? T(0) : strip.ntk[j], u, {columns + j, stride}, layer.weight_variance);
     strip.rho[j] = next.rho;
     strip.gap[j] = next.gap;
     strip.ntk[j] = next.ntk;
@@ -111,11 +118,12 @@ void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile
     const auto kind = static_cast<LayerKind>(static_cast<int>(layers[l][0]));
     prepared.push_back({kind, layer_constants<T>(kind, layers[l][1], layers[l][2])});
   }
-  parallel_for(tile.rho.rows, 128, threads, [&](Index begin, Index end) {
+  const bool upper = tile.first_row == tile.first_column;
+  parallel_for(tile.rho.rows, 64, threads, [&](Index begin, Index end) {
     vectorised([&]() WL_LAMBDA {
       std::array<T, kStrip> gap{};
       for (Index i = begin; i < end; ++i) {
-        for (Index j = 0; j < tile.rho.columns; j += kStrip) {
+        for (Index j = upper ? i / 8 * 8 : 0; j < tile.rho.columns; j += kStrip) {
           const bool given = tile.lost.data != nullptr;
           const Strip<T> strip{tile.rho[i] + j,
                                tile.gap.data != nullptr ? tile.gap[i] + j : gap.data(),

@@ -23,7 +23,8 @@ struct Tile {
 };
 
 // `layers` has a row (kind, parameter, weight variance) for each layer, and `table` has
-// kFieldCount rows for each. `last` says that the network ends with these layers.
+// kFieldCount rows for each. `last` says that the network ends with these layers. A tile
+// whose first row is its first column is symmetric, and only its upper triangle is computed.
 template <class T>
 void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile<T>& tile, bool last,
                   int threads);

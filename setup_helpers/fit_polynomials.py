@@ -23,7 +23,7 @@ def odd_part(function):
 
 FITS = {
     "expm1_ratio": ("expm1(x) / x for |x| <= ln(2)/2", lambda x: mp.hyp1f1(1, 2, x), -0.35, 0.35),
-    "asin_ratio": ("asin(z) / z at x = z^2 <= 1/4", odd_part(mp.asin), 0, 0.25),
+    "asin_ratio": ("asin(z) / z at x = z^2 <= 1/2", odd_part(mp.asin), 0, 0.5),
     "atanh_ratio": ("atanh(z) / z at x = z^2 <= 1/9", odd_part(mp.atanh), 0, 0.1112),
     "erf_ratio": ("erf(z) / z at x = z^2 <= 1/4", odd_part(mp.erf), 0, 0.25),
     "sin_ratio": ("sin(z) / z at x = z^2 <= (pi/4)^2", odd_part(mp.sin), 0, 0.62),
@@ -45,7 +45,7 @@ def main():
     lines += ['#include "horner.hpp"', "", "namespace widelimit::fit {", "// clang-format off"]
     for name, (meaning, function, low, high) in FITS.items():
         lines += ["", f"// {meaning}"]
-        for kind, tolerance, suffix in (("double", 2e-17, ""), ("float", 1e-8, "F")):
+        for kind, tolerance, suffix in (("double", 3e-17, ""), ("float", 1e-8, "F")):
             values = [f"{float(c)!r}{suffix}" for c in shortest_fit(function, low, high, tolerance)]
             rows = [", ".join(values[i : i + 3]) for i in range(0, len(values), 3)]
             lines += [f"WL_INLINE {kind} {name}({kind} x) {{", "  return polynomial(x,"]

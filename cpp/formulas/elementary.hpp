@@ -57,17 +57,18 @@ template <class T>
 struct Angle {
   T asin;
   T acos;
+  T root;  // sqrt(1 - z^2)
 };
 
 // For 0 <= z <= 1. The caller supplies 1 - z, which it knows better than a subtraction would.
 template <class T>
 WL_INLINE Angle<T> angles(T z, T one_minus_z) {
-  const bool high = z > T(0.5);
-  const T half_gap = T(0.5) * one_minus_z;
-  const T root = sqrt(half_gap);
-  const T arc = (high ? root + root : z) * fit::asin_ratio(high ? half_gap : z * z);
+  const T complement = one_minus_z * (T(1) + z);
+  const T root = sqrt(complement);
+  const bool high = complement < T(0.5);
+  const T arc = (high ? root : z) * fit::asin_ratio(high ? complement : z * z);
   const T other = T(kPi / 2) - arc;
-  return {high ? other : arc, high ? arc : other};
+  return {high ? other : arc, high ? arc : other, root};
 }
 
 template <class T>

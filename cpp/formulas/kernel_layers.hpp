@@ -88,8 +88,9 @@ WL_INLINE Smooth<T> arcsine_layer(T rho, T pole, const RowView<T>& u, const RowV
   const T squares = square(u[kSecond]) + square(v[kSecond]);
   const T z = rho * cosines;
   const T one_minus_z = T(0.5) * (square(u[kFirst] - v[kFirst]) + squares) + cosines * pole;
-  const T arc = copysign(angles(fabs(z), one_minus_z).asin, z);
-  const T root = sqrt(one_minus_z * (T(1) + fabs(z)));
+  const Angle<T> angle = angles(fabs(z), one_minus_z);
+  const T arc = copysign(angle.asin, z);
+  const T root = angle.root;
   if constexpr (kKind == LayerKind::erf) {
     return {T(2 / kPi) * arc, T(4 / kPi) * sines / root};
   } else {
@@ -129,26 +130,11 @@ WL_INLINE Expectations<T> hinge_layer(const Entry<T>& entry, const LayerConstant
   const T pole = distance_to_pole(entry);
   const T cosine = T(1) - pole;
   const Angle<T> angle = angles(cosine, pole);
-  const T even = pole - T(2 / kPi) * (sqrt(pole * (T(2) - pole)) - angle.acos * cosine);
+  const T even = pole - T(2 / kPi) * (angle.root - angle.acos * cosine);
   const T even_share = (T(1) - layer.odd_share) * T(1 / (1 - 2 / kPi));
   const T lost = at_least(layer.odd_share * entry.gap + even_share * even, T(0));
   const T agreement = copysign(T(1) - T(2 / kPi) * angle.acos, entry.rho);
   return {T(1) - lost, lost, layer.odd_slope + layer.even_slope * agreement};
-}
-
-template <LayerKind kKind, class T>
-WL_INLINE Expectations<T> expectations(const Entry<T>& entry, const RowView<T>& u,
-                                       const RowView<T>& v, const LayerConstants<T>& layer) {
-  if constexpr (kKind == LayerKind::input) {
-    return from_covariance(entry.rho, T(0), u, v, layer.rounding);
-  } else if constexpr (kKind == LayerKind::linear) {
-    return {entry.rho, entry.gap, T(1)};
-  } else if constexpr (kKind == LayerKind::hinge) {
-    return hinge_layer(entry, layer);
-  } else {
-    const Smooth<T> smooth = smooth_layer<kKind>(entry.rho, distance_to_pole(entry), u, v);
-    return from_covariance(smooth.covariance, smooth.slopes, u, v, layer.rounding);
-  }
 }
 
 // `lost` is 1 - C and `rate` is dC/drho. kFirst is the activation's gain and kSecond the scale.
@@ -162,6 +148,25 @@ WL_INLINE Expectations<T> given_layer(const Entry<T>& entry, const RowView<T>& u
   return {T(1) - kept, kept, rate * u[kFirst] * v[kFirst]};
 }
 
+// `lost` and `rate` point at this entry's values, and are read by a `given` layer alone.
+template <LayerKind kKind, class T>
+WL_INLINE Expectations<T> expectations(const Entry<T>& entry, const RowView<T>& u,
+                                       const RowView<T>& v, const LayerConstants<T>& layer,
+                                       [[maybe_unused]] const T* lost, [[maybe_unused]] const T* rate) {
+  if constexpr (kKind == LayerKind::input) {
+    return from_covariance(entry.rho, T(0), u, v, layer.rounding);
+  } else if constexpr (kKind == LayerKind::given) {
+    return given_layer(entry, u, v, *lost, *rate);
+  } else if constexpr (kKind == LayerKind::linear) {
+    return {entry.rho, entry.gap, T(1)};
+  } else if constexpr (kKind == LayerKind::hinge) {
+    return hinge_layer(entry, layer);
+  } else {
+    const Smooth<T> smooth = smooth_layer<kKind>(entry.rho, distance_to_pole(entry), u, v);
+    return from_covariance(smooth.covariance, smooth.slopes, u, v, layer.rounding);
+  }
+}
+
 template <class T>
 WL_INLINE Entry<T> next_entry(const Expectations<T>& expected, T ntk, const RowView<T>& u,
                               const RowView<T>& v, T weight_variance) {
@@ -172,20 +177,6 @@ WL_INLINE Entry<T> next_entry(const Expectations<T>& expected, T ntk, const RowV
   const T direct = shared * expected.correlation + u[kMean] * v[kMean] + u[kBias] * v[kBias];
   const T rho = gap < T(0.5) ? T(1) - gap : direct;
   return {rho, gap, rho * (u[kScale] * v[kScale]) + weight_variance * expected.slopes * ntk};
-}
-
-// `lost` and `rate` point at this entry's values, and are read by a `given` layer alone.
-template <LayerKind kKind, class T>
-WL_INLINE Entry<T> through_layer(const Entry<T>& entry, const RowView<T>& u, const RowView<T>& v,
-                                 const LayerConstants<T>& layer, [[maybe_unused]] const T* lost,
-                                 [[maybe_unused]] const T* rate) {
-  if constexpr (kKind == LayerKind::given) {
-    return next_entry(given_layer(entry, u, v, *lost, *rate), entry.ntk, u, v,
-                      layer.weight_variance);
-  } else {
-    const T ntk = kKind == LayerKind::input ? T(0) : entry.ntk;
-    return next_entry(expectations<kKind>(entry, u, v, layer), ntk, u, v, layer.weight_variance);
-  }
 }
 
 template <LayerKind kKind>

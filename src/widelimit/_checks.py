@@ -103,8 +103,9 @@ def real_array(value: Any, name: str) -> Array:
 
 
 def finite(array: Array, name: str) -> Array:
-    # The extremes reveal NaN and infinity without a temporary as large as the array.
-    if array.size and not (math.isfinite(array.min()) and math.isfinite(array.max())):
+    with np.errstate(all="ignore"):  # a sum reveals NaN and infinity without a large temporary
+        suspect = not math.isfinite(array.sum())
+    if suspect and not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(array))[0]
         where = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False))
         raise InputError(

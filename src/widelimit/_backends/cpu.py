@@ -11,7 +11,7 @@ import numpy as np
 from widelimit import _core
 from widelimit._descriptions.activation import Activation
 from widelimit._runtime.config import settings, thread_count
-from widelimit._runtime.memory import host_budget
+from widelimit._runtime.memory import describe_bytes, host_budget
 from widelimit._runtime.threads import blas_threads
 from widelimit._types import Array, DeviceArray
 
@@ -39,6 +39,9 @@ class Backend:
     name = "cpu"
     xp: Any = np
     tile_side = 512  # large enough for BLAS, small enough to stay in cache for the map
+
+    def describe(self) -> str:
+        return f"{thread_count()} threads, a memory budget of {describe_bytes(self.budget())}"
 
     def workers(self) -> int:
         """How many tiles or repeats to run side by side."""

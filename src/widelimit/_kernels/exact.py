@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from widelimit._backends.cpu import Backend, TileState
 from widelimit._descriptions.network import Network
 from widelimit._kernels import series
-from widelimit._kernels.rows import FIELDS, RowTable, table_bytes
+from widelimit._kernels.rows import RowRecursion, Stage, keeps_table, table_bytes
 from widelimit._kernels.source import KernelSource, Operator
 from widelimit._kernels.tiles import Block, Tile, TileStore, blocks, triangle
 from widelimit._runtime.config import settings
@@ -21,7 +21,6 @@ from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads, stop_if_cancelled
 from widelimit._types import Array, DeviceArray
 
-LAYERS_PER_CALL = 256  # so that Ctrl-C is heard in a very deep network
 SMALLEST_SIDE = 64
 
 
@@ -36,11 +35,12 @@ class ExactKernels(KernelSource):
             self._held, f"Preparing {rows} rows for {net.depth} layers", "Use fewer rows"
         )
         super().__init__(X, X_test, dtype, backend)
-        table = RowTable(net, self.squared_norms, self.p, dtype, backend)
-        self._layers, self._series, self._diagonals = table.layers, table.series, table.diagonals
-        self._fields = backend.asarray(table.fields)
-        count = len(self._layers)
-        self._starts = sorted({*range(0, count, LAYERS_PER_CALL), *self._series, count})
+        self._net = net
+        recursion = RowRecursion(net, self.squared_norms, self.p, dtype, backend)
+        keep = keeps_table(net)
+        self._stages = [stage for stage in recursion.stages(check_range=True) if keep]
+        self._diagonals = recursion.diagonals
+        self._series = any(stage.series for stage in self._stages)
         self.entry_error = 8 * (
             series.truncation_error(dtype) if self._series else float(np.finfo(dtype).eps)
         )
@@ -64,21 +64,29 @@ class ExactKernels(KernelSource):
             tile.columns.start,
             scratch(True) if ck is None else ck,
             scratch(True) if ntk is None else ntk,
-            scratch(len(self._starts) > 2),
-            scratch(bool(self._series)),
-            scratch(bool(self._series)),
+            scratch(len(self._stages) != 1),
+            scratch(self._series),
+            scratch(self._series),
         )
         left, right = (self._features(block) for block in tile)
         xp.matmul(left, right.T, out=state.rho)
         if tile.on_diagonal:  # exactly, whatever the order of summation in BLAS
             norms = self.squared_norms[tile.rows.span]
             xp.fill_diagonal(state.rho, backend.asarray(norms, self.dtype))
-        for first, stop in zip(self._starts, self._starts[1:], strict=False):
+        stages: Iterable[Stage] = self._stages
+        if not stages:
+            norms = np.concatenate(
+                [self.squared_norms[block.span] for block in dict.fromkeys(tile)]
+            )
+            stages = RowRecursion(self._net, norms, self.p, self.dtype, backend).stages(
+                check_range=False
+            )
+            state = state._replace(first_row=0, first_column=len(norms) - tile.shape[1])
+        for stage in stages:
             stop_if_cancelled()
-            if first in self._series:
-                self._series[first].fill(state)
-            fields = self._fields[first * FIELDS : stop * FIELDS]
-            backend.advance(self._layers[first:stop], fields, state, stop == len(self._layers))
+            if stage.series:
+                stage.series.fill(state)
+            backend.advance(stage.layers, stage.fields, state, stage.last)
         for array in wanted if tile.on_diagonal else ():
             backend.mirror(array, array)
 

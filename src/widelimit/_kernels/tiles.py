@@ -49,7 +49,9 @@ def blocks(part: int, start: int, count: int, side: int) -> list[Block]:
 
 
 def triangle(rows: Sequence[Block], columns: Sequence[Block]) -> list[Tile]:
-    return [Tile(i, j) for i in rows for j in columns if j.start <= i.start]
+    """The lower tiles. Those on the diagonal cost least, and come last to even out the threads."""
+    tiles = [Tile(i, j) for i in rows for j in columns if j.start <= i.start]
+    return sorted(tiles, key=lambda tile: tile.on_diagonal)
 
 
 class TileStore:

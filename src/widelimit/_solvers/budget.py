@@ -8,7 +8,7 @@ from typing import NamedTuple
 from widelimit._kernels.source import KernelSource
 from widelimit._runtime.memory import require_memory
 from widelimit._solvers.krylov import basis_bytes
-from widelimit._solvers.modes import CHUNK_VALUES
+from widelimit._solvers.modes import CHUNK_ARRAYS, chunk_values
 
 FEWEST_BLOCKS = 8
 USUAL_BLOCKS = 200
@@ -25,7 +25,7 @@ def share_memory(source: KernelSource, which: str, block: int) -> Shares:
     least, most = source.operator_bytes(which)
 
     def needed(dimension: int) -> int:
-        working = 6 * 8 * min(CHUNK_VALUES, 16 * block * max(dimension, extra_rows))
+        working = 8 * CHUNK_ARRAYS * max(chunk_values(), block * max(dimension, extra_rows))
         return (
             source.held_bytes()
             + working

@@ -9,7 +9,7 @@ from widelimit._descriptions.schedule import Clock
 from widelimit._kernels.source import TEST, TRAIN, KernelSource
 from widelimit._solvers.curves import Problem, measure
 from widelimit._solvers.initial import InitialOutputs, draw_initial_outputs, factor_whole_kernel
-from widelimit._solvers.modes import CHUNK_BYTES, Modes
+from widelimit._solvers.modes import CHUNK_ARRAYS, Modes, chunk_values
 from widelimit._types import Array, DeviceArray
 
 EXACT_ERROR_ROWS = 700  # up to here, one network's error rate needs no random probes
@@ -19,7 +19,7 @@ EXACT_ERROR_STEPS = 2000
 def dense_bytes(source: KernelSource) -> int:
     """LAPACK's eigensolver takes five copies of the matrix; cuSOLVER has been seen to take six."""
     n, m = source.sizes
-    return source.held_bytes() + 8 * (6 * n * n + 4 * n * m) + min(CHUNK_BYTES, 2**14 * (n + m))
+    return source.held_bytes() + 8 * (6 * n * n + 4 * n * m) + 8 * CHUNK_ARRAYS * chunk_values()
 
 
 def matrix(source: KernelSource, row_part: int, which: str) -> DeviceArray:

@@ -13,7 +13,7 @@ from widelimit._solvers.budget import share_memory
 from widelimit._solvers.krylov import Krylov
 from widelimit._types import Array, DeviceArray
 
-PROBES = 24
+PROBES = 32
 DEFLATED = 8
 ROOT_TOLERANCE = 1e-2  # of the draws; the variances that they give are far better than this
 
@@ -116,11 +116,14 @@ def controlled_mean(values: Array, controls: Array, expected: float) -> tuple[Ar
     if unit <= 1e-12 * float(controls.mean()) or unit == 0:
         return values.mean(axis=1), values.std(axis=1, ddof=1) / np.sqrt(count)
     centred, offset = centred / unit, (controls.mean() - max(expected, 0)) / unit
-    slopes = values @ centred / (centred @ centred)
-    residuals = values - values.mean(axis=1, keepdims=True) - slopes[:, None] * centred
-    variance = (
-        np.square(residuals / unit).sum(axis=1)
-        / (count - 2)
-        * (1 / count + offset**2 / (centred @ centred))
+    spread = centred @ centred
+    slopes = values @ centred / spread
+    residuals = (values - values.mean(axis=1, keepdims=True) - slopes[:, None] * centred) / unit
+    # The jackknife: squares are skewed, which biases the regression and its textbook error.
+    shifts = (
+        residuals
+        * (offset * centred / spread - 1 / count)
+        / (1 - 1 / count - np.square(centred) / spread)
     )
-    return np.maximum(values.mean(axis=1) - slopes * offset, 0), unit * np.sqrt(variance)
+    estimate = values.mean(axis=1) - slopes * offset - unit * (count - 1) * shifts.mean(axis=1)
+    return np.maximum(estimate, 0), unit * np.sqrt((count - 1) * shifts.var(axis=1))

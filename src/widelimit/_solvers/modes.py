@@ -11,11 +11,16 @@ from widelimit._backends import Backend
 from widelimit._descriptions.schedule import CONVERGED, Clock, Schedule, check_stability
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._kernels.source import KernelSource
+from widelimit._runtime.config import settings
 from widelimit._types import Array, DeviceArray
 
 EPSILON = float(np.finfo(np.float64).eps)
-CHUNK_VALUES = 2**20  # in each working array, however many steps there are
-CHUNK_BYTES = 6 * 8 * CHUNK_VALUES
+CHUNK_ARRAYS = 6
+
+
+def chunk_values() -> int:
+    """The size of each working array, however many steps there are."""
+    return min(2**20, (settings().memory or 2**40) // (8 * 8 * CHUNK_ARRAYS))
 
 
 class Modes:
@@ -83,7 +88,7 @@ class Modes:
         self, clock: Clock, steps: Array, columns: int
     ) -> Iterator[tuple[slice, Array, Array]]:
         """The filter for a few steps at a time."""
-        size = max(1, CHUNK_VALUES // (max(self.test_map.shape) * columns))
+        size = max(1, chunk_values() // (max(self.test_map.shape) * columns))
         for start in range(0, len(steps), size):
             part = slice(start, start + size)
             yield part, *self.filter(clock, steps[part])

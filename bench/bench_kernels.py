@@ -1,0 +1,76 @@
+"""Kernel matrices."""
+
+import numpy as np
+from harness import Row, check, in_fresh_process, mnist_5k, peak_bytes, race, ratio
+from peer import neural_tangents
+
+import widelimit as wl
+
+# Against neural-tangents, and against the Gram product alone.
+TARGETS = {
+    ("relu", 3): (">= 8", "<= 1.4"),
+    ("relu", 10): (">= 16", "<= 1.9"),
+    ("erf", 3): (">= 7", ""),
+    ("erf", 10): (">= 14", ""),
+}
+
+
+def network(name, depth):
+    return wl.Network(name, depth, weight_std=1.5, bias_std=0.1)
+
+
+def rows():
+    return np.random.default_rng(0).standard_normal((4000, 784))
+
+
+def closed_forms():
+    X = rows()
+    for (name, depth), (over_peer, over_gram) in TARGETS.items():
+        net = network(name, depth)
+        peer, found = neural_tangents(net, X=X), wl.kernels(net, X)
+        check(found.ck, peer["ck"], 1e-12)
+        check(found.ntk, peer["ntk"], 1e-6)  # its compiled ReLU diagonal is good to 1e-7
+        ours, gram = race(lambda net=net: wl.kernels(net, X), lambda: X @ X.T, rounds=9, pause=0.15)
+        yield ratio(
+            f"{name} kernels, depth {depth}: neural-tangents / ours",
+            peer["seconds"],
+            ours,
+            over_peer,
+        )
+        yield ratio(f"{name} kernels, depth {depth}: ours / X @ X.T", ours, gram, over_gram)
+
+
+def memory_over_arrays(name, depth):
+    net = network(name, depth)
+    wl.kernels(net, np.eye(3))
+    before = peak_bytes()
+    X = rows()
+    found = wl.kernels(net, X)
+    return (peak_bytes() - before) / (X.nbytes + found.ck.nbytes + found.ntk.nbytes)
+
+
+def kernel_memory():
+    for name, depth in ("relu", 3), ("relu", 10), ("erf", 100), ("relu", 1000):
+        growth = in_fresh_process(memory_over_arrays, name, depth)
+        yield Row(f"{name} kernels, depth {depth}: memory / inputs and outputs", growth, "<= 1.2")
+
+
+def tanh_kernels():
+    data = wl.Dataset(*mnist_5k())
+    small, large = (data.subset(n).standardized().X for n in (500, 4000))
+    net = network("tanh", 3)
+    peer = neural_tangents(net, X=small)
+    # The peer's fixed rule is too coarse to be an oracle, so an independent derivative and
+    # NumPy's own tanh check ours.
+    found = wl.kernels(net, small)
+    check(found.ntk, wl.ntk(network(np.tanh, 3), small), 1e-9)
+    check(found.ck, peer["ck"], 0.2)
+    error = np.abs(peer["ntk"] - found.ntk).max() / found.ntk.max()
+    (ours,) = race(lambda: wl.kernels(network("tanh", 3), small))
+    yield ratio("tanh kernels, n = 500: neural-tangents / ours", peer["seconds"], ours, ">= 200")
+    yield Row("tanh kernels, n = 500: the error of neural-tangents' NTK", error)
+    times = race(lambda: wl.kernels(net, large), lambda: wl.kernels(network("relu", 3), large))
+    yield ratio("tanh kernels, n = 4,000: tanh / our ReLU", *times, "<= 5")
+
+
+BENCHMARKS = [closed_forms, kernel_memory, tanh_kernels]

@@ -1,0 +1,143 @@
+"""Curves on real data, and at full size."""
+
+import numpy as np
+from harness import (
+    Row,
+    check,
+    fashion_mnist,
+    images,
+    in_fresh_process,
+    mnist_5k,
+    peak_bytes,
+    race,
+    ratio,
+    seconds,
+    timed,
+)
+from peer import neural_tangents
+
+import widelimit as wl
+
+RELU = wl.Network("relu", 3, weight_std=2**0.5)
+
+
+def fashion(n, m):
+    return wl.Dataset(*fashion_mnist(n, m)).standardized()
+
+
+def fashion_curves():
+    pixels = fashion_mnist(8000, 2000)
+    steps = np.geomspace(0.1, 1e6, 500)
+
+    def ours():
+        return wl.forecast(RELU, wl.Dataset(*pixels).standardized(), steps, subtract_init=True)
+
+    curve, data = ours(), fashion(8000, 2000)
+    peer = neural_tangents(
+        RELU, X=data.X, y=data.y, X_test=data.X_test, times=curve.time * data.y.size
+    )
+    for loss, outputs, targets in (
+        (curve.train_loss, peer["train"], data.y),
+        (curve.test_loss, peer["test"], data.y_test),
+    ):
+        check(loss, np.square(outputs - targets).sum(axis=2).mean(axis=1) / 2, 1e-5)
+    yield ratio(
+        "Fashion-MNIST curves, n = 8,000: neural-tangents / ours",
+        peer["seconds"],
+        *race(ours, rounds=3),
+        ">= 15",
+    )
+
+
+def theorem_3():
+    net = wl.Network("sin", 3, centered=True)
+    data, found = wl.GaussianMixture(5200, 5000, 32).sample(seed=0), wl.coefficients(net)
+
+    def by_eigh():
+        x, vectors = np.linalg.eigh(data.X @ data.X.T / data.p)
+        weights = np.square(vectors.T @ data.y) + found.alpha0 + found.alpha1 * x
+        return (
+            np.exp(-0.02 * np.arange(501)[:, None] * (found.beta0 + found.beta1 * x))
+            @ weights
+            / (2 * data.n)
+        )
+
+    def ours():
+        return wl.forecast(net, data, 500, lr=0.01, method="equivalent")
+
+    (slow, expected), curve = timed(by_eigh), ours()
+    assert np.all(np.abs(curve.train_loss - expected) <= 4 * curve.stderr["train_loss"])
+    yield ratio("Theorem 3, n = 5,200: Gram and eigh / ours", slow, *race(ours, rounds=3), ">= 15")
+
+
+def forecast_fashion(n, m, dtype, memory):
+    data = fashion(n, m)
+    before = peak_bytes()
+    with wl.config(memory=memory):
+        took, curve = timed(lambda: wl.forecast(RELU, data, subtract_init=True, dtype=dtype))
+    assert curve.train_loss[-1] < 1e-5 * curve.train_loss[0]
+    return {
+        "seconds": took,
+        "peak": peak_bytes(),
+        "growth": peak_bytes() - before,
+        "accuracy": 1 - curve.test_error[-1],
+    }
+
+
+def full_fashion():
+    square = np.random.default_rng(0).standard_normal((4000, 4000), dtype=np.float32)
+    other = square.copy()
+    rate = 2 * 4000**3 / race(lambda: square @ other)[0]
+    run = in_fresh_process(forecast_fashion, 60000, 10000, "float32", None)
+    yield ratio(
+        "All of Fashion-MNIST: ours / its Gram triangle at sgemm's rate",
+        run["seconds"],
+        60000**2 * 784 / rate,
+        "<= 25",
+    )
+    yield Row("All of Fashion-MNIST: peak memory in GiB", run["peak"] / 2**30, "<= 14")
+    yield Row("All of Fashion-MNIST: test accuracy in %", 100 * run["accuracy"])
+
+
+def growth():
+    budget = 2.5e9
+    small, large = (
+        in_fresh_process(forecast_fashion, n, n // 10, "float64", budget) for n in (2000, 20000)
+    )
+    detail = f"{seconds(small['seconds'])} to {seconds(large['seconds'])}"
+    yield Row(
+        "From n = 2,000 to 20,000: exponent of the time",
+        np.log10(large["seconds"] / small["seconds"]),
+        "<= 2.3",
+        detail,
+    )
+    yield Row("n = 20,000: memory / a budget of 2.5 GB", large["growth"] / budget, "<= 1")
+
+
+def published_mnist():
+    """Lee et al. (2018), Table 1: 92.79% from 1,000 images, with the CK of a depth-20 network."""
+    from widelimit.estimators import NTKClassifier
+
+    def each_standardised(X):
+        return (X - X.mean(axis=1, keepdims=True)) / X.std(axis=1, keepdims=True)
+
+    (X, y), (X_test, y_test) = mnist_5k(), images("MNIST", ".", "t10k")
+    data = wl.Dataset(each_standardised(X), y)
+    model = NTKClassifier(depth=20, weight_std=1.45**0.5, bias_std=0.28**0.5, kernel="ck", ridge=0)
+    subsets = [data.subset(1000, seed) for seed in range(5)]
+    scores = [
+        100 * model.fit(s.X, s.y.argmax(axis=1)).score(each_standardised(X_test), y_test)
+        for s in subsets
+    ]
+    detail = (
+        f"mean {np.mean(scores):.2f}%, five subsets from {min(scores):.2f}% to {max(scores):.2f}%"
+    )
+    yield Row(
+        "MNIST, 1,000 images: points from the published 92.79%",
+        abs(np.mean(scores) - 92.79),
+        "<= 1",
+        detail,
+    )
+
+
+BENCHMARKS = [fashion_curves, theorem_3, full_fashion, growth, published_mnist]

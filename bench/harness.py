@@ -1,0 +1,115 @@
+"""Timing, checking and reporting, for all the benchmarks."""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+
+
+class Skipped(Exception):
+    """Something that a benchmark needs is missing."""
+
+
+class Row(NamedTuple):
+    what: str
+    value: float
+    target: str = ""  # such as ">= 8" or "<= 1.4"
+    detail: str = ""
+
+    @property
+    def verdict(self):
+        if not self.target:
+            return ""
+        sign, bound = self.target.split()
+        met = self.value >= float(bound) if sign == ">=" else self.value <= float(bound)
+        return "met" if met else "MISSED"
+
+
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def race(*works, rounds=5, pause=0.0):
+    """The best time of each piece of work. They take turns, so a busy machine slows all alike.
+
+    A pause lets the previous one's BLAS threads stop spinning.
+    """
+    times = [[] for _ in works]
+    for _ in range(rounds):
+        for record, work in zip(times, works, strict=True):
+            time.sleep(pause)
+            record.append(timed(work)[0])
+    return [min(record) for record in times]
+
+
+def seconds(value):
+    return f"{value:.3g} s" if value >= 0.1 else f"{1000 * value:.3g} ms"
+
+
+def ratio(what, top, bottom, target=""):
+    return Row(what, top / bottom, target, f"{seconds(top)} / {seconds(bottom)}")
+
+
+def check(actual, expected, tolerance):
+    """Stop unless the answers agree to a share of the largest."""
+    error = np.abs(np.asarray(actual) - expected).max() / np.abs(expected).max()
+    if not error <= tolerance:
+        raise AssertionError(f"the answers differ by {error:.2g}, above {tolerance:g}")
+
+
+def peak_bytes():
+    """This process's largest resident size. getrusage would include its parent's."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def in_fresh_process(function, *arguments):
+    """Call a module-level function in a new interpreter, so that its peak memory is its own."""
+    name = function.__name__
+    code = f"import json; from {function.__module__} import {name}; print(json.dumps({name}(*{arguments!r})))"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=HERE, check=True, stdout=subprocess.PIPE
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def data_file(variable, default, name):
+    path = Path(os.environ.get(variable, default)) / name
+    if not path.exists():
+        raise Skipped(f"set {variable} to the folder that holds {name}")
+    return path
+
+
+def images(variable, default, prefix):
+    def read(name, header):
+        return np.frombuffer(
+            gzip.decompress(data_file(variable, default, name).read_bytes()),
+            np.uint8,
+            offset=header,
+        )
+
+    return read(f"{prefix}-images-idx3-ubyte.gz", 16).reshape(-1, 784), read(
+        f"{prefix}-labels-idx1-ubyte.gz", 8
+    )
+
+
+def fashion_mnist(n, m):
+    parts = [
+        images("FASHION_MNIST", "/usr/share/datasets/fashion-mnist", prefix)
+        for prefix in ("train", "t10k")
+    ]
+    return [array[:count] for part, count in zip(parts, (n, m), strict=True) for array in part]
+
+
+def mnist_5k():
+    table = np.loadtxt(data_file("MNIST", ".", "mnist_5k.csv.gz"), delimiter=",")
+    return table[:, :-1], table[:, -1].astype(int)

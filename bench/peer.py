@@ -1,0 +1,75 @@
+"""neural-tangents 0.6.5, which needs an environment of its own with an old JAX.
+
+Run as a script by that environment's Python, it times one job and saves the answers.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import types
+from pathlib import Path
+
+import numpy as np
+
+REQUIREMENTS = ["jax==0.4.30", "jaxlib==0.4.30", "numpy==1.26.4", "scipy==1.13.1", "frozendict"]
+
+
+def interpreter():
+    folder = Path(os.environ.get("PEER_ENVIRONMENT", Path(__file__).parent / ".peers"))
+    python = folder / "bin/python"
+    if not list(folder.glob("lib/*/site-packages/neural_tangents")):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        for packages in REQUIREMENTS, ["--no-deps", "neural-tangents==0.6.5"]:
+            subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+    return python
+
+
+def neural_tangents(net, **arrays):
+    """Both kernels of X; or given y, X_test and times, the mean test predictions."""
+    settings = json.dumps([net.activation[0].name, net.depth, net.weight_std, net.bias_std])
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "arrays.npz"
+        np.savez(path, **arrays)
+        subprocess.run([interpreter(), __file__, settings, path], check=True)
+        return dict(np.load(path))
+
+
+def serve(name, depth, w, b, path):
+    sys.modules["neural_tangents.experimental"] = types.ModuleType("experimental")  # no TensorFlow
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    import neural_tangents as nt
+    from neural_tangents import stax
+
+    activation = {"relu": stax.Relu, "erf": stax.Erf}.get(
+        name, lambda: stax.ElementwiseNumerical(jax.numpy.tanh, 25)
+    )
+    layers = [layer for _ in range(depth) for layer in (stax.Dense(1, w, b), activation())]
+    kernel = jax.jit(stax.serial(*layers, stax.Dense(1, w, b))[2], static_argnums=2)
+    given = {key: jax.numpy.asarray(value) for key, value in np.load(path).items()}
+    X = given["X"]
+
+    def kernels():
+        return dict(zip(("ck", "ntk"), kernel(X, None, ("nngp", "ntk")), strict=True))
+
+    def curves():
+        learn = nt.predict.gradient_descent_mse(kernel(X, None, "ntk"), given["y"])
+        train, test = learn(given["times"], 0.0, 0.0, kernel(given["X_test"], X, "ntk"))
+        return {"train": train, "test": test}
+
+    if "y" in given:
+        jax.block_until_ready([kernel(X, None, "ntk"), kernel(given["X_test"], X, "ntk")])
+    times = []
+    for _ in range(1 if "y" in given else 3):  # the first includes compilation
+        start = time.perf_counter()
+        answers = jax.block_until_ready(curves() if "y" in given else kernels())
+        times.append(time.perf_counter() - start)
+    np.savez(path, seconds=min(times), **answers)
+
+
+if __name__ == "__main__":
+    serve(*json.loads(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,5 @@
+"""`python -m widelimit` is the `widelimit` command."""
+
+from widelimit._cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,60 @@
+"""Forecast training and test curves, without training."""
+
+from __future__ import annotations
+
+import argparse
+
+from widelimit._api.forecast import METHOD_NAMES, SOLVERS, forecast, predict, sweep
+from widelimit._cli import options, report
+from widelimit._files.samples import Samples
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser)
+    options.add_network(parser)
+    add = options.add_training(parser, "a logarithmic grid to convergence", "float64")
+    add(
+        "--discrete", action="store_true", help="follow gradient descent's steps, not gradient flow"
+    )
+    add("--method", choices=METHOD_NAMES, default="auto")
+    add("--solver", choices=SOLVERS, default="auto")
+    add("--rtol", type=float)
+    options.add_output(parser)(
+        "--predictions", metavar="FILE", help="a CSV of the mean predictions at the best step"
+    )
+    options.add_running(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    report.check_outputs(args)
+    nets, steps, loaded = options.networks(args), options.steps(args), options.load_data(args)
+    report.check_predictable(args, loaded)
+    report.warn_if_blind(nets, loaded)
+    data = loaded.data if isinstance(loaded, Samples) else loaded
+    keywords = options.training(args) | {
+        name: getattr(args, name) for name in ("discrete", "method", "solver", "rtol")
+    }
+    curves = (
+        list(sweep(nets, data, steps, **keywords))
+        if len(nets) > 1
+        else [forecast(nets[0], data, steps, **keywords)]
+    )
+    results = [
+        report.Result(report.label(net), curve) for net, curve in zip(nets, curves, strict=True)
+    ]
+    if args.predictions and isinstance(loaded, Samples):
+        outputs = []
+        for net, (name, curve) in zip(nets, results, strict=True):
+            step = curve.steps.max() if curve.best_step is None else curve.best_step
+            outputs.append(
+                (name, predict(net, data, loaded.data.X_test, step, **keywords | {"lr": curve.lr}))
+            )
+        report.write_predictions(args.predictions, loaded, outputs)
+    descent = args.discrete or curves[0].method == "scale_model"
+    report.report(
+        args,
+        loaded,
+        nets,
+        results,
+        f"{curves[0].method} forecast of gradient {'descent' if descent else 'flow'}",
+    )

@@ -1,0 +1,229 @@
+"""Options that several commands share, and the objects that they describe."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+from typing import Any
+
+from widelimit import activations
+from widelimit._descriptions.activation import BUILT_INS, Activation
+from widelimit._descriptions.dataset import TASKS
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.network import Network
+from widelimit._errors import InputError
+from widelimit._files.samples import SampleOptions, Samples, load_samples
+from widelimit._files.table import ReadOptions
+from widelimit._runtime.config import BACKENDS
+
+SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
+
+
+def _separator(text: str) -> str:
+    separator = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}.get(text.lower(), text)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise argparse.ArgumentTypeError("give one character, 'tab' or 'space'")
+    return separator
+
+
+def activation(text: str) -> Activation:
+    """A built-in's name, with an optional parameter as in leaky_relu:0.1."""
+    name, _, parameter = text.replace("(", ":").rstrip(")").partition(":")
+    plain = Activation(name)
+    if not parameter:
+        return plain
+    factory = getattr(activations, plain.name)
+    if not inspect.signature(factory).parameters:
+        raise InputError(f"The activation {plain.name!r} takes no parameter.")
+    result: Activation = factory(*numbers([parameter], "--activation")[:1])
+    return result
+
+
+def words(values: list[str]) -> list[str]:
+    """Several values may be separated by spaces or by commas."""
+    return [word.strip() for value in values for word in value.split(",") if word.strip()] or values
+
+
+def numbers(values: list[str], option: str) -> list[Any]:
+    try:
+        return [int(word) if word.isdecimal() else float(word) for word in words(values)]
+    except ValueError:
+        raise InputError(
+            f"{option} takes numbers, not {' '.join(values)!r}. If that is the data file, name it first."
+        ) from None
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("data").add_argument
+    add(
+        "file",
+        nargs="?",
+        metavar="FILE",
+        help="a table (CSV, TSV, xlsx, Parquet), .npz, LIBSVM or IDX file",
+    )
+    add(
+        "--mixture",
+        nargs=3,
+        type=float,
+        metavar=("N", "P", "SNR"),
+        help="a Gaussian mixture in place of a file",
+    )
+    add(
+        "--target",
+        **SEVERAL,
+        metavar="COLUMN",
+        help="by name, or by number from 1 (default: the last)",
+    )
+    add("--task", choices=TASKS)
+    add("--test", metavar="FILE", help="a separate test file")
+    add(
+        "--test-fraction",
+        type=float,
+        metavar="F",
+        help="the share of rows to test on (default: 0.2)",
+    )
+    add("--drop", **SEVERAL, metavar="COLUMN", help="columns to leave out")
+    add(
+        "--categorical",
+        **SEVERAL,
+        metavar="COLUMN",
+        help="columns to one-hot encode, whatever they hold",
+    )
+    add(
+        "--missing",
+        choices=("drop", "mean"),
+        help="drop rows with missing values, or fill in training means",
+    )
+    add("--no-standardize", action="store_true", default=None, help="use the features as they are")
+    add = parser.add_argument_group("reading a file, where its form is ambiguous").add_argument
+    add("--separator", type=_separator, help="one character, 'tab' or 'space'")
+    add("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
+    add("--header", choices=("yes", "no"))
+    add("--encoding")
+    add("--sheet", help="of a workbook")
+    add("--labels", metavar="FILE", help="the labels of IDX images")
+    add("--test-labels", metavar="FILE")
+
+
+FILE_OPTIONS = (*ReadOptions._fields, *SampleOptions._fields[:7], "no_standardize")
+
+
+def load_data(args: argparse.Namespace) -> GaussianMixture | Samples:
+    if (args.file is None) == (args.mixture is None):
+        raise InputError("Give either a data file, named first, or --mixture N P SNR.")
+    if args.mixture is not None:
+        if stray := [name for name in FILE_OPTIONS if getattr(args, name) is not None]:
+            raise InputError(
+                f"--{stray[0].replace('_', '-')} is for a file, so leave it out with --mixture."
+            )
+        return GaussianMixture(*args.mixture)
+    if args.test and args.test_fraction is not None:
+        raise InputError("Give --test or --test-fraction, not both.")
+    header = None if args.header is None else args.header == "yes"
+    reading = ReadOptions(
+        args.separator,
+        args.decimal,
+        args.encoding,
+        header,
+        args.sheet,
+        args.labels,
+        args.target or (),
+    )
+    options = SampleOptions(
+        args.test,
+        args.test_labels,
+        args.test_fraction,
+        args.task or "auto",
+        args.drop or (),
+        args.categorical or (),
+        args.missing,
+        not args.no_standardize,
+        args.seed,
+    )
+    return load_samples(args.file, reading, options)
+
+
+def add_network(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "network (several activations or depths are compared)"
+    ).add_argument
+    add(
+        "--activation",
+        **SEVERAL,
+        metavar="NAME",
+        help=f"{', '.join(BUILT_INS)}, or like leaky_relu:0.1 (default: relu)",
+    )
+    add("--depth", **SEVERAL, metavar="L", help="hidden layers (default: 3)")
+    add("--width", **SEVERAL, metavar="UNITS", help="one for all hidden layers, or one for each")
+    add("--weight-std", type=float, default=1.0, metavar="W")
+    add("--bias-std", type=float, default=0.0, metavar="B")
+    add("--centered", action="store_true", help="subtract each activation's mean")
+
+
+def networks(args: argparse.Namespace) -> list[Network]:
+    widths = numbers(args.width, "--width") if args.width else [None]
+    return [
+        Network(
+            activation(name),
+            depth,
+            width=widths if len(widths) > 1 else widths[0],
+            weight_std=args.weight_std,
+            bias_std=args.bias_std,
+            centered=args.centered,
+        )
+        for name in words(args.activation or ["relu"])
+        for depth in numbers(
+            args.depth or [str(len(widths)) if len(widths) > 1 else "3"], "--depth"
+        )
+    ]
+
+
+def add_training(parser: argparse.ArgumentParser, default_steps: str, dtype: str) -> Any:
+    """Returns the function that adds more options to the group."""
+    add = parser.add_argument_group("training").add_argument
+    add(
+        "--steps",
+        **SEVERAL,
+        metavar="N",
+        help=f"N for 0…N, or a list of steps (default: {default_steps})",
+    )
+    add(
+        "--lr",
+        type=float,
+        help="in the NTK parameterisation (default: half of the largest stable one)",
+    )
+    add("--reduction", choices=("sum", "mean"), default="sum")
+    add("--ridge", type=float, default=0.0)
+    add("--subtract-init", action="store_true", help="start the output at zero")
+    add("--dtype", choices=("float32", "float64"), default=dtype)
+    return add
+
+
+def training(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords that `forecast`, `predict` and `train` share."""
+    return {
+        name: getattr(args, name)
+        for name in ("lr", "reduction", "ridge", "subtract_init", "dtype", "seed")
+    }
+
+
+def steps(args: argparse.Namespace) -> Any:
+    values = numbers(args.steps, "--steps") if args.steps else [None]
+    return values if len(values) > 1 else values[0]
+
+
+def add_output(parser: argparse.ArgumentParser) -> Any:
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print JSON, and the summary on standard error")
+    add("--csv", metavar="FILE")
+    add("--plot", metavar="FILE", help="a .png, .pdf or .svg")
+    return add
+
+
+def add_running(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("running").add_argument
+    add("--seed", type=int, default=0)
+    add("--backend", choices=BACKENDS)
+    add("--threads", type=int)
+    add("--memory", metavar="SIZE", help="a budget, such as 4GB")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster")

@@ -1,0 +1,76 @@
+"""A file's bytes, with any compression undone."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from widelimit._errors import InputError
+from widelimit._runtime.memory import host_budget, require_memory
+
+OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+PARSING_OVERHEAD = 20  # bytes of memory for each byte of text
+ZIP = b"PK\x03\x04"
+
+
+def _read_within_budget(source: str, stream: Any) -> bytes:
+    budget, pieces, size = host_budget(), [], 0
+    while piece := stream.read(2**24):
+        pieces.append(piece)
+        size += len(piece)
+        binary = pieces[0].startswith((ZIP, b"PAR1", b"\x93NUMPY", b"\0\0"))
+        needed = size * (3 if binary else PARSING_OVERHEAD)
+        require_memory(
+            needed,
+            f"Reading even the start of {source}",
+            "Save part of it, or save it as .npz or Parquet",
+            budget,
+        )
+    return b"".join(pieces)
+
+
+def members(source: str, content: bytes) -> list[str]:
+    """The files in a zip archive, if they fit in memory."""
+    entries = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    require_memory(
+        3 * sum(entry.file_size for entry in entries), f"Unpacking {source}", "Save part of it"
+    )
+    return [e.filename for e in entries if not e.is_dir() and not e.filename.startswith("__MACOSX")]
+
+
+def read_bytes(path: str) -> bytes:
+    """The format is told from the content, since names mislead."""
+    try:
+        with open(path, "rb") as stream:
+            content = _read_within_budget(path, stream)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    try:
+        for magic, opener in OPENERS.items():
+            if content.startswith(magic):
+                content = _read_within_budget(path, opener(io.BytesIO(content)))
+        names = members(path, content) if content.startswith(ZIP) else []
+        if len(names) == 1 and not names[0].endswith(".npy"):
+            content = _read_within_budget(path, zipfile.ZipFile(io.BytesIO(content)).open(names[0]))
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,
+        lzma.LZMAError,
+        zlib.error,
+        zipfile.BadZipFile,
+    ) as error:
+        raise InputError(
+            f"{path} is damaged or cut short ({error}). Fetch or save it again."
+        ) from None
+    return content

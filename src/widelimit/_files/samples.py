@@ -1,0 +1,296 @@
+"""From a user's files to a data set, with a record of every choice made on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.labels import MAX_INTEGER_CLASSES
+from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._files import features
+from widelimit._files.formats import read_tables
+from widelimit._files.table import ReadOptions, Table, name_key
+from widelimit._types import Array
+
+
+class SampleOptions(NamedTuple):
+    test: str | None = None
+    test_labels: str | None = None
+    test_fraction: float | None = None
+    task: str = "auto"
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    missing: str | None = None
+    standardize: bool = True
+    seed: int = 0
+
+
+class Samples(NamedTuple):
+    data: Dataset
+    targets: Sequence[str]
+    test_rows: Array  # where each test sample is in its file
+    summary: list[tuple[str, str]]
+
+
+class _Part(NamedTuple):
+    X: Array
+    y: Array | None
+    rows: Array
+
+    def take(self, kept: Array) -> _Part:
+        return _Part(self.X[kept], None if self.y is None else self.y[kept], self.rows[kept])
+
+
+def _match_columns(train: Table, test: Table, used: Sequence[str], targets: Sequence[str]) -> None:
+    """Rename the test table's columns to the training table's."""
+    if not (train.named and test.named):
+        names = list(train.columns)
+        without_targets = [name for name in names if name not in targets]
+        if len(test.columns) not in (len(names), len(without_targets)):
+            raise InputError(
+                f"{test.source} has {len(test.columns)} columns, but {train.source} has {len(names)}. Give both the same."
+            )
+        if len(test.columns) < len(names):
+            test.notes.append("it has no target column, so its rows can only be predicted")
+        test.columns = dict(
+            zip(
+                names if len(test.columns) == len(names) else without_targets,
+                test.columns.values(),
+                strict=True,
+            )
+        )
+        return
+    by_key = {name_key(name): name for name in train.columns}
+    test.columns = {
+        name if name in train.columns else by_key.get(name_key(name), name): c
+        for name, c in test.columns.items()
+    }
+    if absent := [name for name in used if name not in test.columns]:
+        raise InputError(
+            f"{test.source} lacks the columns {absent[:10]} of {train.source}. Add them, or pass --drop."
+        )
+    if extra := [name for name in test.columns if name not in train.columns]:
+        test.notes.append(f"skipped columns that training lacks: {', '.join(extra[:10])}")
+    if not all(name in test.columns for name in targets):
+        test.notes.append("it has no target column, so its rows can only be predicted")
+
+
+def _pad_sparse(tables: Sequence[Table]) -> None:
+    indices = sorted({int(name) for table in tables for name in table.columns if name != "y"})
+    for table in tables:
+        zeros = np.zeros(len(table.row_numbers))
+        table.columns = {name: table.columns.get(name, zeros) for name in [*map(str, indices), "y"]}
+
+
+def _choose_task(table: Table, targets: Sequence[str], task: str) -> str:
+    column, label = table.columns[targets[0]], table.label(targets[0])
+    if len(targets) > 1:
+        if task == "classification":
+            raise InputError("Classification takes one --target column.")
+        return "regression"
+    if task != "auto":
+        return task
+    if isinstance(column, list):
+        features.check_really_text(table, targets[0], "pass --task classification")
+        distinct = sorted({cell for cell in column if cell is not None})
+        if len(distinct) > max(MAX_INTEGER_CLASSES, len(column) / 2):
+            raise InputError(
+                f"The target, column {label}, has {len(distinct)} different texts. Choose another with --target, or pass --task classification."
+            )
+        features.warn_of_near_twins(table, targets[0], distinct)
+        return "classification"
+    values = np.unique(column[~np.isnan(column)])
+    if (values != values.round()).any():
+        return "regression"
+    if len(values) > MAX_INTEGER_CLASSES:
+        raise InputError(
+            f"The target, column {label}, has {len(values)} whole numbers, which could be classes or "
+            "amounts. Pass --task regression or --task classification, or choose another with --target."
+        )
+    return "classification"
+
+
+def _complete_rows(
+    table: Table, used: Sequence[str], targets: Sequence[str], missing: str | None
+) -> Array:
+    """Which rows to keep, after refusing missing values unless told what to do with them."""
+    names = [name for name in table.columns if name in {*used, *targets}]
+    gaps = np.array([features.missing_rows(table.columns[name]) for name in names])
+    if gaps.any() and missing is None:
+        row, column = np.argwhere(gaps.T)[0]
+        raise InputError(
+            f"{table.place(row, names[column])} is missing ({gaps.any(axis=0).sum()} row(s) have gaps). "
+            "Pass --missing drop to leave those rows out, or --missing mean to fill them in."
+        )
+    dropped = (gaps if missing == "drop" else gaps[[name in targets for name in names]]).any(axis=0)
+    if dropped.all():
+        worst = names[gaps.sum(axis=1).argmax()]
+        raise InputError(
+            f"Every row of {table.source} has a missing value, most often in column {table.label(worst)}. Leave it out with --drop."
+        )
+    if dropped.any():
+        table.notes.append(
+            f"dropped {dropped.sum()} row(s) with a missing {'value' if missing == 'drop' else 'target'}"
+        )
+    if filled := gaps[:, ~dropped].sum():
+        table.notes.append(f"filled {filled} missing value(s) with training means")
+    return np.flatnonzero(~dropped)
+
+
+def _encode(
+    table: Table,
+    encodings: dict[str, list[str] | None],
+    targets: Sequence[str],
+    text_labels: bool,
+    missing: str | None,
+) -> _Part:
+    kept = _complete_rows(table, list(encodings), targets, missing)
+    X = np.vstack(
+        [
+            features.numbers(table, n) if known is None else features.one_hot(table, n, known)
+            for n, known in encodings.items()
+        ]
+    ).T
+    y: Any = None
+    if all(name in table.columns for name in targets):
+        if text_labels:
+            y = np.array([cell or "" for cell in features.as_text(table.columns[targets[0]])])
+        else:
+            y = np.column_stack([features.numbers(table, name) for name in targets])
+            y = y[:, 0] if len(targets) == 1 else y
+    return _Part(X, y, np.array(table.row_numbers)).take(kept)
+
+
+def _encodings(
+    train: Table, used: Sequence[str], categorical: Sequence[str]
+) -> dict[str, list[str] | None]:
+    """For each feature, its categories, or None if it is a number."""
+    encodings: dict[str, list[str] | None] = {}
+    for name in used:
+        column = train.columns[name]
+        if isinstance(column, list) or name in categorical:
+            known = encodings[name] = features.categories(train, name, name in categorical)
+            train.notes.append(f"column {train.label(name)} one-hot encoded into {len(known)}")
+        else:
+            encodings[name] = None
+            features.warn_if_id(train, name, column)
+    return encodings
+
+
+def _split(whole: _Part, task: str, options: SampleOptions) -> list[_Part]:
+    fraction = 0.2 if options.test_fraction is None else options.test_fraction
+    if fraction == 0:
+        return [whole]
+    labels = Dataset(np.zeros((len(whole.X), 1)), whole.y, task=task)
+    train, test = labels._split_rows(fraction, options.seed)
+    return [whole.take(train), whole.take(test)]
+
+
+def _fill_with_training_means(parts: Sequence[_Part]) -> None:
+    gaps = np.isnan(parts[0].X)
+    if gaps.all(axis=0).any():
+        raise InputError(
+            "A column has no values in the training rows, so it has no mean. Leave it out with --drop."
+        )
+    means = np.nanmean(parts[0].X, axis=0)
+    for part in parts:
+        np.copyto(part.X, means, where=np.isnan(part.X))
+
+
+def _check_classes(parts: Sequence[_Part], test: Table | None, target: str) -> None:
+    labels: Any = parts[0].y
+    classes, counts = np.unique(labels, return_counts=True)
+    if len(classes) < 2:
+        raise InputError(
+            f"The target, column {target!r}, has the single value {classes[0]}. Choose another with --target, or pass --task regression."
+        )
+    if counts.min() == 1 and np.median(counts) >= 5:
+        warn(
+            RegimeWarning,
+            f"The class {classes[counts.argmin()].item()!r} has a single training row. Check that it is not a typo or a total.",
+        )
+    if (
+        test is not None
+        and parts[1].y is not None
+        and not (known := np.isin(parts[1].y, classes)).all()
+    ):
+        row = int(known.argmin())
+        raise InputError(
+            f"{test.source}, row {parts[1].rows[row]} has the class {parts[1].y[row].item()!r}, which "
+            f"training lacks: it has {classes.tolist()[:20]}. Correct or remove that row."
+        )
+
+
+def load_samples(path: str, reading: ReadOptions, options: SampleOptions) -> Samples:
+    tables = read_tables(path, reading)
+    if len(tables) > 1 and (options.test or options.test_fraction is not None):
+        raise InputError(f"{path} holds its own test set, so leave out --test and --test-fraction.")
+    if options.test:
+        tables += read_tables(options.test, reading._replace(labels=options.test_labels))[:1]
+    if all(table.sparse for table in tables):
+        _pad_sparse(tables)
+    train, test = tables[0], tables[1] if len(tables) > 1 else None
+    dropped = [train.find(name, "--drop") for name in options.drop]
+    names = [name for name in train.columns if name not in dropped]
+    targets = (
+        [train.find(name, "--target") for name in reading.target] or train.targets or names[-1:]
+    )
+    used = [name for name in names if name not in targets]
+    if not used or set(targets) & set(dropped):
+        raise InputError(
+            f"{path} needs a target and at least one feature. Check --drop, --target and --separator."
+        )
+    if dropped:
+        train.notes.append(f"dropped column(s) {', '.join(map(train.label, dropped))}")
+    if test is not None:
+        _match_columns(train, test, used, targets)
+    task = _choose_task(train, targets, options.task)
+    encodings = _encodings(
+        train, used, [train.find(name, "--categorical") for name in options.categorical]
+    )
+    text_labels = task == "classification" and isinstance(train.columns[targets[0]], list)
+    parts = [_encode(table, encodings, targets, text_labels, options.missing) for table in tables]
+    if test is None:
+        parts = _split(parts[0], task, options)
+    if options.missing == "mean":
+        _fill_with_training_means(parts)
+    if task == "classification":
+        _check_classes(parts, test, targets[0])
+    data = Dataset(*(array for part in parts for array in part[:2]), task=task)
+    summary = _summary(tables, data, targets, options)
+    return Samples(
+        data.standardized() if options.standardize else data, targets, parts[-1].rows, summary
+    )
+
+
+def _summary(
+    tables: Sequence[Table], data: Dataset, targets: Sequence[str], options: SampleOptions
+) -> list[tuple[str, str]]:
+    lines = []
+    for table in tables:
+        header = "" if table.targets else " with a header" if table.named else " with no header"
+        lines.append(("read", f"{table.source}: {len(table.row_numbers)} rows{header}"))
+        lines += [("", note) for note in table.notes]
+    task = "regression"
+    if data.classes is not None:
+        shown = ", ".join(
+            f"{c:.15g}" if isinstance(c, float) else c for c in data.classes.tolist()[:10]
+        )
+        task = f"classification into {len(data.classes)} classes ({shown}{', …' * (len(data.classes) > 10)})"
+    split = f"{data.n} to train, {0 if data.X_test is None else len(data.X_test)} to test"
+    if len(tables) == 1 and data.X_test is not None:
+        split += (
+            f", shuffled{' and stratified' * (data.classes is not None)} with seed {options.seed}"
+        )
+    scaling = (
+        "standardised with the training rows' statistics" if options.standardize else "not rescaled"
+    )
+    return [
+        *lines,
+        ("target", f"column {', '.join(map(tables[0].label, targets))}: {task}"),
+        ("rows", split),
+        ("features", f"{data.p}, {scaling}"),
+    ]

@@ -1,0 +1,63 @@
+"""The limiting spectrum against that of a sampled kernel."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from widelimit._api.kernels import ntk
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._plots import style
+from widelimit._theory.spectrum import Spectrum
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_SAMPLED = 2000  # rows or features; a larger mixture is sampled at the same ratio
+
+
+def plot_spectrum(spectrum: Spectrum, ax: Axes | None, sample: bool, seed: int | None) -> Axes:
+    ax = style.axes(ax)
+    low, high = spectrum.support
+    x = low + (high - low) * np.square(np.sin(np.linspace(0, np.pi / 2, 400)))
+    density = spectrum.pdf(x)
+    ax.plot(x, density, color=style.COLOURS[0], label="limit")
+    height = 3 * float(np.median(density[1:-1]))
+    if sample:
+        mixture = spectrum.mixture
+        shrink = max(1, max(mixture.n, mixture.p) / MAX_SAMPLED)
+        n, p = (max(2, round(size / shrink)) for size in (mixture.n, mixture.p))
+        values = np.linalg.eigvalsh(
+            ntk(spectrum.net, GaussianMixture(n, p, mixture.snr).sample(seed=seed).X)
+        )
+        in_bulk = values <= (1.2 * high if high > low else 3 * np.median(values))
+        counts, edges = np.histogram(values[in_bulk], bins=50)
+        heights = counts / (n * np.diff(edges))
+        ax.stairs(
+            heights,
+            edges,
+            fill=True,
+            color=style.COLOURS[5],
+            alpha=0.5,
+            label=f"sampled, n={n}, p={p}",
+        )
+        if not in_bulk.all():
+            ax.plot(
+                values[~in_bulk],
+                0 * values[~in_bulk],
+                "x",
+                color="black",
+                clip_on=False,
+                label="sampled outliers",
+            )
+        height = max(height, 1.3 * np.sort(heights)[-3 if spectrum.atoms else -1])
+    for place, mass in spectrum.atoms.items():
+        ax.axvline(place, color=style.COLOURS[0], ls=":", label=f"atom of mass {mass:.2g}")
+    for (name, place), colour in zip(spectrum.spikes.items(), style.COLOURS[1:], strict=False):
+        ax.axvline(place, color=colour, ls="--", label=f"{name} spike")
+    if max(spectrum.spikes.values(), default=0) > 4 * high and low > 0:
+        ax.set_xscale("log")
+    ax.set(xlabel="eigenvalue of the NTK", ylabel="density", ylim=(0, height or 1))
+    style.legend(ax)
+    return ax
