@@ -13,9 +13,10 @@ except ImportError as error:
         "import the installed package, not the one in src/."
     ) from error
 
-from widelimit import activations
+from widelimit import activations, two_layer
 from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._api.kernels import ck, equivalent_kernels, kernels, ntk
+from widelimit._api.train import train
 from widelimit._descriptions.activation import Activation
 from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.dataset import Dataset
@@ -63,4 +64,6 @@ __all__ = [
     "predict",
     "spectrum",
     "sweep",
+    "train",
+    "two_layer",
 ]

@@ -101,7 +101,7 @@ def _samples(
     return data, choose_backend(request.backend, data.n**2 * (data.p + data.n))
 
 
-def _problem(net: Network, data: Dataset, request: Request, backend: Backend) -> Problem:
+def kernel_problem(net: Network, data: Dataset, request: Request, backend: Backend) -> Problem:
     from widelimit._solvers.curves import Problem
     from widelimit._solvers.lanczos import DEFAULT_RTOL
 
@@ -124,14 +124,32 @@ def _from_kernels(net: Network, data: Data, request: Request) -> Curve:
         samples = samples._with(X_test=None)
     with backend.running():
         return kernel_curve(
-            _problem(net, samples, request, backend), request.method, request.solver
+            kernel_problem(net, samples, request, backend), request.method, request.solver
         )
+
+
+def _linearized(net: Network, data: Data, request: Request) -> Curve:
+    from widelimit._theory.linearized import DEFAULT_RTOL, linearized_curve
+
+    mixture = _mixture(data, request)
+    curve = linearized_curve(net, mixture, request.schedule, request.rtol or DEFAULT_RTOL)
+    regime.check_mixture(mixture)
+    return curve
+
+
+def _scale_model(net: Network, data: Data, request: Request) -> Curve:
+    from widelimit._training.scale_model import DEFAULT_RTOL, scale_model_curve
+
+    mixture, rtol = _mixture(data, request), request.rtol or DEFAULT_RTOL
+    return scale_model_curve(net, mixture, request.schedule, rtol, request.seed, request.backend)
 
 
 METHODS: dict[str, Callable[[Network, Data, Request], Curve]] = {
     "asymptotic": _asymptotic,
     "equivalent": _from_kernels,
     "kernel": _from_kernels,
+    "linearized": _linearized,
+    "scale_model": _scale_model,
 }
 METHOD_NAMES = ("auto", *METHODS)
 
@@ -182,7 +200,7 @@ def forecast(
         solver: "dense", "lanczos" or "auto", for the methods "kernel" and "equivalent".
         rtol: The accuracy wanted: by default 1e-10 of each value for "asymptotic", 1e-8 of the
             initial loss for "linearized", 1e-5 of the curve's largest value for Lanczos, and a
-            standard error of 0.03 for "scale_model".
+            standard error of 0.025 for "scale_model".
         dtype: "float64" or "float32", for kernel matrices.
         seed: For samples from a mixture and for random probes.
         backend: "cpu", "gpu" or "auto"; see `config`.
@@ -240,7 +258,9 @@ def predict(
     )
     rows = _checks.rows(in_column_order(X, samples._columns, "X"), "X", samples.p)
     with chosen.running():
-        problem = _problem(net, samples._with(X_test=rows.view(), y_test=None), request, chosen)
+        problem = kernel_problem(
+            net, samples._with(X_test=rows.view(), y_test=None), request, chosen
+        )
         return mean_prediction(problem, solver).reshape(-1, *samples.y.shape[1:])
 
 

@@ -25,7 +25,8 @@ def backend_name(requested: str | None) -> str:
 def choose_backend(requested: str | None, flops: float = 0) -> Backend:
     """The back end for matrix work of about `flops` operations."""
     name = backend_name(requested)
-    if name == "cpu" or (name == "auto" and flops < GPU_WORTHWHILE_FLOPS):
+    small = flops < GPU_WORTHWHILE_FLOPS
+    if name == "cpu" or (name == "auto" and (small or settings().client is not None)):
         return CPU
     from widelimit._backends.gpu import open_gpu
 

@@ -155,7 +155,7 @@ class Activation:
     def _built_in(self) -> BuiltIn | None:
         return self.fn if isinstance(self.fn, BuiltIn) and not self.fn.derivative else None
 
-    @property
+    @cached_property
     def _closed_form(self) -> tuple[int, float] | None:
         return self._built_in.closed_form if self._built_in else None
 

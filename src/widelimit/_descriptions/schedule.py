@@ -13,6 +13,7 @@ from widelimit._errors import DivergenceError, InputError, RegimeWarning, warn
 from widelimit._types import Array
 
 MAX_STEPS = 1_000_000
+MAX_REAL_STEPS = 100_000_000
 POINTS_PER_DECADE = 10
 CONVERGED = 1e-6  # the default grid ends when this share of what can be fitted is left
 
@@ -97,6 +98,14 @@ class Schedule(NamedTuple):
             _checks.number(ridge, "ridge"),
             _checks.flag(subtract_init, "subtract_init"),
         )
+
+    def for_real_descent(self) -> Schedule:
+        steps = check_steps(self.steps, discrete=True)
+        if steps is None or steps.max() > MAX_REAL_STEPS:
+            raise InputError(
+                f"Real training needs steps, of at most {MAX_REAL_STEPS:,}: pass steps=100, say."
+            )
+        return self._replace(steps=steps, discrete=True)
 
     def rates(self, n: Any, top: Any) -> tuple[Any, Any, Any, Any]:
         """lr, max_lr, and the rate and penalty on the summed loss; for numbers or arrays.

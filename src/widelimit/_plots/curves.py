@@ -27,7 +27,7 @@ METRICS = {
     "test_error": ("test error rate", {"test_error": ""}),
     "ensemble_error": ("error rate of the mean prediction", {"ensemble_error": ""}),
 }
-DECADES_SHOWN = 5  # of a loss that falls without end
+DECADES_SHOWN = 4  # of a loss that falls without end
 
 
 def _draw(curve: Curve, ax: Axes, label: str | None, metric: str, colour: Any) -> None:

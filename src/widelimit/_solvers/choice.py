@@ -12,6 +12,7 @@ from widelimit._runtime.memory import require_memory
 from widelimit._solvers import dense, lanczos
 from widelimit._solvers.curves import Problem
 from widelimit._solvers.initial import DEFLATED, PROBES
+from widelimit._solvers.modes import Modes
 from widelimit._types import Array
 
 ALWAYS_DENSE = 1000  # rows, up to which the exact answer takes well under a second
@@ -61,13 +62,18 @@ def kernel_curve(problem: Problem, method: str, solver: str) -> Curve:
     )
 
 
-def mean_prediction(problem: Problem, solver: str) -> Array:
-    """Θ* g(Θ) y at the schedule's one step, of shape (m, outputs)."""
-    modes = _run(
+def kernel_modes(problem: Problem, solver: str) -> Modes:
+    """The spectral measure that the labels see."""
+    return _run(
         problem,
         solver,
         lambda: dense.decompose(problem.source, problem.targets)[0],
         lambda limit: lanczos.converge(problem, None, limit),
     )
+
+
+def mean_prediction(problem: Problem, solver: str) -> Array:
+    """Θ* g(Θ) y at the schedule's one step, of shape (m, outputs)."""
+    modes = kernel_modes(problem, solver)
     clock = modes.checked_clock(problem.schedule, problem.outputs)
     return modes.learned(modes.filter(clock, clock.steps)[1], problem.outputs)[:, 0]

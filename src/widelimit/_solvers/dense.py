@@ -29,14 +29,13 @@ def matrix(source: KernelSource, row_part: int, which: str) -> DeviceArray:
     return source.matrices(row_part, TRAIN, [which])[0].astype(np.float64, copy=False)
 
 
-def decompose(source: KernelSource, start: Array) -> tuple[Modes, DeviceArray]:
+def decompose(source: KernelSource, start: Array, which: str = "ntk") -> tuple[Modes, DeviceArray]:
     """The modes, and the eigenvectors."""
     backend = source.backend
-    values, vectors = backend.eigh(matrix(source, TRAIN, "ntk"))
+    values, vectors = backend.eigh(matrix(source, TRAIN, which))
     coordinates = backend.host(vectors.T @ backend.asarray(start))
-    return Modes(
-        source, backend.host(values), coordinates, matrix(source, TEST, "ntk") @ vectors
-    ), vectors
+    test_map = matrix(source, TEST, which) @ vectors
+    return Modes(source, backend.host(values), coordinates, test_map, which=which), vectors
 
 
 def initial_terms(

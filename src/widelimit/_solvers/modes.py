@@ -40,6 +40,7 @@ class Modes:
         coordinates: Array,
         test_map: DeviceArray,
         leak: Array | None = None,
+        which: str = "ntk",
     ) -> None:
         self.backend: Backend = source.backend
         self.coordinates = coordinates
@@ -47,7 +48,7 @@ class Modes:
         self.leak = leak
         self._n = source.n
         self._single = source.dtype == np.float32
-        diagonal = source.diagonal("ntk")
+        diagonal = source.diagonal(which)
         self.top = max(float(eigenvalues[-1]), 0.0)
         entry_noise = source.entry_error * math.sqrt(diagonal.max()) * math.sqrt(diagonal.sum())
         self.cutoff = max(source.n * EPSILON * self.top, entry_noise, -2 * float(eigenvalues[0]))
@@ -55,7 +56,7 @@ class Modes:
         self.eigenvalues = np.where(eigenvalues > self.cutoff, eigenvalues, 0.0)
         # Θ* maps a true null vector, such as the difference of duplicate rows, to rounding noise.
         images = self.backend.host(abs(test_map[:, : self._nulls])).max(axis=0, initial=0)
-        self._unseen = images <= self.cutoff
+        self._unseen = (images <= self.cutoff) & bool(len(test_map))
 
     def clock(self, schedule: Schedule, outputs: int) -> Clock:
         return schedule.clock(self._n, self.top, lambda penalty: self._horizon(penalty, outputs))

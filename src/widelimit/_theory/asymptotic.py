@@ -98,6 +98,12 @@ def _parameters(
     return *initial, beta0, beta1, n * theta + beta0 + beta1, n / p, snr, rate, penalty
 
 
+def problem_rows(*arguments: Any) -> Array:
+    """`_parameters` of arrays, with a row for each element of their broadcast shape."""
+    columns = np.broadcast_arrays(*_parameters(*arguments))
+    return np.stack(columns, axis=-1).reshape(-1, len(columns))
+
+
 def asymptotic_curve(
     net: Network, mixture: GaussianMixture, schedule: Schedule, rtol: float
 ) -> Curve:
@@ -138,10 +144,7 @@ def asymptotic_grid(
         steps = schedule.default_steps(float(np.min(max_lr / lr)), float(np.max(horizon / rate)))
     boldest = np.argmax(lr / max_lr)
     check_stability(lr.flat[boldest], max_lr.flat[boldest], schedule.discrete)
-    columns = np.broadcast_arrays(
-        *_parameters(state, n, p, snr, rate, penalty, schedule.subtract_init)
-    )
-    problems = np.stack(columns, axis=-1).reshape(-1, len(columns))
+    problems = problem_rows(state, n, p, snr, rate, penalty, schedule.subtract_init)
     found = Outputs(
         *integrate(problems, steps, schedule.discrete, rtol).reshape(-1, *shape, len(steps))
     )

@@ -1,0 +1,132 @@
+"""Training the real network."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._api import regime
+from widelimit._api.forecast import Data, Request, kernel_problem
+from widelimit._backends import choose_backend
+from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.mixture import GaussianMixture, check_data
+from widelimit._descriptions.network import Network
+from widelimit._descriptions.schedule import Clock, Schedule
+from widelimit._errors import RegimeWarning, warn
+from widelimit._runtime.repeats import MAX_REPEATS, Tally
+from widelimit._theory.asymptotic import mixture_clock
+from widelimit._types import Array
+
+
+def _clock(net: Network, data: Data, request: Request) -> Clock:
+    """The learning rate, and the limit on it that infinite width sets."""
+    if isinstance(data, GaussianMixture):
+        return mixture_clock(net, data, request.schedule)
+    from widelimit._solvers.choice import kernel_modes
+
+    regime.check_scale(data.X)
+    backend = choose_backend(request.backend, data.n**2 * data.p)
+    at_start = request.schedule._replace(steps=np.zeros(1), subtract_init=True)
+    probe = request._replace(schedule=at_start, dtype=np.dtype(np.float64), rtol=1e-8)
+    with backend.running():
+        problem = kernel_problem(net, data._with(X_test=None, y_test=None), probe, backend)
+        return kernel_modes(problem, "auto").clock(request.schedule, problem.outputs)
+
+
+def train(
+    net: Network,
+    data: Dataset | GaussianMixture,
+    steps: Any,
+    *,
+    lr: float | None = None,
+    repeats: int = 1,
+    reduction: str = "sum",
+    ridge: float = 0.0,
+    subtract_init: bool = False,
+    dtype: Any = "float32",
+    seed: int | None = 0,
+    backend: str | None = None,
+) -> Curve:
+    """Train a network of finite `width` by full-batch gradient descent.
+
+    Each step is θ ← θ − lr·∇[½ Σ‖f(x) − y‖² + (ridge/2)‖θ − θ₀‖²]. Compare the result with
+    `forecast(..., discrete=True)`, whose arguments these are.
+
+    Args:
+        steps: N for 0…N, or a list of the whole steps to record. Test rows are evaluated only at
+            those, so a short list saves time.
+        repeats: Runs to average, each from new parameters and a new sample of a mixture. Two or
+            more give `stderr`, and on a data set the `ensemble_error` of their mean prediction.
+
+    Raises:
+        DivergenceError: If the loss grows a millionfold.
+
+    >>> net = wl.Network("relu", depth=2, width=256)
+    >>> curve = wl.train(net, wl.GaussianMixture(40, 100, snr=4), steps=200, repeats=2)
+    >>> bool(curve.train_loss[-1] < 1e-3)
+    True
+    """
+    return train_with_outputs(
+        net, data, steps, lr, repeats, reduction, ridge, subtract_init, dtype, seed, backend
+    )[0]
+
+
+def train_with_outputs(
+    net: Network,
+    data: Data,
+    steps: Any,
+    lr: float | None,
+    repeats: int,
+    reduction: str,
+    ridge: float,
+    subtract_init: bool,
+    dtype: Any,
+    seed: int | None,
+    backend: str | None,
+    keep_outputs: bool = False,
+) -> tuple[Curve, Array | None]:
+    """`train`, and if asked, the mean outputs on a data set's test rows at each step."""
+    from widelimit._training.runs import Run, held_out_scores
+
+    _checks.instance(net, "net", Network)._widths("train")
+    data = check_data(data)
+    schedule = Schedule.checked(steps, lr, True, reduction, ridge, subtract_init).for_real_descent()
+    request = Request.checked("kernel", schedule, "auto", None, dtype, seed, backend)
+    repeats = _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
+    clock = _clock(net, data, request)
+    ensemble = (
+        isinstance(data, Dataset)
+        and data.classes is not None
+        and data.y_test is not None
+        and repeats > 1
+    )
+    run = Run(
+        net,
+        data,
+        clock,
+        schedule.subtract_init,
+        request.dtype,
+        request.backend,
+        ensemble or keep_outputs,
+    )
+    tally = Tally()
+    for curves in run.placed().repeat(np.random.SeedSequence(request.seed).spawn(repeats)):
+        tally.add(curves)
+    values, stderr = tally.means, tally.stderr
+    outputs = values.pop("outputs", None)
+    stderr.pop("outputs", None)
+    if ensemble and isinstance(data, Dataset):
+        values["ensemble_error"] = held_out_scores(outputs.swapaxes(0, 1), data)["test_error"]
+    first, last = values["train_loss"][[clock.steps.argmin(), clock.steps.argmax()]]
+    if clock.diverges and last > first:
+        warn(
+            RegimeWarning,
+            f"The loss has risen, and lr={clock.lr:g} is above max_lr={clock.max_lr:.4g}. Lower it.",
+        )
+    curve = Curve(clock.steps, clock.lr, clock.max_lr, "train", stderr=stderr, **values)
+    if keep_outputs and isinstance(data, Dataset):
+        return curve, outputs.reshape(*outputs.shape[:2], *data.y.shape[1:])
+    return curve, None

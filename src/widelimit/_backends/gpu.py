@@ -1,0 +1,177 @@
+"""The back end for an NVIDIA GPU: CuPy for linear algebra, and kernels.cu for the fused maps."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from widelimit import _core
+from widelimit._backends.cpu import Backend, SeriesRows, TileState
+from widelimit._descriptions.activation import Activation
+from widelimit._errors import BackendError, MemoryBudgetError, WidelimitError
+from widelimit._runtime.config import settings
+from widelimit._runtime.extras import import_extra
+from widelimit._runtime.memory import USABLE_SHARE, describe_bytes
+from widelimit._types import Array, DeviceArray
+
+HEADERS = ("common", "horner", "polynomials", "elementary", "activations", "kernel_layers")
+OPTIONS = ("--std=c++17",)
+BLOCK_THREADS = 256
+MAX_BLOCKS = 65_535
+
+
+def cuda_source(dtype: np.dtype[Any]) -> str:
+    """One self-contained text, so that CuPy's cache notices a change to any formula."""
+    paths = [Path(_core.__file__).parent / "formulas" / f"{name}.hpp" for name in HEADERS]
+    text = "\n".join(path.read_text() for path in [*paths, Path(__file__).with_name("kernels.cu")])
+    real = "float" if dtype == np.float32 else "double"
+    return f"using Real = {real};\n" + re.sub(
+        r'^#(pragma once|include ".*")$', "", text, flags=re.M
+    )
+
+
+def _row_stride(array: DeviceArray) -> int:
+    return int(array.strides[0] // array.itemsize)
+
+
+class GpuBackend(Backend):
+    name = "gpu"
+    tile_side = 4096
+
+    def __init__(self, cupy: Any, cupyx: Any) -> None:
+        self.xp = cupy
+        self._cupyx = cupyx
+        self._modules: dict[np.dtype[Any], Any] = {}
+
+    def describe(self) -> str:
+        card = self.xp.cuda.runtime.getDeviceProperties(self.xp.cuda.runtime.getDevice())[
+            "name"
+        ].decode()
+        return f"{card}, CuPy {self.xp.__version__}, a memory budget of {describe_bytes(self.budget())}"
+
+    def workers(self) -> int:
+        return 1
+
+    def budget(self) -> int:
+        pool = self.xp.get_default_memory_pool()
+        free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        if pool.get_limit():
+            free = min(free, pool.get_limit() - pool.used_bytes())
+        return min(int(USABLE_SHARE * free), settings().memory or int(free))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """cuSOLVER's failures are silent unless asked for. All of CUDA's become our own errors."""
+        try:
+            with super().running(), self._cupyx.errstate(linalg="raise"):
+                yield
+        except WidelimitError:
+            raise
+        except self.xp.cuda.memory.OutOfMemoryError as error:
+            raise MemoryBudgetError(
+                f"The GPU ran out of memory ({error}). Lower config(memory=...), or use "
+                "solver='lanczos', dtype='float32' or backend='cpu'."
+            ) from None
+        except Exception as error:
+            if not (
+                isinstance(error, np.linalg.LinAlgError)
+                or type(error).__module__.startswith("cupy")
+            ):
+                raise
+            raise BackendError(
+                f"The GPU failed ({error}). Try solver='lanczos', or backend='cpu'."
+            ) from error
+
+    def asarray(self, array: Array, dtype: Any = None) -> DeviceArray:
+        return self.xp.asarray(array, dtype=dtype, order="C")
+
+    def host(self, array: DeviceArray) -> Array:
+        result: Array = array.get()
+        return result
+
+    def eigh(self, matrix: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        with self.running():  # here too, so that the caller can turn to another solver
+            return super().eigh(matrix)
+
+    def _launch(self, name: str, like: DeviceArray, *arguments: Any) -> None:
+        """Run a kernel with a thread for each element of `like`, whose size is its first argument."""
+        if like.dtype not in self._modules:
+            self._modules[like.dtype] = self.xp.RawModule(
+                code=cuda_source(like.dtype), options=OPTIONS
+            )
+        scalars = {int: np.int64, bool: np.int64, float: np.float64}
+        typed = tuple(
+            scalars[type(a)](a) if type(a) in scalars else a for a in (like.size, *arguments)
+        )
+        blocks = min(like.size // BLOCK_THREADS + 1, MAX_BLOCKS)
+        self._modules[like.dtype].get_function(name)((blocks,), (BLOCK_THREADS,), typed)
+
+    def advance(self, layers: Array, table: DeviceArray, tile: TileState, last: bool) -> None:
+        rho, ntk = tile.rho, tile.ntk
+        gap, lost, rate = (rho if part is None else part for part in tile[4:])  # unread if absent
+        program = self.asarray(layers), len(layers), table, _row_stride(table), *tile[:2]
+        state = rho, _row_stride(rho), ntk, _row_stride(ntk), gap, tile.gap is not None, lost, rate
+        self._launch("advance_tile", rho, rho.shape[1], *program, *state, last)
+
+    def series(
+        self, tile: TileState, rows: SeriesRows, columns: SeriesRows, levels: Sequence[int]
+    ) -> int:
+        xp, rho = self.xp, tile.rho
+        lost: Any = tile.lost
+        lost.fill(np.nan)
+        sides = *rows, xp.ascontiguousarray(columns.terms.T), columns.reach
+        counts = self.asarray(np.array(levels, np.int64)), len(levels)
+        self._launch(
+            "mehler_series",
+            rho,
+            rho.shape[1],
+            rho,
+            _row_stride(rho),
+            *sides,
+            *counts,
+            lost,
+            tile.rate,
+        )
+        return int(xp.isnan(lost).sum())
+
+    def mirror(self, source: DeviceArray, target: DeviceArray) -> None:
+        self._launch(
+            "mirror",
+            target,
+            target.shape[1],
+            source,
+            _row_stride(source),
+            target,
+            _row_stride(target),
+        )
+
+    def activate(self, activation: Activation, values: DeviceArray, slopes: DeviceArray) -> None:
+        if activation._built_in is None:
+            raise BackendError(
+                f"The GPU trains only the built-in activations, and {activation.name!r} is a Python "
+                "function. Use backend='cpu'. Its kernels and forecasts do run on the GPU."
+            )
+        self._launch("activation_map", values, *activation._built_in.code[:2], values, slopes)
+
+
+@functools.cache
+def open_gpu() -> GpuBackend:
+    """The back end, once a product and one of our own kernels have run on the device."""
+    purpose = "backend='gpu' (on CUDA 12, take the extra cuda12 instead)"
+    cupy, cupyx = (import_extra(name, "cuda13", purpose) for name in ("cupy", "cupyx"))
+    backend = GpuBackend(cupy, cupyx)
+    try:
+        trial = backend.asarray(np.eye(2))
+        backend.mirror(trial @ trial, trial)
+        backend.host(trial)
+    except Exception as error:  # a missing driver, device or library each fails in its own way
+        raise BackendError(
+            f"There is no working CUDA device ({error}). Check nvidia-smi, or use backend='cpu'."
+        ) from error
+    return backend

@@ -1,0 +1,87 @@
+// The GPU's element-wise maps. gpu.py puts the headers of cpp/formulas in front of this file,
+// and compiles it once with Real as float and once as double.
+
+namespace widelimit {
+
+WL_INLINE Index first_item() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
+WL_INLINE Index item_stride() { return Index(gridDim.x) * blockDim.x; }
+
+extern "C" __global__ void activation_map(Index count, Index formula, double parameter, Real* values, Real* slopes) {
+  for (Index i = first_item(); i < count; i += item_stride()) {
+    with_formula(static_cast<Formula>(formula), [&](auto tag) {
+      const Activated<Real> result = activate<decltype(tag)::value>(values[i], Real(parameter));
+      values[i] = result.value;
+      slopes[i] = result.slope;
+    });
+  }
+}
+
+// As advance_tile in cpp/kernel_map.cpp. `gap`, `lost` and `rate` are contiguous.
+extern "C" __global__ void advance_tile(Index count, Index columns, const double* layers, Index layer_count,
+                           const Real* table, Index table_stride, Index first_row, Index first_column,
+                           Real* rho, Index rho_stride, Real* ntk, Index ntk_stride, Real* gap, Index has_gap,
+                           const Real* lost, const Real* rate, Index last) {
+  for (Index item = first_item(); item < count; item += item_stride()) {
+    const Index i = item / columns;
+    const Index j = item % columns;
+    Entry<Real> entry{rho[i * rho_stride + j], has_gap != 0 ? gap[item] : Real(0), ntk[i * ntk_stride + j]};
+    Real scale = 1;
+    for (Index l = 0; l < layer_count; ++l) {
+      const auto kind = static_cast<LayerKind>(static_cast<int>(layers[3 * l]));
+      const LayerConstants<Real> layer = layer_constants<Real>(kind, layers[3 * l + 1], layers[3 * l + 2]);
+      const Real* fields = table + l * kFieldCount * table_stride;
+      const RowView<Real> u{fields + first_row + i, table_stride};
+      const RowView<Real> v{fields + first_column + j, table_stride};
+      with_layer(kind, [&](auto tag) {
+        const auto expected = expectations<decltype(tag)::value>(entry, u, v, layer, lost + item, rate + item);
+        entry = next_entry(expected, kind == LayerKind::input ? Real(0) : entry.ntk, u, v, layer.weight_variance);
+      });
+      scale = u[kScale] * v[kScale];
+    }
+    rho[i * rho_stride + j] = last != 0 ? entry.rho * scale : entry.rho;
+    ntk[i * ntk_stride + j] = entry.ntk;
+    if (has_gap != 0) {
+      gap[item] = entry.gap;
+    }
+  }
+}
+
+// As mehler_series in cpp/mehler.cpp, with the columns' terms transposed. `lost` must start as
+// NaN, which stays where no level reaches.
+extern "C" __global__ void mehler_series(Index count, Index columns, const Real* rho, Index rho_stride,
+                          const Real* row_terms, const Real* row_reach, const Real* column_terms,
+                          const Real* column_reach, const Index* levels, Index level_count, Real* lost, Real* rate) {
+  const Index order = levels[level_count - 1];
+  for (Index item = first_item(); item < count; item += item_stride()) {
+    const Index i = item / columns;
+    const Index j = item % columns;
+    const Real value = rho[i * rho_stride + j];
+    Index level = 0;
+    while (level < level_count &&
+           square(value) > row_reach[i * level_count + level] * column_reach[j * level_count + level]) {
+      ++level;
+    }
+    if (level < level_count) {
+      Real sum = 0;
+      Real slope = 0;
+      for (Index k = levels[level] - 1; k >= 0; --k) {
+        mehler_step(row_terms[i * order + k] * column_terms[k * columns + j], value, sum, slope);
+      }
+      lost[item] = 1 - sum * value;
+      rate[item] = slope * value + sum;
+    }
+  }
+}
+
+extern "C" __global__ void mirror(Index count, Index columns, const Real* source, Index source_stride, Real* target,
+                          Index target_stride) {
+  for (Index item = first_item(); item < count; item += item_stride()) {
+    const Index i = item / columns;
+    const Index j = item % columns;
+    if (source != target || j < i) {
+      target[i * target_stride + j] = source[j * source_stride + i];
+    }
+  }
+}
+
+}  // namespace widelimit

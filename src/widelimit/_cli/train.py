@@ -1,0 +1,91 @@
+"""Train the real network, by full-batch gradient descent."""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+
+from widelimit._api.forecast import METHOD_NAMES, forecast
+from widelimit._api.train import train_with_outputs
+from widelimit._cli import options, report
+from widelimit._files.samples import Samples
+
+DEFAULT_WIDTH = "512"
+DEFAULT_STEPS = "200"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser)
+    options.add_network(parser)
+    add = options.add_training(parser, DEFAULT_STEPS, "float32")
+    add("--repeats", type=int, default=1, help="runs to average")
+    add(
+        "--forecast",
+        nargs="?",
+        const="auto",
+        choices=METHOD_NAMES,
+        metavar="METHOD",
+        help="show a forecast beside the real curve",
+    )
+    options.add_output(parser)(
+        "--predictions", metavar="FILE", help="a CSV of the mean predictions at the best step"
+    )
+    options.add_running(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    report.check_outputs(args)
+    args.width, args.steps = args.width or [DEFAULT_WIDTH], args.steps or [DEFAULT_STEPS]
+    nets, steps, loaded = options.networks(args), options.steps(args), options.load_data(args)
+    report.check_predictable(args, loaded)
+    report.warn_if_blind(nets, loaded)
+    data = loaded.data if isinstance(loaded, Samples) else loaded
+    keywords = options.training(args)
+    results, predictions = [], []
+    for net in nets:
+        name, expected = report.label(net), []
+        if args.forecast:  # first, since it is quick and may refuse
+            with warnings.catch_warnings():
+                warnings.filterwarnings(
+                    "ignore", "This is the infinite-width curve"
+                )  # that is the comparison
+                settings = keywords | {
+                    "dtype": "float64",
+                    "discrete": args.forecast != "linearized",
+                }
+                expected = [
+                    report.Result(
+                        f"{name}, forecast",
+                        forecast(net, data, steps, method=args.forecast, **settings),
+                    )
+                ]
+        curve, outputs = train_with_outputs(
+            net,
+            data,
+            steps,
+            repeats=args.repeats,
+            backend=None,
+            keep_outputs=bool(args.predictions),
+            **keywords,
+        )
+        results += [report.Result(f"{name}, trained" if expected else name, curve), *expected]
+        if outputs is not None:
+            predictions.append(
+                (
+                    name,
+                    outputs[
+                        curve.steps.argmax()
+                        if curve.test_loss is None
+                        else curve.test_loss.argmin()
+                    ],
+                )
+            )
+    if isinstance(loaded, Samples) and predictions:
+        report.write_predictions(args.predictions, loaded, predictions)
+    report.report(
+        args,
+        loaded,
+        nets,
+        results,
+        f"real gradient descent ({args.repeats} run{'s' * (args.repeats > 1)})",
+    )

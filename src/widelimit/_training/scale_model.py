@@ -1,0 +1,211 @@
+"""Real training of a large network, forecast from many small copies.
+
+The curve depends on the sizes mainly through n/p and n/width, so a copy with the same ratios has
+the same curve up to an error of order 1/n. Two sizes of copy remove that error.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit._backends import CPU
+from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.network import Network
+from widelimit._descriptions.schedule import Schedule, check_stability
+from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._theory.asymptotic import mixture_clock
+from widelimit._theory.coefficients import coefficients
+from widelimit._training.descent import Descent
+from widelimit._training.runs import Run
+from widelimit._runtime.repeats import Tally
+from widelimit._types import Array
+
+DEFAULT_RTOL = 0.025
+LOSS_FLOOR = 0.05  # rtol is relative to the loss, or to this share of the initial loss if larger
+COPY_SIZE = 200  # of the least of n, p and the widths, in the larger copy
+LEAST_COPY_SIZE = 64
+FEATURES_PER_SNR = 8  # a copy's p must stay far above snr
+SMALLER_BY = 4
+STEPS_PER_CONTROL = 12
+MAX_CONTROLS_PER_COPY = 16
+FIRST_COPIES = 16
+MAX_COPIES = 2000
+
+
+def _shrink_factor(net: Network, mixture: GaussianMixture) -> float:
+    sizes = {"n": mixture.n, "p": mixture.p, "width": min(net._widths("method='scale_model'"))}
+    name, least = min(sizes.items(), key=lambda item: item[1])
+    by_size = min(max(least / COPY_SIZE, 4), least / LEAST_COPY_SIZE)
+    by_signal = mixture.p / (FEATURES_PER_SNR * mixture.snr) if mixture.snr else math.inf
+    if min(by_size, by_signal) < 2:
+        cause = (
+            f"{name}={least} is too small"
+            if by_size < 2
+            else f"p={mixture.p} is too near snr={mixture.snr:g}"
+        )
+        raise InputError(
+            f"There is nothing to shrink for method='scale_model': {cause} to halve. Use train() on the real network."
+        )
+    return min(by_size, by_signal)
+
+
+def _copy(full: Run, factor: float) -> Run:
+    """The same run with every size divided by `factor`.
+
+    The clock acts on the summed loss, under which the bulk's eigenvalues do not depend on size.
+    That of the constant mode is near nθ, so the copy weighs its mean residual more to match it.
+    """
+    net, mixture = full.net, full.data
+    assert isinstance(mixture, GaussianMixture)
+    n = 2 * round(mixture.n / factor / 2)  # even, so that the classes stay balanced
+    p, *widths = (round(size * n / mixture.n) for size in full.sizes[:-1])
+    found = coefficients(net)
+    bulk = found.beta0 + found.beta1
+    return full._replace(
+        net=Network(
+            net.activation,
+            width=widths,
+            weight_std=net.weight_std,
+            bias_std=net.bias_std,
+            centered=net.centered,
+        ),
+        data=GaussianMixture(n, p, mixture.snr),
+        mean_weight=(mixture.n * found.ntk_constant + bulk) / (n * found.ntk_constant + bulk),
+    )
+
+
+class _Linearised(NamedTuple):
+    """The training loss of a copy's linearisation, which costs about as much as three steps."""
+
+    run: Run
+
+    def __call__(self, seed: Any) -> dict[str, Array]:
+        run, clock = self.run, self.run.clock
+        data, layers = run.draw(seed, CPU)
+        descent = Descent(layers, data.X, data.y[:, None], CPU, subtract_init=run.subtract_init)
+        residuals = descent.residuals()[:, 0].astype(float)
+        values, vectors = np.linalg.eigh(descent.tangent_kernel().astype(float))
+        rates = (
+            values.clip(0, 1) / clock.rate
+        )  # it need only follow the real loss, so keep it stable
+        flow = clock._replace(discrete=False)
+        return {
+            "train_loss": np.square(residuals @ vectors)
+            @ np.square(flow.filter(rates, clock.steps)[0])
+            / (2 * data.n)
+        }
+
+
+class _Copies:
+    """Copies of one size.
+
+    Most of the scatter in their training loss is settled at initialisation, and their
+    linearisations share it. Many more of those, which are cheap, serve as a control variate.
+    """
+
+    def __init__(self, run: Run, seeds: np.random.SeedSequence) -> None:
+        self._run = run
+        self._source = seeds
+        self._seeds: list[Any] = []
+        self._controls: list[Array] = []
+        self._losses: list[Array] = []
+        self._tally = Tally()
+
+    def grow_to(self, count: int) -> None:
+        run = self._run
+        controls = count * int(
+            np.clip(run.clock.steps.max() / STEPS_PER_CONTROL, 1, MAX_CONTROLS_PER_COPY)
+        )
+        self._seeds += self._source.spawn(controls - len(self._seeds))
+        for curves in run.repeat(self._seeds[len(self._losses) : count]):
+            self._tally.add(curves)
+            self._losses.append(curves["train_loss"])
+        if controls > count:
+            found = run.repeat(self._seeds[len(self._controls) :], _Linearised(run))
+            self._controls += [curves["train_loss"] for curves in found]
+
+    def estimate(self) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The mean curves, and their standard errors."""
+        means, stderr = dict(self._tally.means), self._tally.stderr
+        if self._controls:
+            losses, controls = np.array(self._losses), np.array(self._controls)
+            count = len(losses)
+            paired = controls[:count] - controls[:count].mean(axis=0)
+            slope = (paired * losses).sum(axis=0) / np.maximum(
+                np.square(paired).sum(axis=0), 1e-300
+            )
+            shift = slope * (controls.mean(axis=0) - controls[:count].mean(axis=0))
+            means["train_loss"] = np.maximum(means["train_loss"] + shift, 0)
+            unexplained = (losses - slope * paired).var(axis=0, ddof=2) / count
+            stderr["train_loss"] = np.sqrt(
+                unexplained + np.square(slope) * controls.var(axis=0) / len(controls)
+            )
+        return means, stderr
+
+
+def _extrapolate(
+    large: _Copies, small: _Copies, lever: float
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Continue the trend from the small copies through the large ones, as far as it stands out.
+
+    The trend is taken in the logarithm, which keeps a loss that falls towards zero positive.
+    """
+    (values, stderr), (small_values, small_stderr) = large.estimate(), small.estimate()
+    for name, mean in values.items():
+        means = np.maximum([mean, small_values[name]], 1e-100)
+        noise = np.array([stderr[name], small_stderr[name]]) / means
+        trend = np.where(means.min(axis=0) > 1e-100, np.log(means[0] / means[1]), 0).clip(-3, 3)
+        signal = np.square(trend)
+        step = lever * signal / np.maximum(signal + np.square(noise).sum(axis=0), 1e-300)
+        values[name] = mean * np.exp(step * trend)
+        stderr[name] = values[name] * np.hypot((1 + lever) * noise[0], lever * noise[1])
+    return values, stderr
+
+
+def scale_model_curve(
+    net: Network,
+    mixture: GaussianMixture,
+    schedule: Schedule,
+    rtol: float,
+    seed: int | None,
+    backend: str,
+) -> Curve:
+    factor = _shrink_factor(net, mixture)
+    clock = mixture_clock(net, mixture, schedule.for_real_descent())
+    check_stability(clock.lr, clock.max_lr, discrete=True)
+    # Sampling noise dwarfs rounding, so copies train in float32 wherever their values fit it.
+    fits = 1e-15 < coefficients(net).tau2 < 1e15
+    full = Run(
+        net,
+        mixture,
+        clock,
+        schedule.subtract_init,
+        np.dtype(np.float32 if fits else np.float64),
+        backend,
+    )
+    runs = [_copy(full, by).placed() for by in (factor, SMALLER_BY * factor)]
+    inverse_sizes = [1 / each.data.n for each in (full, *runs)]
+    lever = (inverse_sizes[1] - inverse_sizes[0]) / (inverse_sizes[2] - inverse_sizes[1])
+    large, small = map(_Copies, runs, np.random.SeedSequence(seed).spawn(2))
+    copies = FIRST_COPIES
+    while True:
+        large.grow_to(copies)
+        small.grow_to(SMALLER_BY * copies)
+        values, stderr = _extrapolate(large, small, lever)
+        loss = values["train_loss"]
+        reached = float(
+            np.max(stderr["train_loss"] / np.maximum(loss, LOSS_FLOOR * max(loss.max(), 0.5)))
+        )
+        if reached <= rtol or copies >= MAX_COPIES:
+            break
+        copies = min(MAX_COPIES, 2 * copies, 2 * math.ceil(copies * (reached / rtol) ** 2 / 2) + 2)
+    if reached > rtol:
+        warn(
+            AccuracyWarning,
+            f"After {copies} copies the standard error is {reached:.2g} of the loss, above rtol={rtol:g}. Raise rtol.",
+        )
+    return Curve(clock.steps, clock.lr, clock.max_lr, "scale_model", stderr=stderr, **values)

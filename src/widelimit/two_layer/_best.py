@@ -1,0 +1,131 @@
+"""The ridge and the stopping time with the least risk."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from widelimit._descriptions.network import ActivationLike
+from widelimit._errors import InputError
+from widelimit._types import Array
+from widelimit.two_layer._arguments import grid_shape
+from widelimit.two_layer._formulas import Setting
+
+DECADES = np.arange(-14, 14.1, 0.5)  # scanned around the natural scale, before refining
+GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def _minimise(setting: Setting, name: str, unit: Array, ends: tuple[float, float]) -> Any:
+    """A scan and a golden-section search, on every point of the grid at once.
+
+    An end of the range wins if nothing beats it by more than rounding, the last of `ends` first.
+    """
+    shape = grid_shape(setting.arguments)
+
+    def total(values: Any) -> Array:
+        result: Array = np.add(*setting.risk(**{name: np.broadcast_to(values, shape)}))
+        return result
+
+    def at(decades: Any) -> Array:
+        return total(unit * 10.0**decades)
+
+    best, least = np.zeros(shape), np.full(shape, np.inf)
+    for decade in DECADES:
+        found = at(decade)
+        best, least = np.where(found < least, decade, best), np.minimum(found, least)
+    # `far` is the end of the bracket that is further from the best point so far.
+    near, far = best - 0.5, best + 0.5
+    best = far + GOLDEN * (near - far)
+    least = at(best)
+    for _ in range(36):
+        trial = near + GOLDEN * (far - near)
+        found = at(trial)
+        better = found < least
+        near, far = np.where(better, best, trial), np.where(better, far, near)
+        best, least = np.where(better, trial, best), np.minimum(found, least)
+    result = unit * 10.0**best
+    for end in ends:
+        result = np.where(total(end) <= least * (1 + 1e-11), end, result)
+    return result[()]
+
+
+def best_ridge(
+    model: str,
+    activation: ActivationLike,
+    gamma1: Any,
+    gamma2: Any = None,
+    *,
+    signal_var: Any = 1.0,
+    noise_var: Any = 1.0,
+    nonlinear_var: Any = 0.0,
+    ridge: Any = 0.0,
+    init_scale: Any = None,
+    time: Any = math.inf,
+) -> Any:
+    """The `ridge` from 0 to inf that minimises `risk` for "second_layer", to about six digits.
+
+    >>> round(float(wl.two_layer.best_ridge("second_layer", "relu", 0.5, 2)), 3)
+    0.396
+    """
+    setting = Setting.checked(
+        model,
+        activation,
+        gamma1,
+        gamma2,
+        signal_var,
+        noise_var,
+        nonlinear_var,
+        ridge,
+        init_scale,
+        time,
+    )
+    if model != "second_layer" or setting.arguments["ridge"].any():
+        raise InputError(
+            "best_ridge finds the ridge of second_layer, so leave ridge out. For the other models, use best_time."
+        )
+    return _minimise(
+        setting,
+        "ridge",
+        setting.moments.variance * (1 + setting.arguments["gamma2"]),
+        (math.inf, 0),
+    )
+
+
+def best_time(
+    model: str,
+    activation: ActivationLike,
+    gamma1: Any,
+    gamma2: Any = None,
+    *,
+    signal_var: Any = 1.0,
+    noise_var: Any = 1.0,
+    nonlinear_var: Any = 0.0,
+    ridge: Any = 0.0,
+    init_scale: Any = None,
+    time: Any = math.inf,
+) -> Any:
+    """The `time` from 0 to inf that minimises `risk` for a trained first layer, to about five digits.
+
+    >>> round(float(wl.two_layer.best_time("vanishing", "linear", gamma1=1)), 2)
+    1.02
+    """
+    setting = Setting.checked(
+        model,
+        activation,
+        gamma1,
+        gamma2,
+        signal_var,
+        noise_var,
+        nonlinear_var,
+        ridge,
+        init_scale,
+        time,
+    )
+    if model == "second_layer" or np.isfinite(setting.arguments["time"]).any():
+        raise InputError(
+            "best_time finds when to stop training a first layer, so leave time out. For second_layer, use best_ridge."
+        )
+    ratio, ridge, rate = setting.regression()
+    return _minimise(setting, "time", 1 / (rate * (1 + ratio + ridge)), (0, math.inf))

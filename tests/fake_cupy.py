@@ -1,0 +1,192 @@
+"""A strict stand-in for CuPy, which keeps its arrays in host memory.
+
+It refuses any mixing of host and device arrays, offers only the listed functions, records every
+call so that it can be checked against the real CuPy, and counts waits for the device. Raw kernels
+are the real CUDA source, compiled as C++ and run one thread at a time.
+"""
+
+import contextlib
+import ctypes
+import functools
+import re
+import subprocess
+import tempfile
+import types
+from pathlib import Path
+
+import numpy as np
+
+FUNCTIONS = """ascontiguousarray concatenate empty empty_like fill_diagonal isnan matmul multiply nonzero
+square subtract sum zeros linalg.eigh linalg.inv linalg.norm linalg.qr linalg.svd""".split()  # noqa: SIM905
+METHODS = ("astype", "copy", "diagonal", "fill", "max", "mean", "reshape", "sum")
+SHIM = """
+#include <cmath>
+#include <cstring>
+#define __CUDACC__
+#define __device__
+#define __global__
+#define __forceinline__ inline
+using std::copysign; using std::fabs; using std::sqrt;
+struct Dimension { unsigned x; };
+static const Dimension blockIdx{0}, threadIdx{0}, blockDim{1}, gridDim{1};
+template <class To, class From> To recast(From x) { To y; std::memcpy(&y, &x, sizeof y); return y; }
+#define __double_as_longlong recast<long long>
+#define __longlong_as_double recast<double>
+#define __float_as_uint recast<unsigned>
+#define __uint_as_float recast<float>
+"""
+
+calls = set()  # of (name, number of positional arguments, keywords)
+state = types.SimpleNamespace(waits=0, raising=False, free_bytes=8 * 2**30)
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def _unwrap(value):
+    if isinstance(value, DeviceArray):
+        return value.data
+    if isinstance(value, np.ndarray):
+        raise TypeError("a host array was mixed with device arrays")
+    return type(value)(map(_unwrap, value)) if type(value) in (list, tuple) else value
+
+
+def _wrap(value):
+    if isinstance(value, tuple):
+        return tuple(map(_wrap, value))
+    return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _call(name, function, *args, **kwargs):
+    calls.add((name, len(args), tuple(kwargs)))
+    assert state.raising or name == "linalg.norm" or "linalg" not in name, (
+        "cuSOLVER would fail silently"
+    )
+    return _wrap(function(*_unwrap(args), **{key: _unwrap(value) for key, value in kwargs.items()}))
+
+
+class DeviceArray:
+    __array_ufunc__ = None
+    __cuda_array_interface__ = property(lambda self: {})
+
+    def __init__(self, data):
+        self.data = data
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("a device array was converted to a host array without get()")
+
+    def __getattr__(self, name):
+        if name in METHODS:
+            return functools.partial(_call, f"ndarray.{name}", getattr(np.ndarray, name), self)
+        if name in ("T", "dtype", "itemsize", "nbytes", "ndim", "shape", "size", "strides"):
+            return _wrap(getattr(self.data, name))
+        raise AttributeError(name)
+
+    def __len__(self):
+        return len(self.data)
+
+    def get(self):
+        state.waits += 1
+        return self.data.copy()
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __float__(self):
+        return float(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+
+def _operator(name):
+    return lambda *args: _wrap(getattr(np.ndarray, name)(*_unwrap(args)))
+
+
+for _name in [
+    f"__{p}{op}__" for op in ("add", "sub", "mul", "truediv", "matmul") for p in ("", "r", "i")
+]:
+    setattr(DeviceArray, _name, _operator(_name))
+for _name in "__abs__", "__getitem__", "__setitem__":
+    setattr(DeviceArray, _name, _operator(_name))
+
+
+@functools.cache
+def _compile(code):
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder) / "kernels.so"
+        command = ["c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-x", "c++", "-", "-o", library]
+        subprocess.run(command, input=(SHIM + code).encode(), check=True)
+        return ctypes.CDLL(str(library))
+
+
+class RawModule:
+    def __init__(self, *, code, options):
+        self.code = code
+
+    def get_function(self, name):
+        declared = re.search(rf"__global__ void {name}\((.*?)\)", self.code, re.S)[1].split(",")
+        real = re.search(r"using Real = (\w+)", self.code)[1]
+        dtypes = {
+            "Index": np.int64,
+            "double": np.float64,
+            "Real": np.float32 if real == "float" else np.float64,
+        }
+
+        def convert(declaration, argument):
+            kind = declaration.replace("const", "").split()[0]
+            assert argument.dtype == dtypes[kind.rstrip("*")], declaration
+            assert isinstance(argument, DeviceArray) == kind.endswith("*"), declaration
+            if not kind.endswith("*"):
+                return np.ctypeslib.as_ctypes_type(argument.dtype)(argument)
+            assert argument.shape[-1] == 1 or argument.strides[-1] == argument.itemsize
+            return ctypes.c_void_p(argument.data.ctypes.data)
+
+        def launch(grid, block, arguments):
+            assert min(grid + block) > 0
+            getattr(_compile(self.code), name)(
+                *(convert(*pair) for pair in zip(declared, arguments, strict=True))
+            )
+
+        return launch
+
+
+@contextlib.contextmanager
+def errstate(*, linalg):
+    before, state.raising = state.raising, linalg == "raise"
+    try:
+        yield
+    finally:
+        state.raising = before
+
+
+def asarray(array, dtype=None, order=None):
+    calls.add(("asarray", 1, ("dtype", "order")))
+    if isinstance(array, DeviceArray):
+        return DeviceArray(np.asarray(array.data, dtype, order))
+    return DeviceArray(np.array(array, dtype, order=order))
+
+
+def modules():
+    """Stand-ins for the modules cupy and cupyx."""
+    space = types.SimpleNamespace
+    runtime = space(
+        memGetInfo=lambda: (state.free_bytes, 2**40),
+        getDevice=lambda: 0,
+        getDeviceProperties=lambda device: {"name": b"stand-in"},
+    )
+    pool = space(free_bytes=int, used_bytes=int, get_limit=int)
+    cupy = space(
+        __version__="0",
+        asarray=asarray,
+        RawModule=RawModule,
+        linalg=space(),
+        get_default_memory_pool=lambda: pool,
+        cuda=space(runtime=runtime, memory=space(OutOfMemoryError=OutOfMemoryError)),
+    )
+    for name in FUNCTIONS:
+        owner, source = (cupy.linalg, np.linalg) if "." in name else (cupy, np)
+        short = name.split(".")[-1]
+        setattr(owner, short, functools.partial(_call, name, getattr(source, short)))
+    return {"cupy": cupy, "cupyx": space(errstate=errstate)}

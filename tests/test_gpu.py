@@ -1,0 +1,254 @@
+"""The GPU back end against the CPU: on a stand-in always, and with `-m gpu` on a real device."""
+
+import functools
+import inspect
+import sys
+from contextlib import contextmanager
+
+import fake_cupy
+import numpy as np
+import pytest
+from oracles import FUNCTIONS, assert_near, random_data
+
+import widelimit as wl
+from widelimit._backends import choose_backend, gpu
+from widelimit._training.descent import Descent
+from widelimit.estimators import NTKRegressor
+
+NET = wl.Network("relu", 2, weight_std=1.4, bias_std=0.1)
+
+
+@contextmanager
+def standing_in():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in fake_cupy.modules().items():
+            patch.setitem(sys.modules, name, module)
+        gpu.open_gpu.cache_clear()
+        try:
+            yield gpu.open_gpu()
+        finally:
+            gpu.open_gpu.cache_clear()
+
+
+@pytest.fixture
+def stand_in():
+    with standing_in() as backend:
+        yield backend
+
+
+@pytest.fixture(params=["stand_in", pytest.param("real", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    monkeypatch.setattr(gpu.GpuBackend, "tile_side", 16)  # so that small problems have many tiles
+    if request.param == "stand_in":
+        return request.getfixturevalue("stand_in")
+    try:
+        return gpu.open_gpu()
+    except wl.BackendError as error:
+        pytest.skip(str(error))
+
+
+def on_both(function, *args, **kwargs):
+    return [function(*args, **kwargs, backend=backend) for backend in ("gpu", "cpu")]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 1e-4)])
+@pytest.mark.parametrize("activation", [*FUNCTIONS, np.arctan])
+def test_kernels(device, activation, dtype, tolerance, rng):
+    net, X = wl.Network(activation, 3, bias_std=0.2, centered=True), rng.standard_normal((37, 9))
+    X[5], X[6] = X[30], 0
+    for rows in (X,), (X[:20], X):
+        for function in wl.kernels, wl.equivalent_kernels:
+            found, expected = on_both(function, net, *rows, dtype=dtype)
+            assert_near(found.ck, expected.ck, tolerance)
+            assert_near(found.ntk, expected.ntk, tolerance)
+
+
+def test_deep_networks_and_device_arrays(device, rng):
+    net, X = wl.Network("erf", 60), rng.standard_normal((20, 4))
+    found = wl.ntk(net, device.asarray(X))
+    assert hasattr(found, "__cuda_array_interface__")
+    assert_near(found.get(), wl.ntk(net, X), 1e-12)
+
+
+@pytest.mark.parametrize("solver", ["dense", "lanczos"])
+@pytest.mark.parametrize("method", ["kernel", "equivalent"])
+def test_forecasts(device, method, solver, rng):
+    data = random_data(rng, n=90, m=20, p=120, classes=3)
+    found, expected = on_both(wl.forecast, NET, data, method=method, solver=solver)
+    for name in "train_loss", "test_loss", "test_error", "ensemble_error":
+        assert_near(getattr(found, name), getattr(expected, name), 1e-6)
+    assert_near(*on_both(wl.predict, NET, data, data.X_test, method=method, solver=solver), 1e-6)
+    untested = on_both(
+        wl.forecast, NET, wl.Dataset(data.X, data.y), 3, method=method, solver=solver
+    )
+    assert_near(untested[0].train_loss, untested[1].train_loss, 1e-6)
+
+
+@pytest.mark.parametrize("activation", FUNCTIONS)
+def test_training(device, activation, rng):
+    net = wl.Network(activation, 2, width=[13, 17], bias_std=0.3, centered=True)
+    options = {"ridge": 0.1, "subtract_init": True, "repeats": 2, "dtype": "float64"}
+    found, expected = on_both(wl.train, net, random_data(rng, classes=3), 20, **options)
+    assert_near(found.train_loss, expected.train_loss, 1e-9)
+    assert_near(found.test_loss, expected.test_loss, 1e-9)
+
+
+def test_scale_model_and_estimator(device, rng):
+    net = wl.Network("relu", 1, width=130)
+    found, expected = on_both(
+        wl.forecast, net, wl.GaussianMixture(130, 130, 1), 5, method="scale_model", rtol=0.5
+    )
+    assert_near(found.train_loss, expected.train_loss, 1e-4)
+    data = random_data(rng)
+    found, expected = (
+        NTKRegressor(backend=b).fit(data.X, data.y).predict(data.X_test, return_std=True)
+        for b in ("gpu", "cpu")
+    )
+    assert_near(found, expected, 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("model", "activation"),
+    [
+        ("second_layer", "relu"),
+        ("second_layer", "linear"),
+        ("second_layer", np.sign),
+        ("lazy_iid", "tanh"),
+        ("mirrored", "relu"),
+    ],
+)
+def test_two_layer_simulation(device, model, activation):
+    found, expected = on_both(
+        wl.two_layer.simulate,
+        model,
+        activation,
+        40,
+        8,
+        [20, 80],
+        repeats=2,
+        n_test=50,
+        **({} if model == "second_layer" else {"time": 5}),
+    )
+    assert_near(found.total, expected.total, 1e-7)
+
+
+def test_training_a_python_function_is_refused(device, rng):
+    with pytest.raises(wl.BackendError, match="backend='cpu'"):
+        wl.train(wl.Network(np.tanh, 1, width=4), random_data(rng), 2, backend="gpu")
+
+
+def test_a_step_never_waits_for_the_device(stand_in, monkeypatch, rng):
+    waits = []
+    for name in "residuals", "step":
+
+        def counted(self, method=getattr(Descent, name)):  # noqa: B008
+            before = fake_cupy.state.waits
+            result = method(self)
+            waits.append(fake_cupy.state.waits - before)
+            return result
+
+        monkeypatch.setattr(Descent, name, counted)
+    wl.train(
+        wl.Network("sin", 2, width=8, bias_std=1), random_data(rng), 20, ridge=0.1, backend="gpu"
+    )
+    assert waits == [0] * 41
+
+
+@pytest.mark.parametrize(
+    ("failure", "error"),
+    [(np.linalg.LinAlgError, wl.BackendError), (fake_cupy.OutOfMemoryError, wl.MemoryBudgetError)],
+)
+def test_lanczos_takes_over_from_a_failed_eigensolver(stand_in, failure, error, rng):
+    data, eigh = random_data(rng, n=300, p=200, outputs=1), stand_in.xp.linalg.eigh
+
+    def limited(matrix):
+        if len(matrix) == data.n:
+            raise failure("too large")
+        return eigh(matrix)
+
+    stand_in.xp.linalg.eigh = limited
+    found, expected = on_both(wl.forecast, NET, data, 20, subtract_init=True)
+    assert_near(found.test_loss, expected.test_loss, 1e-5)
+    with pytest.raises(error, match="solver='lanczos'"):
+        wl.forecast(NET, data, 20, solver="dense", backend="gpu")
+
+
+def test_device_memory_is_respected(stand_in, monkeypatch, rng):
+    monkeypatch.setattr(fake_cupy.state, "free_bytes", 10**5)
+    with pytest.raises(wl.MemoryBudgetError, match="needs 160 kB"):
+        wl.kernels(NET, rng.standard_normal((100, 3)), backend="gpu")
+
+
+def test_choice_of_back_end(stand_in, monkeypatch):
+    assert choose_backend(None, 1e15).name == "cpu"
+    monkeypatch.setenv("WIDELIMIT_BACKEND", "auto")
+    assert [choose_backend(None, flops).name for flops in (1, 1e15)] == ["cpu", "gpu"]
+    with wl.config(backend="gpu"):
+        assert [choose_backend(name).name for name in (None, "cpu")] == ["gpu", "cpu"]
+    assert "stand-in" in stand_in.describe()
+
+
+def test_no_silent_fallback(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    gpu.open_gpu.cache_clear()
+    assert choose_backend("auto", 1e15).name == "cpu"
+    with pytest.raises(wl.BackendError, match="pip install"):
+        wl.forecast(NET, wl.GaussianMixture(100, 100, 1), backend="gpu")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # CuPy's own, about the missing toolkit
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_cuda_kernels_compile(architecture, dtype):
+    nvrtc = pytest.importorskip("cupy.cuda").nvrtc
+    program = nvrtc.createProgram(gpu.cuda_source(np.dtype(dtype)), "kernels.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}", *gpu.OPTIONS])
+    finally:
+        print(nvrtc.getProgramLog(program))
+    binary = nvrtc.getCUBIN(program)
+    for name in b"activation_map", b"advance_tile", b"mehler_series", b"mirror":
+        assert b".text." + name in binary
+
+
+def accepts(function, count, keywords):
+    """Compiled methods and ufuncs state their signature only in their docstring."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return all(keyword in function.__doc__ for keyword in keywords)
+    signature.bind(*range(count), **dict.fromkeys(keywords))
+    return True
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_every_call_fits_the_installed_cupy(rng):
+    cupy, cupyx = pytest.importorskip("cupy"), pytest.importorskip("cupyx")
+    with standing_in() as backend:
+        test_kernels(backend, "elu", "float64", 1e-10, rng)
+        test_forecasts(backend, "kernel", "lanczos", rng)
+        test_forecasts(backend, "equivalent", "dense", rng)
+        test_training(backend, "relu", rng)
+        test_scale_model_and_estimator(backend, rng)
+        test_two_layer_simulation(backend, "second_layer", "linear")
+    offered = {*fake_cupy.FUNCTIONS, *(f"ndarray.{name}" for name in fake_cupy.METHODS)}
+    assert offered <= {name for name, _, _ in fake_cupy.calls}
+    others = [
+        ("RawModule", 0, ("code", "options")),
+        ("RawModule.get_function", 2, ()),
+        ("ndarray.get", 1, ()),
+        ("cuda.runtime.memGetInfo", 0, ()),
+        ("cuda.runtime.getDevice", 0, ()),
+        ("cuda.runtime.getDeviceProperties", 1, ()),
+        ("get_default_memory_pool", 0, ()),
+        *((f"cuda.MemoryPool.{name}", 1, ()) for name in ("free_bytes", "used_bytes", "get_limit")),
+    ]
+    for name, count, keywords in [*fake_cupy.calls, *others]:
+        function = functools.reduce(getattr, name.split("."), cupy)
+        if isinstance(function, cupy.ufunc):
+            assert count == function.nin
+            assert set(keywords) <= {"out"}
+        else:
+            assert accepts(function, count, keywords), name
+    assert accepts(cupyx.errstate, 0, ("linalg",))
+    assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
