@@ -14,7 +14,7 @@ void activate_in_place(Formula formula, double parameter, std::span<T> values, s
         T* const value = values.data();
         T* const slope = slopes.data();
         const auto setting = static_cast<T>(parameter);
-WL_INDEPENDENT
+        WL_INDEPENDENT
         for (Index i = begin; i < end; ++i) {
           const Activated<T> result = activate<decltype(tag)::value>(value[i], setting);
           value[i] = result.value;

@@ -9,8 +9,9 @@
 
 namespace widelimit {
 
-constexpr std::array<const char*, 12> kActivationNames{
-    "linear", "leaky_relu", "abs", "erf", "gelu", "sin", "cos", "tanh", "sigmoid", "softplus", "elu", "silu"};
+constexpr std::array<const char*, 12> kActivationNames{"linear",  "leaky_relu", "abs", "erf",
+                                                       "gelu",    "sin",        "cos", "tanh",
+                                                       "sigmoid", "softplus",   "elu", "silu"};
 
 // Replaces each pre-activation by its activation, and writes the derivative to `slopes`.
 template <class T>

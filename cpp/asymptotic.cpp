@@ -68,7 +68,8 @@ class Ladder {
 // The steps that shape the mesh: no step is more than four times smaller than one of them.
 std::vector<double> probe_steps(std::span<const double> steps) {
   std::vector<double> sorted;
-  std::copy_if(steps.begin(), steps.end(), std::back_inserter(sorted), [](double s) { return s > 0; });
+  std::copy_if(steps.begin(), steps.end(), std::back_inserter(sorted),
+               [](double s) { return s > 0; });
   std::sort(sorted.begin(), sorted.end());
   std::vector<double> probes;
   for (auto step = sorted.rbegin(); step != sorted.rend(); ++step) {
@@ -111,7 +112,8 @@ class Problem {
     const Matrix<double> totals{sums.data(), kSumCount, count, count};
     for (Index begin = 0; begin < count; begin += kStepsPerPass) {
       for (Index i = 0; i < length(nodes); i += kNodes) {
-        add_panel(&nodes[i], &weights[i], steps, begin, std::min(count, begin + kStepsPerPass), totals);
+        add_panel(&nodes[i], &weights[i], steps, begin, std::min(count, begin + kStepsPerPass),
+                  totals);
       }
     }
     finish(steps, totals, outputs);
@@ -121,7 +123,9 @@ class Problem {
  private:
   static constexpr double kLargest = std::numeric_limits<double>::max();
 
-  [[nodiscard]] WL_INLINE Mode mode_at(double x) const { return {p_[kBeta0] + p_[kBeta1] * x, descent_}; }
+  [[nodiscard]] WL_INLINE Mode mode_at(double x) const {
+    return {p_[kBeta0] + p_[kBeta1] * x, descent_};
+  }
 
   // Ridgeless linear regression with as many samples as features has infinite variance.
   [[nodiscard]] bool diverges_at_infinity() const {
@@ -200,7 +204,7 @@ class Problem {
                  Index end, Matrix<double> sums) const {
     vectorised([&]() WL_LAMBDA {
       std::array<std::array<double, kNodes>, 3> weighted{};
-WL_INDEPENDENT
+      WL_INDEPENDENT
       for (Index i = 0; i < kNodes; ++i) {
         const MeasureNode node = measures_.at(nodes[i]);
         weighted[0][i] = node.x;
@@ -233,7 +237,7 @@ WL_INDEPENDENT
     vectorised([&]() WL_LAMBDA {
       const Matrix<double> in = sums;
       const Matrix<double> out = outputs;
-WL_INDEPENDENT
+      WL_INDEPENDENT
       for (Index t = 0; t < out.columns; ++t) {
         const double null_part = null_mass * square(null_mode(counts[t], odd[t]).residual);
         const double constant = ck_constant * square(constant_mode(counts[t], odd[t]).residual);
@@ -273,7 +277,8 @@ void asymptotic_curves(Matrix<const double> problems, std::span<const double> st
   parallel_for(problems.rows, 32, threads, [&](Index begin, Index end) {
     std::vector<double> sums;
     for (Index i = begin; i < end; ++i) {
-      const Matrix<double> outputs{curves[i], kOutputCount, length(steps), problems.rows * curves.stride};
+      const Matrix<double> outputs{curves[i], kOutputCount, length(steps),
+                                   problems.rows * curves.stride};
       errors[i] = Problem(problems[i], discrete).solve(all, probes, rtol, sums, outputs);
     }
   });

@@ -9,12 +9,28 @@ namespace widelimit {
 
 // The columns of a row of problems.
 enum Parameter : int {
-  kAlpha0, kAlpha1, kCkConstant, kBeta0, kBeta1, kConstantEigenvalue, kRatio, kSnr, kLr, kRidge,
+  kAlpha0,
+  kAlpha1,
+  kCkConstant,
+  kBeta0,
+  kBeta1,
+  kConstantEigenvalue,
+  kRatio,
+  kSnr,
+  kLr,
+  kRidge,
   kParameterCount
 };
 
 enum Output : int {
-  kTrainLoss, kTestLoss, kTestError, kEnsembleError, kLabelsTerm, kInitTerm, kSpikeTerm, kSpread,
+  kTrainLoss,
+  kTestLoss,
+  kTestError,
+  kEnsembleError,
+  kLabelsTerm,
+  kInitTerm,
+  kSpikeTerm,
+  kSpread,
   kOutputCount
 };
 

@@ -11,7 +11,7 @@ void filter_table(std::span<const double> eigenvalues, std::span<const double> s
   vectorised([&]() WL_LAMBDA {
     for (Index i = 0; i < length(eigenvalues); ++i) {
       const Mode mode(eigenvalues[i], descent);
-WL_INDEPENDENT
+      WL_INDEPENDENT
       for (Index t = 0; t < count; ++t) {
         const Filtered filtered = mode(prepared.counts[t], prepared.odd[t]);
         residuals[i][t] = filtered.residual;

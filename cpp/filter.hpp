@@ -26,13 +26,15 @@ struct Steps {
   std::vector<double> counts;  // infinity is the largest double, so that 0 * count is 0
   std::vector<double> odd;     // 1 for odd counts, otherwise 0
 
-  bool consecutive = true;     // whether the counts are 0, 1, 2, ...
+  bool consecutive = true;  // whether the counts are 0, 1, 2, ...
 
   explicit Steps(std::span<const double> steps) : counts(steps.size()), odd(steps.size()) {
     for (Index i = 0; i < length(steps); ++i) {
       consecutive = consecutive && steps[i] == static_cast<double>(i);
       counts[i] = at_most(steps[i], std::numeric_limits<double>::max());
-      odd[i] = counts[i] >= 0 && counts[i] < 0x1p53 ? static_cast<double>(static_cast<Index>(counts[i]) % 2) : 0;
+      odd[i] = counts[i] >= 0 && counts[i] < 0x1p53
+                   ? static_cast<double>(static_cast<Index>(counts[i]) % 2)
+                   : 0;
     }
   }
 };
@@ -72,7 +74,9 @@ class Mode {
   // |e| after `count` steps.
   [[nodiscard]] WL_INLINE Decay<double> after(double count) const { return decay(rate_ * count); }
 
-  WL_INLINE Filtered operator()(double count, double odd) const { return from(after(count), count, odd); }
+  WL_INLINE Filtered operator()(double count, double odd) const {
+    return from(after(count), count, odd);
+  }
 
   [[nodiscard]] WL_INLINE Filtered from(const Decay<double>& size, double count, double odd) const {
     const double reversed = flip_ * odd * size.left;  // an overshooting step changes the sign

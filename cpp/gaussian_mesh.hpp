@@ -32,7 +32,8 @@ class GaussianMesh {
   // Marks a feature that reaches `extent` widths, and may be too narrow for the nodes to meet.
   void add_feature(double centre, double width, double extent) {
     add(centre);
-    for (double radius = 3 * width; radius > 0 && radius < 1.5 && radius < extent * width; radius *= 3) {
+    for (double radius = 3 * width; radius > 0 && radius < 1.5 && radius < extent * width;
+         radius *= 3) {
       add(centre - radius);
       add(centre + radius);
     }

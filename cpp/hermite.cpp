@@ -26,7 +26,8 @@ std::vector<double> panel_radii(Index order) {
 
 class Expansion {
  public:
-  Expansion(const Function& function, std::span<const double> kinks, Matrix<const double> placements)
+  Expansion(const Function& function, std::span<const double> kinks,
+            Matrix<const double> placements)
       : function_(function), kinks_(kinks), placements_(placements) {}
 
   void run(Matrix<double> results) {
@@ -129,7 +130,8 @@ class Expansion {
             const double x = batch.nodes[i];
             const double weight = batch.weights[i] * normal_pdf(x);
             const double residual = values_[i] - mean - slope * x;
-            const double noise = kNoise * (std::abs(values_[i]) + std::abs(mean) + std::abs(slope * x));
+            const double noise =
+                kNoise * (std::abs(values_[i]) + std::abs(mean) + std::abs(slope * x));
             squares += weight * residual * residual;
             noises += weight * noise * noise;
             slack += weight * noise * (std::abs(residual) + noise);

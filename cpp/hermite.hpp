@@ -21,7 +21,15 @@ void hermite_expansions(const Function& function, std::span<const double> kinks,
 
 // The columns of a row of pairs. Means and deviations are those of the activated values.
 enum PairField : int {
-  kScaleU, kMeanU, kDeviationU, kScaleV, kMeanV, kDeviationV, kCosine, kSine, kPairFieldCount
+  kScaleU,
+  kMeanU,
+  kDeviationU,
+  kScaleV,
+  kMeanV,
+  kDeviationV,
+  kCosine,
+  kSine,
+  kPairFieldCount
 };
 
 // For (u, v) Gaussian with correlation kCosine, the row of `results` gets one minus the

@@ -39,14 +39,18 @@ WL_INLINE void advance_strip(const Strip<T> strip, const LayerConstants<T> layer
   std::array<T, kStrip> slopes;  // NOLINT(*-member-init): written before it is read
   WL_INDEPENDENT
   for (Index j = 0; j < strip.count; ++j) {
-    const Expectations<T> expected = expectations<kKind>({strip.rho[j], strip.gap[j], 0}, u, RowView<T>{columns + j, stride}, layer, strip.lost + j, strip.rate + j);
+    const Expectations<T> expected =
+        expectations<kKind>({strip.rho[j], strip.gap[j], 0}, u, RowView<T>{columns + j, stride},
+                            layer, strip.lost + j, strip.rate + j);
     strip.rho[j] = expected.correlation;
     strip.gap[j] = expected.decorrelation;
     slopes[j] = expected.slopes;
   }
   WL_INDEPENDENT
   for (Index j = 0; j < strip.count; ++j) {
-    const Entry<T> next = next_entry<T>({strip.rho[j], strip.gap[j], slopes[j]}, kKind == LayerKind::input ? T(0) : strip.ntk[j], u, {columns + j, stride}, layer.weight_variance);
+    const Entry<T> next = next_entry<T>({strip.rho[j], strip.gap[j], slopes[j]},
+                                        kKind == LayerKind::input ? T(0) : strip.ntk[j], u,
+                                        {columns + j, stride}, layer.weight_variance);
     strip.rho[j] = next.rho;
     strip.gap[j] = next.gap;
     strip.ntk[j] = next.ntk;
@@ -54,12 +58,13 @@ WL_INLINE void advance_strip(const Strip<T> strip, const LayerConstants<T> layer
 }
 
 template <class T>
-WL_INLINE void advance_row(std::span<const Layer<T>> layers, Matrix<const T> table, const Strip<T>& strip,
-                           Index row, Index column, bool last) {
+WL_INLINE void advance_row(std::span<const Layer<T>> layers, Matrix<const T> table,
+                           const Strip<T>& strip, Index row, Index column, bool last) {
   for (Index l = 0; l < length(layers); ++l) {
     const T* fields = table[l * kFieldCount];
     with_layer(layers[l].kind, [&](auto tag) WL_LAMBDA {
-      advance_strip<decltype(tag)::value>(strip, layers[l].constants, fields + row, fields + column, table.stride);
+      advance_strip<decltype(tag)::value>(strip, layers[l].constants, fields + row, fields + column,
+                                          table.stride);
     });
   }
   if (last) {
@@ -86,7 +91,8 @@ ClosedFormRow closed_form_row(LayerKind kind, double scale) {
   }
   if (kind == LayerKind::gelu) {
     const double hypotenuse = std::hypot(1.0, scale);
-    return {scale / hypotenuse, 1 / hypotenuse, scale, kInverseRootTwoPi * scale * (scale / hypotenuse)};
+    return {scale / hypotenuse, 1 / hypotenuse, scale,
+            kInverseRootTwoPi * scale * (scale / hypotenuse)};
   }
   return {scale, 0, 1, kind == LayerKind::cos ? std::expm1(-0.5 * scale * scale) : 0};
 }
@@ -105,14 +111,15 @@ std::array<double, kRowMomentCount> row_moments(LayerKind kind, double parameter
   with_layer<static_cast<int>(LayerKind::erf)>(
       kind, [&](auto tag) { own = smooth_layer<decltype(tag)::value>(1.0, 0.0, u, u); });
   const double root = std::sqrt(own.covariance);
-  return {row.first, row.second, root > 0 ? 1 / root : 0, row.unit * root, row.mean_shift, own.slopes};
+  return {row.first,       row.second,     root > 0 ? 1 / root : 0,
+          row.unit * root, row.mean_shift, own.slopes};
 }
 
 }  // namespace
 
 template <class T>
-void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile<T>& tile, bool last,
-                  int threads) {
+void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile<T>& tile,
+                  bool last, int threads) {
   std::vector<Layer<T>> prepared;
   for (Index l = 0; l < layers.rows; ++l) {
     const auto kind = static_cast<LayerKind>(static_cast<int>(layers[l][0]));
@@ -152,8 +159,10 @@ void mirror(Matrix<const T> source, Matrix<T> target) {
   }
 }
 
-template void advance_tile(Matrix<const double>, Matrix<const float>, const Tile<float>&, bool, int);
-template void advance_tile(Matrix<const double>, Matrix<const double>, const Tile<double>&, bool, int);
+template void advance_tile(Matrix<const double>, Matrix<const float>, const Tile<float>&, bool,
+                           int);
+template void advance_tile(Matrix<const double>, Matrix<const double>, const Tile<double>&, bool,
+                           int);
 template void mirror(Matrix<const float>, Matrix<float>);
 template void mirror(Matrix<const double>, Matrix<double>);
 

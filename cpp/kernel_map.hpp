@@ -9,7 +9,8 @@
 
 namespace widelimit {
 
-constexpr std::array<const char*, 8> kLayerNames{"input", "given", "linear", "hinge", "erf", "gelu", "sin", "cos"};
+constexpr std::array<const char*, 8> kLayerNames{"input", "given", "linear", "hinge",
+                                                 "erf",   "gelu",  "sin",    "cos"};
 
 template <class T>
 struct Tile {
@@ -26,8 +27,8 @@ struct Tile {
 // kFieldCount rows for each. `last` says that the network ends with these layers. A tile
 // whose first row is its first column is symmetric, and only its upper triangle is computed.
 template <class T>
-void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile<T>& tile, bool last,
-                  int threads);
+void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile<T>& tile,
+                  bool last, int threads);
 
 // target = source^T. When they are the same square, the upper triangle is copied to the lower.
 template <class T>
@@ -35,7 +36,9 @@ void mirror(Matrix<const T> source, Matrix<T> target);
 
 // What a closed-form layer does to rows whose pre-activations have the given standard deviations.
 enum RowMoment : int {
-  kRowFirst, kRowSecond, kRowNormaliser,
+  kRowFirst,
+  kRowSecond,
+  kRowNormaliser,
   kRowDeviation,     // of the activation
   kRowMeanShift,     // E sigma - sigma(0)
   kRowSlopeSquared,  // E sigma'^2

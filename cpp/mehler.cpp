@@ -34,8 +34,8 @@ struct Strip {
 };
 
 template <class T>
-WL_INLINE void sum_terms(const T* row, const T* strip, Index terms, const std::array<T, kWidth<T>>& rho,
-                         Index count, T* lost, T* rate) {
+WL_INLINE void sum_terms(const T* row, const T* strip, Index terms,
+                         const std::array<T, kWidth<T>>& rho, Index count, T* lost, T* rate) {
   std::array<T, kWidth<T>> sums{};
   std::array<T, kWidth<T>> rates{};
   for (Index k = terms - 1; k >= 0; --k) {
@@ -89,9 +89,11 @@ Index mehler_series(Matrix<const T> rho, const SeriesRows<T>& rows, const Series
   return unreached;
 }
 
-template Index mehler_series(Matrix<const float>, const SeriesRows<float>&, const SeriesRows<float>&,
-                             std::span<const Index>, int, Matrix<float>, Matrix<float>);
-template Index mehler_series(Matrix<const double>, const SeriesRows<double>&, const SeriesRows<double>&,
-                             std::span<const Index>, int, Matrix<double>, Matrix<double>);
+template Index mehler_series(Matrix<const float>, const SeriesRows<float>&,
+                             const SeriesRows<float>&, std::span<const Index>, int, Matrix<float>,
+                             Matrix<float>);
+template Index mehler_series(Matrix<const double>, const SeriesRows<double>&,
+                             const SeriesRows<double>&, std::span<const Index>, int, Matrix<double>,
+                             Matrix<double>);
 
 }  // namespace widelimit

@@ -33,7 +33,8 @@ class Pair {
         across_(pair[kScaleV] * pair[kSine]),
         // The rounding error of a standardised value, over the tolerance.
         slack_(8 * epsilon<double>() / kTolerance *
-               (1 + std::abs(pair[kMeanU] / pair[kDeviationU]) + std::abs(pair[kMeanV] / pair[kDeviationV]))) {}
+               (1 + std::abs(pair[kMeanU] / pair[kDeviationU]) +
+                std::abs(pair[kMeanV] / pair[kDeviationV]))) {}
 
   void run(double* result) {
     GaussianMesh mesh(kWithTails);
@@ -74,7 +75,8 @@ class Pair {
     }
     sample(u_, pair_[kMeanU], pair_[kDeviationU]);
     for (Index first = 0; first < length(batch.nodes); first += kOuterNodesPerBatch) {
-      const auto nodes = batch.nodes.subspan(first, std::min(kOuterNodesPerBatch, length(batch.nodes) - first));
+      const auto nodes =
+          batch.nodes.subspan(first, std::min(kOuterNodesPerBatch, length(batch.nodes) - first));
       const Integrals inner = across_ > 0 ? over_z(nodes, first) : on_line(nodes, first);
       for (Index i = 0; i < length(nodes); ++i) {
         const double weight = batch.weights[first + i] * normal_pdf(nodes[i]);
@@ -139,7 +141,8 @@ class Pair {
     });
   }
 
-  WL_INLINE void add_inner(const Batch& batch, Index panel, double value_u, double slope_floor) const {
+  WL_INLINE void add_inner(const Batch& batch, Index panel, double value_u,
+                           double slope_floor) const {
     double squares = 0;
     double slopes = 0;
     double square_size = 0;

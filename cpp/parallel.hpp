@@ -29,7 +29,8 @@ void parallel_for(Index count, Index grain, int threads, const Body& body) {
       }
     }
   };
-  const Index helpers = std::clamp<Index>(std::min<Index>(threads, (count + grain - 1) / grain) - 1, 0, 1024);
+  const Index helpers =
+      std::clamp<Index>(std::min<Index>(threads, (count + grain - 1) / grain) - 1, 0, 1024);
   std::vector<std::thread> pool;
   pool.reserve(helpers);
   for (Index i = 0; i < helpers; ++i) {

@@ -78,7 +78,10 @@ class Refinement {
     gauss_rule(queue_, nodes_, weights_);
     double* block = blocks_.back().data();
     const Index rows = length(queue_);
-    integrand_({queue_, nodes_, weights_, {block, rows, components_, 2 * components_},
+    integrand_({queue_,
+                nodes_,
+                weights_,
+                {block, rows, components_, 2 * components_},
                 {block + components_, rows, components_, 2 * components_}});
   }
 
@@ -126,7 +129,8 @@ class Refinement {
       double error = 0;
       for (Index c = i * components_; c < (i + 1) * components_; ++c) {
         const double ratio = differences_[c] / result_.sizes[c];
-        error = std::isnan(ratio) ? std::numeric_limits<double>::infinity() : std::max(error, ratio);
+        error =
+            std::isnan(ratio) ? std::numeric_limits<double>::infinity() : std::max(error, ratio);
       }
       result_.errors[i] = error;
       any_open = keep_open(progress_[i], error) || any_open;

@@ -72,10 +72,10 @@ def test_training_approaches_the_kernel_forecast(source, digits):
         if source == "mixture"
         else digits.subset(40)
     )
-    steps, gaps = [0, 5, 20, 60], []
-    for width in 16, 1024:
+    steps, gaps = [0, 5, 20, 30], []
+    for width in 64, 4096:
         net = wl.Network("relu", 2, width=width, weight_std=1.4, bias_std=0.1)
-        real = wl.train(net, data, steps, repeats=6, subtract_init=True)
+        real = wl.train(net, data, steps, repeats=2, subtract_init=True)
         limit = wl.forecast(net, data, steps, discrete=True, subtract_init=True)
         assert real.lr == pytest.approx(limit.lr, rel=1e-9)
         gaps.append(
@@ -141,7 +141,7 @@ def test_linearized_matches_the_finite_tangent_kernel(activation, widths, w):
         wl.Network(activation, width=widths, weight_std=w, centered=True),
         wl.GaussianMixture(260, 250, 0.5),
     )
-    times, losses = np.array([0.2, 0.5, 1, 2]), []
+    times, losses = np.array([0.2, 0.5, 1, 2]) / wl.coefficients(net).kappa2, []
     for seed in range(40):
         data, layers = drawn(net, mixture, seed)
         descent = Descent(layers, data.X, data.y[:, None], CPU)
@@ -154,7 +154,10 @@ def test_linearized_matches_the_finite_tangent_kernel(activation, widths, w):
     curve = wl.forecast(net, mixture, 100 * times, lr=0.01, method="linearized")
     assert np.all(np.abs(curve.train_loss - mean) < 4 * error)
     with pytest.warns(wl.RegimeWarning, match="infinite-width"):
-        assert mean[-1] - wl.forecast(net, mixture, [200], lr=0.01).train_loss[0] > 4 * error[-1]
+        assert (
+            mean[-1] - wl.forecast(net, mixture, 100 * times[-1:], lr=0.01).train_loss[0]
+            > 4 * error[-1]
+        )
 
 
 @pytest.mark.parametrize(

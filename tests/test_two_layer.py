@@ -81,7 +81,7 @@ def test_the_slightest_nonlinearity_changes_the_ridgeless_variance():
         ("second_layer", "relu", (0.5, 2), {"ridge": 0.1, "nonlinear_var": 0.5, "init_scale": 2}),
         ("vanishing", "sigmoid", (2, 1), {"noise_var": 0.25}),
         ("vanishing", "softplus", (0.5, 1), {"time": [4, 20]}),
-        ("lazy_paired", "relu", (0.5, 1), {}),
+        ("lazy_paired", "relu", (0.5, 4), {}),
         ("lazy_paired", "softplus", (0.5, 1), {"init_scale": 4, "time": [1, 4]}),
         ("lazy_iid", "softplus", (0.5, 1), {"init_scale": 4}),
         ("mirrored", "relu", (1, 1), {"noise_var": 0.25}),

@@ -28,8 +28,10 @@ inline void require(bool condition, const char* message) {
 // A const T gives a view for reading.
 template <class T>
 T* elements(py::array array) {
-  require(py::isinstance<py::array_t<std::remove_const_t<T>>>(array), "an array has the wrong dtype");
-  require(reinterpret_cast<std::uintptr_t>(array.data()) % alignof(T) == 0, "an array is misaligned");
+  require(py::isinstance<py::array_t<std::remove_const_t<T>>>(array),
+          "an array has the wrong dtype");
+  require(reinterpret_cast<std::uintptr_t>(array.data()) % alignof(T) == 0,
+          "an array is misaligned");
   if constexpr (std::is_const_v<T>) {
     return static_cast<T*>(array.data());
   } else {
@@ -49,8 +51,9 @@ constexpr Index kAny = -1;
 template <class T>
 Matrix<T> matrix(const py::array& array, Index rows = kAny, Index columns = kAny) {
   require(array.ndim() == 2, "an array is not two-dimensional");
-  require((rows == kAny || array.shape(0) == rows) && (columns == kAny || array.shape(1) == columns),
-          "an array has the wrong shape");
+  require(
+      (rows == kAny || array.shape(0) == rows) && (columns == kAny || array.shape(1) == columns),
+      "an array has the wrong shape");
   T* data = elements<T>(array);
   constexpr auto size = static_cast<Index>(sizeof(T));
   if (array.size() == 0) {

@@ -6,7 +6,8 @@
 namespace widelimit::bindings {
 namespace {
 
-py::tuple filter(const Input& eigenvalues, const Input& steps, double lr, double ridge, bool discrete) {
+py::tuple filter(const Input& eigenvalues, const Input& steps, double lr, double ridge,
+                 bool discrete) {
   const auto modes = flat<const double>(eigenvalues);
   const auto counts = flat<const double>(steps);
   const auto residuals = new_matrix(length(modes), length(counts));
@@ -20,12 +21,14 @@ py::tuple filter(const Input& eigenvalues, const Input& steps, double lr, double
   return py::make_tuple(residuals, gains);
 }
 
-py::tuple asymptotic(const Input& problems, const Input& steps, bool discrete, double rtol, int threads) {
+py::tuple asymptotic(const Input& problems, const Input& steps, bool discrete, double rtol,
+                     int threads) {
   const auto rows = matrix<const double>(problems, kAny, kParameterCount);
   const auto counts = flat<const double>(steps);
   const py::array_t<double> curves(
       std::vector<py::ssize_t>{kOutputCount, problems.shape(0), steps.size()});
-  const Matrix<double> outputs{elements<double>(curves), kOutputCount * rows.rows, length(counts), length(counts)};
+  const Matrix<double> outputs{elements<double>(curves), kOutputCount * rows.rows, length(counts),
+                               length(counts)};
   std::vector<double> errors(rows.rows + 1);
   {
     const py::gil_scoped_release unlocked;

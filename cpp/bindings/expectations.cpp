@@ -28,8 +28,8 @@ Function as_function(py::handle source) {
   };
 }
 
-py::object hermite(const py::object& function, const std::vector<double>& kinks, const Input& placements,
-                   Index order, int threads) {
+py::object hermite(const py::object& function, const std::vector<double>& kinks,
+                   const Input& placements, Index order, int threads) {
   require(order >= 1 && order <= 1LL << 14, "the order must be from 1 to 16384");
   const auto rows = matrix<const double>(placements, kAny, 2);
   py::object results = new_matrix(rows.rows, order + 3);
@@ -42,8 +42,8 @@ py::object hermite(const py::object& function, const std::vector<double>& kinks,
   return results;
 }
 
-py::object pairs(const py::object& function, const py::object& derivative, const std::vector<double>& kinks,
-                 const Input& entries, int threads) {
+py::object pairs(const py::object& function, const py::object& derivative,
+                 const std::vector<double>& kinks, const Input& entries, int threads) {
   const auto rows = matrix<const double>(entries, kAny, kPairFieldCount);
   py::object results = new_matrix(rows.rows, 3);
   const auto outputs = matrix<double>(results);
@@ -76,12 +76,13 @@ py::tuple run(const Mesh& mesh, Index components, double rtol, const Integrand& 
 }
 
 py::tuple over_mesh(const py::object& function, const Mesh& mesh, Index components, double rtol) {
-  return run(mesh, components, rtol,
-             [&](const Batch& batch) { add_python_values(function, batch.nodes, batch.weights, batch); });
+  return run(mesh, components, rtol, [&](const Batch& batch) {
+    add_python_values(function, batch.nodes, batch.weights, batch);
+  });
 }
 
-py::tuple over_measure(const py::object& function, double ratio, double snr, bool signal, Index components,
-                       double rtol) {
+py::tuple over_measure(const py::object& function, double ratio, double snr, bool signal,
+                       Index components, double rtol) {
   const Measures measures(ratio, snr);
   // Nothing is known of the function, so both edges are graded as if it had a layer there.
   const double width = 1e-12 * std::sqrt(ratio);

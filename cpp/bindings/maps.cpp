@@ -28,8 +28,8 @@ Matrix<T> optional_like(const MaybeArray& array, Index rows, Index columns) {
 }
 
 void advance(const Input& layers, const py::array& table, Index first_row, Index first_column,
-             const py::array& rho, const py::array& ntk, const MaybeArray& gap, const MaybeArray& lost,
-             const MaybeArray& rate, bool last, int threads) {
+             const py::array& rho, const py::array& ntk, const MaybeArray& gap,
+             const MaybeArray& lost, const MaybeArray& rate, bool last, int threads) {
   const auto program = matrix<const double>(layers, kAny, 3);
   require(program.rows > 0, "there are no layers");
   require(lost.has_value() == rate.has_value(), "lost and rate go together");
@@ -44,8 +44,12 @@ void advance(const Input& layers, const py::array& table, Index first_row, Index
     require(first_row >= 0 && first_row <= fields.columns - rows && first_column >= 0 &&
                 first_column <= fields.columns - columns,
             "the tile lies outside the table");
-    const Tile<T> tile{first_row, first_column, correlations, matrix<T>(ntk, rows, columns),
-                       optional_like<T>(gap, rows, columns), optional_like<const T>(lost, rows, columns),
+    const Tile<T> tile{first_row,
+                       first_column,
+                       correlations,
+                       matrix<T>(ntk, rows, columns),
+                       optional_like<T>(gap, rows, columns),
+                       optional_like<const T>(lost, rows, columns),
                        optional_like<const T>(rate, rows, columns)};
     const py::gil_scoped_release unlocked;
     advance_tile(program, fields, tile, last, threads);
@@ -72,8 +76,9 @@ py::object rows_of_layer(int kind, double parameter, const Input& scales) {
 }
 
 Index series(const py::array& rho, const py::array& row_terms, const py::array& row_reach,
-             const py::array& column_terms, const py::array& column_reach, const std::vector<Index>& levels,
-             const py::array& lost, const py::array& rate, int threads) {
+             const py::array& column_terms, const py::array& column_reach,
+             const std::vector<Index>& levels, const py::array& lost, const py::array& rate,
+             int threads) {
   require(!levels.empty() && levels.front() > 0 && std::is_sorted(levels.begin(), levels.end()),
           "the levels must be positive and ascending");
   return with_precision(rho, [&]<class T>(T) {

@@ -7,7 +7,18 @@ namespace widelimit {
 
 // The names are in kActivationNames (activation_map.hpp), in this order.
 enum class Formula : int {
-  linear, leaky_relu, abs, erf, gelu, sin, cos, tanh, sigmoid, softplus, elu, silu
+  linear,
+  leaky_relu,
+  abs,
+  erf,
+  gelu,
+  sin,
+  cos,
+  tanh,
+  sigmoid,
+  softplus,
+  elu,
+  silu
 };
 
 template <class T>

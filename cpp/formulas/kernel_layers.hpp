@@ -152,7 +152,8 @@ WL_INLINE Expectations<T> given_layer(const Entry<T>& entry, const RowView<T>& u
 template <LayerKind kKind, class T>
 WL_INLINE Expectations<T> expectations(const Entry<T>& entry, const RowView<T>& u,
                                        const RowView<T>& v, const LayerConstants<T>& layer,
-                                       [[maybe_unused]] const T* lost, [[maybe_unused]] const T* rate) {
+                                       [[maybe_unused]] const T* lost,
+                                       [[maybe_unused]] const T* rate) {
   if constexpr (kKind == LayerKind::input) {
     return from_covariance(entry.rho, T(0), u, v, layer.rounding);
   } else if constexpr (kKind == LayerKind::given) {

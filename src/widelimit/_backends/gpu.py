@@ -21,7 +21,7 @@ from widelimit._runtime.memory import USABLE_SHARE, describe_bytes
 from widelimit._types import Array, DeviceArray
 
 HEADERS = ("common", "horner", "polynomials", "elementary", "activations", "kernel_layers")
-OPTIONS = ("--std=c++17",)
+OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # the second, for lambdas
 BLOCK_THREADS = 256
 MAX_BLOCKS = 65_535
 

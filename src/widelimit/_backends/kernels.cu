@@ -6,7 +6,8 @@ namespace widelimit {
 WL_INLINE Index first_item() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 WL_INLINE Index item_stride() { return Index(gridDim.x) * blockDim.x; }
 
-extern "C" __global__ void activation_map(Index count, Index formula, double parameter, Real* values, Real* slopes) {
+extern "C" __global__ void activation_map(Index count, Index formula, double parameter,
+                                          Real* values, Real* slopes) {
   for (Index i = first_item(); i < count; i += item_stride()) {
     with_formula(static_cast<Formula>(formula), [&](auto tag) {
       const Activated<Real> result = activate<decltype(tag)::value>(values[i], Real(parameter));
@@ -17,24 +18,30 @@ extern "C" __global__ void activation_map(Index count, Index formula, double par
 }
 
 // As advance_tile in cpp/kernel_map.cpp. `gap`, `lost` and `rate` are contiguous.
-extern "C" __global__ void advance_tile(Index count, Index columns, const double* layers, Index layer_count,
-                           const Real* table, Index table_stride, Index first_row, Index first_column,
-                           Real* rho, Index rho_stride, Real* ntk, Index ntk_stride, Real* gap, Index has_gap,
-                           const Real* lost, const Real* rate, Index last) {
+extern "C" __global__ void advance_tile(Index count, Index columns, const double* layers,
+                                        Index layer_count, const Real* table, Index table_stride,
+                                        Index first_row, Index first_column, Real* rho,
+                                        Index rho_stride, Real* ntk, Index ntk_stride, Real* gap,
+                                        Index has_gap, const Real* lost, const Real* rate,
+                                        Index last) {
   for (Index item = first_item(); item < count; item += item_stride()) {
     const Index i = item / columns;
     const Index j = item % columns;
-    Entry<Real> entry{rho[i * rho_stride + j], has_gap != 0 ? gap[item] : Real(0), ntk[i * ntk_stride + j]};
+    Entry<Real> entry{rho[i * rho_stride + j], has_gap != 0 ? gap[item] : Real(0),
+                      ntk[i * ntk_stride + j]};
     Real scale = 1;
     for (Index l = 0; l < layer_count; ++l) {
       const auto kind = static_cast<LayerKind>(static_cast<int>(layers[3 * l]));
-      const LayerConstants<Real> layer = layer_constants<Real>(kind, layers[3 * l + 1], layers[3 * l + 2]);
+      const LayerConstants<Real> layer =
+          layer_constants<Real>(kind, layers[3 * l + 1], layers[3 * l + 2]);
       const Real* fields = table + l * kFieldCount * table_stride;
       const RowView<Real> u{fields + first_row + i, table_stride};
       const RowView<Real> v{fields + first_column + j, table_stride};
       with_layer(kind, [&](auto tag) {
-        const auto expected = expectations<decltype(tag)::value>(entry, u, v, layer, lost + item, rate + item);
-        entry = next_entry(expected, kind == LayerKind::input ? Real(0) : entry.ntk, u, v, layer.weight_variance);
+        const auto expected =
+            expectations<decltype(tag)::value>(entry, u, v, layer, lost + item, rate + item);
+        entry = next_entry(expected, kind == LayerKind::input ? Real(0) : entry.ntk, u, v,
+                           layer.weight_variance);
       });
       scale = u[kScale] * v[kScale];
     }
@@ -48,17 +55,19 @@ extern "C" __global__ void advance_tile(Index count, Index columns, const double
 
 // As mehler_series in cpp/mehler.cpp, with the columns' terms transposed. `lost` must start as
 // NaN, which stays where no level reaches.
-extern "C" __global__ void mehler_series(Index count, Index columns, const Real* rho, Index rho_stride,
-                          const Real* row_terms, const Real* row_reach, const Real* column_terms,
-                          const Real* column_reach, const Index* levels, Index level_count, Real* lost, Real* rate) {
+extern "C" __global__ void mehler_series(Index count, Index columns, const Real* rho,
+                                         Index rho_stride, const Real* row_terms,
+                                         const Real* row_reach, const Real* column_terms,
+                                         const Real* column_reach, const Index* levels,
+                                         Index level_count, Real* lost, Real* rate) {
   const Index order = levels[level_count - 1];
   for (Index item = first_item(); item < count; item += item_stride()) {
     const Index i = item / columns;
     const Index j = item % columns;
     const Real value = rho[i * rho_stride + j];
     Index level = 0;
-    while (level < level_count &&
-           square(value) > row_reach[i * level_count + level] * column_reach[j * level_count + level]) {
+    while (level < level_count && square(value) > row_reach[i * level_count + level] *
+                                                      column_reach[j * level_count + level]) {
       ++level;
     }
     if (level < level_count) {
@@ -73,8 +82,8 @@ extern "C" __global__ void mehler_series(Index count, Index columns, const Real*
   }
 }
 
-extern "C" __global__ void mirror(Index count, Index columns, const Real* source, Index source_stride, Real* target,
-                          Index target_stride) {
+extern "C" __global__ void mirror(Index count, Index columns, const Real* source,
+                                  Index source_stride, Real* target, Index target_stride) {
   for (Index item = first_item(); item < count; item += item_stride()) {
     const Index i = item / columns;
     const Index j = item % columns;

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import widelimit
-from widelimit._cli import forecast, info, risk, train
+from widelimit._cli import forecast, info, reproduce, risk, train
 from widelimit._errors import (
     AccuracyWarning,
     BackendError,
@@ -23,7 +23,13 @@ from widelimit._errors import (
 from widelimit._runtime.config import config
 from widelimit._runtime.extras import import_extra
 
-COMMANDS: dict[str, Any] = {"forecast": forecast, "train": train, "risk": risk, "info": info}
+COMMANDS: dict[str, Any] = {
+    "forecast": forecast,
+    "train": train,
+    "risk": risk,
+    "reproduce": reproduce,
+    "info": info,
+}
 # The library's advice names Python arguments; here it names the options of the same meaning.
 AS_OPTIONS = {
     r"config\(memory=\.\.\.\)": "--memory",

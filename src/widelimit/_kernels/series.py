@@ -83,17 +83,12 @@ class SeriesLayer:
         ]
         if not backend.series(tile, sides[0], sides[1], _levels(BASE_ORDER)):
             return
-        places = backend.xp.nonzero(backend.xp.isnan(tile.lost))
-        rows, columns = (
-            backend.host(place) + first for place, first in zip(places, tile[:2], strict=True)
-        )
+        i, j = map(backend.host, backend.xp.nonzero(backend.xp.isnan(tile.lost)))
+        if tile.first_row == tile.first_column:  # only the upper triangle is computed
+            i, j = i[j >= i], j[j >= i]
+        places = backend.asarray(i), backend.asarray(j)
         rho, gap = (backend.host(part[places]).astype(float) for part in (tile.rho, tile.gap))
-        # The lower triangle of a diagonal tile is about to be overwritten by the upper.
-        wanted = (columns >= rows) | (tile.first_row != tile.first_column)
-        found = np.zeros((2, len(rho)))
-        found[:, wanted] = self._hard_entries(
-            rows[wanted], columns[wanted], rho[wanted], gap[wanted]
-        )
+        found = self._hard_entries(i + tile.first_row, j + tile.first_column, rho, gap)
         state.lost[places], state.rate[places] = (
             backend.asarray(part, self._dtype) for part in found
         )

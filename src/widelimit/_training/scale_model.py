@@ -17,11 +17,11 @@ from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.schedule import Schedule, check_stability
 from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._runtime.repeats import Tally
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._theory.coefficients import coefficients
 from widelimit._training.descent import Descent
 from widelimit._training.runs import Run
-from widelimit._runtime.repeats import Tally
 from widelimit._types import Array
 
 DEFAULT_RTOL = 0.025

@@ -1,0 +1,198 @@
+"""Real training, and the forecasts at finite width."""
+
+import numpy as np
+from bench_theory import SINE, quad_loop
+from harness import Row, Skipped, check, race, ratio, seconds, timed
+
+import widelimit as wl
+from widelimit._backends import CPU, choose_backend
+from widelimit._descriptions.schedule import Clock
+from widelimit._training.descent import Descent
+from widelimit._training.runs import Run
+
+PAPER = wl.Network("sin", 3, width=10_000, centered=True), wl.GaussianMixture(5200, 5000, 32)
+STEPS = [0, 1, 2, 3, *range(5, 101, 5)]
+
+
+def first_draws(net, data, lr, dtype):
+    """The samples and parameters that train(seed=0) starts from."""
+    run = Run(
+        net, data, Clock(np.arange(2), lr, np.inf, True, lr, 0.0), False, np.dtype(dtype), "cpu"
+    )
+    return run.draw(np.random.SeedSequence(0).spawn(1)[0], CPU)
+
+
+def pytorch_step(net, data, layers, lr):
+    """An ordinary MLP with the same initial values. Calling the result takes a step."""
+    try:
+        import torch
+    except ImportError:
+        raise Skipped("pip install torch") from None
+    dtype = layers[0].weights.dtype
+    linears, groups = [], []
+    for layer, scales in zip(layers, net.standard_scales(data.p, lr), strict=True):
+        linear = torch.nn.Linear(*layer.weights.shape[::-1], bias=layer.bias is not None)
+        for parameter, values, rate in zip(
+            linear.parameters(), (layer.weights, layer.bias), scales[1::2], strict=False
+        ):
+            parameter.data = torch.tensor(values)
+            groups.append({"params": [parameter], "lr": rate})
+        linears.append(linear)
+    optimiser, activation = torch.optim.SGD(groups), getattr(torch, net.activation[0].name)
+    X, y = (torch.tensor(array.astype(dtype)) for array in (data.X, data.y))
+
+    def step():
+        h = X
+        for linear, layer in zip(linears[:-1], layers, strict=False):
+            h = activation(linear(h)) - layer.centre if layer.centre else activation(linear(h))
+        loss = (linears[-1](h)[:, 0] - y).square().sum() / 2
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        return loss.item() / data.n
+
+    return step
+
+
+def pytorch_curve():
+    net = wl.Network("tanh", width=[300, 200, 100], weight_std=1.5, bias_std=0.3, centered=True)
+    mixture = wl.GaussianMixture(200, 150, 2)
+    curve = wl.train(net, mixture, 300, dtype="float64")
+    step = pytorch_step(net, *first_draws(net, mixture, curve.lr, "float64"), curve.lr)
+    yield Row(
+        "300 steps in float64: largest relative gap to PyTorch",
+        np.abs(curve.train_loss / [step() for _ in range(301)] - 1).max(),
+        "<= 1e-9",
+    )
+
+
+def _descent_step(name):
+    net = wl.Network(name, 3, width=2000, centered=True)
+    data, layers = first_draws(net, wl.GaussianMixture(1040, 1000, 2), 0.01, "float32")
+    theirs, descent = (
+        pytorch_step(net, data, layers, 0.01),
+        Descent(layers, data.X, data.y[:, None], CPU),
+    )
+    values = [np.ones((data.n, size), np.float32) for size in (1000, 2000, 2000, 2000, 1)]
+    spare = [np.empty_like(array) for array in values]
+    changes = [np.empty_like(layer.weights) for layer in layers]
+
+    def ours():
+        loss = np.square(descent.residuals()).mean() / 2
+        descent.step()
+        return loss
+
+    def products():
+        for i, layer in enumerate(layers):
+            np.matmul(values[i], layer.weights.T, out=spare[i + 1])
+            np.matmul(values[i + 1].T, values[i], out=changes[i])
+            if i:
+                np.matmul(values[i + 1], layer.weights, out=spare[i])
+
+    check([ours() for _ in range(3)], np.array([theirs() for _ in range(3)]), 1e-4)
+    step, floor, peer = race(ours, products, theirs, rounds=9, pause=0.1)
+    yield ratio(f"A descent step, {name}: ours / its matrix products", step, floor, "<= 1.15")
+    yield ratio(f"A descent step, {name}: PyTorch / ours", peer, step, ">= 1")
+
+
+def descent_step():
+    for name in "sin", "relu":
+        yield from _descent_step(name)
+
+
+def linearized():
+    mixture, times = PAPER[1], 0.01 * np.arange(501)
+    check(
+        wl.forecast(SINE, mixture, 500, lr=0.01, method="linearized").train_loss,
+        quad_loop(mixture, times),
+        1e-8,
+    )
+    both = race(
+        lambda: quad_loop(mixture, times),
+        lambda: wl.forecast(*PAPER, 500, lr=0.01, method="linearized"),
+    )
+    yield ratio("Linearized, 501 steps: quad loop / ours", *both, ">= 3")
+
+
+def _against_real_training(name, snr, seeds, target):
+    problem = (
+        wl.Network(name, 3, width=4000, centered=True),
+        wl.GaussianMixture(2080, 2000, snr),
+        STEPS,
+    )
+    fast, model = timed(lambda: wl.forecast(*problem, lr=0.05, method="scale_model"))
+    runs = [
+        timed(lambda seed=seed: wl.train(*problem, lr=0.05, seed=seed)) for seed in range(seeds)
+    ]
+    yield ratio(
+        f"Scale model, {name}, snr {snr}: one real run / ours",
+        min(run[0] for run in runs),
+        fast,
+        ">= 10" if target else "",
+    )
+    for field in "train_loss", "test_loss":
+        real = np.mean([getattr(run[1], field) for run in runs], axis=0)
+        misses = np.abs(getattr(model, field) - real) / np.maximum(0.1 * real, 0.002)
+        at = misses.argmax()
+        detail = f"step {STEPS[at]}: {getattr(model, field)[at]:.4f} for a real {real[at]:.4f}, from {seeds} seed(s)"
+        yield Row(
+            f"Scale model, {name}, snr {snr}: worst {field} error / max(10%, 0.002)",
+            misses[at],
+            target,
+            detail,
+        )
+
+
+def scale_model():
+    yield from _against_real_training("sin", 0.5, 3, "<= 1")
+
+
+def scale_model_elsewhere():
+    yield from _against_real_training("relu", 0.5, 1, "")
+    yield from _against_real_training("sin", 32, 1, "")
+
+
+def scale_model_full_size():
+    steps = np.arange(0, 501, 10)
+    fast, model = timed(lambda: wl.forecast(*PAPER, steps, lr=0.01, method="scale_model"))
+    data, layers = first_draws(*PAPER, 0.01, "float32")
+    descent = Descent(layers, data.X, data.y[:, None], CPU)
+    check(
+        np.square(descent.residuals()).mean() / 2, model.train_loss[0], 0.5
+    )  # one draw of the initial output
+    (step,) = race(lambda: (descent.residuals(), descent.step()), rounds=2)
+    yield ratio(
+        "Scale model at the paper's size: 500 real steps, estimated / ours", 500 * step, fast
+    )
+
+
+def gpu_table_1():
+    """The paper's Table 1 at full size. It reports 99.6 s, 65.1 s and 4.9 s."""
+    try:
+        card = choose_backend("gpu").describe()
+    except wl.BackendError:
+        raise Skipped("needs a GPU") from None
+    wl.train(
+        wl.Network("sin", 1, width=8), wl.GaussianMixture(8, 8, 1), 1, backend="gpu"
+    )  # compiles
+    options = {"steps": 500, "lr": 0.01, "backend": "gpu"}
+    limit = wl.forecast(SINE, PAPER[1], **options)
+    for name, tolerance, work in (
+        ("real training", 0.5, lambda: wl.train(*PAPER, **options)),
+        ("Theorem 3", 0.05, lambda: wl.forecast(SINE, PAPER[1], method="equivalent", **options)),
+        ("Theorem 4", 0, lambda: wl.forecast(SINE, PAPER[1], **options)),
+    ):
+        took, curve = timed(work)
+        check(curve.train_loss, limit.train_loss, tolerance)
+        yield Row(f"Table 1, {name}: seconds", took, "", f"{seconds(took)} on {card}")
+
+
+BENCHMARKS = [
+    pytorch_curve,
+    descent_step,
+    linearized,
+    scale_model,
+    scale_model_elsewhere,
+    scale_model_full_size,
+    gpu_table_1,
+]

@@ -1,0 +1,142 @@
+"""Figure 1 and Table 1 of Du, Ling, Qiu and Liao."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+
+from widelimit._api.forecast import forecast
+from widelimit._api.train import train
+from widelimit._backends import backend_name
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.network import Network
+from widelimit._reproduce.figure import Figure, Lab, Panel, Series
+from widelimit._types import Array
+
+STEPS, LR = np.arange(501), 0.01
+SIZES = {False: (520, 500, 1000), True: (5200, 5000, 10_000)}  # n, p and width, by `full`
+METHODS = {
+    "train": "real descent",
+    "kernel": "exact NTK",
+    "equivalent": "Theorem 3",
+    "asymptotic": "Theorem 4",
+    "linearized": "finite width, linearised",
+}
+
+
+def _sizes(lab: Lab) -> str:
+    n, p, width = SIZES[lab.full]
+    return f"n={n}, p={p}, three centred layers of {width}, lr={LR}, one run"
+
+
+def _run(lab: Lab, method: str, activation: str, snr: float) -> dict[str, Array]:
+    n, p, width = SIZES[lab.full]
+    net, mixture = Network(activation, 3, width=width, centered=True), GaussianMixture(n, p, snr)
+
+    def work() -> dict[str, Any]:
+        # The paper has training losses alone, so the samples come without test rows.
+        data = mixture if method in ("asymptotic", "linearized") else mixture.sample(seed=lab.seed)
+        with warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", "This is the infinite-width curve"
+            )  # that is the comparison
+            start = time.perf_counter()
+            if method == "train":
+                curve = train(net, data, STEPS, lr=LR, seed=lab.seed)
+            else:
+                curve = forecast(net, data, STEPS, lr=LR, method=method, seed=lab.seed)
+        return {"seconds": time.perf_counter() - start, "loss": curve.train_loss} | curve.terms
+
+    return lab.remembered(
+        f"{method} {activation} {mixture} width={width} {backend_name(None)}", work
+    )
+
+
+def _curves(lab: Lab, snr: float, methods: list[str]) -> list[Series]:
+    looks = {
+        "train": (1, "-"),
+        "kernel": (5, "-"),
+        "equivalent": (2, "--"),
+        "asymptotic": (6, ":"),
+        "linearized": (3, "--"),
+    }
+    return [
+        Series(
+            METHODS[m],
+            "simulation" if m == "train" else "theory",
+            STEPS,
+            _run(lab, m, "sin", snr)["loss"],
+            None,
+            *looks[m],
+        )
+        for m in methods
+    ]
+
+
+def figure_1a(lab: Lab) -> Figure:
+    series = _curves(lab, 32, list(METHODS))
+    series.append(
+        Series(
+            "real descent, cosine",
+            "simulation",
+            STEPS,
+            _run(lab, "train", "cos", 32)["loss"],
+            colour=4,
+        )
+    )
+    series.append(
+        Series(
+            "Theorem 4, cosine",
+            "theory",
+            STEPS,
+            _run(lab, "asymptotic", "cos", 32)["loss"],
+            colour=0,
+            dashes=":",
+        )
+    )
+    return Figure(
+        "Du et al., Figure 1(a): sine learns, and cosine does not",
+        _sizes(lab),
+        [Panel("snr = 32", "step", "training loss", series)],
+    )
+
+
+def _with_terms(lab: Lab, name: str, snr: float) -> Figure:
+    series, limit = (
+        _curves(lab, snr, ["train", "equivalent", "asymptotic"]),
+        _run(lab, "asymptotic", "sin", snr),
+    )
+    label = "spike term" if "spike" in limit else "spike term (zero below the transition)"
+    series.append(Series(label, "theory", STEPS, limit.get("spike", 0.0 * STEPS), colour=0))
+    return Figure(
+        f"Du et al., Figure {name}: the signal's spike",
+        _sizes(lab),
+        [Panel(f"sine, snr = {snr:g}", "step", "training loss", series)],
+    )
+
+
+def figure_1b(lab: Lab) -> Figure:
+    return _with_terms(lab, "1(b)", 32)
+
+
+def figure_1c(lab: Lab) -> Figure:
+    return _with_terms(lab, "1(c)", 0.5)
+
+
+def table_1(lab: Lab) -> Figure:
+    methods = ("train", "equivalent", "asymptotic")
+    series = [
+        Series(METHODS[m], "timing", STEPS[-1], _run(lab, m, "sin", 32)["seconds"], colour=i)
+        for i, m in enumerate(methods)
+    ]
+    return Figure(
+        "Du et al., Table 1: the time for 500 steps",
+        _sizes(lab),
+        [Panel(f"backend {backend_name(None)}", "method", "seconds", series)],
+    )
+
+
+FIGURES = {"du-1a": figure_1a, "du-1b": figure_1b, "du-1c": figure_1c, "du-table-1": table_1}

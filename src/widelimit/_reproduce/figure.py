@@ -1,0 +1,138 @@
+"""A figure as plain numbers, the saved work that it is built from, and its picture and CSV."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from widelimit._descriptions.curve import json_ready
+from widelimit._files import output
+from widelimit._plots import style
+from widelimit._plots.risk import draw_series, scale_axes
+from widelimit._types import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PROGRESS_FORMAT = 1  # a saved piece of any other format is computed again
+
+
+class Series(NamedTuple):
+    label: str  # left out of the legend if it starts with an underscore
+    kind: str  # "theory", "simulation", "trajectory" or "timing"
+    x: Any
+    y: Any
+    stderr: Any = None
+    colour: int = 0
+    dashes: str = "-"
+
+
+class Panel(NamedTuple):
+    title: str
+    x: str
+    y: str
+    series: list[Series]
+
+
+class Figure(NamedTuple):
+    title: str
+    sizes: str
+    panels: list[Panel]
+
+
+class Lab(NamedTuple):
+    """Where the simulations of one set of figures are kept, so that an interrupted run resumes."""
+
+    folder: Path
+    full: bool
+    seed: int
+
+    def remembered(self, key: str, work: Callable[[], dict[str, Any]]) -> dict[str, Array]:
+        """The numeric results of `work`. The key must name everything that they depend on."""
+        key = f"{key} seed={self.seed}"
+        path = self.folder / ".progress" / (re.sub(r"[^\w.=]+", "_", key)[:200] + ".json")
+        try:
+            saved = json.loads(path.read_text())
+            if (saved["format"], saved["key"]) == (PROGRESS_FORMAT, key):
+                return {name: np.array(values, float) for name, values in saved["results"].items()}
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            pass  # not there yet, or damaged
+        results = work()
+        output.write_whole(
+            path,
+            json.dumps(
+                {"format": PROGRESS_FORMAT, "key": key, "results": json_ready(results)}
+            ).encode(),
+        )
+        return {name: np.array(values, float) for name, values in results.items()}
+
+
+def _draw(ax: Axes, panel: Panel) -> None:
+    ax.set_title(panel.title, fontsize="medium")
+    for label, kind, x, y, stderr, colour, dashes in panel.series:
+        look = {"color": style.COLOURS[colour], "label": label}
+        if kind == "timing":
+            ax.bar_label(ax.bar([label], y, color=look["color"], log=True), fmt="%.3g s")
+        elif kind == "trajectory":
+            ax.plot(x, y, color="0.6", lw=0.6)
+            ax.plot(
+                x[0],
+                y[0],
+                "o",
+                color=style.COLOURS[0],
+                ms=3,
+                label="start" if len(ax.lines) < 3 else "",
+            )
+            ax.plot(
+                x[-1],
+                y[-1],
+                "o",
+                color=style.COLOURS[4],
+                ms=3,
+                label="end" if len(ax.lines) < 3 else "",
+            )
+        else:
+            points = kind == "simulation" and panel.x != "step"
+            look |= (
+                {"marker": {"-": "o", "--": "s", ":": "^"}[dashes]} if points else {"ls": dashes}
+            )
+            draw_series(ax, x, y, stderr, points, **look)
+    if panel.x.startswith("gamma"):
+        scale_axes(ax, panel.x, panel.y)
+        return
+    ax.set(xlabel=panel.x, ylabel=panel.y)
+    if panel.x == "step":
+        ax.set(yscale="log", ylim=(1e-4, 1))
+    style.legend(ax)
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write `path` with the suffixes .csv and .png."""
+    rows = [
+        row
+        for panel in figure.panels
+        for series in panel.series
+        for row in output.rows_of(
+            {
+                "panel": panel.title,
+                "series": series.label.lstrip("_"),
+                "kind": series.kind,
+                "x_name": panel.x,
+                "x": series.x,
+                "y_name": panel.y,
+                "y": series.y,
+                "stderr": series.stderr,
+                "sizes": figure.sizes,
+            }
+        )
+    ]
+    output.write_csv(path.with_suffix(".csv"), rows)
+    picture, axes = style.panels(len(figure.panels), f"{figure.title}\n{figure.sizes}")
+    for ax, panel in zip(axes, figure.panels, strict=True):
+        _draw(ax, panel)
+    output.write_figure(path.with_suffix(".png"), picture)

@@ -1,0 +1,232 @@
+import csv
+import io
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from sklearn.datasets import load_iris
+
+import widelimit as wl
+from widelimit._cli.main import main
+from widelimit._reproduce import deep, two_layer
+
+NAMES = np.array(["=1+1", "$a_$", "plain"])
+IRIS = load_iris()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(IRIS.data, columns=list("abcd")).assign(kind=NAMES[IRIS.target]).to_csv(
+        "$x_$.csv", index=False
+    )
+
+    def call(command, status=0):
+        found = main(shlex.split(command.replace("IRIS", "$x_$.csv")))
+        printed = capsys.readouterr()
+        assert found == status, printed.err
+        return printed
+
+    return call
+
+
+def rows(name):
+    return list(csv.DictReader(Path(name).read_text().splitlines()))
+
+
+def test_mixture_json_is_the_library_curve(run):
+    printed = run(
+        "forecast --mixture 5200 5000 32 --activation sin --depth 3 --centered --steps 0,50 inf --lr 0.01 --json --plot p.png"
+    )
+    expected = wl.forecast(
+        wl.Network("sin", 3, centered=True),
+        wl.GaussianMixture(5200, 5000, 32),
+        [0, 50, np.inf],
+        lr=0.01,
+    )
+    assert json.loads(printed.out, parse_constant=pytest.fail) == expected.to_dict()
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_file_summary_and_outputs(run):
+    text = " ".join(
+        run("forecast IRIS --bias-std 0.5 --csv c.csv --predictions y.csv --plot p.svg").out.split()
+    )
+    for fact in (
+        "150 rows",
+        "120 to train, 30 to test",
+        "3 classes",
+        "standardised",
+        "NTK parameterisation",
+        "largest stable",
+        "optimistic",
+        "falls to 1%",
+    ):
+        assert fact in text
+    data = wl.Dataset(IRIS.data, NAMES[IRIS.target]).split(0.2, 0).standardized()
+    curve = wl.forecast(wl.Network("relu", 3, bias_std=0.5), data)
+    np.testing.assert_allclose(
+        [float(row["test_loss"]) for row in rows("c.csv")], curve.test_loss, rtol=1e-9
+    )
+    predictions = rows("y.csv")
+    assert [row["actual"].lstrip("'") for row in predictions] == [
+        NAMES[IRIS.target[int(row["row"]) - 2]] for row in predictions
+    ]
+    assert {row["predicted"] for row in predictions} == {"'=1+1", "$a_$", "plain"}
+    assert np.mean([row["actual"] != row["predicted"] for row in predictions]) == pytest.approx(
+        curve.ensemble_error[curve.test_loss.argmin()]
+    )
+
+
+def test_comparison_and_blind_network(run):
+    printed = run(
+        "forecast --mixture 300 200 4 --activation cos leaky_relu:0.1 --depth 1 2 --centered --plot p.png"
+    )
+    assert [
+        printed.out.count(f"{name} × {depth}")
+        for name in ("cos", "leaky_relu(0.1)")
+        for depth in (1, 2)
+    ] == [1] * 4
+    assert printed.err.count("cannot learn") == 2
+
+
+def test_train_beside_its_forecast(run):
+    real, expected = json.loads(
+        run(
+            "train IRIS --depth 1 --width 2048 --steps 40 --repeats 2 --subtract-init --forecast --json --plot p.png --predictions y.csv"
+        ).out
+    )
+    assert (real["method"], expected["method"]) == ("train", "kernel")
+    np.testing.assert_allclose(real["train_loss"], expected["train_loss"], rtol=0.1)
+    assert len(rows("y.csv")) == 30
+
+
+def test_risk(run):
+    assert "inf" in run("risk").out
+    run(
+        "risk second_layer --gamma1 0.5 2 --gamma2 0.2:3:15 --ridge best --simulate 100 --csv r.csv --plot r.png"
+    )
+    table = pd.read_csv("r.csv")
+    np.testing.assert_allclose(
+        table["total"],
+        wl.two_layer.risk(
+            "second_layer", "relu", table["gamma1"], table["gamma2"], ridge=table["ridge"]
+        ).total,
+    )
+    simulated = table.dropna()
+    assert len(simulated) == 20
+    np.testing.assert_allclose(simulated["simulated_total"], simulated["total"], rtol=0.2)
+    found = json.loads(
+        run("risk --model lazy_paired --time 0.1:100:4:log --simulate 40 --repeats 2 --json").out
+    )
+    assert found["total"] == pytest.approx(
+        wl.two_layer.risk("lazy_paired", "relu", 0.5, time=[0.1, 1, 10, 100]).total
+    )
+    assert len(found["simulated"]["total"]) == 4
+
+
+def test_info(run):
+    text = run("info").out
+    assert wl.__version__ in text
+    assert wl._core.instruction_set() in text
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("forecast", "either a data file"),
+        ("forecast absent.csv", "Cannot read absent.csv"),
+        ("forecast IRIS --target e", "one of: a, b, c, d, kind"),
+        ("forecast IRIS --steps -3", "steps"),
+        ("forecast IRIS --depth deep", "--depth takes numbers"),
+        ("forecast IRIS --method asymptotic", "--method kernel"),
+        ("forecast IRIS --csv IRIS", "would overwrite"),
+        ("forecast IRIS --plot nowhere/p.png", "cannot be written"),
+        ("forecast IRIS --plot p.txt", "must end in"),
+        ("forecast IRIS --memory 1kB", "--memory"),
+        ("forecast IRIS --colour red", "unrecognized"),
+        ("forecast --mixture 10 10 1 --target a", "is for a file"),
+        ("train IRIS --lr 1000", "diverged at step"),
+        ("risk vanishing", "simulate"),
+        ("risk --gamma1 1:inf", "not a range"),
+        ("reproduce ba-10 --out figures", "'du-1a'"),
+    ],
+)
+def test_bad_input_is_one_message_and_status_2(command, message, run):
+    printed = run(command, status=2)
+    assert message in printed.err
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+
+
+def test_a_missing_extra_is_explained(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert 'pip install ".[plot]"' in run("forecast IRIS --plot p.png", status=2).err
+
+
+def test_a_failed_write_leaves_the_old_file(run, monkeypatch):
+    Path("c.csv").write_text("old")
+
+    def full_disk(self, content):
+        self.write_text("part")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    assert "No space" in run("forecast IRIS --csv c.csv", status=2).err
+    assert sorted(path.name for path in Path().iterdir()) == ["$x_$.csv", "c.csv"]
+    assert Path("c.csv").read_text() == "old"
+
+
+def test_reproduce_draws_everything_and_resumes(run, monkeypatch):
+    monkeypatch.setitem(deep.SIZES, False, (20, 400, 30))
+    monkeypatch.setitem(two_layer.SIZES, False, two_layer.Sizes(40, 2, 20, 2, (4,)))
+    simulate, calls = two_layer.simulate, []
+
+    def interrupted(*args, **kwargs):
+        calls.append((args[:4], kwargs))
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return simulate(*args, **kwargs, max_steps=200)
+
+    monkeypatch.setattr(two_layer, "simulate", interrupted)
+    run("reproduce --out figures", status=130)
+    run("reproduce --out figures")
+    assert calls[3] == calls[2]
+    assert calls.count(calls[0]) == 1
+    assert (
+        len(list(Path("figures").glob("*.png"))) == len(list(Path("figures").glob("*.csv"))) == 13
+    )
+    theory = pd.read_csv("figures/ba-5.csv").query(
+        "kind == 'theory' and series == 'γ₁ = 0.5' and x == 2"
+    )
+    assert theory["y"].tolist() == pytest.approx([16 / 25])
+
+
+def test_plots_draw_their_numbers_on_the_given_axes():
+    net, mixture = wl.Network("relu", 2), wl.GaussianMixture(200, 150, 3)
+    figure = Figure()
+    curves, grid, spectrum, risk = figure.subplots(4)
+    curve = wl.forecast(net, mixture, method="kernel", solver="lanczos")
+    assert curve.plot(curves, label="_$x_$") is curves
+    wl.forecast(net, mixture).plot(curves)
+    assert np.array_equal(curves.lines[0].get_ydata(), curve.train_loss)
+    assert (
+        len(curves.collections),
+        len({line.get_color() for line in curves.lines}),
+        curves.get_yscale(),
+    ) == (2, 2, "log")
+    assert len(wl.sweep([net] * 2, [mixture] * 5, 9).plot(grid, metric="test_error").lines) == 10
+    found = wl.spectrum(net, mixture)
+    assert set(found.spikes.values()) <= {
+        line.get_xdata()[0] for line in found.plot(spectrum).lines
+    }
+    assert (
+        len(wl.two_layer.risk("second_layer", "relu", [[0.5], [2]], [0.5, 1, 2]).plot(risk).lines)
+        == 2
+    )
+    figure.savefig(io.BytesIO())
+    assert all(ax.get_xlabel() and ax.get_ylabel() for ax in figure.axes)

@@ -1,0 +1,68 @@
+"""Programs are written against these names, so data/interface.txt may only ever grow.
+
+`python tests/test_interface.py` prints the current listing.
+"""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import widelimit as wl
+from widelimit import estimators
+from widelimit._cli.main import _parser
+
+
+def _signature(function):
+    signature = inspect.signature(function)
+    parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return str(signature.replace(parameters=parameters, return_annotation=signature.empty))
+
+
+def _members(name, kind):
+    fields = (
+        [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    )
+    own = [
+        key
+        for base in kind.__mro__
+        if base.__module__.startswith("widelimit")
+        for key in vars(base)
+    ]
+    for key in sorted({*fields, *own}):
+        if not key.startswith(("_", "set_")):
+            member = getattr(kind, key, None)
+            yield f"{name}.{key}{_signature(member) if inspect.isfunction(member) else ''}"
+
+
+def interface():
+    for module in wl, wl.activations, wl.two_layer, estimators:
+        for key in module.__all__:
+            value, name = getattr(module, key), f"{module.__name__}.{key}"
+            if inspect.isclass(value) and issubclass(value, Exception):
+                yield f"{name} < {', '.join(base.__name__ for base in value.__bases__)}"
+            elif callable(value):
+                built_by_users = key not in ("Curve", "CurveGrid", "Risk")
+                yield name + (_signature(value) if built_by_users else "")
+                yield from _members(name, value) if inspect.isclass(value) else ()
+    net = wl.Network("relu", 1, width=1)
+    results = (
+        wl.coefficients(net),
+        wl.spectrum(net, wl.GaussianMixture(1, 1, 1)),
+        wl.kernels(net, [[1]]),
+        net.activation[0].moments(),
+        net.standard_scales(1, 1)[0],
+    )
+    for result in results:
+        yield from _members(type(result).__name__, type(result))
+    for command, parser in _parser()._subparsers._group_actions[0].choices.items():
+        yield from (f"widelimit {command} {option}" for option in parser._option_string_actions)
+
+
+def test_public_names_and_signatures():
+    assert (
+        list(interface()) == (Path(__file__).parent / "data/interface.txt").read_text().splitlines()
+    )
+
+
+if __name__ == "__main__":
+    print("\n".join(interface()))
