@@ -84,8 +84,8 @@ def sweep():
 def startup():
     ours = (
         "import sys, widelimit as wl; "
-        "wl.forecast(wl.Network('sin', 3, centered=True), wl.GaussianMixture(5200, 5000, 32), 500, lr=0.01); "
-        "assert 'numba' not in sys.modules"
+        "wl.forecast(wl.Network('sin', 3, centered=True), wl.GaussianMixture(5200, 5000, 32), "
+        "500, lr=0.01); assert 'numba' not in sys.modules"
     )
 
     def inside(code):

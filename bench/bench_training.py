@@ -134,7 +134,8 @@ def _against_real_training(name, snr, seeds, target):
         real = np.mean([getattr(run[1], field) for run in runs], axis=0)
         misses = np.abs(getattr(model, field) - real) / np.maximum(0.1 * real, 0.002)
         at = misses.argmax()
-        detail = f"step {STEPS[at]}: {getattr(model, field)[at]:.4f} for a real {real[at]:.4f}, from {seeds} seed(s)"
+        detail = f"step {STEPS[at]}: {getattr(model, field)[at]:.4f} for a real {real[at]:.4f}"
+        detail += f", from {seeds} seed(s)"
         yield Row(
             f"Scale model, {name}, snr {snr}: worst {field} error / max(10%, 0.002)",
             misses[at],

@@ -75,7 +75,8 @@ def peak_bytes():
 def in_fresh_process(function, *arguments):
     """Call a module-level function in a new interpreter, so that its peak memory is its own."""
     name = function.__name__
-    code = f"import json; from {function.__module__} import {name}; print(json.dumps({name}(*{arguments!r})))"
+    code = f"import json; from {function.__module__} import {name}; "
+    code += f"print(json.dumps({name}(*{arguments!r})))"
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=HERE, check=True, stdout=subprocess.PIPE
     )

@@ -41,7 +41,8 @@ def rows(name):
 
 def test_mixture_json_is_the_library_curve(run):
     printed = run(
-        "forecast --mixture 5200 5000 32 --activation sin --depth 3 --centered --steps 0,50 inf --lr 0.01 --json --plot p.png"
+        "forecast --mixture 5200 5000 32 --activation sin --depth 3 --centered --steps 0,50 inf "
+        "--lr 0.01 --json --plot p.png"
     )
     expected = wl.forecast(
         wl.Network("sin", 3, centered=True),
@@ -85,7 +86,8 @@ def test_file_summary_and_outputs(run):
 
 def test_comparison_and_blind_network(run):
     printed = run(
-        "forecast --mixture 300 200 4 --activation cos leaky_relu:0.1 --depth 1 2 --centered --plot p.png"
+        "forecast --mixture 300 200 4 --activation cos leaky_relu:0.1 --depth 1 2 --centered "
+        "--plot p.png"
     )
     assert [
         printed.out.count(f"{name} × {depth}")
@@ -98,7 +100,8 @@ def test_comparison_and_blind_network(run):
 def test_train_beside_its_forecast(run):
     real, expected = json.loads(
         run(
-            "train IRIS --depth 1 --width 2048 --steps 40 --repeats 2 --subtract-init --forecast --json --plot p.png --predictions y.csv"
+            "train IRIS --depth 1 --width 2048 --steps 40 --repeats 2 --subtract-init --forecast "
+            "--json --plot p.png --predictions y.csv"
         ).out
     )
     assert (real["method"], expected["method"]) == ("train", "kernel")
@@ -109,7 +112,8 @@ def test_train_beside_its_forecast(run):
 def test_risk(run):
     assert "inf" in run("risk").out
     run(
-        "risk second_layer --gamma1 0.5 2 --gamma2 0.2:3:15 --ridge best --simulate 100 --csv r.csv --plot r.png"
+        "risk second_layer --gamma1 0.5 2 --gamma2 0.2:3:15 --ridge best --simulate 100 --csv "
+        "r.csv --plot r.png"
     )
     table = pd.read_csv("r.csv")
     np.testing.assert_allclose(

@@ -1,4 +1,4 @@
-"""Files as people save them give the clean file's result, or a message with the cause and the fix."""
+"""Files as people save them give the clean file's result, or a message with the fix."""
 
 import bz2
 import gzip

@@ -235,12 +235,16 @@ def test_nowhere_to_write_a_cache():
         import tempfile, widelimit as wl
         def refuse(*args, **kwargs): raise PermissionError
         tempfile.TemporaryFile = refuse
-        print(wl.sweep([wl.Network("relu", 2)], [wl.GaussianMixture(200, 200, 1)], 1).train_loss[0, 0, 0])"""
+        grid = wl.sweep([wl.Network("relu", 2)], [wl.GaussianMixture(200, 200, 1)], 1)
+        print(grid.train_loss[0, 0, 0])"""
     assert float(run_python(code, env=os.environ | {"HOME": os.devnull})) == pytest.approx(0.625)
 
 
 def test_import_is_light():
-    code = "import sys, widelimit as wl; wl.forecast(wl.Network('relu', 2), wl.GaussianMixture(200, 200, 1)); print(*sys.modules)"
+    code = """if True:
+        import sys, widelimit as wl
+        wl.forecast(wl.Network("relu", 2), wl.GaussianMixture(200, 200, 1))
+        print(*sys.modules)"""
     assert not {"numba", "scipy", "matplotlib", "pandas", "sklearn", "distributed", "cupy"} & set(
         run_python(code).split()
     )
@@ -269,7 +273,7 @@ def test_ctrl_c_stops_long_work():
         import numpy as np, signal, widelimit as wl
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with wl.config(progress=True):
-            wl.ntk(wl.Network("erf", 10_000), np.random.default_rng(0).standard_normal((6000, 5)))"""
+            wl.ntk(wl.Network("erf", 3000), np.random.default_rng(0).random((16_000, 5)))"""
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as child:
         try:
             assert b"Kernels" in child.stderr.read(12)  # the progress bar
@@ -285,7 +289,8 @@ def test_too_large_is_refused_under_a_cap_on_memory_and_time():
         import resource, numpy as np, psutil, widelimit as wl
         cap = psutil.Process().memory_info().vms + 2 * 10**9
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-        net, tall, huge = wl.Network("relu", 2, width=10**6), np.ones((10**6, 1)), wl.GaussianMixture(10**7, 10**7, 1)
+        net, tall = wl.Network("relu", 2, width=10**6), np.ones((10**6, 1))
+        huge = wl.GaussianMixture(10**7, 10**7, 1)
         for call in (
             lambda: wl.kernels(net, tall[:20_000]),
             lambda: wl.forecast(net, wl.Dataset(tall, tall), solver="dense"),

@@ -7,7 +7,7 @@ import widelimit as wl
 
 
 def awkward_rows(rng, p=5):
-    """Unequal norms; duplicate, parallel, nearly parallel, opposite, nearly opposite and zero rows."""
+    """Unequal norms; duplicate and zero rows; parallel and opposite ones, exactly and nearly."""
     a, b, c = rng.standard_normal((3, p))
     return np.array([a, a, 0.5 * a, a + 1e-3 * b, -a, -a + 1e-2 * c, 0.2 * b, 1.5 * c, 0 * a])
 

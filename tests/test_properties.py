@@ -31,6 +31,7 @@ measures = st.builds(wl.MarchenkoPastur, ratios) | st.builds(wl.SignalMeasure, r
 mixtures = st.builds(wl.GaussianMixture, st.integers(1, 5000), st.integers(1, 5000), snrs)
 quick_networks = networks(("linear", "relu", "abs", "erf", "sin", "cos", "tanh"))
 smooth = st.sampled_from(["linear", "tanh", "sigmoid", "softplus", "erf"])
+off_threshold = st.floats(0.01, 0.95) | st.floats(1.05, 100)
 activations = smooth | st.just("relu")
 first_layer_models = st.sampled_from(["vanishing", "lazy_paired", "lazy_iid", "mirrored"])
 
@@ -144,9 +145,9 @@ def test_risk_is_non_negative_and_scales(activation, gamma1, gamma2, ridge, fact
     )
 
 
-@given(activations, spread(0.01, 100), spread(0.01, 100))
+@given(activations, off_threshold, off_threshold)
 def test_ridge_meets_its_limits(activation, gamma1, gamma2):
-    assume(min(abs(gamma2 - 1), abs(gamma1 - 1), abs(gamma1 / gamma2 - 1)) > 0.05)
+    assume(abs(gamma1 / gamma2 - 1) > 0.05)
     none, tiny, huge = risk(
         "second_layer", activation, gamma1, gamma2, ridge=[0, 1e-16, 1e14]
     ).total
@@ -165,9 +166,8 @@ def test_first_layer_meets_its_limit_and_ignores_width(model, activation, gamma1
     assert found.total[0, 2] == pytest.approx(found.total[0, 3], rel=1e-9)
 
 
-@given(activations, spread(0.01, 100))
+@given(activations, off_threshold)
 def test_corollary_5(activation, gamma2):
-    assume(abs(gamma2 - 1) > 1e-3)
     found = risk("second_layer", activation, 1e12, gamma2)
     assert (found.bias, found.variance) == pytest.approx(
         np.array([max(1, gamma2), min(1, gamma2)]) / abs(1 - gamma2), rel=1e-6

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from itertools import pairwise
 
 import mpmath as mp
 import numpy as np
@@ -36,9 +37,7 @@ def _rule():
     nodes = mp.calculus.quadrature.GaussLegendre(mp.mp).calc_nodes(4, mp.mp.prec)
     marks = [mp.pi / 2 / 4**k for k in range(17)] + [0]
     half = [
-        ((a + b + (a - b) * x) / 2, (a - b) * w / 2)
-        for a, b in zip(marks, marks[1:], strict=False)
-        for x, w in nodes
+        ((a + b + (a - b) * x) / 2, (a - b) * w / 2) for a, b in pairwise(marks) for x, w in nodes
     ]
     return [
         (mp.sin(phi / 2) ** 2, mp.cos(phi / 2) ** 2, w) for u, w in half for phi in (u, mp.pi - u)

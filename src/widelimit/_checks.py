@@ -17,7 +17,9 @@ T = TypeVar("T")
 
 def number(value: Any, name: str, *, positive: bool = False, signed: bool = False) -> float:
     """A finite real number, which is at least 0 unless `signed`."""
-    if type(value) in (float, int) or (isinstance(value, numbers.Real) and type(value) is not bool):
+    if type(value) in (float, int) or (
+        isinstance(value, numbers.Real) and not isinstance(value, bool)
+    ):
         result = float(value) if abs(value) < 2**1023 else math.inf
         if math.isfinite(result) and (signed or result > 0 or (result == 0 and not positive)):
             return result
@@ -26,7 +28,7 @@ def number(value: Any, name: str, *, positive: bool = False, signed: bool = Fals
 
 
 def integer(value: Any, name: str, minimum: int = 1, maximum: int = 10**15) -> int:
-    if type(value) is int or (isinstance(value, numbers.Real) and type(value) is not bool):
+    if type(value) is int or (isinstance(value, numbers.Real) and not isinstance(value, bool)):
         whole: Any = value
         if minimum <= whole <= maximum and whole == int(whole):
             return int(whole)
@@ -95,7 +97,7 @@ def real_array(value: Any, name: str) -> Array:
     if array.dtype.kind in "cmM":
         raise InputError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
     try:
-        return np.require(array, np.float64, "CAE")
+        return np.require(array, np.float64, ["C", "A", "E"])
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{name} must hold numbers only ({error}). Encode or drop the rest."

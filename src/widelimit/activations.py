@@ -6,6 +6,7 @@ Network('leaky_relu(0.1)', depth=2)
 
 from widelimit import _checks
 from widelimit._descriptions.activation import BUILT_INS, Activation
+from widelimit._descriptions.functions import BuiltIn
 
 __all__ = [
     "abs",
@@ -27,7 +28,7 @@ __all__ = [
 def _with_parameter(name: str, parameter: float) -> Activation:
     default, kinks = BUILT_INS[name]
     label = name if parameter == default.parameter else f"{name}({parameter:g})"
-    return Activation(default._replace(parameter=parameter), kinks=kinks, name=label)
+    return Activation(BuiltIn(default.formula, parameter), kinks=kinks, name=label)
 
 
 def leaky_relu(negative_slope: float = 0.01) -> Activation:

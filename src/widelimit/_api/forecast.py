@@ -68,7 +68,8 @@ class Request(NamedTuple):
 def _mixture(data: Data, request: Request) -> GaussianMixture:
     if not isinstance(data, GaussianMixture):
         raise InputError(
-            f"method={request.method!r} needs a GaussianMixture. For a Dataset, use method='kernel'."
+            f"method={request.method!r} needs a GaussianMixture. For a Dataset, use "
+            "method='kernel'."
         )
     if request.solver != "auto":
         raise InputError(

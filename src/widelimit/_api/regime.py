@@ -61,5 +61,6 @@ def check_orthogonal(X: Array) -> None:
         warn(
             RegimeWarning,
             "The equivalent kernels assume nearly orthogonal rows with ‖x‖² ≈ p, but typical "
-            f"cosines are {cosine:.2g} and ‖x‖²/p is off by {scatter:.2g}. method='kernel' is exact.",
+            f"cosines are {cosine:.2g} and ‖x‖²/p is off by {scatter:.2g}. method='kernel' is "
+            "exact.",
         )

@@ -124,7 +124,8 @@ def train_with_outputs(
     if clock.diverges and last > first:
         warn(
             RegimeWarning,
-            f"The loss has risen, and lr={clock.lr:g} is above max_lr={clock.max_lr:.4g}. Lower it.",
+            f"The loss has risen, and lr={clock.lr:g} is above max_lr={clock.max_lr:.4g}. Lower "
+            "it.",
         )
     curve = Curve(clock.steps, clock.lr, clock.max_lr, "train", stderr=stderr, **values)
     if keep_outputs and isinstance(data, Dataset):

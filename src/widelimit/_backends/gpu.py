@@ -50,10 +50,9 @@ class GpuBackend(Backend):
         self._modules: dict[np.dtype[Any], Any] = {}
 
     def describe(self) -> str:
-        card = self.xp.cuda.runtime.getDeviceProperties(self.xp.cuda.runtime.getDevice())[
-            "name"
-        ].decode()
-        return f"{card}, CuPy {self.xp.__version__}, a memory budget of {describe_bytes(self.budget())}"
+        runtime, budget = self.xp.cuda.runtime, describe_bytes(self.budget())
+        card = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+        return f"{card}, CuPy {self.xp.__version__}, a memory budget of {budget}"
 
     def workers(self) -> int:
         return 1
@@ -100,7 +99,7 @@ class GpuBackend(Backend):
             return super().eigh(matrix)
 
     def _launch(self, name: str, like: DeviceArray, *arguments: Any) -> None:
-        """Run a kernel with a thread for each element of `like`, whose size is its first argument."""
+        """Run a kernel over the elements of `like`, whose size is its first argument."""
         if like.dtype not in self._modules:
             self._modules[like.dtype] = self.xp.RawModule(
                 code=cuda_source(like.dtype), options=OPTIONS
@@ -154,8 +153,8 @@ class GpuBackend(Backend):
     def activate(self, activation: Activation, values: DeviceArray, slopes: DeviceArray) -> None:
         if activation._built_in is None:
             raise BackendError(
-                f"The GPU trains only the built-in activations, and {activation.name!r} is a Python "
-                "function. Use backend='cpu'. Its kernels and forecasts do run on the GPU."
+                f"The GPU trains only the built-in activations, and {activation.name!r} is a "
+                "Python function. Use backend='cpu'. Its kernels and forecasts do run on the GPU."
             )
         self._launch("activation_map", values, *activation._built_in.code[:2], values, slopes)
 

@@ -46,9 +46,8 @@ def run(args: argparse.Namespace) -> None:
         outputs = []
         for net, (name, curve) in zip(nets, results, strict=True):
             step = curve.steps.max() if curve.best_step is None else curve.best_step
-            outputs.append(
-                (name, predict(net, data, loaded.data.X_test, step, **keywords | {"lr": curve.lr}))
-            )
+            keywords["lr"] = curve.lr
+            outputs.append((name, predict(net, data, loaded.data.X_test, step, **keywords)))
         report.write_predictions(args.predictions, loaded, outputs)
     descent = args.discrete or curves[0].method == "scale_model"
     report.report(

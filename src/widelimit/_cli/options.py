@@ -49,7 +49,8 @@ def numbers(values: list[str], option: str) -> list[Any]:
         return [int(word) if word.isdecimal() else float(word) for word in words(values)]
     except ValueError:
         raise InputError(
-            f"{option} takes numbers, not {' '.join(values)!r}. If that is the data file, name it first."
+            f"{option} takes numbers, not {' '.join(values)!r}. If that is the data file, name it "
+            "first."
         ) from None
 
 
@@ -161,7 +162,7 @@ def add_network(parser: argparse.ArgumentParser) -> None:
 
 
 def networks(args: argparse.Namespace) -> list[Network]:
-    widths = numbers(args.width, "--width") if args.width else [None]
+    widths: list[Any] = numbers(args.width, "--width") if args.width else [None]
     return [
         Network(
             activation(name),

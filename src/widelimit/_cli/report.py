@@ -49,7 +49,8 @@ def check_outputs(args: argparse.Namespace) -> None:
 def check_predictable(args: argparse.Namespace, data: GaussianMixture | Samples) -> None:
     if args.predictions and (isinstance(data, GaussianMixture) or data.data.X_test is None):
         raise InputError(
-            "--predictions needs test rows from a file. Give a file, with --test or a --test-fraction above 0."
+            "--predictions needs test rows from a file. Give a file, with --test or a "
+            "--test-fraction above 0."
         )
 
 
@@ -58,8 +59,9 @@ def warn_if_blind(nets: Sequence[Network], data: GaussianMixture | Samples) -> N
         if coefficients(net).beta1 == 0:
             warn(
                 RegimeWarning,
-                f"{label(net)} cannot learn the mixture's signal at infinite width: its tangent kernel has "
-                "no linear part (β₁ = 0), so the test error stays at 50%. Try an activation that is not even.",
+                f"{label(net)} cannot learn the mixture's signal at infinite width: its tangent "
+                "kernel has no linear part (β₁ = 0), so the test error stays at 50%. Try an "
+                "activation that is not even.",
             )
 
 
@@ -224,7 +226,8 @@ def report(
     print()
     if several:
         caveat = ", and are a little optimistic since the test set chose it" * sampled
-        text = f"'fitted by' is the step at which the training loss reaches {FITTED:.0%} of its start. Test figures are at the best step{caveat}."
+        text = f"'fitted by' is the step at which the training loss reaches {FITTED:.0%} of its"
+        text += f" start. Test figures are at the best step{caveat}."
         print_summary([("note", text)])
     else:
         print_summary(_sentences(results[0].curve, sampled))

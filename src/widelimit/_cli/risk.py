@@ -77,7 +77,8 @@ def _values(words: list[str], option: str) -> Array:
             and not (np.isfinite(fields).all() and (min(fields) > 0 or not logarithmic))
         ):
             raise InputError(
-                f"{option} {word} is not a range. Write START:STOP[:COUNT[:log]], with finite ends, above 0 for log."
+                f"{option} {word} is not a range. Write START:STOP[:COUNT[:log]], with finite "
+                "ends, above 0 for log."
             )
         if len(fields) > 1:
             count = _checks.integer(
@@ -212,11 +213,8 @@ def run(args: argparse.Namespace) -> None:
             result.plot(ax, x=x)
         output.write_figure(args.plot, figure)
     if args.json:
-        print(
-            json.dumps(
-                theory.to_dict() | {"simulated": r.to_dict() for r in results[1:]}, allow_nan=False
-            )
-        )
+        extra = {"simulated": results[1].to_dict()} if args.simulate is not None else {}
+        print(json.dumps(theory.to_dict() | extra, allow_nan=False))
         return
     report.print_summary(
         [("risk", title)]

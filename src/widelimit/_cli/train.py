@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import warnings
+from typing import Any
 
 from widelimit._api.forecast import METHOD_NAMES, forecast
 from widelimit._api.train import train_with_outputs
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
                 warnings.filterwarnings(
                     "ignore", "This is the infinite-width curve"
                 )  # that is the comparison
-                settings = keywords | {
+                settings: dict[str, Any] = keywords | {
                     "dtype": "float64",
                     "discrete": args.forecast != "linearized",
                 }

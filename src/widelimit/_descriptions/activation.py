@@ -188,7 +188,7 @@ class Activation:
         if self._built_in:
             formula, parameter, _ = self._built_in.code
             return (formula, parameter, False), (formula, parameter, True), self.kinks
-        return self._value.__call__, self._slope.__call__, self._rough_points[0]  # type: ignore[operator]
+        return self._value, self._slope, self._rough_points[0]
 
     def _require_derivative(self) -> None:
         jumps = self._rough_points[1]

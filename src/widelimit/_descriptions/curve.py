@@ -51,7 +51,7 @@ class _Curves:
     @property
     def time(self) -> Array:
         """lr × steps."""
-        return np.multiply.outer(self.lr, self.steps)
+        return np.asarray(np.multiply.outer(self.lr, self.steps))
 
     def _columns(self) -> dict[str, Array]:
         columns = {"step": self.steps, "time": self.time} | {
@@ -80,8 +80,9 @@ class Curve(_Curves):
     A field that does not apply is None.
 
     >>> net = wl.Network("sin", depth=3, centered=True)
-    >>> wl.forecast(net, wl.GaussianMixture(5200, 5000, 32), steps=500, lr=0.01)
-    Curve(asymptotic, 501 points to step 500, lr=0.01, train_loss=0.000532, test_loss=0.0763, test_error=0.00725)
+    >>> curve = wl.forecast(net, wl.GaussianMixture(5200, 5000, 32), steps=500, lr=0.01)
+    >>> curve.best_step, curve.test_error[[0, 500]].round(4)
+    (500, array([0.5   , 0.0072]))
     """
 
     lr: float
@@ -165,7 +166,8 @@ class CurveGrid(_Curves):
         return len(self.nets), len(self.data)
 
     def __repr__(self) -> str:
-        return f"CurveGrid({self.method}, {self.shape[0]} networks × {self.shape[1]} data × {len(self.steps)} steps)"
+        networks, data, steps = len(self.nets), len(self.data), len(self.steps)
+        return f"CurveGrid({self.method}, {networks} networks × {data} data × {steps} steps)"
 
     def __iter__(self) -> Iterator[Curve]:
         return (self[i, j] for i in range(len(self.nets)) for j in range(len(self.data)))
@@ -180,7 +182,7 @@ class CurveGrid(_Curves):
             )
         lr, max_lr = float(self.lr[index]), float(self.max_lr[index])
         if self._members:
-            return self._members[np.ravel_multi_index(index, self.shape, mode="wrap")]
+            return self._members[int(np.ravel_multi_index(index, self.shape, mode="wrap"))]
         # Where a mixture has no spike, the stacked array holds zeros in its place.
         mixture = self.data[index[1]]
         terms = {k: v[index] for k, v in self.terms.items() if k != "spike" or mixture._has_spike}
@@ -189,7 +191,7 @@ class CurveGrid(_Curves):
 
     def to_frame(self) -> Any:
         """A pandas data frame with a row for each network, data set and step."""
-        i, j, _ = np.indices(self.train_loss.shape, sparse=True)
+        i, j = np.indices(self.shape)[..., None]
         columns = {
             "net": i,
             "data": j,

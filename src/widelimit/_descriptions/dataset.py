@@ -22,8 +22,8 @@ def in_column_order(frame: Any, columns: tuple[Any, ...] | None, name: str) -> A
     differing = set(frame.columns) ^ set(columns)
     if differing:
         raise InputError(
-            f"{name} and the training features differ in the columns {sorted(map(str, differing))}. "
-            "Give both the same columns."
+            f"{name} and the training features differ in the columns "
+            f"{sorted(map(str, differing))}. Give both the same columns."
         )
     return frame[list(columns)]
 

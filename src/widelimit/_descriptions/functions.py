@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from widelimit._types import Array
 ElementWise = Callable[[Array], Any]
 
 
-class BuiltIn(NamedTuple):
+@dataclass(frozen=True)
+class BuiltIn:
     """A formula of cpp/formulas/activations.hpp, or its derivative."""
 
     formula: str
@@ -39,11 +41,12 @@ class BuiltIn(NamedTuple):
         return slopes if self.derivative else values
 
 
-class Checked(NamedTuple):
+class Checked:
     """A user's function, held to one finite number for each point."""
 
-    function: ElementWise
-    label: str
+    def __init__(self, function: ElementWise, label: str) -> None:
+        self.function = function
+        self.label = label
 
     def __call__(self, points: Array) -> Array:
         try:

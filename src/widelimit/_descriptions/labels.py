@@ -46,8 +46,8 @@ def infer_task(labels: Array) -> str:
         return "classification" if values in ([0, 1], [-1, 1]) else "regression"
     if labels.dtype.kind in "iu" and not (single and len(np.unique(labels)) <= MAX_INTEGER_CLASSES):
         raise InputError(
-            f"y holds integers, with {len(np.unique(labels))} values in shape {labels.shape}, which "
-            "could be classes or amounts. Pass task='classification' or task='regression'."
+            f"y holds integers, with {len(np.unique(labels))} values in shape {labels.shape}, "
+            "which could be classes or amounts. Pass task='classification' or task='regression'."
         )
     return "classification"
 
@@ -81,7 +81,7 @@ def encode(labels: Array, classes: Array | None, name: str) -> Array:
             f"training labels lack: they have {classes.tolist()[:20]}. Correct or drop that row."
         )
     if len(classes) == 2:
-        return 2.0 * indices - 1
+        return np.where(indices, 1.0, -1.0)
     work = f"Encoding {len(classes)} classes"
     require_memory(9 * len(given) * len(classes), work, "Pass task='regression' for amounts")
     result: Array = (indices[:, None] == np.arange(len(classes))) - 1 / len(classes)

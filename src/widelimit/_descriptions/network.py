@@ -28,7 +28,7 @@ class LayerScales(NamedTuple):
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | range | np.ndarray) and not callable(value)
+    return isinstance(value, list | tuple | range | np.ndarray)
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -61,7 +61,8 @@ def read_bytes(path: str) -> bytes:
                 content = _read_within_budget(path, opener(io.BytesIO(content)))
         names = members(path, content) if content.startswith(ZIP) else []
         if len(names) == 1 and not names[0].endswith(".npy"):
-            content = _read_within_budget(path, zipfile.ZipFile(io.BytesIO(content)).open(names[0]))
+            with zipfile.ZipFile(io.BytesIO(content)) as archive, archive.open(names[0]) as member:
+                content = _read_within_budget(path, member)
     except (
         OSError,
         EOFError,

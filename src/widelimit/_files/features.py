@@ -38,7 +38,8 @@ def _stray_text(table: Table, name: str, remedy: str) -> InputError:
     strays = (i for i, cell in enumerate(cells) if cell is not None and not is_number(cell))
     row = next(strays, next(i for i, cell in enumerate(cells) if cell and not cell.isdecimal()))
     return InputError(
-        f"{table.place(row, name)} has {cells[row]!r} where numbers are expected. Correct it, check --decimal, or {remedy}."
+        f"{table.place(row, name)} has {cells[row]!r} where numbers are expected. Correct it, "
+        f"check --decimal, or {remedy}."
     )
 
 
@@ -48,7 +49,8 @@ def numbers(table: Table, name: str) -> Array:
         raise _stray_text(table, name, "remove the row")
     if np.isinf(column).any():
         raise InputError(
-            f"{table.place(int(np.isinf(column).argmax()), name)} is infinite. Correct or remove that row."
+            f"{table.place(int(np.isinf(column).argmax()), name)} is infinite. Correct or remove "
+            "that row."
         )
     return column
 
@@ -89,7 +91,8 @@ def warn_of_near_twins(table: Table, name: str, values: Sequence[str]) -> None:
         if (twin := seen.setdefault(name_key(value), value)) != value:
             warn(
                 RegimeWarning,
-                f"Column {table.label(name)} has both {twin!r} and {value!r}, which count as different values.",
+                f"Column {table.label(name)} has both {twin!r} and {value!r}, which count as "
+                "different values.",
             )
             return
 
@@ -102,7 +105,8 @@ def one_hot(table: Table, name: str, known: Sequence[str]) -> Array:
     indices = np.array([places.get(cell or "", -1) for cell in cells])
     if unseen := sorted({cell for cell in cells if cell is not None and cell not in places}):
         table.notes.append(
-            f"column {table.label(name)} has values that training lacks, encoded as zeros: {', '.join(unseen[:5])}"
+            f"column {table.label(name)} has values that training lacks, encoded as zeros: "
+            f"{', '.join(unseen[:5])}"
         )
     return np.where(missing_rows(cells), np.nan, indices == np.arange(len(known))[:, None])
 
@@ -124,5 +128,6 @@ def warn_if_id(table: Table, name: str, values: Array) -> None:
         warn(
             RegimeWarning,
             f"Column {table.label(name)} of {table.source} looks like a row number or an id, which "
-            f"can leak the labels. It is used as a feature; --drop {table.label(name)} leaves it out.",
+            f"can leak the labels. It is used as a feature; --drop {table.label(name)} leaves it "
+            "out.",
         )

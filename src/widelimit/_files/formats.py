@@ -44,7 +44,8 @@ def _from_arrays(source: str, X: Array, y: Array | None) -> Table:
     if y is not None:
         if y.shape[:1] != X.shape[:1] or y.dtype.kind not in "biufUS":
             raise InputError(
-                f"{source} has {len(X)} samples, but {y.dtype} labels of shape {y.shape}. Give one number or name for each."
+                f"{source} has {len(X)} samples, but {y.dtype} labels of shape {y.shape}. Give "
+                "one number or name for each."
             )
         outputs = y.reshape(len(y), -1).T
         targets = ["y"] if len(outputs) == 1 else [f"y{i}" for i in range(1, len(outputs) + 1)]
@@ -79,11 +80,13 @@ def _read_numpy(source: str, content: bytes) -> list[Table]:
         if "pickle" not in str(error) or isinstance(error, WidelimitError):
             raise
         raise InputError(
-            f"{source} holds pickled objects, which could run code. Save numbers and strings as plain arrays."
+            f"{source} holds pickled objects, which could run code. Save numbers and strings as "
+            "plain arrays."
         ) from None
     if X is None or y is None:
         raise InputError(
-            f"{source} holds {', '.join(loaded)}. It needs arrays named X and y, and may have X_test and y_test."
+            f"{source} holds {', '.join(loaded)}. It needs arrays named X and y, and may have "
+            "X_test and y_test."
         )
     tables = [_from_arrays(source, X, y)] + (
         [] if X_test is None else [_from_arrays(f"{source} (test)", X_test, y_test)]
@@ -116,7 +119,8 @@ def _read_idx(source: str, content: bytes, options: ReadOptions) -> Table:
     )
     if not options.labels and (Path(labels) == path or not Path(labels).exists()):
         raise InputError(
-            f"{source} holds IDX images. Name their label file with --labels, or --test-labels for a test file."
+            f"{source} holds IDX images. Name their label file with --labels, or --test-labels "
+            "for a test file."
         )
     table = _from_arrays(source, images, _idx_array(labels, containers.read_bytes(labels)))
     table.notes.append(f"labels from {labels}")
@@ -201,7 +205,8 @@ def _read(source: str, content: bytes, options: ReadOptions) -> list[Table]:
             return [_read_workbook(source, content, options)]
         if not all(name.endswith(".npy") for name in names):
             raise InputError(
-                f"{source} is an archive of {len(names)} files. Unpack it and name one, or save it as CSV or xlsx."
+                f"{source} is an archive of {len(names)} files. Unpack it and name one, or save "
+                "it as CSV or xlsx."
             )
     if content.startswith((containers.ZIP, b"\x93NUMPY")):
         return _read_numpy(source, content)
@@ -211,7 +216,8 @@ def _read(source: str, content: bytes, options: ReadOptions) -> list[Table]:
         return [_read_idx(source, content, options)]
     if re.match(rb"\x80[\x02-\x05]", content):
         raise InputError(
-            f"{source} is a pickle, which could run code if opened. Save it as CSV, Parquet or .npz."
+            f"{source} is a pickle, which could run code if opened. Save it as CSV, Parquet or "
+            ".npz."
         )
     notes: list[str] = []
     decoded = text.decode(source, content, options.encoding, notes)

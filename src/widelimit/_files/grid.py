@@ -94,7 +94,8 @@ def table_from_grid(
     width = widths.most_common(1)[0][0]
     if width < 2:
         raise InputError(
-            f"{source} has one column, but features and a target are needed. If it has more, pass --separator."
+            f"{source} has one column, but features and a target are needed. If it has more, pass "
+            "--separator."
         )
     start = 0
     while start < len(rows) - 1 and _is_title(rows[start], rows[start + 1 : start + 4], width):
@@ -107,7 +108,8 @@ def table_from_grid(
     rows = [row for row in rows if row.number not in comments]
     if skipped := skipped + sorted(comments):
         notes.append(
-            f"skipped titles or comments in rows {', '.join(map(str, skipped[:10]))}{', …' * (len(skipped) > 10)}"
+            "skipped titles or comments in rows "
+            f"{', '.join(map(str, skipped[:10]))}{', …' * (len(skipped) > 10)}"
         )
     # Rows may differ in the empty cells at their ends.
     rows = [
@@ -129,8 +131,8 @@ def table_from_grid(
     for row in rows:
         if len(row.cells) != width:
             raise InputError(
-                f"{source}, row {row.number} has {len(row.cells)} fields, but most rows have {width}. "
-                "Correct or remove that row, or pass --separator."
+                f"{source}, row {row.number} has {len(row.cells)} fields, but most rows have "
+                f"{width}. Correct or remove that row, or pass --separator."
             )
     named = _has_header(source, rows, options)
     headings = (

@@ -35,7 +35,8 @@ def check_destinations(
             )
         if path.is_dir() or not (_is_stream(Path(name)) or os.access(path.parent, os.W_OK)):
             raise InputError(
-                f"{option} {name} cannot be written. Name a file in a folder that exists and is writable."
+                f"{option} {name} cannot be written. Name a file in a folder that exists and is "
+                "writable."
             )
         if option == "--plot" and Path(name).suffix.lower() not in PLOT_SUFFIXES:
             raise InputError(f"--plot {name} must end in one of {', '.join(PLOT_SUFFIXES)}.")

@@ -51,7 +51,8 @@ def _match_columns(train: Table, test: Table, used: Sequence[str], targets: Sequ
         without_targets = [name for name in names if name not in targets]
         if len(test.columns) not in (len(names), len(without_targets)):
             raise InputError(
-                f"{test.source} has {len(test.columns)} columns, but {train.source} has {len(names)}. Give both the same."
+                f"{test.source} has {len(test.columns)} columns, but {train.source} has "
+                f"{len(names)}. Give both the same."
             )
         if len(test.columns) < len(names):
             test.notes.append("it has no target column, so its rows can only be predicted")
@@ -70,7 +71,8 @@ def _match_columns(train: Table, test: Table, used: Sequence[str], targets: Sequ
     }
     if absent := [name for name in used if name not in test.columns]:
         raise InputError(
-            f"{test.source} lacks the columns {absent[:10]} of {train.source}. Add them, or pass --drop."
+            f"{test.source} lacks the columns {absent[:10]} of {train.source}. Add them, or pass "
+            "--drop."
         )
     if extra := [name for name in test.columns if name not in train.columns]:
         test.notes.append(f"skipped columns that training lacks: {', '.join(extra[:10])}")
@@ -98,7 +100,8 @@ def _choose_task(table: Table, targets: Sequence[str], task: str) -> str:
         distinct = sorted({cell for cell in column if cell is not None})
         if len(distinct) > max(MAX_INTEGER_CLASSES, len(column) / 2):
             raise InputError(
-                f"The target, column {label}, has {len(distinct)} different texts. Choose another with --target, or pass --task classification."
+                f"The target, column {label}, has {len(distinct)} different texts. Choose another "
+                "with --target, or pass --task classification."
             )
         features.warn_of_near_twins(table, targets[0], distinct)
         return "classification"
@@ -107,8 +110,9 @@ def _choose_task(table: Table, targets: Sequence[str], task: str) -> str:
         return "regression"
     if len(values) > MAX_INTEGER_CLASSES:
         raise InputError(
-            f"The target, column {label}, has {len(values)} whole numbers, which could be classes or "
-            "amounts. Pass --task regression or --task classification, or choose another with --target."
+            f"The target, column {label}, has {len(values)} whole numbers, which could be classes "
+            "or amounts. Pass --task regression or --task classification, or choose another with "
+            "--target."
         )
     return "classification"
 
@@ -122,18 +126,21 @@ def _complete_rows(
     if gaps.any() and missing is None:
         row, column = np.argwhere(gaps.T)[0]
         raise InputError(
-            f"{table.place(row, names[column])} is missing ({gaps.any(axis=0).sum()} row(s) have gaps). "
-            "Pass --missing drop to leave those rows out, or --missing mean to fill them in."
+            f"{table.place(row, names[column])} is missing ({gaps.any(axis=0).sum()} row(s) have "
+            "gaps). Pass --missing drop to leave those rows out, or --missing mean to fill them "
+            "in."
         )
     dropped = (gaps if missing == "drop" else gaps[[name in targets for name in names]]).any(axis=0)
     if dropped.all():
         worst = names[gaps.sum(axis=1).argmax()]
         raise InputError(
-            f"Every row of {table.source} has a missing value, most often in column {table.label(worst)}. Leave it out with --drop."
+            f"Every row of {table.source} has a missing value, most often in column "
+            f"{table.label(worst)}. Leave it out with --drop."
         )
     if dropped.any():
         table.notes.append(
-            f"dropped {dropped.sum()} row(s) with a missing {'value' if missing == 'drop' else 'target'}"
+            f"dropped {dropped.sum()} row(s) with a missing "
+            f"{'value' if missing == 'drop' else 'target'}"
         )
     if filled := gaps[:, ~dropped].sum():
         table.notes.append(f"filled {filled} missing value(s) with training means")
@@ -193,7 +200,8 @@ def _fill_with_training_means(parts: Sequence[_Part]) -> None:
     gaps = np.isnan(parts[0].X)
     if gaps.all(axis=0).any():
         raise InputError(
-            "A column has no values in the training rows, so it has no mean. Leave it out with --drop."
+            "A column has no values in the training rows, so it has no mean. Leave it out with "
+            "--drop."
         )
     means = np.nanmean(parts[0].X, axis=0)
     for part in parts:
@@ -205,12 +213,14 @@ def _check_classes(parts: Sequence[_Part], test: Table | None, target: str) -> N
     classes, counts = np.unique(labels, return_counts=True)
     if len(classes) < 2:
         raise InputError(
-            f"The target, column {target!r}, has the single value {classes[0]}. Choose another with --target, or pass --task regression."
+            f"The target, column {target!r}, has the single value {classes[0]}. Choose another "
+            "with --target, or pass --task regression."
         )
     if counts.min() == 1 and np.median(counts) >= 5:
         warn(
             RegimeWarning,
-            f"The class {classes[counts.argmin()].item()!r} has a single training row. Check that it is not a typo or a total.",
+            f"The class {classes[counts.argmin()].item()!r} has a single training row. Check that "
+            "it is not a typo or a total.",
         )
     if (
         test is not None
@@ -219,8 +229,8 @@ def _check_classes(parts: Sequence[_Part], test: Table | None, target: str) -> N
     ):
         row = int(known.argmin())
         raise InputError(
-            f"{test.source}, row {parts[1].rows[row]} has the class {parts[1].y[row].item()!r}, which "
-            f"training lacks: it has {classes.tolist()[:20]}. Correct or remove that row."
+            f"{test.source}, row {parts[1].rows[row]} has the class {parts[1].y[row].item()!r}, "
+            f"which training lacks: it has {classes.tolist()[:20]}. Correct or remove that row."
         )
 
 
@@ -241,7 +251,8 @@ def load_samples(path: str, reading: ReadOptions, options: SampleOptions) -> Sam
     used = [name for name in names if name not in targets]
     if not used or set(targets) & set(dropped):
         raise InputError(
-            f"{path} needs a target and at least one feature. Check --drop, --target and --separator."
+            f"{path} needs a target and at least one feature. Check --drop, --target and "
+            "--separator."
         )
     if dropped:
         train.notes.append(f"dropped column(s) {', '.join(map(train.label, dropped))}")
@@ -279,7 +290,8 @@ def _summary(
         shown = ", ".join(
             f"{c:.15g}" if isinstance(c, float) else c for c in data.classes.tolist()[:10]
         )
-        task = f"classification into {len(data.classes)} classes ({shown}{', …' * (len(data.classes) > 10)})"
+        shown += ", …" * (len(data.classes) > 10)
+        task = f"classification into {len(data.classes)} classes ({shown})"
     split = f"{data.n} to train, {0 if data.X_test is None else len(data.X_test)} to test"
     if len(tables) == 1 and data.X_test is not None:
         split += (

@@ -49,8 +49,8 @@ def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) 
             notes.append("not UTF-8, so read as Windows-1252 (--encoding changes that)")
         return text
     raise InputError(
-        f"{source} is not text{f' in {encoding}' if encoding else ''}, nor xlsx, Parquet, NumPy or IDX data. "
-        "Save it in one of those formats, or pass --encoding."
+        f"{source} is not text{f' in {encoding}' if encoding else ''}, nor xlsx, Parquet, NumPy "
+        "or IDX data. Save it in one of those formats, or pass --encoding."
     )
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from widelimit._errors import BackendError
 from widelimit._kernels.source import Operator
 from widelimit._kernels.tiles import Tile, TileStore
@@ -29,7 +31,7 @@ def _multiply(store: TileStore, block: Array) -> Array:
 def on_cluster(
     client: Any, source: ExactKernels, which: str, tiles: Sequence[Tile], columns: int
 ) -> Iterator[Operator]:
-    """Each worker thread gets a share of the tiles. Dask rebuilds a lost share on another worker."""
+    """Each worker thread gets a share of the tiles. Dask rebuilds a lost share elsewhere."""
     if source.backend.name != "cpu":
         raise BackendError(
             "Kernel tiles on Dask workers use their CPUs. Drop the client, or pass backend='cpu'."
@@ -62,8 +64,7 @@ def on_cluster(
 
     def apply(block: Array) -> Array:
         products = [cluster.submit(client, _multiply, store, block) for store in stores]
-        result: Array = sum(cluster.results(client, products))
-        return result
+        return np.asarray(sum(cluster.results(client, products)))
 
     try:
         yield apply

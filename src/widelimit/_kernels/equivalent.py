@@ -1,4 +1,4 @@
-"""The equivalent kernels of Theorems 1 and 2: an identity, the Gram matrix and two rank-one terms."""
+"""The kernels of Theorems 1 and 2: an identity, the Gram matrix and two rank-one terms."""
 
 from __future__ import annotations
 

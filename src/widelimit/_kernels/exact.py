@@ -30,7 +30,9 @@ class ExactKernels(KernelSource):
     ) -> None:
         rows = len(X) + (0 if X_test is None else len(X_test))
         copies = dtype != X.dtype or backend.name != "cpu"
-        self._held = table_bytes(net, rows, dtype) + copies * rows * X.shape[1] * dtype.itemsize
+        self._held = (
+            table_bytes(net, rows, dtype) + copies * rows * int(X.shape[1]) * dtype.itemsize
+        )
         require_memory(
             self._held, f"Preparing {rows} rows for {net.depth} layers", "Use fewer rows"
         )

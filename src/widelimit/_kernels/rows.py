@@ -118,7 +118,8 @@ class RowRecursion:
             warn(
                 AccuracyWarning,
                 f"Centring {activation.name!r} in hidden layer {place} cancels all but a little of "
-                "its value, so the kernels may be inaccurate. Raise weight_std or use fewer layers.",
+                "its value, so the kernels may be inaccurate. Raise weight_std or use fewer "
+                "layers.",
             )
         return GIVEN, 0
 

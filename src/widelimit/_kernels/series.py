@@ -87,7 +87,7 @@ class SeriesLayer:
         if tile.first_row == tile.first_column:  # only the upper triangle is computed
             i, j = i[j >= i], j[j >= i]
         places = backend.asarray(i), backend.asarray(j)
-        rho, gap = (backend.host(part[places]).astype(float) for part in (tile.rho, tile.gap))
+        rho, gap = (backend.host(part[places]).astype(float) for part in (state.rho, state.gap))
         found = self._hard_entries(i + tile.first_row, j + tile.first_column, rho, gap)
         state.lost[places], state.rate[places] = (
             backend.asarray(part, self._dtype) for part in found

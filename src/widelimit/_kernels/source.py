@@ -26,7 +26,7 @@ class KernelSource(ABC):
     ) -> None:
         self.backend = backend
         self.dtype = dtype
-        self.n, self.p = X.shape
+        self.n, self.p = len(X), int(X.shape[1])
         self.m = 0 if X_test is None else len(X_test)
         self.sizes = self.n, self.m
         with np.errstate(over="ignore"):  # the row norms report that

@@ -35,7 +35,8 @@ def _draw(curve: Curve, ax: Axes, label: str | None, metric: str, colour: Any) -
     present = {field: name for field, name in fields.items() if getattr(curve, field) is not None}
     if not present:
         raise InputError(
-            f"This curve has no {metric} to plot: that needs test labels, and classes for an error rate."
+            f"This curve has no {metric} to plot: that needs test labels, and classes for an "
+            "error rate."
         )
     order = np.argsort(curve.steps)
     finite = order[np.isfinite(curve.steps[order])]

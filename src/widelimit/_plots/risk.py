@@ -29,9 +29,8 @@ def draw_series(
     shown = np.where(np.isfinite(x) & np.isfinite(y), y, np.nan)[order]
     if points or len(x) == 1:
         bars = None if stderr is None else 2 * stderr[order]
-        ax.errorbar(
-            x[order], shown, bars, **{"marker": "o", "ms": 4, "elinewidth": 0.8} | look | {"ls": ""}
-        )
+        look.update(marker=look.get("marker", "o"), ms=4, elinewidth=0.8, ls="")
+        ax.errorbar(x[order], shown, bars, **look)
     else:
         ax.plot(x[order], shown, **look)
 

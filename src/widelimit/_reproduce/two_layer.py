@@ -137,7 +137,7 @@ def _first_layer(
 ) -> Panel:
     series = []
     for colour, model in enumerate(models):
-        options = problem | (
+        options: dict[str, Any] = problem | (
             {"init_scale": LAZY_SCALES[activation]} if model.startswith("lazy") else {}
         )
         label = NAMES[model] + (

@@ -80,7 +80,7 @@ def _identity(value: Any) -> Any:
 
 
 def share(client: Any, value: Any) -> Any:
-    """A future for `value`. Unlike scattered data, it survives the loss of the worker holding it."""
+    """A future for `value`. Unlike scattered data, it survives the loss of its worker."""
     return submit(client, _identity, value)
 
 

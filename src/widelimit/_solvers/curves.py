@@ -41,7 +41,7 @@ class Problem(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """Curves by name. Each loss comes in two parts: from the labels, and from the initial output."""
+    """Curves by name. Each loss is in two parts: from the labels and from the initial output."""
 
     values: dict[str, Array]
     stderr: dict[str, Array]

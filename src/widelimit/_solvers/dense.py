@@ -56,10 +56,10 @@ def initial_terms(
     for part, residuals, gains in modes.chunks(clock, clock.steps, 1):
         train[part] = diagonal @ np.square(residuals)
         if m:
-            gains *= unit
-            test[part] = (gains * backend.host(turned @ backend.asarray(gains))).sum(
+            scaled = unit * gains
+            test[part] = (scaled * backend.host(turned @ backend.asarray(scaled))).sum(
                 axis=0
-            ) - 2 * cross @ gains
+            ) - 2 * cross @ scaled
     terms = {"train_init": problem.outputs * train / (2 * n)}
     if m:
         terms["test_init"] = (

@@ -17,15 +17,16 @@ def class_margins(outputs: Array, targets: Array) -> Array:
 
     One output f stands for two classes with the outputs ±f/√2, whose noise is then independent.
     """
+    margins: Array
     if targets.shape[1] == 1:
-        result: Array = math.sqrt(2) * outputs * targets[:, None, :]
-        return result
-    true = class_indices(targets)[:, None, None]
-    others = np.arange(targets.shape[1] - 1)
-    result = np.take_along_axis(outputs, true, 2) - np.take_along_axis(
-        outputs, others + (others >= true), 2
-    )
-    return result
+        margins = math.sqrt(2) * outputs * targets[:, None, :]
+    else:
+        true = class_indices(targets)[:, None, None]
+        others = np.arange(targets.shape[1] - 1)
+        margins = np.take_along_axis(outputs, true, 2) - np.take_along_axis(
+            outputs, others + (others >= true), 2
+        )
+    return margins
 
 
 def error_chances(margins: Array, variances: Array | float = 0.0) -> Array:

@@ -33,7 +33,7 @@ class InitialOutputs(NamedTuple):
 
     @property
     def weights(self) -> Array:
-        return np.r_[np.ones(self.exact), np.full(self.probes, 1 / max(self.probes, 1))]
+        return np.append(np.ones(self.exact), np.full(self.probes, 1 / max(self.probes, 1)))
 
 
 def factor_whole_kernel(source: KernelSource) -> InitialOutputs:
@@ -73,7 +73,8 @@ def _square_root_times(
             if krylov.dimension + krylov.block_size > max_dimension:
                 warn(
                     AccuracyWarning,
-                    "The initial outputs did not converge in the memory allowed. Raise config(memory=...).",
+                    "The initial outputs did not converge in the memory allowed. Raise "
+                    "config(memory=...).",
                 )
                 break
             previous = weights

@@ -141,7 +141,8 @@ def converge(
                 warn(
                     AccuracyWarning,
                     f"Lanczos filled its memory with an estimated error of {error:.1e}, above "
-                    f"rtol={problem.rtol:g}. Raise config(memory=...), add a ridge, or use fewer steps.",
+                    f"rtol={problem.rtol:g}. Raise config(memory=...), add a ridge, or use fewer "
+                    "steps.",
                 )
                 return modes
             old = modes

@@ -20,7 +20,7 @@ FLOAT64 = np.dtype(np.float64)
 
 
 def best_ridge(modes: Modes, vectors: Array) -> float:
-    """The candidate with the least leave-one-out error; row i's is [A⁻¹y]ᵢ/[A⁻¹]ᵢᵢ for A = Θ + ridge."""
+    """The candidate with the least leave-one-out errors [A⁻¹y]ᵢ/[A⁻¹]ᵢᵢ, for A = Θ + ridge."""
     ridges = (modes.eigenvalues.mean() or 1.0) * RIDGES
     inverses = ridges / (modes.eigenvalues[:, None] + ridges)
     diagonals = np.square(vectors) @ inverses

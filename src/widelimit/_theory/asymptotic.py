@@ -68,7 +68,8 @@ def integrate(problems: Array, steps: Array, discrete: bool, rtol: float) -> Arr
     if not max(error, BEST_RTOL) <= rtol:
         warn(
             AccuracyWarning,
-            f"The curves are good to about {max(error, BEST_RTOL):.0e}, not rtol={rtol:g}. Raise rtol.",
+            f"The curves are good to about {max(error, BEST_RTOL):.0e}, not rtol={rtol:g}. Raise "
+            "rtol.",
         )
     return values
 

@@ -105,10 +105,10 @@ def final_states(nets: Sequence[Network]) -> Array:
     depth = max(net.depth for net in nets)
     for layer in range(depth + 1):
         variances = states[:, [CK_CONSTANT, ALPHA0, ALPHA1]].sum(axis=1)
-        for i in np.flatnonzero(
+        for state in states[
             ~np.isfinite(states[:, :6]).all(axis=1) | (variances < sys.float_info.min)
-        ):
-            _checked(tuple(states[i].tolist()), layer)
+        ]:
+            _checked(tuple(state.tolist()), layer)
         if layer == depth:
             break
         forms = np.full((len(nets), 2), -1.0)

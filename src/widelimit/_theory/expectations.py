@@ -63,7 +63,7 @@ def _growth(activation: Activation, mean: float, scale: float) -> float:
 def _by_conditioning(
     activation: Activation, mean: float, k: float, d: float
 ) -> tuple[float, float, float, float, float]:
-    """Expand in the part √d·ξ that the two inputs do not share, and average over the shared √k·z."""
+    """Expand in the part √d·ξ that the two inputs do not share, and average over the rest."""
     if d < CLOSEST_RESOLVED * k:
         warn(
             AccuracyWarning,

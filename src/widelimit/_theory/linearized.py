@@ -128,7 +128,8 @@ def linearized_curve(
     if not error <= rtol:
         warn(
             AccuracyWarning,
-            f"The linearised loss is good to about {error:.0e} of its start, not rtol={rtol:g}. Raise rtol.",
+            f"The linearised loss is good to about {error:.0e} of its start, not rtol={rtol:g}. "
+            "Raise rtol.",
         )
     labels, init = terms[0], terms[1] * (not schedule.subtract_init)
     return Curve(

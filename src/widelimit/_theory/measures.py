@@ -22,8 +22,8 @@ def mp_resolvent(ratio: float, offset: Array, slope: Array | float) -> Array:
     # Two forms of one root of a quadratic; each cancels where the other does not.
     with np.errstate(divide="ignore", invalid="ignore"):
         aligned = np.abs(middle + root) >= np.abs(middle - root)
-        return np.where(
-            aligned, 2 / (middle + root), (root - middle) / (2 * ratio * offset * slope)
+        return np.asarray(
+            np.where(aligned, 2 / (middle + root), (root - middle) / (2 * ratio * offset * slope))
         )
 
 
@@ -40,7 +40,7 @@ def _arch_mass(a: float, phi: Array) -> Array:
     if abs(a) > 0.1:
         higher = (arc - a * np.sin(phi)) / (a * a)
     else:
-        higher = sum(a ** (k - 2) * np.sin(k * phi) / k for k in range(2, 18))
+        higher = np.sum([a ** (k - 2) * np.sin(k * phi) / k for k in range(2, 18)], axis=0)
     result: Array = (phi + arc - higher) / math.pi
     return result
 
@@ -54,7 +54,7 @@ def _points(value: Any, name: str) -> Array:
 
 @dataclass(frozen=True)
 class _Measure:
-    """A density (2/π) sin²φ/(1 + a² − 2a cos φ) dφ on x = 1 + c − 2√c cos φ, and at most one atom."""
+    """(2/π) sin²φ/(1 + a² − 2a cos φ) dφ on x = 1 + c − 2√c cos φ, and at most one atom."""
 
     ratio: float
     _is_signal: ClassVar[bool]
@@ -197,7 +197,7 @@ class _Measure:
 
 @dataclass(frozen=True)
 class MarchenkoPastur(_Measure):
-    """The limiting eigenvalues of XXᵀ/p, for X of shape (n, p) with N(0, 1) entries and n/p = ratio.
+    """The limiting eigenvalues of XXᵀ/p, for n × p standard normal X with n/p = ratio.
 
     >>> law = wl.MarchenkoPastur(2)
     >>> law.atoms, round(float(law.expect(np.square)), 12)

@@ -5,8 +5,9 @@ Every buffer is allocated once, and a step never waits for the device.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from widelimit._backends import Backend
 from widelimit._descriptions.activation import Activation
@@ -24,7 +25,7 @@ class Layer(NamedTuple):
 
 def descent_bytes(sizes: Sequence[int], n: int, m: int, itemsize: int) -> int:
     """For layers of these sizes, from the input to the output, and n + m rows."""
-    weights = [fan_in * fan_out for fan_in, fan_out in zip(sizes, sizes[1:], strict=False)]
+    weights = [fan_in * fan_out for fan_in, fan_out in itertools.pairwise(sizes)]
     rows = (n + m) * sizes[0] + (3 * n + 2 * m) * sum(sizes[1:])
     return itemsize * (2 * sum(weights) + max(weights) + rows) + 8 * max(weights)
 
@@ -96,7 +97,7 @@ class Descent:
         parameters = [
             array for layer in layers for array in (layer.weights, layer.bias) if array is not None
         ]
-        self._anchors = [(array, decay * array) for array in parameters] if decay else []
+        self._anchors = [(array, -decay * array) for array in parameters] if decay else []
 
     def residuals(self) -> DeviceArray:
         """f(X) − y at the current parameters."""
@@ -125,18 +126,17 @@ class Descent:
             errors[-1] += (self._mean_weight - 1) * errors[-1].mean(axis=0)
         self._backpropagate()
         for array, anchor in self._anchors:
-            array *= 1 - self._decay
-            array += anchor
+            xp.multiply(array, 1 - self._decay, out=array)
+            xp.subtract(array, anchor, out=array)
         for place, layer in enumerate(self._layers):
             if layer.bias is not None:
                 change = xp.sum(errors[place], axis=0, out=self._bias_changes[place])
-                self._subtract(layer.bias, xp.multiply(change, layer.bias_lr, out=change))
+                xp.subtract(
+                    layer.bias, xp.multiply(change, layer.bias_lr, out=change), out=layer.bias
+                )
             if layer.weight_lr:
                 errors[place] *= layer.weight_lr
-                self._subtract(
-                    layer.weights,
-                    xp.matmul(errors[place].T, self._pass.values[place], out=self._changes[place]),
+                change = xp.matmul(
+                    errors[place].T, self._pass.values[place], out=self._changes[place]
                 )
-
-    def _subtract(self, parameters: Any, change: DeviceArray) -> None:
-        self._xp.subtract(parameters, change, out=parameters)
+                xp.subtract(layer.weights, change, out=layer.weights)

@@ -40,7 +40,7 @@ def centres(net: Network) -> list[float]:
 
 
 class Run(NamedTuple):
-    """One network's curves. Calling it with a seed gives arrays by field name."""
+    """One network's training, but for its seed."""
 
     net: Network
     data: Dataset | GaussianMixture
@@ -102,7 +102,7 @@ class Run(NamedTuple):
             layers.append(Layer(weights, scale.weight_lr, bias, scale.bias_lr, activation, centre))
         return data, layers
 
-    def __call__(self, seed: Any) -> dict[str, Array]:
+    def curves(self, seed: Any) -> dict[str, Array]:
         backend = choose_backend(self.backend)
         steps, order = np.unique(self.clock.steps, return_inverse=True)
         parts = defaultdict(list)
@@ -166,11 +166,13 @@ class Run(NamedTuple):
         step, clock = first + int(blown.argmax()), self.clock
         if not step:
             raise DivergenceError(
-                f"The output overflows {self.dtype} at step 0. Lower weight_std, or use dtype='float64'."
+                f"The output overflows {self.dtype} at step 0. Lower weight_std, or use "
+                "dtype='float64'."
             )
         raise DivergenceError(
-            f"Training diverged at step {step} with lr={clock.lr:.4g}. At infinite width it is stable "
-            f"below max_lr={clock.max_lr:.4g}; try lr={min(clock.max_lr, clock.lr) / 2:.3g}."
+            f"Training diverged at step {step} with lr={clock.lr:.4g}. At infinite width it is "
+            f"stable below max_lr={clock.max_lr:.4g}; try "
+            f"lr={min(clock.max_lr, clock.lr) / 2:.3g}."
         )
 
     def repeat(
@@ -191,7 +193,7 @@ class Run(NamedTuple):
             budget,
         )
         workers = min(backend.workers(), budget // needed) if self.step_flops > SMALL_STEP else 1
-        return run_repeats(job or self, seeds, workers)
+        return run_repeats(job or self.curves, seeds, workers)
 
 
 def held_out_scores(outputs: Array, data: Dataset) -> dict[str, Array]:

@@ -6,8 +6,9 @@ the same curve up to an error of order 1/n. Two sizes of copy remove that error.
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,8 @@ def _shrink_factor(net: Network, mixture: GaussianMixture) -> float:
             else f"p={mixture.p} is too near snr={mixture.snr:g}"
         )
         raise InputError(
-            f"There is nothing to shrink for method='scale_model': {cause} to halve. Use train() on the real network."
+            f"There is nothing to shrink for method='scale_model': {cause} to halve. Use train() "
+            "on the real network."
         )
     return min(by_size, by_signal)
 
@@ -78,26 +80,20 @@ def _copy(full: Run, factor: float) -> Run:
     )
 
 
-class _Linearised(NamedTuple):
+def _linearised(run: Run, seed: Any) -> dict[str, Array]:
     """The training loss of a copy's linearisation, which costs about as much as three steps."""
-
-    run: Run
-
-    def __call__(self, seed: Any) -> dict[str, Array]:
-        run, clock = self.run, self.run.clock
-        data, layers = run.draw(seed, CPU)
-        descent = Descent(layers, data.X, data.y[:, None], CPU, subtract_init=run.subtract_init)
-        residuals = descent.residuals()[:, 0].astype(float)
-        values, vectors = np.linalg.eigh(descent.tangent_kernel().astype(float))
-        rates = (
-            values.clip(0, 1) / clock.rate
-        )  # it need only follow the real loss, so keep it stable
-        flow = clock._replace(discrete=False)
-        return {
-            "train_loss": np.square(residuals @ vectors)
-            @ np.square(flow.filter(rates, clock.steps)[0])
-            / (2 * data.n)
-        }
+    clock = run.clock
+    data, layers = run.draw(seed, CPU)
+    descent = Descent(layers, data.X, data.y[:, None], CPU, subtract_init=run.subtract_init)
+    residuals = descent.residuals()[:, 0].astype(float)
+    values, vectors = np.linalg.eigh(descent.tangent_kernel().astype(float))
+    rates = values.clip(0, 1) / clock.rate  # it need only follow the real loss, so keep it stable
+    flow = clock._replace(discrete=False)
+    return {
+        "train_loss": np.square(residuals @ vectors)
+        @ np.square(flow.filter(rates, clock.steps)[0])
+        / (2 * data.n)
+    }
 
 
 class _Copies:
@@ -125,7 +121,9 @@ class _Copies:
             self._tally.add(curves)
             self._losses.append(curves["train_loss"])
         if controls > count:
-            found = run.repeat(self._seeds[len(self._controls) :], _Linearised(run))
+            found = run.repeat(
+                self._seeds[len(self._controls) :], functools.partial(_linearised, run)
+            )
             self._controls += [curves["train_loss"] for curves in found]
 
     def estimate(self) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -206,6 +204,16 @@ def scale_model_curve(
     if reached > rtol:
         warn(
             AccuracyWarning,
-            f"After {copies} copies the standard error is {reached:.2g} of the loss, above rtol={rtol:g}. Raise rtol.",
+            f"After {copies} copies the standard error is {reached:.2g} of the loss, above "
+            f"rtol={rtol:g}. Raise rtol.",
         )
-    return Curve(clock.steps, clock.lr, clock.max_lr, "scale_model", stderr=stderr, **values)
+    return Curve(
+        clock.steps,
+        clock.lr,
+        clock.max_lr,
+        "scale_model",
+        loss,
+        values["test_loss"],
+        values["test_error"],
+        stderr=stderr,
+    )

@@ -26,7 +26,8 @@ def amounts(value: Any, name: str, *, positive: bool = False, endless: bool = Fa
             ", or inf" if endless else ", and finite"
         )
         raise InputError(
-            f"{name} must hold numbers {allowed}, not {values[~valid].flat[0] if values.size else value}."
+            f"{name} must hold numbers {allowed}, not "
+            f"{values[~valid].flat[0] if values.size else value}."
         )
     return values
 
@@ -37,7 +38,8 @@ def training_arguments(model: str, ridge: Any, time: Any) -> dict[str, Array]:
     ridges, times = amounts(ridge, "ridge", endless=True), amounts(time, "time", endless=True)
     if model == "second_layer" and np.isfinite(times).any():
         raise InputError(
-            "second_layer is solved exactly, so it has no training time. Leave time out, or use ridge."
+            "second_layer is solved exactly, so it has no training time. Leave time out, or use "
+            "ridge."
         )
     if model != "second_layer" and ridges.any():
         raise InputError(

@@ -83,7 +83,8 @@ def best_ridge(
     )
     if model != "second_layer" or setting.arguments["ridge"].any():
         raise InputError(
-            "best_ridge finds the ridge of second_layer, so leave ridge out. For the other models, use best_time."
+            "best_ridge finds the ridge of second_layer, so leave ridge out. For the other "
+            "models, use best_time."
         )
     return _minimise(
         setting,
@@ -106,7 +107,7 @@ def best_time(
     init_scale: Any = None,
     time: Any = math.inf,
 ) -> Any:
-    """The `time` from 0 to inf that minimises `risk` for a trained first layer, to about five digits.
+    """The `time` from 0 to inf that minimises `risk` for a first layer, to about five digits.
 
     >>> round(float(wl.two_layer.best_time("vanishing", "linear", gamma1=1)), 2)
     1.02
@@ -125,7 +126,8 @@ def best_time(
     )
     if model == "second_layer" or np.isfinite(setting.arguments["time"]).any():
         raise InputError(
-            "best_time finds when to stop training a first layer, so leave time out. For second_layer, use best_ridge."
+            "best_time finds when to stop training a first layer, so leave time out. For "
+            "second_layer, use best_ridge."
         )
     ratio, ridge, rate = setting.regression()
     return _minimise(setting, "time", 1 / (rate * (1 + ratio + ridge)), (0, math.inf))

@@ -98,7 +98,8 @@ class _Trainer:
                     first = error if first is None else first
                     if not error <= 1e6 * first + 1e-30:
                         raise DivergenceError(
-                            f"Training diverged by step {taken}. Lower init_scale or the labels' variances."
+                            f"Training diverged by step {taken}. Lower init_scale or the labels' "
+                            "variances."
                         )
                     stalled = 0 <= previous - error <= STALLED * error < 0.9 * STALLED * first
                     if good_enough is not None and (error <= good_enough or stalled):
@@ -125,7 +126,8 @@ class _Trainer:
             step = min(step, max(FINE_STEP / (pace.rate or 1), time / 200))
             if time - self._time > step * experiment.max_steps:
                 raise InputError(
-                    f"Reaching time={time:g} takes more than max_steps={experiment.max_steps} steps. Raise that, or stop sooner."
+                    f"Reaching time={time:g} takes more than max_steps={experiment.max_steps} "
+                    "steps. Raise that, or stop sooner."
                 )
         if (count := math.ceil((time - self._time) / step)) > 0:
             self._run((time - self._time) / count, count)

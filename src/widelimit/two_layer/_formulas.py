@@ -25,7 +25,8 @@ POINTS_PER_CALL = 2**16
 
 def _not_covered(model: str, activation: Activation, reason: str) -> InputError:
     return InputError(
-        f"The theory of {model} does not cover {activation.name!r}: {reason}. Use two_layer.simulate to measure its risk."
+        f"The theory of {model} does not cover {activation.name!r}: {reason}. Use "
+        "two_layer.simulate to measure its risk."
     )
 
 
@@ -89,13 +90,14 @@ class Setting(NamedTuple):
             moments = Moments(*(column[places].reshape(scales.shape) for column in table.T))
         elif init_scale is not None and amounts(init_scale, "init_scale").any():
             raise InputError(
-                f"{model} starts from zero, so leave init_scale out. For a finite scale, use lazy_paired or lazy_iid."
+                f"{model} starts from zero, so leave init_scale out. For a finite scale, use "
+                "lazy_paired or lazy_iid."
             )
         grid_shape(arguments)
         return cls(model, function, arguments, moments)
 
     def regression(self) -> tuple[Array, Any, Any]:
-        """The ratio γ, ridge ℓ and rate k of the linear regression that a trained first layer acts as."""
+        """The ratio γ, ridge ℓ and rate k of the linear regression that the first layer acts as."""
         gamma1 = self.arguments["gamma1"]
         if self.model in FROM_ZERO:
             return (

@@ -17,7 +17,7 @@ def ridgeless_root(gamma1: float, mu: float, linear: float, nonlinear: float) ->
 def ridge_root(
     gamma1: float, gamma2: float, ridge: float, linear: float, nonlinear: float
 ) -> float:
-    """The root u of q + δ = μ. That side is concave, so Newton's steps from below never overshoot."""
+    """The root u of q + δ = μ. That is concave, so Newton's steps from below never overshoot."""
     mu, g = min(1.0, gamma2), abs(1 - gamma2)
     u = gamma2 / (2 * ridge + 2 * (1 + gamma2) * (linear + nonlinear))
     for _ in range(3000):  # far from the root each step at least half again increases u

@@ -31,7 +31,8 @@ def _check_sizes(experiment: Experiment) -> None:
         model == "second_layer" or len(experiment.widths) > 1 or experiment.d < 2
     ):
         raise InputError(
-            "trajectories needs a model that trains the first layer, a single h, and d of at least 2."
+            "trajectories needs a model that trains the first layer, a single h, and d of at "
+            "least 2."
         )
 
 
@@ -149,7 +150,8 @@ def simulate(
     if cut_short:
         warn(
             AccuracyWarning,
-            f"Descent had not converged after max_steps={max_steps}. Raise that, give a finite time, or move d/n away from the interpolation threshold.",
+            f"Descent had not converged after max_steps={max_steps}. Raise that, give a finite "
+            "time, or move d/n away from the interpolation threshold.",
         )
     places = (
         np.broadcast_to(width_of.reshape(given["h"].shape), shape),

@@ -1,0 +1,54 @@
+"""The examples in the README, the manual and the docstrings.
+
+In the pages, blocks marked `python` or `console` run here. Those marked `py` or `sh` need PyTorch,
+a cluster or a GPU, or install the package.
+"""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import shlex
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris
+
+import widelimit as wl
+from widelimit._cli.main import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    load_iris(as_frame=True).frame.rename(columns={"target": "kind"}).to_csv(
+        "table.csv", index=False
+    )
+    text, names = page.read_text(), {}
+    for code in re.findall(r"```python\n(.*?)```", text, re.S):
+        exec(code, names)
+    plt.close("all")
+    for command in re.findall(r"^(?:\$ widelimit|\./run(?! test)) (.*)", text, re.M):
+        assert main(shlex.split(command)) == 0, command
+    for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", text):
+        assert (page.parent / target).exists()
+        assert (
+            not anchor
+            or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+        )
+
+
+def test_docstrings():
+    found = pkgutil.walk_packages(wl.__path__, "widelimit.")
+    modules = [
+        wl,
+        *(importlib.import_module(each.name) for each in found if "__main__" not in each.name),
+    ]
+    results = [doctest.testmod(module, extraglobs={"wl": wl, "np": np}) for module in modules]
+    assert sum(result.failed for result in results) == 0
+    assert sum(result.attempted for result in results) > 30
