@@ -8,7 +8,7 @@ namespace widelimit {
 template <class T>
 void activate_in_place(Formula formula, double parameter, std::span<T> values, std::span<T> slopes,
                        int threads) {
-  parallel_for(length(values), 1LL << 19, threads, [&](Index begin, Index end) {
+  parallel_for(length(values), 500'000, threads, [&](Index begin, Index end) {
     with_formula(formula, [&](auto tag) {
       vectorised([&]() WL_LAMBDA {
         T* const value = values.data();

@@ -70,11 +70,11 @@ std::vector<double> probe_steps(std::span<const double> steps) {
   std::vector<double> sorted;
   std::copy_if(steps.begin(), steps.end(), std::back_inserter(sorted),
                [](double s) { return s > 0; });
-  std::sort(sorted.begin(), sorted.end());
+  std::sort(sorted.begin(), sorted.end(), std::greater<>());
   std::vector<double> probes;
-  for (auto step = sorted.rbegin(); step != sorted.rend(); ++step) {
-    if (probes.empty() || *step < probes.back() / 4) {
-      probes.push_back(*step);
+  for (const double step : sorted) {
+    if (probes.empty() || step < probes.back() / 4) {
+      probes.push_back(step);
     }
   }
   probes.resize((length(probes) / kLanes + 1) * kLanes, 0.0);
@@ -229,6 +229,8 @@ class Problem {
     const Mode null_mode = mode_at(0);
     const Mode spike_mode = mode_at(spike_at);
     const Mode constant_mode(p_[kConstantEigenvalue], descent_);
+    // M / sqrt(V) while h is the same for all x, which stands in when V has underflowed.
+    const double first_step_score = p_[kLr] > 0 ? s * std::sqrt(c / (1 + c * s)) : 0;
     const double alpha0 = p_[kAlpha0];
     const double ck_constant = p_[kCkConstant];
     const double beta1 = p_[kBeta1];
@@ -258,7 +260,8 @@ class Problem {
         out[kTrainLoss][t] = labels + init;
         out[kTestLoss][t] = 0.5 * (square(1 - margin) + total);
         out[kTestError][t] = normal_cdf(total > 0 ? -margin / std::sqrt(total) : 0.0);
-        out[kEnsembleError][t] = normal_cdf(spread > 0 ? -margin / std::sqrt(spread) : 0.0);
+        const double early = beta1 * counts[t] > 0 ? first_step_score : 0.0;
+        out[kEnsembleError][t] = normal_cdf(spread > 1e-280 ? -margin / std::sqrt(spread) : -early);
       }
     });
   }

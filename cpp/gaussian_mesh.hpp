@@ -32,10 +32,11 @@ class GaussianMesh {
   // Marks a feature that reaches `extent` widths, and may be too narrow for the nodes to meet.
   void add_feature(double centre, double width, double extent) {
     add(centre);
-    for (double radius = 3 * width; radius > 0 && radius < 1.5 && radius < extent * width;
-         radius *= 3) {
+    double radius = 3 * width;
+    while (radius > 0 && radius < 1.5 && radius < extent * width) {
       add(centre - radius);
       add(centre + radius);
+      radius *= 3;
     }
   }
 

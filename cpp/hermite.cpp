@@ -37,7 +37,9 @@ class Expansion {
     for (Index i = 0; i < results.rows; ++i) {
       for (Index k = 0; k < terms; ++k) {
         const double value = series.values[i * terms + k];
-        results[i][k] = std::abs(value) <= kNoise * series.sizes[i * terms + k] ? 0 : value;
+        // The rounding of a node moves a polynomial of order k by about sqrt(k) times as much.
+        const double noise = kNoise * std::sqrt(1 + static_cast<double>(k) / 4);
+        results[i][k] = std::abs(value) <= noise * series.sizes[i * terms + k] ? 0 : value;
       }
       results[i][terms] = rest.values[2 * i] <= rest.values[2 * i + 1] ? 0 : rest.values[2 * i];
       results[i][terms + 1] = std::max(series.errors[i], rest.errors[i]);

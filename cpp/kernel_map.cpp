@@ -27,6 +27,18 @@ struct Strip {
   Index count;
 };
 
+// `scratch` stands in for the arrays that the tile does not have.
+template <class T>
+WL_INLINE Strip<T> strip_at(const Tile<T>& tile, Index i, Index j, T* scratch) {
+  const bool given = tile.lost.data != nullptr;
+  return {tile.rho[i] + j,
+          tile.gap.data != nullptr ? tile.gap[i] + j : scratch,
+          tile.ntk[i] + j,
+          given ? tile.lost[i] + j : scratch,
+          given ? tile.rate[i] + j : scratch,
+          std::min(kStrip, tile.rho.columns - j)};
+}
+
 template <LayerKind kKind, class T>
 WL_INLINE void advance_strip(const Strip<T> strip, const LayerConstants<T> layer, const T* row,
                              const T* columns, Index stride) {
@@ -131,13 +143,7 @@ void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile
       std::array<T, kStrip> gap{};
       for (Index i = begin; i < end; ++i) {
         for (Index j = upper ? i / 8 * 8 : 0; j < tile.rho.columns; j += kStrip) {
-          const bool given = tile.lost.data != nullptr;
-          const Strip<T> strip{tile.rho[i] + j,
-                               tile.gap.data != nullptr ? tile.gap[i] + j : gap.data(),
-                               tile.ntk[i] + j,
-                               given ? tile.lost[i] + j : gap.data(),
-                               given ? tile.rate[i] + j : gap.data(),
-                               std::min(kStrip, tile.rho.columns - j)};
+          const Strip<T> strip = strip_at(tile, i, j, gap.data());
           advance_row<T>(prepared, table, strip, tile.first_row + i, tile.first_column + j, last);
         }
       }

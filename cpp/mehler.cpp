@@ -31,6 +31,15 @@ struct Strip {
       }
     }
   }
+
+  // The first level that serves a row whose largest rho^2 in the strip is given, or else the last.
+  WL_INLINE Index level_for(const T* row_reach, T largest) const {
+    Index level = 0;
+    while (level < length(reach) - 1 && largest > row_reach[level] * reach[level]) {
+      ++level;
+    }
+    return level;
+  }
 };
 
 template <class T>
@@ -68,13 +77,11 @@ Index mehler_series(Matrix<const T> rho, const SeriesRows<T>& rows, const Series
 #pragma omp simd reduction(max : largest)
         for (Index j = 0; j < count; ++j) {
           values[j] = rho[i][first + j];
-          largest = largest > square(values[j]) ? largest : square(values[j]);
+          // In this order a NaN is passed over: the unused half of a diagonal tile may hold some.
+          largest = square(values[j]) > largest ? square(values[j]) : largest;
         }
         const T* reach = rows.reach[i];
-        Index level = 0;
-        while (level < top && largest > reach[level] * strip.reach[level]) {
-          ++level;
-        }
+        const Index level = strip.level_for(reach, largest);
         sum_terms(rows.coefficients[i], strip.coefficients.data(), levels[level], values, count,
                   lost[i] + first, rate[i] + first);
         for (Index j = 0; level == top && j < count; ++j) {

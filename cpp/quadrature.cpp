@@ -145,7 +145,7 @@ class Refinement {
     }
     // Many more cells for no gain means that rounding noise in the integrand has been reached.
     const bool noisy = error < 1e-7 && progress.cells > 4 * progress.cells_at_best + 64;
-    const bool full = progress.cells > std::clamp<Index>((1LL << 21) / components_, 512, 1LL << 15);
+    const bool full = progress.cells > std::clamp<Index>(2'000'000 / components_, 512, 32'000);
     progress.open = error > rtol_ && std::isfinite(error) && !noisy && !full;
     return progress.open;
   }

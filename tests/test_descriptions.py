@@ -230,6 +230,7 @@ def test_regime_warnings(call, message):
         (lambda: wl.Dataset(X, [0, 1] * 3, X, [0, 1, 2] * 2), "class 2 at row 2"),
         (lambda: wl.Dataset(X, X, X[:, :1], X), "X_test has 1 features"),
         (lambda: wl.Dataset(X * 1j, X), "real numbers"),
+        (lambda: wl.Dataset(X, 1e200 * X), "would overflow"),
         (lambda: DATA.split(1.5), "test_fraction"),
         (lambda: DATA.subset(7), "from 1 to 6"),
         (lambda: wl.forecast(NET, (X, X)), "Wrap arrays"),

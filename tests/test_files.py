@@ -201,6 +201,12 @@ def two_sheets(buffer):
         (CLEAN.replace("tea", '"tea', 1), "quotation mark", None),
         (CLEAN.replace(f"{X[4, 1]}", "inf"), "row 6, column 'b b' is infinite", None),
         (HEADER, "no rows", None),
+        (CLEAN.replace("tea", "café"), "column 'Drink', has a single value", {"target": ["a"]}),
+        (
+            FRAME.assign(a=[f"{i} kg" for i in range(24)]).to_csv(index=False),
+            "'a' .* units",
+            {"drop": ["a"]},
+        ),
         ("", "empty", None),
         (FORMS["gzip"][:-20], "cut short", None),
         (FORMS["parquet"][:-20], "Cannot read", None),

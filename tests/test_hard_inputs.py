@@ -356,3 +356,13 @@ def test_a_thousand_calls_leak_nothing(rng):
 
     before = after(50)
     assert np.all(after(1000) - before < [2e6, 200, 1])
+
+
+def test_blas_gets_its_threads_back():
+    code = """if True:
+        import threadpoolctl, widelimit as wl
+        before = threadpoolctl.threadpool_info()
+        with wl.config(threads=2):
+            wl.train(wl.Network("sin", 3, width=400), wl.GaussianMixture(200, 200, 1), 5, repeats=4)
+        print(threadpoolctl.threadpool_info() == before)"""
+    assert run_python(code) == "True\n"

@@ -105,3 +105,12 @@ def test_equivalent_cross_kernel_has_no_identity(rng):
         wl.equivalent_kernels(net, X).ntk[:4, 4:],
         1e-14,
     )
+
+
+def test_the_unused_half_of_a_diagonal_tile_does_no_harm(rng):
+    # On a line, most entries are out of the series' reach, and those below the diagonal stay unset.
+    X = rng.standard_normal((64, 1))
+    series, closed = (
+        wl.ntk(wl.Network(a, 3, bias_std=0.3), X) for a in (FUNCTIONS["relu"][0], "relu")
+    )
+    assert_near(series, closed, 1e-9)

@@ -233,3 +233,14 @@ def test_coefficients_where_subtraction_cancels(case):
     with mp.workdps(70):
         for field, expected in exact_recursion(*case).items():
             assert getattr(found, field) == pytest.approx(float(expected), rel=1e-9, abs=0), field
+
+
+def test_ensemble_error_survives_an_underflowing_variance():
+    net, mixture = wl.Network("relu", 2), wl.GaussianMixture(300, 200, 2)
+    errors = wl.forecast(net, mixture, [0, 1e-200, 1e-12], lr=0.01).ensemble_error
+    assert errors == pytest.approx([0.5, errors[2], errors[2]], rel=1e-10)
+
+
+def test_a_smooth_series_ends_at_every_scale():
+    for scale in np.linspace(0.8, 1.3, 12):
+        assert not wl.Activation("softplus").hermite(2048, scale)[1000:].any()

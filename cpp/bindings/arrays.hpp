@@ -27,7 +27,7 @@ inline void require(bool condition, const char* message) {
 
 // A const T gives a view for reading.
 template <class T>
-T* elements(py::array array) {
+T* elements(const py::array& array) {
   require(py::isinstance<py::array_t<std::remove_const_t<T>>>(array),
           "an array has the wrong dtype");
   require(reinterpret_cast<std::uintptr_t>(array.data()) % alignof(T) == 0,
@@ -36,13 +36,14 @@ T* elements(py::array array) {
     return static_cast<T*>(array.data());
   } else {
     require(array.writeable(), "an output array is read-only");
-    return static_cast<T*>(array.mutable_data());
+    return static_cast<T*>(py::array(array).mutable_data());
   }
 }
 
 template <class T>
 std::span<T> flat(const py::array& array) {
-  require((array.flags() & py::array::c_style) != 0, "an array is not contiguous");
+  require((static_cast<unsigned>(array.flags()) & unsigned{py::array::c_style}) != 0,
+          "an array is not contiguous");
   return {elements<T>(array), static_cast<std::size_t>(array.size())};
 }
 

@@ -30,7 +30,7 @@ Function as_function(py::handle source) {
 
 py::object hermite(const py::object& function, const std::vector<double>& kinks,
                    const Input& placements, Index order, int threads) {
-  require(order >= 1 && order <= 1LL << 14, "the order must be from 1 to 16384");
+  require(order >= 1 && order <= 16384, "the order must be from 1 to 16384");
   const auto rows = matrix<const double>(placements, kAny, 2);
   py::object results = new_matrix(rows.rows, order + 3);
   const auto outputs = matrix<double>(results);
@@ -70,7 +70,7 @@ void add_python_values(const py::object& function, std::span<const double> point
 }
 
 py::tuple run(const Mesh& mesh, Index components, double rtol, const Integrand& integrand) {
-  require(components >= 1 && components <= 1LL << 16, "there must be from 1 to 65536 components");
+  require(components >= 1 && components <= 65536, "there must be from 1 to 65536 components");
   const Integrals result = integrate({mesh}, components, rtol, integrand);
   return py::make_tuple(copy_of(result.values), result.errors[0]);
 }

@@ -13,6 +13,7 @@ from widelimit._runtime.memory import require_memory
 from widelimit._types import Array
 
 MAX_INTEGER_CLASSES = 20
+LARGEST_TARGET = 1e100
 
 
 def as_labels(value: Any, name: str, count: int) -> Array:
@@ -65,7 +66,12 @@ def find_classes(labels: Array) -> Array:
 def encode(labels: Array, classes: Array | None, name: str) -> Array:
     """Targets: ±1 for two classes, one-hot minus 1/K for K classes, or the amounts themselves."""
     if classes is None:
-        return _checks.finite(_checks.real_array(labels, name).copy(), name)
+        amounts = _checks.finite(_checks.real_array(labels, name).copy(), name)
+        if np.abs(amounts).max() > LARGEST_TARGET:
+            raise InputError(
+                f"{name} reaches {np.abs(amounts).max():.3g}, so its loss would overflow. Rescale it."
+            )
+        return amounts
     if labels.size != len(labels):
         raise InputError(
             f"{name} must have one class for each row, not shape {labels.shape}. Turn one-hot rows "

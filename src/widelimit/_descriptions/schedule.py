@@ -100,12 +100,13 @@ class Schedule(NamedTuple):
         )
 
     def for_real_descent(self) -> Schedule:
-        steps = check_steps(self.steps, discrete=True)
-        if steps is None or steps.max() > MAX_REAL_STEPS:
+        steps = self.steps
+        if steps is None or steps.max() > MAX_REAL_STEPS or (steps % 1).any():
             raise InputError(
-                f"Real training needs steps, of at most {MAX_REAL_STEPS:,}: pass steps=100, say."
+                f"Real training needs steps that are whole and at most {MAX_REAL_STEPS:,}. "
+                "Pass steps=100, say."
             )
-        return self._replace(steps=steps, discrete=True)
+        return self._replace(steps=steps.astype(np.int64), discrete=True)
 
     def rates(self, n: Any, top: Any) -> tuple[Any, Any, Any, Any]:
         """lr, max_lr, and the rate and penalty on the summed loss; for numbers or arrays.

@@ -78,7 +78,7 @@ def _has_header(source: str, rows: Sequence[Row], options: ReadOptions) -> bool:
         return True
     if stands_out or counting:
         raise InputError(
-            f"Row {rows[0].number} of {source} ({', '.join(first[:6])}{', …' * (len(first) > 6)}) "
+            f"Row {rows[0].number} of {source} ({str(first[:6])[1:-1]}{', …' * (len(first) > 6)}) "
             "could be a header or data. Pass --header yes or --header no."
         )
     return False

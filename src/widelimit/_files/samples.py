@@ -208,14 +208,9 @@ def _fill_with_training_means(parts: Sequence[_Part]) -> None:
         np.copyto(part.X, means, where=np.isnan(part.X))
 
 
-def _check_classes(parts: Sequence[_Part], test: Table | None, target: str) -> None:
+def _check_classes(parts: Sequence[_Part], test: Table | None) -> None:
     labels: Any = parts[0].y
     classes, counts = np.unique(labels, return_counts=True)
-    if len(classes) < 2:
-        raise InputError(
-            f"The target, column {target!r}, has the single value {classes[0]}. Choose another "
-            "with --target, or pass --task regression."
-        )
     if counts.min() == 1 and np.median(counts) >= 5:
         warn(
             RegimeWarning,
@@ -264,12 +259,17 @@ def load_samples(path: str, reading: ReadOptions, options: SampleOptions) -> Sam
     )
     text_labels = task == "classification" and isinstance(train.columns[targets[0]], list)
     parts = [_encode(table, encodings, targets, text_labels, options.missing) for table in tables]
+    if task == "classification" and len(np.unique(np.asarray(parts[0].y))) < 2:
+        raise InputError(
+            f"The target, column {train.label(targets[0])}, has a single value. Choose another "
+            "with --target, or pass --task regression."
+        )
     if test is None:
         parts = _split(parts[0], task, options)
     if options.missing == "mean":
         _fill_with_training_means(parts)
     if task == "classification":
-        _check_classes(parts, test, targets[0])
+        _check_classes(parts, test)
     data = Dataset(*(array for part in parts for array in part[:2]), task=task)
     summary = _summary(tables, data, targets, options)
     return Samples(

@@ -86,6 +86,8 @@ def _fitness(sample: str, separator: str) -> float:
         return 0
     cells = [tidy(cell) for row in rows[-20:] for cell in row[:200]]
     split_apart = sum(other in cell for cell in cells for other in "\t;|" if other != separator)
+    if separator == " ":  # spaces also occur inside the fields of comma-separated rows
+        split_apart += sum(cell.count(",") for cell in cells if is_text(cell))
     return count / len(rows) + 1 - (sum(map(is_text, cells)) + split_apart) / len(cells)
 
 

@@ -23,46 +23,27 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _BlasLimits:
-    """BLAS has one thread count for the process, so overlapping calls share the lowest."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.requests: list[int] = []
-        self.limiter: Any = None
-
-    def apply(self) -> None:
-        if self.limiter is not None:
-            self.limiter.restore_original_limits()
-        self.limiter = _blas().limit(limits=min(self.requests)) if self.requests else None
-
-    def forget(self) -> None:
-        """In a forked child, the threads that held the lock or made requests are gone."""
-        self.lock = threading.Lock()
-        self.requests = []
-
-
-_LIMITS = _BlasLimits()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_LIMITS.forget)
+_BLAS_OWNER = [threading.RLock()]
+if hasattr(os, "register_at_fork"):  # the thread that holds the lock may not exist in a child
+    os.register_at_fork(after_in_child=lambda: _BLAS_OWNER.append(threading.RLock()))
 
 
 @contextmanager
 def blas_threads(count: int | None) -> Iterator[None]:
-    """Hold BLAS to `count` threads; None leaves it alone."""
-    if count is None:
+    """Hold BLAS to `count` threads; None leaves it alone.
+
+    BLAS has one count for the whole process, and only the thread that set it can safely restore
+    it. While one thread holds a limit, the others run under that one.
+    """
+    owner = _BLAS_OWNER[-1]
+    if count is None or not owner.acquire(blocking=False):
         yield
         return
-    with _LIMITS.lock:
-        requests = _LIMITS.requests
-        requests.append(count)
-        _LIMITS.apply()
     try:
-        yield
+        with _blas().limit(limits=count):
+            yield
     finally:
-        with _LIMITS.lock:
-            requests.remove(count)
-            _LIMITS.apply()
+        owner.release()
 
 
 class _Cancellation(threading.local):

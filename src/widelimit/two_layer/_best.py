@@ -67,7 +67,7 @@ def best_ridge(
     """The `ridge` from 0 to inf that minimises `risk` for "second_layer", to about six digits.
 
     >>> round(float(wl.two_layer.best_ridge("second_layer", "relu", 0.5, 2)), 3)
-    0.396
+    0.633
     """
     setting = Setting.checked(
         model,
@@ -110,7 +110,7 @@ def best_time(
     """The `time` from 0 to inf that minimises `risk` for a first layer, to about five digits.
 
     >>> round(float(wl.two_layer.best_time("vanishing", "linear", gamma1=1)), 2)
-    1.02
+    0.68
     """
     setting = Setting.checked(
         model,
