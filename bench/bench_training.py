@@ -114,43 +114,36 @@ def linearized():
     yield ratio("Linearized, 501 steps: quad loop / ours", *both, ">= 3")
 
 
-def _against_real_training(name, snr, seeds, target):
-    problem = (
-        wl.Network(name, 3, width=4000, centered=True),
-        wl.GaussianMixture(2080, 2000, snr),
-        STEPS,
-    )
+def _against_real_training(name, snr, n, seeds, judged):
+    p = round(n / 1.04)
+    problem = wl.Network(name, 3, width=2 * p, centered=True), wl.GaussianMixture(n, p, snr), STEPS
+    what = f"Scale model, {name}, snr {snr}, n = {n:,}"
     fast, model = timed(lambda: wl.forecast(*problem, lr=0.05, method="scale_model"))
     runs = [
         timed(lambda seed=seed: wl.train(*problem, lr=0.05, seed=seed)) for seed in range(seeds)
     ]
-    yield ratio(
-        f"Scale model, {name}, snr {snr}: one real run / ours",
-        min(run[0] for run in runs),
-        fast,
-        ">= 10" if target else "",
-    )
+    if judged:
+        yield ratio(f"{what}: one real run / ours", min(run[0] for run in runs), fast, ">= 10")
     for field in "train_loss", "test_loss":
         real = np.mean([getattr(run[1], field) for run in runs], axis=0)
         misses = np.abs(getattr(model, field) - real) / np.maximum(0.1 * real, 0.002)
         at = misses.argmax()
         detail = f"step {STEPS[at]}: {getattr(model, field)[at]:.4f} for a real {real[at]:.4f}"
-        detail += f", from {seeds} seed(s)"
         yield Row(
-            f"Scale model, {name}, snr {snr}: worst {field} error / max(10%, 0.002)",
+            f"{what}: worst {field} error / max(10%, 0.002)",
             misses[at],
-            target,
+            "<= 1" if judged else "",
             detail,
         )
 
 
 def scale_model():
-    yield from _against_real_training("sin", 0.5, 3, "<= 1")
+    yield from _against_real_training("sin", 0.5, 2080, 3, judged=True)
 
 
 def scale_model_elsewhere():
-    yield from _against_real_training("relu", 0.5, 1, "")
-    yield from _against_real_training("sin", 32, 1, "")
+    yield from _against_real_training("relu", 0.5, 1040, 3, judged=False)
+    yield from _against_real_training("sin", 32, 1040, 3, judged=False)
 
 
 def scale_model_full_size():

@@ -22,6 +22,7 @@ AXES = ("gamma1", "gamma2", "ridge", "time")
 PARTS = ("bias", "variance", "total")
 SIMULATED_POINTS = 10  # along the horizontal axis
 TABLE_ROWS = 40
+FEW_LINES = 3  # values of an option that make separate lines, and not the horizontal axis
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -97,7 +98,7 @@ def _grid(args: argparse.Namespace, model: str) -> dict[str, Array]:
         if (words := getattr(args, name)) and words != ["best"]
     }
     natural = "gamma2" if model == "second_layer" else "gamma1"
-    if natural not in given and all(len(values) == 1 for values in given.values()):
+    if natural not in given and all(len(values) <= FEW_LINES for values in given.values()):
         given[natural] = _values(["0.1:3"], natural)
     grid = {"gamma1": np.array([0.5]), "gamma2": np.array([2.0])} | given
     varying = sorted(

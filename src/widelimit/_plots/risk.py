@@ -46,12 +46,9 @@ def scale_axes(ax: Axes, x: str, ylabel: str) -> None:
             ax.set_xscale("log") if len(positive) == len(xs) else ax.set_xscale(
                 "symlog", linthresh=positive.min()
             )
-        typical = max(
-            np.quantile(line[np.isfinite(line[:, 1]), 1], 0.6)
-            for line in lines
-            if np.isfinite(line[:, 1]).any()
-        )
-        ax.set_ylim(0, min(1.08 * ys.max(), 3.5 * typical) or 1)
+        heights = [line[np.isfinite(line[:, 1]), 1] for line in lines]
+        ceiling = max(max(3.5 * np.quantile(y, 0.6), 1.08 * y[0]) for y in heights if len(y))
+        ax.set_ylim(0, min(1.08 * ys.max(), ceiling) or 1)
     style.legend(ax)
 
 

@@ -254,6 +254,7 @@ def figure_4(lab: Lab) -> Figure:
                     repeats=1,
                     noise_var=4,
                     trajectories=True,
+                    init_scale=None if model == "vanishing" else LAZY_SCALES["softplus"],
                     seed=lab.seed,
                 ).trajectories
             }
