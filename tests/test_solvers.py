@@ -1,10 +1,12 @@
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 from oracles import assert_near, linear_dynamics, mean_loss, random_data
 
 import widelimit as wl
+from widelimit._solvers import lanczos
 
 NET = wl.Network("relu", 3, weight_std=2**0.5, bias_std=0.1)
 LOSSES = ("train_loss", "test_loss")
@@ -167,10 +169,11 @@ def test_missed_tolerance_warns(rng):
 
 
 def test_auto_turns_to_dense_when_lanczos_is_slow(rng):
-    data = random_data(rng, n=1100, m=10, p=2, outputs=4)
-    auto, dense = (
-        wl.forecast(NET, data, [np.inf], subtract_init=True, solver=s) for s in ("auto", "dense")
-    )
+    data = random_data(rng, n=1100, m=10, p=2, outputs=12)
+    with mock.patch.object(lanczos, "converge", wraps=lanczos.converge) as tried:
+        auto = wl.forecast(NET, data, [np.inf], subtract_init=True)
+    dense = wl.forecast(NET, data, [np.inf], subtract_init=True, solver="dense")
+    tried.assert_called_once()
     assert np.array_equal(auto.test_loss, dense.test_loss)
 
 

@@ -154,10 +154,8 @@ def test_linearized_matches_the_finite_tangent_kernel(activation, widths, w):
     curve = wl.forecast(net, mixture, 100 * times, lr=0.01, method="linearized")
     assert np.all(np.abs(curve.train_loss - mean) < 4 * error)
     with pytest.warns(wl.RegimeWarning, match="infinite-width"):
-        assert (
-            mean[-1] - wl.forecast(net, mixture, 100 * times[-1:], lr=0.01).train_loss[0]
-            > 4 * error[-1]
-        )
+        limit = wl.forecast(net, mixture, 100 * times, lr=0.01)
+    assert np.any(np.abs(limit.train_loss - mean) > 8 * error)  # so the test tells them apart
 
 
 @pytest.mark.parametrize(
