@@ -47,22 +47,26 @@ WL_INLINE void advance_strip(const Strip<T> strip, const LayerConstants<T> layer
     fields[field] = row[field * stride];
   }
   const RowView<T> u{fields.data(), 1};
-  // Two short loops overlap their iterations better than one long chain of dependent steps.
-  std::array<T, kStrip> slopes;  // NOLINT(*-member-init): written before it is read
-  WL_INDEPENDENT
-  for (Index j = 0; j < strip.count; ++j) {
-    const Expectations<T> expected =
-        expectations<kKind>({strip.rho[j], strip.gap[j], 0}, u, RowView<T>{columns + j, stride},
-                            layer, strip.lost + j, strip.rate + j);
-    strip.rho[j] = expected.correlation;
-    strip.gap[j] = expected.decorrelation;
-    slopes[j] = expected.slopes;
+  // Short loops overlap their iterations better than one long chain of dependent steps.
+  alignas(64) std::array<T, kStrip> angles;  // NOLINT(*-member-init): written before it is read
+  alignas(64) std::array<T, kStrip> roots;   // NOLINT(*-member-init)
+  if constexpr (kHasArc<kKind>) {
+    WL_INDEPENDENT
+    for (Index j = 0; j < strip.count; ++j) {
+      const Arc<T> arc =
+          arc_of<kKind, T>({strip.rho[j], strip.gap[j], 0}, u, {columns + j, stride});
+      angles[j] = arc.angle;
+      roots[j] = arc.root;
+    }
   }
   WL_INDEPENDENT
   for (Index j = 0; j < strip.count; ++j) {
-    const Entry<T> next = next_entry<T>({strip.rho[j], strip.gap[j], slopes[j]},
-                                        kKind == LayerKind::input ? T(0) : strip.ntk[j], u,
-                                        {columns + j, stride}, layer.weight_variance);
+    const RowView<T> v{columns + j, stride};
+    const Arc<T> arc = kHasArc<kKind> ? Arc<T>{angles[j], roots[j]} : Arc<T>{};
+    const Expectations<T> expected = expectations<kKind>({strip.rho[j], strip.gap[j], 0}, arc, u, v,
+                                                         layer, strip.lost + j, strip.rate + j);
+    const Entry<T> next = next_entry<T>(expected, kKind == LayerKind::input ? T(0) : strip.ntk[j],
+                                        u, v, layer.weight_variance);
     strip.rho[j] = next.rho;
     strip.gap[j] = next.gap;
     strip.ntk[j] = next.ntk;
@@ -120,8 +124,11 @@ std::array<double, kRowMomentCount> row_moments(LayerKind kind, double parameter
   const std::array<double, 2> fields{row.first, row.second};
   const RowView<double> u{fields.data(), 1};
   Smooth<double> own{};
-  with_layer<static_cast<int>(LayerKind::erf)>(
-      kind, [&](auto tag) { own = smooth_layer<decltype(tag)::value>(1.0, 0.0, u, u); });
+  with_layer<static_cast<int>(LayerKind::erf)>(kind, [&](auto tag) {
+    constexpr LayerKind kKind = decltype(tag)::value;
+    const Entry<double> itself{1, 0, 0};
+    own = smooth_layer<kKind>(itself, arc_of<kKind>(itself, u, u), u, u);
+  });
   const double root = std::sqrt(own.covariance);
   return {row.first,       row.second,     root > 0 ? 1 / root : 0,
           row.unit * root, row.mean_shift, own.slopes};
@@ -140,7 +147,7 @@ void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile
   const bool upper = tile.first_row == tile.first_column;
   parallel_for(tile.rho.rows, 64, threads, [&](Index begin, Index end) {
     vectorised([&]() WL_LAMBDA {
-      std::array<T, kStrip> gap{};
+      alignas(64) std::array<T, kStrip> gap{};
       for (Index i = begin; i < end; ++i) {
         for (Index j = upper ? i / 8 * 8 : 0; j < tile.rho.columns; j += kStrip) {
           const Strip<T> strip = strip_at(tile, i, j, gap.data());
@@ -158,6 +165,9 @@ void mirror(Matrix<const T> source, Matrix<T> target) {
   for (Index first = 0; first < target.rows; first += block) {
     const Index last = std::min(target.rows, first + block);
     for (Index j = 0; j < (in_place ? last : target.columns); ++j) {
+      // Neither access pattern is one that the processor foresees.
+      __builtin_prefetch(source[std::min(j + 16, source.rows - 1)] + last - 1);
+      __builtin_prefetch(target[std::min(last + j % block, target.rows - 1)] + j, 1, 2);
       for (Index i = in_place ? std::max(first, j + 1) : first; i < last; ++i) {
         target[i][j] = source[j][i];
       }

@@ -74,26 +74,54 @@ WL_INLINE Expectations<T> from_covariance(T covariance, T slopes, const RowView<
   return {correlation, T(1) - correlation, slopes};
 }
 
+// The inverse sine or cosine that some layers start from. It is a step of its own, so that the CPU
+// can give its long chain of dependent operations a separate loop.
+template <class T>
+struct Arc {
+  T angle;
+  T root;
+};
+
+template <LayerKind kKind>
+constexpr bool kHasArc =
+    kKind == LayerKind::hinge || kKind == LayerKind::erf || kKind == LayerKind::gelu;
+
+// For erf and gelu, kFirst and kSecond are the cosine and sine of an angle set by the row's scale.
+template <LayerKind kKind, class T>
+WL_INLINE Arc<T> arc_of(const Entry<T>& entry, const RowView<T>& u, const RowView<T>& v) {
+  if constexpr (kKind == LayerKind::hinge) {
+    const T pole = distance_to_pole(entry);
+    const Angle<T> found = angles(T(1) - pole, pole);
+    return {found.acos, found.root};
+  } else if constexpr (kHasArc<kKind>) {
+    const T cosines = u[kFirst] * v[kFirst];
+    const T apart = square(u[kFirst] - v[kFirst]) + square(u[kSecond]) + square(v[kSecond]);
+    const Angle<T> found =
+        angles(fabs(entry.rho * cosines), T(0.5) * apart + cosines * distance_to_pole(entry));
+    return {found.asin, found.root};
+  } else {
+    return {};
+  }
+}
+
 template <class T>
 struct Smooth {
   T covariance;  // Cov(sigma(u), sigma(v)), in the units of closed_form_row (kernel_map.cpp)
   T slopes;
 };
 
-// erf and gelu: kFirst and kSecond are the cosine and sine of an angle set by the row's scale.
 template <LayerKind kKind, class T>
-WL_INLINE Smooth<T> arcsine_layer(T rho, T pole, const RowView<T>& u, const RowView<T>& v) {
-  const T cosines = u[kFirst] * v[kFirst];
+WL_INLINE Smooth<T> arcsine_layer(T rho, const Arc<T>& found, const RowView<T>& u,
+                                  const RowView<T>& v) {
   const T sines = u[kSecond] * v[kSecond];
-  const T squares = square(u[kSecond]) + square(v[kSecond]);
-  const T z = rho * cosines;
-  const T one_minus_z = T(0.5) * (square(u[kFirst] - v[kFirst]) + squares) + cosines * pole;
-  const Angle<T> angle = angles(fabs(z), one_minus_z);
-  const T arc = copysign(angle.asin, z);
-  const T root = angle.root;
+  const T arc = copysign(found.angle, rho);
+  const T root = found.root;
   if constexpr (kKind == LayerKind::erf) {
     return {T(2 / kPi) * arc, T(4 / kPi) * sines / root};
   } else {
+    const T cosines = u[kFirst] * v[kFirst];
+    const T squares = square(u[kSecond]) + square(v[kSecond]);
+    const T z = rho * cosines;
     const T inverse = T(1) / root;
     const T bend = rho * (arc + z * sines * sines * inverse) - cosines * z * z / (T(1) + root);
     const T turn = arc + z * inverse * (squares + square(sines * inverse));
@@ -116,24 +144,24 @@ WL_INLINE Smooth<T> wave_layer(T rho, T pole, const RowView<T>& u, const RowView
 }
 
 template <LayerKind kKind, class T>
-WL_INLINE Smooth<T> smooth_layer(T rho, T pole, const RowView<T>& u, const RowView<T>& v) {
-  if constexpr (kKind == LayerKind::erf || kKind == LayerKind::gelu) {
-    return arcsine_layer<kKind>(rho, pole, u, v);
+WL_INLINE Smooth<T> smooth_layer(const Entry<T>& entry, const Arc<T>& arc, const RowView<T>& u,
+                                 const RowView<T>& v) {
+  if constexpr (kHasArc<kKind>) {
+    return arcsine_layer<kKind>(entry.rho, arc, u, v);
   } else {
-    return wave_layer<kKind>(rho, pole, u, v);
+    return wave_layer<kKind>(entry.rho, distance_to_pole(entry), u, v);
   }
 }
 
 // relu, leaky_relu and abs, as A x + B |x|.
 template <class T>
-WL_INLINE Expectations<T> hinge_layer(const Entry<T>& entry, const LayerConstants<T>& layer) {
+WL_INLINE Expectations<T> hinge_layer(const Entry<T>& entry, const Arc<T>& arc,
+                                      const LayerConstants<T>& layer) {
   const T pole = distance_to_pole(entry);
-  const T cosine = T(1) - pole;
-  const Angle<T> angle = angles(cosine, pole);
-  const T even = pole - T(2 / kPi) * (angle.root - angle.acos * cosine);
+  const T even = pole - T(2 / kPi) * (arc.root - arc.angle * (T(1) - pole));
   const T even_share = (T(1) - layer.odd_share) * T(1 / (1 - 2 / kPi));
   const T lost = at_least(layer.odd_share * entry.gap + even_share * even, T(0));
-  const T agreement = copysign(T(1) - T(2 / kPi) * angle.acos, entry.rho);
+  const T agreement = copysign(T(1) - T(2 / kPi) * arc.angle, entry.rho);
   return {T(1) - lost, lost, layer.odd_slope + layer.even_slope * agreement};
 }
 
@@ -150,8 +178,9 @@ WL_INLINE Expectations<T> given_layer(const Entry<T>& entry, const RowView<T>& u
 
 // `lost` and `rate` point at this entry's values, and are read by a `given` layer alone.
 template <LayerKind kKind, class T>
-WL_INLINE Expectations<T> expectations(const Entry<T>& entry, const RowView<T>& u,
-                                       const RowView<T>& v, const LayerConstants<T>& layer,
+WL_INLINE Expectations<T> expectations(const Entry<T>& entry, [[maybe_unused]] const Arc<T>& arc,
+                                       const RowView<T>& u, const RowView<T>& v,
+                                       const LayerConstants<T>& layer,
                                        [[maybe_unused]] const T* lost,
                                        [[maybe_unused]] const T* rate) {
   if constexpr (kKind == LayerKind::input) {
@@ -161,9 +190,9 @@ WL_INLINE Expectations<T> expectations(const Entry<T>& entry, const RowView<T>& 
   } else if constexpr (kKind == LayerKind::linear) {
     return {entry.rho, entry.gap, T(1)};
   } else if constexpr (kKind == LayerKind::hinge) {
-    return hinge_layer(entry, layer);
+    return hinge_layer(entry, arc, layer);
   } else {
-    const Smooth<T> smooth = smooth_layer<kKind>(entry.rho, distance_to_pole(entry), u, v);
+    const Smooth<T> smooth = smooth_layer<kKind>(entry, arc, u, v);
     return from_covariance(smooth.covariance, smooth.slopes, u, v, layer.rounding);
   }
 }

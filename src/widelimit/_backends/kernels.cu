@@ -38,8 +38,9 @@ extern "C" __global__ void advance_tile(Index count, Index columns, const double
       const RowView<Real> u{fields + first_row + i, table_stride};
       const RowView<Real> v{fields + first_column + j, table_stride};
       with_layer(kind, [&](auto tag) {
-        const auto expected =
-            expectations<decltype(tag)::value>(entry, u, v, layer, lost + item, rate + item);
+        constexpr LayerKind kKind = decltype(tag)::value;
+        const auto expected = expectations<kKind>(entry, arc_of<kKind>(entry, u, v), u, v, layer,
+                                                  lost + item, rate + item);
         entry = next_entry(expected, kind == LayerKind::input ? Real(0) : entry.ntk, u, v,
                            layer.weight_variance);
       });

@@ -83,10 +83,9 @@ class EquivalentKernels(KernelSource):
         return 0, 0
 
     def _from_features(self, weights: DeviceArray) -> DeviceArray:
-        weights = weights.astype(self.dtype, copy=False)
-        return self.backend.xp.concatenate([part @ weights for part in self.parts]).astype(
-            np.float64, copy=False
-        )
+        rows = weights.astype(self.dtype, copy=False).T  # BLAS is faster with the thin side first
+        products = self.backend.xp.concatenate([rows @ part.T for part in self.parts], axis=1)
+        return products.T.astype(np.float64, copy=False)
 
     @contextmanager
     def operator(self, which: str, memory: int) -> Iterator[Operator]:

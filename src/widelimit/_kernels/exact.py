@@ -18,7 +18,7 @@ from widelimit._kernels.tiles import Block, Tile, TileStore, blocks, triangle
 from widelimit._runtime.config import settings
 from widelimit._runtime.memory import require_memory
 from widelimit._runtime.progress import progress
-from widelimit._runtime.threads import map_in_threads, stop_if_cancelled
+from widelimit._runtime.threads import blas_threads, map_in_threads, stop_if_cancelled
 from widelimit._types import Array, DeviceArray
 
 SMALLEST_SIDE = 64
@@ -40,7 +40,8 @@ class ExactKernels(KernelSource):
         self._net = net
         recursion = RowRecursion(net, self.squared_norms, self.p, dtype, backend)
         keep = keeps_table(net)
-        self._stages = [stage for stage in recursion.stages(check_range=True) if keep]
+        with blas_threads(1):  # after a tiny product, BLAS's threads would spin against the core's
+            self._stages = [stage for stage in recursion.stages(check_range=True) if keep]
         self._diagonals = recursion.diagonals
         self._series = any(stage.series for stage in self._stages)
         self.entry_error = 8 * (
@@ -105,7 +106,9 @@ class ExactKernels(KernelSource):
         backend = self.backend
         shape = self.sizes[row_part], self.sizes[column_part]
         results = {name: backend.xp.empty(shape, self.dtype) for name in which}
-        rows, columns = (self._blocks(part, backend.tile_side) for part in (row_part, column_part))
+        # Smaller tiles give a small matrix work for every thread.
+        side = min(backend.tile_side, max(backend.tile_side, *shape) // 4 + 1)
+        rows, columns = (self._blocks(part, side) for part in (row_part, column_part))
         symmetric = row_part == column_part
         tiles = (
             triangle(rows, columns) if symmetric else [Tile(i, j) for i in rows for j in columns]

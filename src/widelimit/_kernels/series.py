@@ -83,7 +83,8 @@ class SeriesLayer:
         ]
         if not backend.series(tile, sides[0], sides[1], _levels(BASE_ORDER)):
             return
-        i, j = map(backend.host, backend.xp.nonzero(backend.xp.isnan(tile.lost)))
+        unreached = backend.host(backend.xp.flatnonzero(backend.xp.isnan(tile.lost)))
+        i, j = np.divmod(unreached, tile.rho.shape[1])
         if tile.first_row == tile.first_column:  # only the upper triangle is computed
             i, j = i[j >= i], j[j >= i]
         places = backend.asarray(i), backend.asarray(j)

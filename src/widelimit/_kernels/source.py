@@ -32,8 +32,8 @@ class KernelSource(ABC):
         with np.errstate(over="ignore"):  # the row norms report that
             self.parts = [backend.asarray(rows, dtype) for rows in (X, X_test) if rows is not None]
             self.squared_norms = np.concatenate(
-                [np.einsum("ij,ij->i", rows, rows) for rows in (X, X_test) if rows is not None]
-            )
+                [rows[:, None, :] @ rows[:, :, None] for rows in (X, X_test) if rows is not None]
+            ).ravel()
 
     @abstractmethod
     def held_bytes(self) -> int:

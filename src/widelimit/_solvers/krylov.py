@@ -13,6 +13,7 @@ from widelimit._solvers.modes import EPSILON
 from widelimit._types import Array, DeviceArray
 
 PAGE_ROWS = 256  # the basis is kept in pages: large enough for BLAS, and never copied whole
+WELL_CONDITIONED = 1e-8  # a block's Gram matrix, which is far cheaper than its QR, serves above it
 
 
 class RitzPairs(NamedTuple):
@@ -68,18 +69,27 @@ class Krylov:
             block -= (part.T @ page).T
         return parts
 
+    def _singular_factors(self, block: DeviceArray) -> tuple[DeviceArray, Array, Array, Array]:
+        """B, L, s and R, with block = BL·diag(s)·R, s descending, and BL nearly orthonormal."""
+        backend = self._backend
+        squares, turn = np.linalg.eigh(backend.host(block.T @ block))
+        if squares[0] > WELL_CONDITIONED * squares[-1] > 0:
+            singular, turn = np.sqrt(squares[::-1]), turn[:, ::-1]
+            return block, turn / singular, singular, turn.T
+        basis, factor = backend.xp.linalg.qr(block)
+        return basis, *np.linalg.svd(backend.host(factor), full_matrices=False)
+
     def _orthonormalise(self, block: DeviceArray, noise: float) -> tuple[DeviceArray, Array]:
         """Q and R with block = QR up to `noise`, and Q orthogonal to the basis."""
         backend = self._backend
         room = len(block) - self.dimension
-        basis, factor = backend.xp.linalg.qr(block)
-        left, singular, right = np.linalg.svd(backend.host(factor), full_matrices=False)
+        basis, left, singular, right = self._singular_factors(block)
         rank = min(int(np.count_nonzero(singular > noise)), room)
         basis, factor = (
             basis @ backend.asarray(left[:, :rank]),
             singular[:rank, None] * right[:rank],
         )
-        if self._pages and rank:
+        if rank:
             # Normalising magnifies what the first pass left of the basis, so a second follows it.
             self._project_out(basis)
             lengths, turn = np.linalg.eigh(backend.host(basis.T @ basis))
