@@ -100,18 +100,20 @@ def full_fashion():
 
 
 def growth():
-    budget = 2.5e9
-    small, large = (
-        in_fresh_process(forecast_fashion, n, n // 10, "float64", budget) for n in (2000, 20000)
+    small, large, tight = (
+        in_fresh_process(forecast_fashion, n, n // 10, "float64", budget)
+        for n, budget in ((2000, 4e9), (20000, 4e9), (20000, 2e9))
     )
-    detail = f"{seconds(small['seconds'])} to {seconds(large['seconds'])}"
+    check(tight["accuracy"], large["accuracy"], 1e-9)
     yield Row(
         "From n = 2,000 to 20,000: exponent of the time",
         np.log10(large["seconds"] / small["seconds"]),
         "<= 2.3",
-        detail,
+        f"{seconds(small['seconds'])} to {seconds(large['seconds'])}",
     )
-    yield Row("n = 20,000: memory / a budget of 2.5 GB", large["growth"] / budget, "<= 1")
+    for run, budget in (large, 4), (tight, 2):
+        what = f"n = 20,000: memory / a budget of {budget} GB"
+        yield Row(what, run["growth"] / (1e9 * budget), "<= 1", seconds(run["seconds"]))
 
 
 def published_mnist():

@@ -20,6 +20,8 @@
 #define WL_INDEPENDENT
 #endif
 
+#define WL_UNROLLED _Pragma("GCC unroll 32")
+
 namespace widelimit {
 
 enum class InstructionSet : int { baseline, avx2, avx512 };
@@ -33,19 +35,20 @@ void force_instruction_set(const std::string& name);
 #ifdef WL_X86_DISPATCH
 template <class Body>
 __attribute__((target("avx2,fma"))) void run_avx2(const Body& body) {
-  body();
+  body.template operator()<32>();
 }
 
 template <class Body>
 __attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl,avx512bw"))) void run_avx512(
     const Body& body) {
-  body();
+  body.template operator()<64>();
 }
 #endif
 
+// Calls body.operator()<bytes in a vector register>(), compiled for the active instruction set.
 // `body` and every lambda inside it must be marked WL_LAMBDA, and what they call WL_INLINE.
 template <class Body>
-void vectorised(const Body& body) {
+void with_register_bytes(const Body& body) {
 #ifdef WL_X86_DISPATCH
   const InstructionSet active = active_instruction_set();
   if (active == InstructionSet::avx512) {
@@ -57,7 +60,13 @@ void vectorised(const Body& body) {
     return;
   }
 #endif
-  body();
+  body.template operator()<16>();
+}
+
+// The same, for loops that the compiler vectorises by itself.
+template <class Body>
+void vectorised(const Body& body) {
+  with_register_bytes([&]<Index>() WL_LAMBDA { body(); });
 }
 
 }  // namespace widelimit

@@ -41,6 +41,24 @@ def test_activations_match_numpy(name, dtype, instruction_set, rng):
     )
 
 
+@pytest.mark.parametrize("instruction_set", _core.instruction_sets())
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1, 1), (8, 32), (21, 257), (130, 7)])
+def test_tile_products_match_numpy(shape, dtype, instruction_set, rng):
+    def whole_numbers(rows, columns):  # so that any order of summation is exact
+        return rng.integers(-9, 10, (rows, columns + 3)).astype(dtype)[:, 1:-2]
+
+    tile = whole_numbers(*shape)
+    for count in range(13):
+        by_rows, by_columns = (whole_numbers(count, size) for size in shape)
+        with forced(instruction_set):
+            direct, transposed = _core.multiply_tile(tile, by_columns, by_rows)
+            alone = _core.multiply_tile(tile, by_columns, None)[0]
+        assert np.array_equal(direct, by_columns @ tile.T)
+        assert np.array_equal(alone, direct)
+        assert np.array_equal(transposed, by_rows @ tile)
+
+
 def everything():
     data = random_data(np.random.default_rng(0), n=37, m=9, p=3, classes=3)
     net = wl.Network(
@@ -103,6 +121,7 @@ def valid_calls():
             2,
         ],
         "mirror": [square(), square()],
+        "multiply_tile": [square(), square(), square()],
         "closed_form_rows": [4, 0.0, np.ones(3)],
         "mehler_series": [
             square(),

@@ -65,8 +65,9 @@ Matrix<T> matrix(const py::array& array, Index rows = kAny, Index columns = kAny
   return {data, array.shape(0), array.shape(1), array.strides(0) / size};
 }
 
-inline py::array_t<double> new_matrix(Index rows, Index columns) {
-  return py::array_t<double>({static_cast<py::ssize_t>(rows), static_cast<py::ssize_t>(columns)});
+template <class T = double>
+py::array_t<T> new_matrix(Index rows, Index columns) {
+  return py::array_t<T>({static_cast<py::ssize_t>(rows), static_cast<py::ssize_t>(columns)});
 }
 
 inline py::array_t<double> copy_of(std::span<const double> values) {

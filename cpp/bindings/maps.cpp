@@ -3,6 +3,7 @@
 #include "../activation_map.hpp"
 #include "../kernel_map.hpp"
 #include "../mehler.hpp"
+#include "../tile_product.hpp"
 #include "arrays.hpp"
 
 namespace widelimit::bindings {
@@ -66,6 +67,23 @@ void mirror_array(const py::array& source, const py::array& target) {
   });
 }
 
+py::tuple multiply(const py::array& tile, const py::array& by_columns, const MaybeArray& by_rows) {
+  return with_precision(tile, [&]<class T>(T) -> py::tuple {
+    const auto entries = matrix<const T>(tile);
+    const auto right = matrix<const T>(by_columns, kAny, entries.columns);
+    const auto left = optional_like<const T>(by_rows, right.rows, entries.rows);
+    const py::array direct = new_matrix<T>(right.rows, entries.rows);
+    const py::array transposed = new_matrix<T>(left.rows, entries.columns);
+    const TileProduct<T> first{right, matrix<T>(direct)};
+    const TileProduct<T> second{left, matrix<T>(transposed)};
+    {
+      const py::gil_scoped_release unlocked;
+      multiply_tile(entries, first, second);
+    }
+    return py::make_tuple(direct, transposed);
+  });
+}
+
 py::object rows_of_layer(int kind, double parameter, const Input& scales) {
   const auto checked = checked_enum<LayerKind>(kind, kLayerNames);
   require(checked >= LayerKind::linear, "the layer has no closed form");
@@ -104,6 +122,7 @@ void bind_maps(py::module_& module) {
   module.def("activate", &activate_array);
   module.def("advance", &advance);
   module.def("mirror", &mirror_array);
+  module.def("multiply_tile", &multiply);
   module.def("closed_form_rows", &rows_of_layer);
   module.def("mehler_series", &series);
 }

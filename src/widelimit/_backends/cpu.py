@@ -39,6 +39,7 @@ class Backend:
     name = "cpu"
     xp: Any = np
     tile_side = 512  # large enough for BLAS, small enough to stay in cache for the map
+    few_vectors = 24  # up to which the core multiplies by a tile faster than BLAS does
 
     def describe(self) -> str:
         return f"{thread_count()} threads, a memory budget of {describe_bytes(self.budget())}"
@@ -78,6 +79,14 @@ class Backend:
     def mirror(self, source: DeviceArray, target: DeviceArray) -> None:
         """target = sourceᵀ; for one and the same square, its lower triangle from its upper."""
         _core.mirror(source, target)
+
+    def multiply_tile(
+        self, tile: DeviceArray, by_columns: DeviceArray, by_rows: DeviceArray | None
+    ) -> tuple[DeviceArray, DeviceArray]:
+        """by_columns @ tileᵀ, and by_rows @ tile if that is given."""
+        if len(by_columns) <= self.few_vectors:
+            return _core.multiply_tile(tile, by_columns, by_rows)
+        return by_columns @ tile.T, None if by_rows is None else by_rows @ tile
 
     def activate(self, activation: Activation, values: DeviceArray, slopes: DeviceArray) -> None:
         """Replace pre-activations by activations, and write the derivatives to `slopes`."""

@@ -43,6 +43,7 @@ def _row_stride(array: DeviceArray) -> int:
 class GpuBackend(Backend):
     name = "gpu"
     tile_side = 4096
+    few_vectors = 0
 
     def __init__(self, cupy: Any, cupyx: Any) -> None:
         self.xp = cupy

@@ -69,7 +69,8 @@ def encode(labels: Array, classes: Array | None, name: str) -> Array:
         amounts = _checks.finite(_checks.real_array(labels, name).copy(), name)
         if np.abs(amounts).max() > LARGEST_TARGET:
             raise InputError(
-                f"{name} reaches {np.abs(amounts).max():.3g}, so its loss would overflow. Rescale it."
+                f"{name} reaches {np.abs(amounts).max():.3g}, so its loss would overflow. "
+                "Rescale it."
             )
         return amounts
     if labels.size != len(labels):

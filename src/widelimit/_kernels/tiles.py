@@ -87,18 +87,21 @@ class TileStore:
 
     def multiply(self, block: DeviceArray) -> DeviceArray:
         """These tiles' share of kernel @ block."""
-        source, xp = self._source, self._source.backend.xp
-        block = xp.ascontiguousarray(block, source.dtype)
+        source, backend = self._source, self._source.backend
+        vectors = backend.xp.ascontiguousarray(block.T, source.dtype)
 
         def products(tile: Tile) -> list[tuple[slice, DeviceArray]]:
-            values = self._kept[tile] if tile in self._kept else self._compute(tile)
-            found = [(tile.rows.span, values @ block[tile.columns.span])]
-            if not tile.on_diagonal and tile.rows.start < self._columns:
-                found.append((tile.columns.span, values.T @ block[tile.rows.span]))
-            return found
+            rows, columns = tile.rows.span, tile.columns.span
+            mirrored = not tile.on_diagonal and rows.start < self._columns
+            direct, transposed = backend.multiply_tile(
+                self._kept[tile] if tile in self._kept else self._compute(tile),
+                vectors[:, columns],
+                vectors[:, rows] if mirrored else None,
+            )
+            return [(rows, direct), (columns, transposed)] if mirrored else [(rows, direct)]
 
-        result = xp.zeros((source.n + source.m, block.shape[1]), np.float64)
-        for found in map_in_threads(products, self._tiles, source.backend.workers()):
+        result = backend.xp.zeros((len(vectors), source.n + source.m), np.float64)
+        for found in map_in_threads(products, self._tiles, backend.workers()):
             for span, product in found:
-                result[span] += product
-        return result
+                result[:, span] += product
+        return result.T
