@@ -234,3 +234,20 @@ def test_plots_draw_their_numbers_on_the_given_axes():
     )
     figure.savefig(io.BytesIO())
     assert all(ax.get_xlabel() and ax.get_ylabel() for ax in figure.axes)
+
+
+def test_standardised_targets_let_large_ones_train(run):
+    X = np.random.default_rng(0).standard_normal((100, 3))
+    np.savetxt("prices.csv", np.c_[X, 5e4 + 1e3 * X[:, 0]], delimiter=",")
+    command = "train prices.csv --depth 1 --predictions out.csv"
+    assert "--standardize-target" in run(command, 2).err
+    run(f"{command} --standardize-target")
+    places, actual, predicted = np.loadtxt("out.csv", delimiter=",", skiprows=1).T
+    np.testing.assert_allclose(actual, 5e4 + 1e3 * X[places.astype(int) - 1, 0])
+    assert np.abs(predicted - actual).mean() < 200
+
+
+def test_risk_simulates_where_no_formula_applies(run):
+    command = "risk vanishing --gamma1 0.5 --json"
+    assert "--simulate" in run(command, 2).err
+    assert list(json.loads(run(f"{command} --simulate 20 --repeats 2").out)) == ["simulated"]

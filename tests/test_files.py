@@ -74,6 +74,8 @@ FORMS = {
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
     "title": "Drinks, by customer\n\n" + CLEAN,
     "padded titles": "Drinks,,,\nExported,2024,,\n" + CLEAN,
+    "title as wide as the table": "Drinks, by customer, for March, final\n" + CLEAN,
+    "year as title": "2024\n" + CLEAN,
     "separator hint": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
     "stray spaces": CLEAN.replace(",", " , ").replace("\n", "\xa0\n"),
     "true minus": CLEAN.replace("-", "−"),
@@ -129,6 +131,36 @@ def test_columns_are_chosen_and_matched_by_name(load):
     assert load(CLEAN, FRAME.drop(columns="Drink").to_csv(index=False)).data.y_test is None
 
 
+def test_headers_over_spaced_columns(load):
+    table = np.c_[X, np.arange(24) % 2]
+    by_numpy = saved(lambda buffer: np.savetxt(buffer, table, header="a b c Drink"))
+    by_pandas = FRAME.rename(columns={"a": "cups per day"}).to_string(index=False, col_space=14)
+    for content in by_numpy, by_pandas:
+        assert np.array_equal(load(content, target=["drink"]).data.X, X)
+    assert np.array_equal(load(saved(lambda buffer: np.savez(buffer, table))).data.X, X)
+
+
+def test_a_test_file_takes_the_decimal_mark_that_it_leaves_open(load):
+    data = load("a;y\n1,5;x\n2.000;y\n", "a;y\n1.020;x\n").data
+    assert data.X_test.tolist() == [[1020]]
+
+
+@pytest.mark.parametrize("codes", [["01", "02"], ["1.1", "1.10"], ["01", "A3"]])
+def test_classes_and_categories_keep_their_spelling(codes, load):
+    frame = FRAME.assign(a=codes * 12, Drink=codes * 12)
+    test = frame[::2].to_csv(index=False)
+    for content in frame.to_csv(index=False), saved(frame.to_parquet):
+        data = load(content, test, task="classification", categorical=["a"]).data
+        assert data.classes.tolist() == codes
+        assert np.array_equal(data.X_test, data.X[::2])
+
+
+def test_blank_test_targets_count_as_absent(load):
+    data = load(CLEAN, FRAME.assign(Drink="?").to_csv(index=False)).data
+    assert data.y_test is None
+    assert np.array_equal(data.X_test, X)
+
+
 def test_text_features_are_one_hot_and_reported(load):
     samples = load(CLEAN, target=["a", "c"])
     assert np.array_equal(samples.data.X, np.c_[X[:, 1], LABELS == "café", LABELS == "tea"])
@@ -180,6 +212,22 @@ def two_sheets(buffer):
     [
         ("a;y\n" + "1,234;x\n2,500;y\n" * 3, "--decimal", {"decimal": ","}),
         ("1.5,2.5,3.5,kind\n" + BODY, "--header", {"header": True}),
+        ("a;y\n" + "396;x\n1.842;y\n" * 3, "'1.842'.*--decimal", {"decimal": ","}),
+        (
+            "200000,300000,400000,500000\n"
+            + FRAME.assign(Drink=X[:, 0]).to_csv(header=False, index=False),
+            "--header",
+            {"header": True},
+        ),
+        (CLEAN.replace("tea", "NA"), "--na-values", {"na_values": ["?"]}),
+        (
+            "n,,n,y,x\ny,y,,y,y\n" + "y,n,n,n,x\nn,y,y,y,y\n" * 11,
+            "row 1, column 2 is missing",
+            None,
+        ),
+        ("a b y\n" + "1.5 2 green tea\n2.5 1 black tea\n" * 9, "quote values", None),
+        (FRAME.assign(a=[f"{i % 12} °C" for i in range(24)]).to_csv(index=False), "units", None),
+        (FRAME.assign(a=[f"May {i % 12}" for i in range(24)]).to_csv(index=False), "dates", None),
         (saved(two_sheets), "--sheet", {"sheet": "TWO"}),
         (
             CLEAN.replace(f"{X[4, 1]}", "12..5"),

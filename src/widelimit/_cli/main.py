@@ -37,6 +37,10 @@ AS_OPTIONS = {
     r"subtract_init=True": "--subtract-init",
     r"\b(weight|bias)_std\b": r"--\1-std",
     r"such as width=": "such as --width ",
+    r", for example with Dataset\.standardized\(\)": ", or leave out --no-standardize",
+    r"\btrain\(\)": "widelimit train",
+    r"such as np\.geomspace\(.*\)\.round\(\)": "such as --steps 0 10 1000 100000",
+    r"two_layer\.simulate": "--simulate",
 }
 
 

@@ -96,17 +96,29 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         help="drop rows with missing values, or fill in training means",
     )
     add("--no-standardize", action="store_true", default=None, help="use the features as they are")
+    add(
+        "--standardize-target",
+        action="store_true",
+        default=None,
+        help="give regression targets mean 0 and variance 1",
+    )
     add = parser.add_argument_group("reading a file, where its form is ambiguous").add_argument
     add("--separator", type=_separator, help="one character, 'tab' or 'space'")
     add("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
     add("--header", choices=("yes", "no"))
     add("--encoding")
+    add("--na-values", nargs="*", metavar="MARK", help="what means missing, besides an empty cell")
     add("--sheet", help="of a workbook")
+    add("--test-sheet", metavar="SHEET")
     add("--labels", metavar="FILE", help="the labels of IDX images")
     add("--test-labels", metavar="FILE")
 
 
-FILE_OPTIONS = (*ReadOptions._fields, *SampleOptions._fields[:7], "no_standardize")
+FILE_OPTIONS = [
+    name
+    for name in (*ReadOptions._fields, *SampleOptions._fields, "no_standardize")
+    if name not in ("usual_decimal", "standardize", "seed")
+]
 
 
 def load_data(args: argparse.Namespace) -> GaussianMixture | Samples:
@@ -118,8 +130,10 @@ def load_data(args: argparse.Namespace) -> GaussianMixture | Samples:
                 f"--{stray[0].replace('_', '-')} is for a file, so leave it out with --mixture."
             )
         return GaussianMixture(*args.mixture)
-    if args.test and args.test_fraction is not None:
+    if (args.test or args.test_sheet) and args.test_fraction is not None:
         raise InputError("Give --test or --test-fraction, not both.")
+    if args.test_sheet and not args.test:
+        args.test = args.file
     header = None if args.header is None else args.header == "yes"
     reading = ReadOptions(
         args.separator,
@@ -129,6 +143,7 @@ def load_data(args: argparse.Namespace) -> GaussianMixture | Samples:
         args.sheet,
         args.labels,
         args.target or (),
+        args.na_values,
     )
     options = SampleOptions(
         args.test,
@@ -138,6 +153,8 @@ def load_data(args: argparse.Namespace) -> GaussianMixture | Samples:
         args.drop or (),
         args.categorical or (),
         args.missing,
+        args.test_sheet,
+        args.standardize_target,
         not args.no_standardize,
         args.seed,
     )

@@ -227,7 +227,9 @@ def report(
     if several:
         caveat = ", and are a little optimistic since the test set chose it" * sampled
         text = f"'fitted by' is the step at which the training loss reaches {FITTED:.0%} of its"
-        text += f" start. Test figures are at the best step{caveat}."
+        text += " start."
+        if results[0].curve.test_loss is not None:
+            text += f" Test figures are at the best step{caveat}."
         print_summary([("note", text)])
     else:
         print_summary(_sentences(results[0].curve, sampled))
@@ -244,6 +246,7 @@ def write_predictions(path: str, samples: Samples, outputs: Sequence[tuple[str, 
                 if len(samples.targets) == 1
                 else [f"{heading} {name}" for name in samples.targets]
             )
+            values = samples.target_mean + samples.target_scale * values
             return dict(zip(names, values.reshape(len(values), -1).T, strict=True))
         classes = [
             int(c) if isinstance(c, float) and c.is_integer() else c for c in data.classes.tolist()

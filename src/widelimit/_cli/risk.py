@@ -12,7 +12,7 @@ import numpy as np
 from widelimit import _checks, two_layer
 from widelimit._cli import options, report
 from widelimit._descriptions.activation import Activation
-from widelimit._errors import InputError
+from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._files import output
 from widelimit._plots import style
 from widelimit._types import Array
@@ -95,7 +95,7 @@ def _grid(args: argparse.Namespace, model: str) -> dict[str, Array]:
     given = {
         name: _values(words, f"--{name}")
         for name in AXES
-        if (words := getattr(args, name)) and words != ["best"]
+        if (words := getattr(args, name)) and not (words == ["best"] and name in ("ridge", "time"))
     }
     natural = "gamma2" if model == "second_layer" else "gamma1"
     if natural not in given and all(len(values) <= FEW_LINES for values in given.values()):
@@ -167,6 +167,21 @@ def _simulated(
     ), places.ravel()
 
 
+def _theory(
+    args: argparse.Namespace, model: str, activation: Activation, arguments: dict[str, Any]
+) -> tuple[two_layer.Risk, bool]:
+    """The risk, and whether it is covered. If not, a linear network's lays out the grid."""
+    try:
+        return two_layer.risk(model, activation, **arguments), True
+    except InputError as error:
+        if args.simulate is None or "simulate" not in str(error):
+            raise
+    warn(
+        RegimeWarning, f"No formula covers {model} with {activation.name}, so it is only simulated."
+    )
+    return two_layer.risk(model, "linear", **arguments), False
+
+
 def run(args: argparse.Namespace) -> None:
     report.check_outputs(args)
     if args.named_model and args.model not in (None, args.named_model):
@@ -186,14 +201,14 @@ def run(args: argparse.Namespace) -> None:
     for name, best in ("ridge", two_layer.best_ridge), ("time", two_layer.best_time):
         if getattr(args, name) == ["best"]:
             grid[name] = best(model, activation, **grid, **problem)
-    theory = two_layer.risk(model, activation, **grid, **problem)
-    rows = output.rows_of(grid | {part: getattr(theory, part) for part in PARTS})
+    theory, covered = _theory(args, model, activation, grid | problem)
+    rows = output.rows_of(grid | {part: getattr(theory, part) for part in PARTS if covered})
     shown = (
         np.unique(np.linspace(0, len(rows) - 1, TABLE_ROWS).round().astype(int))
         if len(rows) > 3 * TABLE_ROWS
         else np.arange(len(rows))
     )
-    results = [theory]
+    results = [theory] * covered
     if args.simulate is not None:
         simulated, shown = _simulated(args, model, activation, theory, problem)
         results.append(simulated)
@@ -214,8 +229,8 @@ def run(args: argparse.Namespace) -> None:
             result.plot(ax, x=x)
         output.write_figure(args.plot, figure)
     if args.json:
-        extra = {"simulated": results[1].to_dict()} if args.simulate is not None else {}
-        print(json.dumps(theory.to_dict() | extra, allow_nan=False))
+        extra = {"simulated": results[-1].to_dict()} if args.simulate is not None else {}
+        print(json.dumps((theory.to_dict() if covered else {}) | extra, allow_nan=False))
         return
     report.print_summary(
         [("risk", title)]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from widelimit._errors import InputError, RegimeWarning, warn
-from widelimit._files.cells import is_number
+from widelimit._files.cells import as_words, is_number, tidy
 from widelimit._files.table import Column, Table, name_key
 from widelimit._runtime.memory import require_memory
 from widelimit._types import Array
@@ -16,6 +16,8 @@ from widelimit._types import Array
 MAX_CATEGORIES = 50
 # Dates, times and numbers with a unit or sign around them, whose order one-hot columns would lose.
 AMOUNT = re.compile(r"\W*\d[\d\s.,:/'T-]*(\W*|\s?(k?g|[kcm]?m|lbs?|[A-Z]{3}))|[A-Z]{3} ?[\d.,]+")
+NUMBERED = re.compile(r"\W*\d.*|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\W+\d.*", re.I)
+MAX_NUMBERED_CATEGORIES = 8  # such as "1st" or "2 doors"; more are taken for amounts
 ID_NAME = re.compile(r"(.*[ _.])?(id|index|idx|row|rownum|unnamed: 0)", re.I)
 
 
@@ -31,6 +33,28 @@ def as_text(column: Column) -> list[str | None]:
     if isinstance(column, list):
         return column
     return [None if value != value else f"{value:.15g}" for value in column.tolist()]
+
+
+def _spelling_matters(table: Table, name: str, feature: bool) -> bool:
+    """Whether numbers would lose something: the zero of 01, or that 1.10 is not 1.1."""
+    column = table.columns[name]
+    if isinstance(column, list):
+        return True
+    values = dict(zip(map(tidy, table.cells.get(name, ())), column.tolist(), strict=False))
+    fractions = [value for value in values.values() if value % 1 > 0]
+    return len(set(fractions)) < len(fractions) or any(
+        re.fullmatch(r"0\d+", cell) or (feature and cell.lower() == "none") for cell in values
+    )
+
+
+def keep_as_written(
+    tables: Sequence[Table], name: str, feature: bool, na_values: Sequence[str] | None
+) -> None:
+    """Make a column of classes or categories text in every table, if it must be in training."""
+    if _spelling_matters(tables[0], name, feature):
+        for table in tables:
+            if name in table.cells:
+                table.columns[name] = as_words(table.cells[name], na_values)
 
 
 def _stray_text(table: Table, name: str, remedy: str) -> InputError:
@@ -60,10 +84,9 @@ def check_really_text(table: Table, name: str, remedy: str) -> None:
     cells = [cell for cell in as_text(table.columns[name]) if cell is not None]
     if sum(map(is_number, cells)) >= len(cells) / 2:
         raise _stray_text(table, name, remedy)
-    if (
-        sum(bool(AMOUNT.fullmatch(cell)) for cell in cells) >= len(cells) / 2
-        and len(set(cells)) > 2
-    ):
+    count = len(set(cells))
+    patterns = [AMOUNT] * (count > 2) + [NUMBERED] * (count > MAX_NUMBERED_CATEGORIES)
+    if sum(any(each.fullmatch(cell) for each in patterns) for cell in cells) >= len(cells) / 2:
         raise InputError(
             f"Column {table.label(name)} of {table.source} holds dates or amounts with units, such "
             f"as {cells[0]!r}. Save them as plain numbers, or {remedy}."
@@ -81,6 +104,8 @@ def categories(table: Table, name: str, forced: bool) -> list[str]:
                 f"Column {table.label(name)} of {table.source} has {len(found)} different texts, "
                 f"such as {cells[0]!r}, so it looks like an id or free text. To go on, {remedy}."
             )
+        if ID_NAME.fullmatch(name):
+            _warn_of_id(table, name)
     warn_of_near_twins(table, name, found)
     return found
 
@@ -125,9 +150,12 @@ def warn_if_id(table: Table, name: str, values: Array) -> None:
         or (nearly_unique and distinct[0] >= 10_000)
         or (ID_NAME.fullmatch(name) and len(distinct) > len(values) / 2)
     ):
-        warn(
-            RegimeWarning,
-            f"Column {table.label(name)} of {table.source} looks like a row number or an id, which "
-            f"can leak the labels. It is used as a feature; --drop {table.label(name)} leaves it "
-            "out.",
-        )
+        _warn_of_id(table, name)
+
+
+def _warn_of_id(table: Table, name: str) -> None:
+    warn(
+        RegimeWarning,
+        f"Column {table.label(name)} of {table.source} looks like a row number or an id, which "
+        f"can leak the labels. It is used as a feature; --drop {table.label(name)} leaves it out.",
+    )

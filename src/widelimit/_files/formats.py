@@ -6,6 +6,7 @@ import io
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,9 @@ def _require_room(source: str, values: int) -> None:
     require_memory(4 * 8 * values, f"Loading the {values:,} values of {source}", "Save part of it")
 
 
-def _from_arrays(source: str, X: Array, y: Array | None) -> Table:
+def _from_arrays(
+    source: str, X: Array, y: Array | None, na_values: Sequence[str] | None = None
+) -> Table:
     if X.ndim == 0 or X.dtype.kind not in "biuf" or not X.size:
         raise InputError(
             f"The features in {source} must be rows of numbers, not {X.dtype} of shape {X.shape}."
@@ -41,6 +44,7 @@ def _from_arrays(source: str, X: Array, y: Array | None) -> Table:
         str(i): c for i, c in enumerate(X.reshape(len(X), -1).T.astype(float), 1)
     }
     targets: list[str] = []
+    cells: dict[str, Sequence[str]] = {}
     if y is not None:
         if y.shape[:1] != X.shape[:1] or y.dtype.kind not in "biufUS":
             raise InputError(
@@ -50,19 +54,22 @@ def _from_arrays(source: str, X: Array, y: Array | None) -> Table:
         outputs = y.reshape(len(y), -1).T
         targets = ["y"] if len(outputs) == 1 else [f"y{i}" for i in range(1, len(outputs) + 1)]
         for name, output in zip(targets, outputs, strict=True):
-            columns[name] = (
-                as_column(output.astype(str).tolist(), ".")
-                if y.dtype.kind in "US"
-                else output.astype(float)
-            )
-    return Table(source, columns, range(1, len(X) + 1), named=False, targets=targets, notes=notes)
+            if y.dtype.kind in "US":
+                cells[name] = output.astype(str).tolist()
+                columns[name] = as_column(cells[name], ".", na_values)
+            else:
+                columns[name] = output.astype(float)
+    rows = range(1, len(X) + 1)
+    return Table(source, columns, rows, named=False, targets=targets, notes=notes, cells=cells)
 
 
-def _read_numpy(source: str, content: bytes) -> list[Table]:
+def _read_numpy(source: str, content: bytes, options: ReadOptions) -> list[Table]:
     try:
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return [_from_arrays(source, loaded, None)]
+        if len(loaded) == 1:
+            return [_from_arrays(source, loaded[loaded.files[0]], None)]
         keys = {re.sub(r"_?train_?", "", key.lower()): key for key in loaded}
 
         def first(*names: str) -> Any:
@@ -88,8 +95,10 @@ def _read_numpy(source: str, content: bytes) -> list[Table]:
             f"{source} holds {', '.join(loaded)}. It needs arrays named X and y, and may have "
             "X_test and y_test."
         )
-    tables = [_from_arrays(source, X, y)] + (
-        [] if X_test is None else [_from_arrays(f"{source} (test)", X_test, y_test)]
+    tables = [_from_arrays(source, X, y, options.na_values)] + (
+        []
+        if X_test is None
+        else [_from_arrays(f"{source} (test)", X_test, y_test, options.na_values)]
     )
     if unused := len(loaded) - sum(array is not None for array in (X, y, X_test, y_test)):
         tables[0].notes.append(f"{unused} other array(s) not used")
@@ -138,7 +147,7 @@ def _read_libsvm(source: str, content: str) -> Table:
     )
 
 
-def _read_parquet(source: str, content: bytes) -> Table:
+def _read_parquet(source: str, content: bytes, options: ReadOptions) -> Table:
     file = import_extra("pyarrow.parquet", "files", "Reading Parquet files").ParquetFile(
         io.BytesIO(content)
     )
@@ -146,17 +155,17 @@ def _read_parquet(source: str, content: bytes) -> Table:
     frame = file.read(use_threads=False)
     index = (frame.schema.pandas_metadata or {}).get("index_columns", [])
     columns: dict[str, Column] = {}
+    cells: dict[str, Sequence[str]] = {}
     for name, column in zip(unique_names(frame.column_names), frame.columns, strict=True):
         if name not in index:
             values = column.to_numpy()
-            numeric = values.dtype.kind in "iuf"
-            columns[name] = (
-                values.astype(float)
-                if numeric
-                else as_column([_cell(v) for v in column.to_pylist()], ".")
-            )
+            if values.dtype.kind in "iuf":
+                columns[name] = values.astype(float)
+            else:
+                cells[name] = [_cell(value) for value in column.to_pylist()]
+                columns[name] = as_column(cells[name], ".", options.na_values)
     notes = [f"skipped the data frame's index {name!r}" for name in index if isinstance(name, str)]
-    return Table(source, columns, range(1, frame.num_rows + 1), notes=notes)
+    return Table(source, columns, range(1, frame.num_rows + 1), notes=notes, cells=cells)
 
 
 def _cell(value: Any) -> str:
@@ -185,7 +194,8 @@ def _read_workbook(source: str, content: bytes, options: ReadOptions) -> Table:
         ] or list(sheets)
     if len(names) != 1:
         raise InputError(
-            f"{source} has the sheets {list(sheets)}. Choose one with --sheet."
+            f"{source} has the sheets {list(sheets)}. Choose one with --sheet, or --test-sheet for "
+            "a test file."
             if sheets
             else f"{source} is empty."
         )
@@ -194,7 +204,10 @@ def _read_workbook(source: str, content: bytes, options: ReadOptions) -> Table:
     _require_room(source, width * len(rows))
     padded = [Row(number, [*cells, *[""] * (width - len(cells))]) for number, cells in rows]
     return table_from_grid(
-        source, padded, options, [f"sheet {names[0]!r}"] if len(sheets) > 1 else []
+        source,
+        padded,
+        options._replace(usual_decimal=options.usual_decimal or "."),
+        [f"sheet {names[0]!r}"] if len(sheets) > 1 else [],
     )
 
 
@@ -209,9 +222,9 @@ def _read(source: str, content: bytes, options: ReadOptions) -> list[Table]:
                 "it as CSV or xlsx."
             )
     if content.startswith((containers.ZIP, b"\x93NUMPY")):
-        return _read_numpy(source, content)
+        return _read_numpy(source, content, options)
     if content.startswith(b"PAR1") and b"\0" in content:
-        return [_read_parquet(source, content)]
+        return [_read_parquet(source, content, options)]
     if len(content) > 3 and content.startswith(b"\0\0") and content[2] in IDX_TYPES:
         return [_read_idx(source, content, options)]
     if re.match(rb"\x80[\x02-\x05]", content):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from widelimit._errors import InputError
 from widelimit._files.cells import as_column, decimal_mark, is_number, is_text, tidy
@@ -23,16 +24,55 @@ class Row(NamedTuple):
         return [cell for cell in map(tidy, self.cells) if cell]
 
 
-def _is_title(row: Row, following: Sequence[Row], width: int) -> bool:
+def _is_title(row: Row, following: Sequence[Row], width: int, numbers_below: bool) -> bool:
     filled = row.filled
+    alone = len(filled) == 1 and bool(tidy(row.cells[0]))
+    names_below = [len(later.filled) for later in following if all(map(is_text, later.filled))]
     if not is_text(filled[0]):
-        return False
-    if len(row.cells) not in (width, width - 1) or (len(filled) == 1 and tidy(row.cells[0])):
+        return alone and numbers_below and bool(names_below)
+    if len(row.cells) not in (width, width - 1) or alone:
         return sum(map(is_number, filled)) <= len(filled) / 2
-    # A title may be padded to the table's width, and then a fuller row of names follows it.
-    return any(
-        len(later.filled) > len(filled) and all(map(is_text, later.filled)) for later in following
+    # A title may have the table's width, by padding or by chance, and then the names follow it.
+    if numbers_below:
+        return any(count >= len(filled) for count in names_below)
+    return len(filled) <= 2 and not tidy(row.cells[-1]) and width > 4 and bool(names_below)
+
+
+def _without_titles(rows: list[Row], width: int, notes: list[str]) -> list[Row]:
+    numbers_below = all(
+        any(is_number(cell) for cell in row.filled) for row in rows[-min(5, len(rows) // 2 or 1) :]
     )
+    start = 0
+    while start < len(rows) - 1:
+        row, following = rows[start], rows[start + 1 : start + 4]
+        if row.cells[0] == "#" != following[0].cells[0] and len(row.cells) == width + 1:
+            row = rows[start] = Row(row.number, row.cells[1:])  # as numpy.savetxt writes a header
+        if not _is_title(row, following, width, numbers_below):
+            break
+        start += 1
+    comments = {
+        row.number
+        for row in rows[start + 1 :]
+        if row.cells[0].startswith("#") and len(row.cells) != width
+    }
+    if skipped := [row.number for row in rows[:start]] + sorted(comments):
+        notes.append(
+            "skipped titles or comments in rows "
+            f"{', '.join(map(str, skipped[:10]))}{', …' * (len(skipped) > 10)}"
+        )
+    return [row for row in rows[start:] if row.number not in comments]
+
+
+def _looks_like_an_axis(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row's numbers, like years, run in order and far from those below them."""
+    columns = [as_column([cell, *below], ".") for cell, below in zip(first, body, strict=False)]
+    values = np.array([column for column in columns if isinstance(column, np.ndarray)])
+    values = values[np.isfinite(values).all(axis=-1)]
+    if len(values) < 3 or values.shape[1] < 10:
+        return False
+    top, below = values[:, 0], values[:, 1:]
+    far = np.abs(top - np.median(below, axis=1)) > 3 * np.ptp(below, axis=1)
+    return bool(far.mean() > 0.7 and abs(np.sign(np.diff(top)).sum()) == len(top) - 1)
 
 
 def _has_header(source: str, rows: Sequence[Row], options: ReadOptions) -> bool:
@@ -76,7 +116,7 @@ def _has_header(source: str, rows: Sequence[Row], options: ReadOptions) -> bool:
         stands_out and not above_numbers
     ):
         return True
-    if stands_out or counting:
+    if stands_out or counting or _looks_like_an_axis(first, body):
         raise InputError(
             f"Row {rows[0].number} of {source} ({str(first[:6])[1:-1]}{', …' * (len(first) > 6)}) "
             "could be a header or data. Pass --header yes or --header no."
@@ -97,20 +137,7 @@ def table_from_grid(
             f"{source} has one column, but features and a target are needed. If it has more, pass "
             "--separator."
         )
-    start = 0
-    while start < len(rows) - 1 and _is_title(rows[start], rows[start + 1 : start + 4], width):
-        start += 1
-    skipped = [row.number for row in rows[:start]]
-    rows = rows[start:]
-    comments = {
-        row.number for row in rows[1:] if row.cells[0].startswith("#") and len(row.cells) != width
-    }
-    rows = [row for row in rows if row.number not in comments]
-    if skipped := skipped + sorted(comments):
-        notes.append(
-            "skipped titles or comments in rows "
-            f"{', '.join(map(str, skipped[:10]))}{', …' * (len(skipped) > 10)}"
-        )
+    rows = _without_titles(rows, width, notes)
     # Rows may differ in the empty cells at their ends.
     rows = [
         Row(r.number, r.cells[:width])
@@ -124,15 +151,18 @@ def table_from_grid(
             Row(row.number, [*row.cells, ""]) if len(row.cells) == width - 1 else row
             for row in rows
         ]
-    elif len(rows[0].cells) == width - 1 and all(map(is_text, rows[0].filled)):
+    elif (
+        len(rows[0].cells) == width - 1
+        and all(map(is_text, rows[0].filled))
+        and len({row.cells[0] for row in rows[1:]}) == len(rows) - 1
+    ):
         rows[0] = Row(rows[0].number, ["", *rows[0].cells])  # R gives its row names no heading
-    elif len(rows[0].cells) == width + 1 and rows[0].cells[0] == "#":
-        rows[0] = Row(rows[0].number, rows[0].cells[1:])  # as numpy.savetxt writes a header
     for row in rows:
         if len(row.cells) != width:
             raise InputError(
                 f"{source}, row {row.number} has {len(row.cells)} fields, but most rows have "
-                f"{width}. Correct or remove that row, or pass --separator."
+                f"{width}. Correct or remove that row, quote values that hold the separator, or "
+                "pass --separator."
             )
     named = _has_header(source, rows, options)
     headings = (
@@ -142,18 +172,13 @@ def table_from_grid(
     kept = [place for place in range(width) if headings[place] or any(map(tidy, cells[place]))]
     if len(kept) < width:
         notes.append(f"skipped {width - len(kept)} empty column(s)")
-    # Only a comma can make the decimal mark doubtful.
-    has_comma = any("," in "".join(column) for column in cells)
-    numeric = (
-        distinct
-        for distinct in (list(dict.fromkeys(map(tidy, c))) for c in cells)
-        if 2 * sum(map(is_text, distinct)) < len(distinct)
-    )
-    mark = options.decimal or (
-        decimal_mark(source, itertools.chain.from_iterable(numeric)) if has_comma else "."
-    )
+    mark = options.decimal or decimal_mark(source, cells, options.usual_decimal)
     if mark == ",":
         notes.append("decimal commas")
     names = unique_names([headings[place] for place in kept])
-    columns = {name: as_column(cells[place], mark) for name, place in zip(names, kept, strict=True)}
-    return Table(source, columns, [row.number for row in rows], named, notes=notes)
+    written: dict[str, Sequence[str]] = {
+        name: cells[place] for name, place in zip(names, kept, strict=True)
+    }
+    columns = {name: as_column(c, mark or ".", options.na_values) for name, c in written.items()}
+    numbers = [row.number for row in rows]
+    return Table(source, columns, numbers, named, notes=notes, cells=written, decimal=mark)

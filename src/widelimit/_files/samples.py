@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from widelimit._descriptions.labels import MAX_INTEGER_CLASSES
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._files import features
 from widelimit._files.formats import read_tables
-from widelimit._files.table import ReadOptions, Table, name_key
+from widelimit._files.matching import match_columns, pad_sparse
+from widelimit._files.table import ReadOptions, Table
 from widelimit._types import Array
 
 
@@ -24,6 +26,8 @@ class SampleOptions(NamedTuple):
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     missing: str | None = None
+    test_sheet: str | None = None
+    standardize_target: bool | None = None
     standardize: bool = True
     seed: int = 0
 
@@ -33,6 +37,8 @@ class Samples(NamedTuple):
     targets: Sequence[str]
     test_rows: Array  # where each test sample is in its file
     summary: list[tuple[str, str]]
+    target_mean: Array | float = 0.0  # the file's targets are mean + scale × the data set's
+    target_scale: Array | float = 1.0
 
 
 class _Part(NamedTuple):
@@ -42,49 +48,6 @@ class _Part(NamedTuple):
 
     def take(self, kept: Array) -> _Part:
         return _Part(self.X[kept], None if self.y is None else self.y[kept], self.rows[kept])
-
-
-def _match_columns(train: Table, test: Table, used: Sequence[str], targets: Sequence[str]) -> None:
-    """Rename the test table's columns to the training table's."""
-    if not (train.named and test.named):
-        names = list(train.columns)
-        without_targets = [name for name in names if name not in targets]
-        if len(test.columns) not in (len(names), len(without_targets)):
-            raise InputError(
-                f"{test.source} has {len(test.columns)} columns, but {train.source} has "
-                f"{len(names)}. Give both the same."
-            )
-        if len(test.columns) < len(names):
-            test.notes.append("it has no target column, so its rows can only be predicted")
-        test.columns = dict(
-            zip(
-                names if len(test.columns) == len(names) else without_targets,
-                test.columns.values(),
-                strict=True,
-            )
-        )
-        return
-    by_key = {name_key(name): name for name in train.columns}
-    test.columns = {
-        name if name in train.columns else by_key.get(name_key(name), name): c
-        for name, c in test.columns.items()
-    }
-    if absent := [name for name in used if name not in test.columns]:
-        raise InputError(
-            f"{test.source} lacks the columns {absent[:10]} of {train.source}. Add them, or pass "
-            "--drop."
-        )
-    if extra := [name for name in test.columns if name not in train.columns]:
-        test.notes.append(f"skipped columns that training lacks: {', '.join(extra[:10])}")
-    if not all(name in test.columns for name in targets):
-        test.notes.append("it has no target column, so its rows can only be predicted")
-
-
-def _pad_sparse(tables: Sequence[Table]) -> None:
-    indices = sorted({int(name) for table in tables for name in table.columns if name != "y"})
-    for table in tables:
-        zeros = np.zeros(len(table.row_numbers))
-        table.columns = {name: table.columns.get(name, zeros) for name in [*map(str, indices), "y"]}
 
 
 def _choose_task(table: Table, targets: Sequence[str], task: str) -> str:
@@ -118,7 +81,7 @@ def _choose_task(table: Table, targets: Sequence[str], task: str) -> str:
 
 
 def _complete_rows(
-    table: Table, used: Sequence[str], targets: Sequence[str], missing: str | None
+    table: Table, used: Sequence[str], targets: Sequence[str], missing: str | None, training: bool
 ) -> Array:
     """Which rows to keep, after refusing missing values unless told what to do with them."""
     names = [name for name in table.columns if name in {*used, *targets}]
@@ -128,7 +91,7 @@ def _complete_rows(
         raise InputError(
             f"{table.place(row, names[column])} is missing ({gaps.any(axis=0).sum()} row(s) have "
             "gaps). Pass --missing drop to leave those rows out, or --missing mean to fill them "
-            "in."
+            "in. If it is a real value, pass --na-values with the marks that do mean missing."
         )
     dropped = (gaps if missing == "drop" else gaps[[name in targets for name in names]]).any(axis=0)
     if dropped.all():
@@ -142,6 +105,12 @@ def _complete_rows(
             f"dropped {dropped.sum()} row(s) with a missing "
             f"{'value' if missing == 'drop' else 'target'}"
         )
+    unknown = gaps[:, ~dropped].all(axis=1)
+    if training and unknown.any():
+        raise InputError(
+            f"Column {table.label(names[unknown.argmax()])} of {table.source} has no values, so it "
+            "has no mean. Leave it out with --drop."
+        )
     if filled := gaps[:, ~dropped].sum():
         table.notes.append(f"filled {filled} missing value(s) with training means")
     return np.flatnonzero(~dropped)
@@ -153,8 +122,9 @@ def _encode(
     targets: Sequence[str],
     text_labels: bool,
     missing: str | None,
+    training: bool,
 ) -> _Part:
-    kept = _complete_rows(table, list(encodings), targets, missing)
+    kept = _complete_rows(table, list(encodings), targets, missing, training)
     X = np.vstack(
         [
             features.numbers(table, n) if known is None else features.one_hot(table, n, known)
@@ -200,8 +170,8 @@ def _fill_with_training_means(parts: Sequence[_Part]) -> None:
     gaps = np.isnan(parts[0].X)
     if gaps.all(axis=0).any():
         raise InputError(
-            "A column has no values in the training rows, so it has no mean. Leave it out with "
-            "--drop."
+            "A column has all its values in the test rows, so it has no training mean. Leave it "
+            "out with --drop, or change --seed."
         )
     means = np.nanmean(parts[0].X, axis=0)
     for part in parts:
@@ -234,9 +204,19 @@ def load_samples(path: str, reading: ReadOptions, options: SampleOptions) -> Sam
     if len(tables) > 1 and (options.test or options.test_fraction is not None):
         raise InputError(f"{path} holds its own test set, so leave out --test and --test-fraction.")
     if options.test:
-        tables += read_tables(options.test, reading._replace(labels=options.test_labels))[:1]
+        sheet = options.test_sheet or reading.sheet
+        if sheet == reading.sheet and Path(options.test).resolve() == Path(path).resolve():
+            warn(
+                RegimeWarning,
+                "--test names the training table, so the test figures say nothing of new data. "
+                "For another sheet of a workbook, pass --test-sheet.",
+            )
+        changes = reading._replace(
+            labels=options.test_labels, sheet=sheet, usual_decimal=tables[0].decimal
+        )
+        tables += read_tables(options.test, changes)[:1]
     if all(table.sparse for table in tables):
-        _pad_sparse(tables)
+        pad_sparse(tables)
     train, test = tables[0], tables[1] if len(tables) > 1 else None
     dropped = [train.find(name, "--drop") for name in options.drop]
     names = [name for name in train.columns if name not in dropped]
@@ -252,13 +232,18 @@ def load_samples(path: str, reading: ReadOptions, options: SampleOptions) -> Sam
     if dropped:
         train.notes.append(f"dropped column(s) {', '.join(map(train.label, dropped))}")
     if test is not None:
-        _match_columns(train, test, used, targets)
+        match_columns(train, test, used, targets)
     task = _choose_task(train, targets, options.task)
-    encodings = _encodings(
-        train, used, [train.find(name, "--categorical") for name in options.categorical]
-    )
+    categorical = [train.find(name, "--categorical") for name in options.categorical]
+    worded = [name for name in used if isinstance(train.columns[name], list)]
+    for name in {*categorical, *worded, *(targets if task == "classification" else ())}:
+        features.keep_as_written(tables, name, name in used, reading.na_values)
+    encodings = _encodings(train, used, categorical)
     text_labels = task == "classification" and isinstance(train.columns[targets[0]], list)
-    parts = [_encode(table, encodings, targets, text_labels, options.missing) for table in tables]
+    parts = [
+        _encode(table, encodings, targets, text_labels, options.missing, table is train)
+        for table in tables
+    ]
     if task == "classification" and len(np.unique(np.asarray(parts[0].y))) < 2:
         raise InputError(
             f"The target, column {train.label(targets[0])}, has a single value. Choose another "
@@ -272,8 +257,25 @@ def load_samples(path: str, reading: ReadOptions, options: SampleOptions) -> Sam
         _check_classes(parts, test)
     data = Dataset(*(array for part in parts for array in part[:2]), task=task)
     summary = _summary(tables, data, targets, options)
-    return Samples(
+    samples = Samples(
         data.standardized() if options.standardize else data, targets, parts[-1].rows, summary
+    )
+    return _with_standard_targets(samples) if options.standardize_target else samples
+
+
+def _with_standard_targets(samples: Samples) -> Samples:
+    data = samples.data
+    if data.classes is not None:
+        raise InputError("--standardize-target is for regression. Leave it out, or change --task.")
+    mean, scale = data.y.mean(axis=0), data.y.std(axis=0)
+    scale = np.where(scale > 0, scale, 1.0)
+    y_test = None if data.y_test is None else (data.y_test - mean) / scale
+    note = "standardised, so losses are in units of their variance; predictions are scaled back"
+    return samples._replace(
+        data=data._with(y=(data.y - mean) / scale, y_test=y_test),
+        summary=[*samples.summary, ("targets", note)],
+        target_mean=mean,
+        target_scale=scale,
     )
 
 

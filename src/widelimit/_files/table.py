@@ -21,6 +21,8 @@ class ReadOptions(NamedTuple):
     sheet: str | None = None
     labels: str | None = None  # the label file that goes with IDX images
     target: Sequence[str] = ()
+    na_values: Sequence[str] | None = None
+    usual_decimal: str | None = None  # the training file's, for a test file that leaves it open
 
 
 def name_key(name: str) -> str:
@@ -36,6 +38,8 @@ class Table:
     sparse: bool = False  # an absent column is all zeros
     targets: Sequence[str] = ()  # where the format itself marks them
     notes: list[str] = field(default_factory=list)
+    cells: dict[str, Sequence[str]] = field(default_factory=dict)  # of columns that were written
+    decimal: str | None = None  # the mark, if its numbers show it
 
     def __post_init__(self) -> None:
         if not len(self.row_numbers):
@@ -63,6 +67,11 @@ class Table:
             f"{len(names)}"
             + (f", or one of: {listing}." if self.named else ", since it has no header.")
         )
+
+    def rename(self, names: Sequence[str]) -> None:
+        pairs = list(zip(self.columns, names, strict=True))
+        self.columns = {new: self.columns[old] for old, new in pairs}
+        self.cells = {new: self.cells[old] for old, new in pairs if old in self.cells}
 
     def place(self, row: int, name: str) -> str:
         return f"{self.source}, row {self.row_numbers[row]}, column {self.label(name)}"

@@ -91,6 +91,18 @@ def _fitness(sample: str, separator: str) -> float:
     return count / len(rows) + 1 - (sum(map(is_text, cells)) + split_apart) / len(cells)
 
 
+def _rejoin_names(text: str, rows: list[Row]) -> None:
+    """Over aligned columns, names may hold single spaces, and have wider gaps between them."""
+    width = next((len(row.cells) for row in reversed(rows) if row.cells), 0)
+    lines = list(itertools.islice(io.StringIO(text, newline=None), 20))
+    for place, row in enumerate(rows):
+        if row.number > len(lines) or len(row.cells) == width:
+            return
+        names = re.split(r"\s{2,}|\t", lines[row.number - 1].strip())
+        if len(names) == width and all(map(is_text, names)):
+            rows[place] = Row(row.number, names)
+
+
 def read_delimited(source: str, text: str, options: ReadOptions, notes: list[str]) -> Table:
     separator = options.separator
     if hint := re.match(r'"?sep=(.)"?[ \t]*(?=[\r\n])', text):  # Excel's own note of the separator
@@ -100,4 +112,7 @@ def read_delimited(source: str, text: str, options: ReadOptions, notes: list[str
             itertools.islice(filter(str.strip, io.StringIO(text[: 2**24], newline=None)), 100)
         )
         separator = max(SEPARATORS, key=lambda candidate: round(_fitness(sample, candidate), 3))
-    return table_from_grid(source, _split(source, text, separator), options, notes)
+    rows = list(_split(source, text, separator))
+    if separator == " ":
+        _rejoin_names(text, rows)
+    return table_from_grid(source, rows, options, notes)
