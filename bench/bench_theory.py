@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 from harness import check, race, ratio, timed
@@ -74,9 +75,8 @@ def sweep():
     slow, losses = timed(
         lambda: [[wl.forecast(net, m, 20).test_loss for m in mixtures] for net in nets]
     )
-    fast, grid = min(
-        (timed(lambda: wl.sweep(nets, mixtures, 20)) for _ in range(2)), key=lambda run: run[0]
-    )
+    runs = [timed(partial(wl.sweep, networks(), mixtures, 20)) for _ in range(3)]
+    fast, grid = min(runs, key=lambda run: run[0])
     check(grid.test_loss / losses, 1, 1e-10)
     yield ratio("Sweep of 1,000 × 100 × 20 steps: our loop / sweep", slow, fast, ">= 5")
 

@@ -165,9 +165,10 @@ class Problem {
     const double labels = (node.bulk + p_[kSnr] * node.signal) / (1 + p_[kSnr]);
     const double init = (p_[kAlpha0] + p_[kAlpha1] * node.x) * node.bulk;
     const double margin = c * p_[kSnr] * node.signal;
-    const double variance = c * node.x * labels;
+    const double variance = c * labels;
     const double linear = c * p_[kAlpha1] * node.bulk;
-    const double nonlinear = c * p_[kAlpha0] * node.x * node.bulk;
+    const double nonlinear = c * p_[kAlpha0] * node.bulk;
+    const double x = node.x;
     const double beta0 = p_[kBeta0];
     const double beta1 = p_[kBeta1];
     const double* counts = steps.counts.data();
@@ -177,11 +178,12 @@ class Problem {
       const double r = filtered.residual;
       const double g = at_most(filtered.gain, kLargest);
       const double h = beta1 * g;
+      const double xhh = x * h * h;  // x h is of order one, where h^2 could overflow
       sums[kLabels][t] += labels * (r * r);
       sums[kInit][t] += init * (r * r);
       sums[kMargin][t] += margin * h;
-      sums[kVariance][t] += variance * (h * h);
-      sums[kUnlearned][t] += linear * square(r + beta0 * g) + nonlinear * (h * h);
+      sums[kVariance][t] += variance * xhh;
+      sums[kUnlearned][t] += linear * square(r + beta0 * g) + nonlinear * xhh;
     };
     Index t = begin;
     if (steps.consecutive && end - begin >= 2 * kRungs) {

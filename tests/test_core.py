@@ -105,7 +105,7 @@ def valid_calls():
         "hermite": [tanh, [0.0], np.ones((2, 2)), 4, 2],
         "pair_expectations": [tanh, np.cos, [0.0], np.array([[1, 0, 1, 1, 0, 1, 1, 0.0]]), 2],
         "integrate": [np.atleast_2d, [0.0, 1.0], 1, 1e-6],
-        "integrate_measure": [np.atleast_2d, 2.0, 1.0, True, 1, 1e-6],
+        "integrate_measure": [np.atleast_2d, 2.0, 1.0, True, [1.0], 1, 1e-6],
         "activate": [5, 0.0, square(), square(), 2],
         "advance": [
             layers,

@@ -82,11 +82,18 @@ py::tuple over_mesh(const py::object& function, const Mesh& mesh, Index componen
 }
 
 py::tuple over_measure(const py::object& function, double ratio, double snr, bool signal,
-                       Index components, double rtol) {
+                       const std::vector<double>& angles, Index components, double rtol) {
   const Measures measures(ratio, snr);
   // Nothing is known of the function, so both edges are graded as if it had a layer there.
   const double width = 1e-12 * std::sqrt(ratio);
-  return run(measures.mesh(width, width), components, rtol, [&](const Batch& batch) {
+  Mesh mesh = measures.mesh(width, width);
+  for (const double phi : angles) {
+    require(phi >= 0 && phi <= kPi, "an angle is outside the support");
+    mesh.push_back(phi < kPi / 2 ? phi : phi - kPi);
+  }
+  std::sort(mesh.begin(), mesh.end());
+  mesh.erase(std::unique(mesh.begin(), mesh.end()), mesh.end());
+  return run(mesh, components, rtol, [&](const Batch& batch) {
     std::vector<double> points;
     std::vector<double> weights;
     for (Index i = 0; i < length(batch.nodes); ++i) {

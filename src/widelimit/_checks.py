@@ -98,10 +98,25 @@ def real_array(value: Any, name: str) -> Array:
         raise InputError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
     try:
         return np.require(array, np.float64, ["C", "A", "E"])
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError):
+        place = next((at for at in np.ndindex(array.shape) if not _is_real(array[at])), ())
         raise InputError(
-            f"{name} must hold numbers only ({error}). Encode or drop the rest."
+            f"{name} must hold numbers only, but has {str(array[place])[:40]!r}{_where(place)}. "
+            "Encode or drop the rest."
         ) from None
+
+
+def _is_real(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def _where(place: Any) -> str:
+    axes = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False))
+    return axes and f" at {axes} (counting from 0)"
 
 
 def finite(array: Array, name: str) -> Array:
@@ -109,10 +124,8 @@ def finite(array: Array, name: str) -> Array:
         suspect = not math.isfinite(array.sum())
     if suspect and not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(array))[0]
-        where = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False))
         raise InputError(
-            f"{name} has {array[tuple(place)]} at {where} (counting from 0). "
-            "Drop that row or fill the value in."
+            f"{name} has {array[tuple(place)]}{_where(place)}. Drop that row or fill the value in."
         )
     return array
 

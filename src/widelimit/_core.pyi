@@ -41,6 +41,7 @@ def integrate_measure(
     ratio: float,
     snr: float,
     signal: bool,
+    angles: Sequence[float],
     components: int,
     rtol: float,
     /,

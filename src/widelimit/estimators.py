@@ -57,9 +57,15 @@ class _NTKEstimator(BaseEstimator):  # type: ignore[misc]
             centered=self.centered,
         )
         kernel = _checks.choice(self.kernel, "kernel", ("ntk", "ck"))
-        time = math.inf if self.time == math.inf else _checks.number(self.time, "time, unless inf,")
+        time = (
+            math.inf
+            if np.isscalar(self.time) and self.time == math.inf
+            else _checks.number(self.time, "time, unless inf,")
+        )
         ridge = (
-            None if self.ridge == "auto" else _checks.number(self.ridge, "ridge, unless 'auto',")
+            None
+            if isinstance(self.ridge, str) and self.ridge == "auto"
+            else _checks.number(self.ridge, "ridge, unless 'auto',")
         )
         backend = choose_backend(self.backend, len(X) ** 3)
         self._output_shape = targets.shape[1:]

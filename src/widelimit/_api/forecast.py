@@ -18,6 +18,7 @@ from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.schedule import Schedule, check_steps
 from widelimit._errors import InputError
+from widelimit._runtime.memory import require_memory
 from widelimit._runtime.progress import progress
 from widelimit._theory import asymptotic
 from widelimit._types import Array
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 Data = Dataset | GaussianMixture
 SOLVERS = ("auto", "dense", "lanczos")
+BYTES_PER_STEP = 200  # of a curve and its working arrays, in the method that takes most
 
 
 class Request(NamedTuple):
@@ -51,6 +53,8 @@ class Request(NamedTuple):
         seed: Any,
         backend: Any,
     ) -> Request:
+        if schedule.steps is not None:
+            require_memory(BYTES_PER_STEP * len(schedule.steps), "This curve", "Use fewer steps")
         name = backend_name(backend)
         if name == "gpu":
             choose_backend(name)  # fails now if there is no device, whatever the method needs
@@ -246,7 +250,7 @@ def predict(
     """
     from widelimit._solvers.choice import mean_prediction
 
-    if step is None or np.ndim(step):
+    if step is None or _checks.any_array(step, "step").ndim:
         raise InputError(f"step must be one number, which may be inf, not {step!r}.")
     _checks.flag(subtract_init, "subtract_init")
     schedule = Schedule.checked(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from widelimit import _checks
 from widelimit._backends import backend_name, choose_backend
+from widelimit._descriptions.dataset import column_names, in_column_order
 from widelimit._descriptions.network import Network
 from widelimit._runtime.memory import require_memory
 from widelimit._types import DeviceArray
@@ -33,6 +34,7 @@ def _matrices(
     on_device = hasattr(X, "__cuda_array_interface__")
     rows = _checks.rows(X, "X")
     symmetric = Y is None or (Y is X and method == "kernel")
+    Y = in_column_order(Y, column_names(X), "Y")
     columns = None if symmetric else _checks.rows(Y, "Y", rows.shape[1])
     shape = len(rows), len(rows if columns is None else columns)
     if on_device and (backend is None or backend_name(backend) == "auto"):

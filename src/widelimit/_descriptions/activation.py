@@ -55,6 +55,7 @@ class Expansion(NamedTuple):
     nonlinear_variance: Array
     slope_terms: Array  # orthonormal coefficients of σ′; those of σ are τ·slope_terms[k − 1]/√k
     slope_residual: Array  # the mean square of σ′ less its linear fit
+    ended: Array  # whether those terms are all that there are
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -107,7 +108,7 @@ class Activation:
             name=str(name or getattr(fn, "__name__", "custom")).replace("<lambda>", "custom"),
         )
         if not self._built_in:
-            self._value(np.linspace(-2, 2, 8))
+            self._value.require_element_wise()
 
     def __call__(self, x: Any) -> Any:
         return self.fn(x)
@@ -230,7 +231,8 @@ class Activation:
             weak = slope_terms
             slope_terms, residual = self._integrate(derivative, placements, order - 1)
             size = np.sqrt(np.square(terms).sum(axis=1) + nonlinear) + np.abs(placements[:, 0])
-            if np.any(np.abs(weak - slope_terms[:, :2]).T * scales > 1e-6 * size):
+            gaps = np.abs(weak - slope_terms[:, :2]).T * scales
+            if not self._built_in and np.any(gaps > 1e-6 * size + 1e-150):
                 raise InputError(
                     f"The derivative given for {self.name!r} is not the derivative of its "
                     "function. Correct it, or leave it out to have it found numerically."
@@ -239,13 +241,28 @@ class Activation:
             residual = np.full_like(scales, np.inf)
         else:
             residual = self._integrate(derivative, placements, 1)[1]
-        # Where the series has ended, its terms are more accurate than a squared residual.
-        ended = ~slope_terms[:, -4:].any(axis=1) & (order >= 16) & np.isfinite(residual)
         squares = np.square(slope_terms)
         summed = np.square(scales) * (squares[:, 1:] @ (1 / np.arange(2, order + 1)))
+        # Last terms of zero do not show an end: those of sin ωx start only near order ω².
+        ended = (
+            ~slope_terms[:, -4:].any(axis=1)
+            & (order >= 16)
+            & np.isfinite(residual)
+            & (_explains(slope_terms, residual) if exact else _explains(terms, nonlinear))
+        )
+        # Where the series has ended, its terms are more accurate than a squared residual.
         nonlinear = np.where(ended, summed, nonlinear)
         residual = np.where(ended, squares[:, 2:].sum(axis=1), residual)
-        return Expansion(terms[:, 0], nonlinear, slope_terms, residual)
+        return Expansion(terms[:, 0], nonlinear, slope_terms, residual, ended)
+
+
+def _explains(terms: Array, residual: Array) -> Array:
+    """Whether the Hermite terms from order 2 hold all the residual, but for its rounding error."""
+    squares = np.square(terms)
+    noise = 1e-14 * np.sqrt(squares.sum(axis=1))
+    higher = np.sqrt(squares[:, 2:].sum(axis=1))
+    result: Array = np.sqrt(residual) <= higher * (1 + 1e-12) + noise
+    return result
 
 
 def as_activation(value: Any) -> Activation:

@@ -15,14 +15,18 @@ from widelimit._types import Array
 TASKS = ("auto", "classification", "regression")
 
 
+def column_names(frame: Any) -> tuple[Any, ...] | None:
+    return tuple(frame.columns) if hasattr(frame, "columns") else None
+
+
 def in_column_order(frame: Any, columns: tuple[Any, ...] | None, name: str) -> Any:
-    """A data frame's columns, matched by name to those of the training frame."""
+    """A data frame's columns, matched by name to those of the frame that it goes with."""
     if columns is None or not hasattr(frame, "columns") or tuple(frame.columns) == columns:
         return frame
     differing = set(frame.columns) ^ set(columns)
     if differing:
         raise InputError(
-            f"{name} and the training features differ in the columns "
+            f"{name} and the data frame that it goes with differ in the columns "
             f"{sorted(map(str, differing))}. Give both the same columns."
         )
     return frame[list(columns)]
@@ -67,7 +71,7 @@ class Dataset:
         self, X: Any, y: Any, X_test: Any = None, y_test: Any = None, *, task: str = "auto"
     ) -> None:
         _checks.choice(task, "task", TASKS)
-        columns = tuple(X.columns) if hasattr(X, "columns") else None
+        columns, outputs = column_names(X), column_names(y)
         X = _own_rows(X, "X")
         y = labels.as_labels(y, "y", len(X))
         task = labels.infer_task(y) if task == "auto" else task
@@ -78,6 +82,8 @@ class Dataset:
         if y_test is not None:
             if X_test is None:
                 raise InputError("y_test was given without X_test. Give both, or neither.")
+            if outputs and len(outputs) > 1:
+                y_test = in_column_order(y_test, outputs, "y_test")
             y_test = labels.encode(
                 labels.as_labels(y_test, "y_test", len(X_test)), classes, "y_test"
             )
@@ -135,10 +141,10 @@ class Dataset:
     def standardized(self) -> Dataset:
         """Give each feature mean 0 and variance 1 on the training rows, and test rows the same map.
 
-        A feature that is constant in training is only shifted.
+        A feature that is constant in training, up to rounding, is only shifted.
         """
         low, high = self.X.min(axis=0), self.X.max(axis=0)
-        constant = low == high
+        constant = high - low <= 4 * np.spacing(np.abs(low))
         mean = np.where(constant, low, self.X.mean(axis=0))
         span = np.where(constant, 1.0, high - low)  # dividing by it keeps the squares in range
         X = self.X - mean

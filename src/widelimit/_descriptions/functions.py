@@ -48,6 +48,15 @@ class Checked:
         self.function = function
         self.label = label
 
+    def require_element_wise(self) -> None:
+        points = np.linspace(-2, 2, 8)
+        together, apart = self(points), np.concatenate([self(points[:3]), self(points[3:])])
+        if np.abs(together - apart).max() > 1e-5 * np.abs(together).max():
+            raise InputError(
+                f"{self.label} depends on the other values in its array, or on chance. It must "
+                "work element by element, like np.tanh."
+            )
+
     def __call__(self, points: Array) -> Array:
         try:
             with np.errstate(all="ignore"):  # np.where evaluates both of its branches

@@ -18,8 +18,10 @@ LARGEST_TARGET = 1e100
 
 def as_labels(value: Any, name: str, count: int) -> Array:
     """One label or one row of targets for each of `count` samples, with none missing."""
+    labels = _checks.any_array(value, name)
     # NumPy would turn the NaN in a list of strings into the class "nan".
-    labels = _checks.any_array(np.array(value, object) if isinstance(value, list) else value, name)
+    if labels.dtype.kind == "T" or isinstance(value, list | tuple):
+        labels = np.array(value, object)
     if labels.ndim not in (1, 2) or len(labels) != count or labels.size == 0:
         raise InputError(
             f"{name} must have one entry for each of the {count} rows of its features, in shape "

@@ -127,6 +127,8 @@ class Schedule(NamedTuple):
 
     def default_steps(self, headroom: float, last: float) -> Array:
         """0, then points of one logarithmic lattice up to `last`. `headroom` is max_lr/lr."""
+        if self.discrete and 1 < headroom < 2:  # the top mode overshoots, and may be the slowest
+            last = max(last, math.log(CONVERGED) / 2 / math.log1p(2 / headroom - 2))
         low = math.floor(math.log10(min(max(0.06 * headroom, 1e-300), 1)))
         high = math.ceil(POINTS_PER_DECADE * math.log10(min(max(last, 10 ** (low + 2)), 1e300)))
         grid = np.append(

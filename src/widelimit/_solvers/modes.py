@@ -46,12 +46,14 @@ class Modes:
         self.coordinates = coordinates
         self.test_map = test_map
         self.leak = leak
-        self._n = source.n
-        self._single = source.dtype == np.float32
+        self._source = source
         diagonal = source.diagonal(which)
         self.top = max(float(eigenvalues[-1]), 0.0)
         entry_noise = source.entry_error * math.sqrt(diagonal.max()) * math.sqrt(diagonal.sum())
-        self.cutoff = max(source.n * EPSILON * self.top, entry_noise, -2 * float(eigenvalues[0]))
+        noise = max(min(source.n, 16) * EPSILON * self.top, entry_noise, -2 * float(eigenvalues[0]))
+        self.cutoff = max(source.n * EPSILON * self.top, noise)
+        # A clear gap above the noise shows true null directions, such as duplicate rows give.
+        self._doubtful = (eigenvalues > noise) & (eigenvalues <= 10 * self.cutoff)
         self._nulls = int(np.searchsorted(eigenvalues, self.cutoff, side="right"))
         self.eigenvalues = np.where(eigenvalues > self.cutoff, eigenvalues, 0.0)
         # Θ* maps a true null vector, such as the difference of duplicate rows, to rounding noise.
@@ -59,7 +61,9 @@ class Modes:
         self._unseen = (images <= self.cutoff) & bool(len(test_map))
 
     def clock(self, schedule: Schedule, outputs: int) -> Clock:
-        return schedule.clock(self._n, self.top, lambda penalty: self._horizon(penalty, outputs))
+        return schedule.clock(
+            self._source.n, self.top, lambda penalty: self._horizon(penalty, outputs)
+        )
 
     def _label_weights(self, outputs: int) -> Array:
         result: Array = np.square(self.coordinates[:, :outputs]).sum(axis=1)
@@ -104,17 +108,29 @@ class Modes:
         result = backend.host(self.test_map @ weights.reshape(len(gains), -1))
         return result.reshape(len(result), *weights.shape[1:])
 
+    def _has_collapsed(self) -> bool:
+        """Whether rows that point different ways have become one, as in a deep, flat network."""
+        if len(self.eigenvalues) - self._nulls != 1:
+            return False
+        rows = self._source.parts[0]
+        return bool(np.linalg.matrix_rank(self.backend.host(rows[:: len(rows) // 64 + 1])) > 1)
+
     def checked_clock(self, schedule: Schedule, outputs: int) -> Clock:
-        """The clock, after checking that descent is stable and that float32 resolves the curve."""
+        """The clock, after checking that descent is stable and that rounding spares the curve."""
         clock = self.clock(schedule, outputs)
         check_stability(clock.lr, clock.max_lr, clock.discrete)
-        weights = self._label_weights(outputs)
-        doubtful = weights[self.eigenvalues <= 10 * self.cutoff].sum() > 1e-4 * weights.sum()
-        reached = float(clock.steps.max()) * clock.rate * self.cutoff > 1e-3
-        if self._single and doubtful and reached and clock.penalty < 100 * self.cutoff:
+        reach = float(clock.steps.max()) * clock.rate * (self.cutoff or math.nan)
+        if not reach > 1e-3 or clock.penalty >= 100 * self.cutoff:
+            return clock
+        weights, single = self._label_weights(outputs), self._source.dtype == np.float32
+        small = self.eigenvalues <= 10 * self.cutoff
+        doubtful = small if single or self._has_collapsed() else self._doubtful
+        if weights[doubtful].sum() > (1e-4 if single else 1e-6) * weights.sum():
             warn(
                 AccuracyWarning,
-                "Late in training, the curve depends on eigenvalues too small for float32 to "
-                "resolve. Use dtype='float64', a ridge, or fewer steps.",
+                f"From about step {1e-3 / clock.rate / self.cutoff:.0e}, training depends on "
+                f"eigenvalues too small for {self._source.dtype} to resolve. Use "
+                + ("dtype='float64', " if single else "fewer layers, ")
+                + "a ridge, or fewer steps.",
             )
         return clock

@@ -25,7 +25,7 @@ def numerical_expectations(
     for order in SERIES_ORDERS if k else (32,):
         found = activation._expand(scale, order)
         mean, terms = float(found.mean[0]), np.square(found.slope_terms[0])
-        ended = not terms[-4:].any()
+        ended = bool(found.ended[0])
         if ended or order * order * (k / q) ** order < NEGLIGIBLE:
             break
     else:

@@ -82,6 +82,12 @@ class _Measure:
             return {1 + c + c * s + 1 / s: 1 - 1 / (c * s * s)} if c * s * s > 1 else {}
         return {0.0: (c - 1) / c} if c > 1 else {}
 
+    def _angle(self, x: Array) -> Array:
+        low, high = self.support
+        inside = np.clip(x, low, high)
+        result: Array = 2 * np.arctan2(np.sqrt(inside - low), np.sqrt(high - inside))
+        return result
+
     def _continuous_mass(self, phi: Array) -> Array:
         return _arch_mass(math.sqrt(self.ratio) * (-self._snr if self._is_signal else 1), phi)
 
@@ -97,12 +103,10 @@ class _Measure:
     def cdf(self, x: Any) -> Any:
         """The mass at or below x, atoms included."""
         x = _points(x, "x")
-        low, high = self.support
-        inside = np.clip(x, low, high)
-        mass = self._continuous_mass(2 * np.arctan2(np.sqrt(inside - low), np.sqrt(high - inside)))
+        mass = self._continuous_mass(self._angle(x))
         for place, weight in self.atoms.items():
             mass = mass + weight * (x >= place)
-        return np.where(x >= max([high, *self.atoms]), 1.0, np.clip(mass, 0, 1))[()]
+        return np.where(x >= max([self.support[1], *self.atoms]), 1.0, np.clip(mass, 0, 1))[()]
 
     def ppf(self, q: Any) -> Any:
         """The smallest x whose `cdf` is at least q."""
@@ -132,9 +136,9 @@ class _Measure:
         source = seed if random_state is None else random_state
         if not isinstance(source, np.random.Generator | np.random.RandomState):
             source = np.random.default_rng(_checks.seed(source))
-        for length in () if size is None else np.atleast_1d(size).tolist():
-            _checks.integer(length, "size", 0, 10**9)
-        return self.ppf(source.random(size))
+        lengths = () if size is None else np.atleast_1d(size).tolist()
+        shape = tuple(_checks.integer(length, "size", 0, 10**9) for length in lengths)
+        return self.ppf(source.random(shape))
 
     def stieltjes(self, z: Any) -> Any:
         """∫ 1/(x − z). It is real for real z off the support, and on it is the limit from above."""
@@ -154,15 +158,25 @@ class _Measure:
             raise InputError("z is at a pole of the Stieltjes transform. Move it off that point.")
         return (m if np.iscomplexobj(given) or m.imag.any() else m.real)[()]
 
-    def expect(self, fn: Callable[[Array], Any], *, rtol: float | None = None) -> Any:
+    def expect(
+        self, fn: Callable[[Array], Any], *, rtol: float | None = None, points: Any = ()
+    ) -> Any:
         """∫ fn, atoms included, to `rtol` (1e-12) of ∫ |fn|.
 
         `fn` maps an array of n points to an array of shape (n,) or (..., n), real or complex.
+        List in `points` where it jumps, or has a peak narrower than a thousandth of the support:
+        no rule that samples a function is sure to find those.
         """
         rtol = _checks.tolerance(rtol, 1e-12)
+        if not callable(fn):
+            raise InputError(f"fn must be a NumPy function, such as np.log, not {fn!r}.")
+        angles = np.append(np.linspace(0, math.pi, 129), self._angle(_points(points, "points")))
 
         def values_at(x: Array) -> Array:
-            values = np.asarray(fn(x))
+            try:
+                values = np.asarray(fn(x))
+            except TypeError as error:
+                raise InputError(f"fn must take an array, as np.log does ({error}).") from error
             if values.dtype.kind not in "biufc" or values.shape[-1:] not in ((), x.shape):
                 raise InputError(
                     f"fn must map {len(x)} points to numbers of shape (..., {len(x)})."
@@ -180,7 +194,7 @@ class _Measure:
 
         count = len(parts) * sample[..., 0].size
         found, error = _core.integrate_measure(
-            components, self.ratio, self._snr, self._is_signal, count, rtol / 4
+            components, self.ratio, self._snr, self._is_signal, angles.tolist(), count, rtol / 4
         )
         if not max(error, 2e-15) <= rtol:
             warn(

@@ -42,9 +42,9 @@ class Pass:
         self.values = [backend.asarray(X, dtype)]
         self.values += [backend.xp.empty((len(X), len(layer.weights)), dtype) for layer in layers]
         self.slopes = [backend.xp.empty_like(values) for values in self.values[1:-1]]
-        self._initial = None
+        self.subtracted = None
         if subtract_init:
-            self._initial = self.run().copy()
+            self.subtracted = self.run().copy()
 
     def run(self) -> DeviceArray:
         """The outputs, of shape (rows, outputs), in a buffer that the next call overwrites."""
@@ -57,8 +57,8 @@ class Pass:
                 self._backend.activate(layer.activation, values, self.slopes[place])
             if layer.centre:
                 values -= layer.centre
-        if self._initial is not None:
-            values -= self._initial
+        if self.subtracted is not None:
+            values -= self.subtracted
         return values
 
 
@@ -98,6 +98,12 @@ class Descent:
             array for layer in layers for array in (layer.weights, layer.bias) if array is not None
         ]
         self._anchors = [(array, -decay * array) for array in parameters] if decay else []
+
+    @property
+    def subtracted_power(self) -> float:
+        """The mean square of the initial output, if that is subtracted, and otherwise 0."""
+        outputs = self._pass.subtracted
+        return 0.0 if outputs is None else float(self._xp.square(outputs.astype(float)).mean())
 
     def residuals(self) -> DeviceArray:
         """f(X) − y at the current parameters."""

@@ -14,7 +14,7 @@ from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.schedule import Clock
-from widelimit._errors import DivergenceError
+from widelimit._errors import DivergenceError, InputError
 from widelimit._runtime.memory import require_memory
 from widelimit._runtime.progress import progress
 from widelimit._runtime.repeats import run_repeats
@@ -25,6 +25,7 @@ from widelimit._training.descent import Descent, Layer, Pass, descent_bytes
 from widelimit._types import Array
 
 BLOW_UP = 1e6  # times the initial loss; a large step can overshoot by less and recover
+LARGE_TARGETS = 3  # root mean square
 SMALL_STEP = 2e7  # flops, below which Python's overhead makes threads a loss
 
 
@@ -140,6 +141,8 @@ class Run(NamedTuple):
         squares = xp.empty(targets.shape, np.float64)
         outputs = xp.zeros((self.test_rows, stride, targets.shape[1]), np.float64)
         last, limit, wanted = int(steps[-1]), math.inf, set(steps.tolist())
+        power = float(np.square(targets).mean())
+        usual = max(power, descent.subtracted_power, 1e-30)
         with progress("Training", last + 1, "steps") as advance:
             for first in range(0, last + 1, stride):
                 batch = range(first, min(first + stride, last + 1))
@@ -154,12 +157,21 @@ class Run(NamedTuple):
                     advance()
                 losses = backend.host(energies)[: len(batch)] / (2 * data.n)
                 if not first:
-                    limit = BLOW_UP * max(float(losses[0]), float(np.square(targets).mean()), 1e-30)
-                self._check(losses, limit, first)
+                    limit = BLOW_UP * max(float(losses[0]), usual)
+                self._check(losses, limit, first, power)
                 if slots := [slot for slot, step in enumerate(batch) if step in wanted]:
-                    yield losses[slots], backend.host(outputs)[:, slots]
+                    yield losses[slots], self._in_range(backend.host(outputs)[:, slots])
 
-    def _check(self, losses: Array, limit: float, first: int) -> None:
+    def _in_range(self, outputs: Array) -> Array:
+        rows = np.flatnonzero(~np.isfinite(np.square(outputs).sum(axis=(1, 2))))
+        if len(rows):
+            raise InputError(
+                f"The output on row {rows[0]} of X_test (counting from 0) overflows {self.dtype}. "
+                "Bring the test rows to the scale of the training rows."
+            )
+        return outputs
+
+    def _check(self, losses: Array, limit: float, first: int, target_power: float) -> None:
         blown = ~(losses <= limit) | np.isinf(losses)
         if not blown.any():
             return
@@ -169,10 +181,16 @@ class Run(NamedTuple):
                 f"The output overflows {self.dtype} at step 0. Lower weight_std, or use "
                 "dtype='float64'."
             )
+        hint = ""
+        if target_power > LARGE_TARGETS**2:
+            hint = (
+                f" Targets as large as these, about {math.sqrt(target_power):.3g}, take a finite "
+                "network far from that limit: rescale them to about 1 (--standardize-target)."
+            )
         raise DivergenceError(
             f"Training diverged at step {step} with lr={clock.lr:.4g}. At infinite width it is "
             f"stable below max_lr={clock.max_lr:.4g}; try "
-            f"lr={min(clock.max_lr, clock.lr) / 2:.3g}."
+            f"lr={min(clock.max_lr, clock.lr) / 2:.3g}.{hint}"
         )
 
     def repeat(
