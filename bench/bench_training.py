@@ -142,8 +142,8 @@ def scale_model():
 
 
 def scale_model_elsewhere():
-    yield from _against_real_training("relu", 0.5, 1040, 3, judged=False)
-    yield from _against_real_training("sin", 32, 1040, 3, judged=False)
+    yield from _against_real_training("relu", 0.5, 2080, 3, judged=False)
+    yield from _against_real_training("sin", 32, 2080, 3, judged=False)
 
 
 def scale_model_full_size():

@@ -33,7 +33,7 @@ def neural_tangents(net, **arrays):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "arrays.npz"
         np.savez(path, **arrays)
-        subprocess.run([interpreter(), __file__, settings, path], check=True)
+        subprocess.run([interpreter(), "-W", "ignore", __file__, settings, path], check=True)
         return dict(np.load(path))
 
 
