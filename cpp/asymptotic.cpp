@@ -116,7 +116,7 @@ class Problem {
                   totals);
       }
     }
-    finish(steps, totals, outputs);
+    vectorised([&]() WL_LAMBDA { finish(steps, totals, outputs); });
     return found.errors[0];
   }
 
@@ -220,7 +220,8 @@ class Problem {
   }
 
   // Adds the atoms and the constant mode to the integrals, and forms the curves.
-  void finish(const Steps& steps, Matrix<double> sums, Matrix<double> outputs) const {
+  WL_INLINE void finish(const Steps& steps, const Matrix<double> in,
+                        const Matrix<double> out) const {
     const double c = p_[kRatio];
     const double s = p_[kSnr];
     const double null_mass = std::max(c - 1, 0.0) / c;
@@ -238,34 +239,30 @@ class Problem {
     const double beta1 = p_[kBeta1];
     const double* counts = steps.counts.data();
     const double* odd = steps.odd.data();
-    vectorised([&]() WL_LAMBDA {
-      const Matrix<double> in = sums;
-      const Matrix<double> out = outputs;
-      WL_INDEPENDENT
-      for (Index t = 0; t < out.columns; ++t) {
-        const double null_part = null_mass * square(null_mode(counts[t], odd[t]).residual);
-        const double constant = ck_constant * square(constant_mode(counts[t], odd[t]).residual);
-        const Filtered spike = spike_mode(counts[t], odd[t]);
-        const double h = beta1 * at_most(spike.gain, kLargest);
-        const double spike_share = spike_mass * s / (1 + s);
-        const double spike_term = 0.5 * spike_share * square(spike.residual);
-        const double labels = 0.5 * (in[kLabels][t] + null_part / (1 + s)) + spike_term;
-        const double init = 0.5 * (in[kInit][t] + alpha0 * null_part + constant);
-        const double margin = in[kMargin][t] + c * s * spike_mass * h;
-        const double finite = in[kVariance][t] + c * spike_at * spike_share * h * h;
-        const double spread = counts[t] >= infinite_from ? kInfinity : finite;
-        const double total = spread + floor + constant + in[kUnlearned][t];
-        out[kLabelsTerm][t] = labels;
-        out[kInitTerm][t] = init;
-        out[kSpikeTerm][t] = spike_term;
-        out[kSpread][t] = spread;
-        out[kTrainLoss][t] = labels + init;
-        out[kTestLoss][t] = 0.5 * (square(1 - margin) + total);
-        out[kTestError][t] = normal_cdf(total > 0 ? -margin / std::sqrt(total) : 0.0);
-        const double early = beta1 * counts[t] > 0 ? first_step_score : 0.0;
-        out[kEnsembleError][t] = normal_cdf(spread > 1e-280 ? -margin / std::sqrt(spread) : -early);
-      }
-    });
+    WL_INDEPENDENT
+    for (Index t = 0; t < out.columns; ++t) {
+      const double null_part = null_mass * square(null_mode(counts[t], odd[t]).residual);
+      const double constant = ck_constant * square(constant_mode(counts[t], odd[t]).residual);
+      const Filtered spike = spike_mode(counts[t], odd[t]);
+      const double h = beta1 * at_most(spike.gain, kLargest);
+      const double spike_share = spike_mass * s / (1 + s);
+      const double spike_term = 0.5 * spike_share * square(spike.residual);
+      const double labels = 0.5 * (in[kLabels][t] + null_part / (1 + s)) + spike_term;
+      const double init = 0.5 * (in[kInit][t] + alpha0 * null_part + constant);
+      const double margin = in[kMargin][t] + c * s * spike_mass * h;
+      const double finite = in[kVariance][t] + c * spike_at * spike_share * h * h;
+      const double spread = counts[t] >= infinite_from ? kInfinity : finite;
+      const double total = spread + floor + constant + in[kUnlearned][t];
+      out[kLabelsTerm][t] = labels;
+      out[kInitTerm][t] = init;
+      out[kSpikeTerm][t] = spike_term;
+      out[kSpread][t] = spread;
+      out[kTrainLoss][t] = labels + init;
+      out[kTestLoss][t] = 0.5 * (square(1 - margin) + total);
+      out[kTestError][t] = normal_cdf(total > 0 ? -margin / std::sqrt(total) : 0.0);
+      const double early = beta1 * counts[t] > 0 ? first_step_score : 0.0;
+      out[kEnsembleError][t] = normal_cdf(spread > 1e-280 ? -margin / std::sqrt(spread) : -early);
+    }
   }
 
   const double* p_;
