@@ -13,6 +13,7 @@ namespace widelimit {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kLargest = std::numeric_limits<double>::max();
 constexpr Index kLanes = 4;
 constexpr Index kRungs = 32;
 constexpr Index kStepsPerPass = 512;  // keeps the running sums in the first-level cache
@@ -26,6 +27,68 @@ enum Sum : int {
   kUnlearned,  // c [alpha1 (1 - x h)^2 + alpha0 x h^2] dMP
   kSumCount
 };
+
+struct Terms {
+  double labels;
+  double init;
+  double margin;
+  double variance;
+  double unlearned;
+};
+
+// The integrands at one node.
+class Integrands {
+ public:
+  WL_INLINE Integrands(const double* parameters, const MeasureNode& node)
+      : x_(node.x),
+        beta0_(parameters[kBeta0]),
+        beta1_(parameters[kBeta1]),
+        labels_((node.bulk + parameters[kSnr] * node.signal) * (1 / (1 + parameters[kSnr]))),
+        init_((parameters[kAlpha0] + parameters[kAlpha1] * node.x) * node.bulk),
+        margin_(parameters[kRatio] * parameters[kSnr] * node.signal),
+        variance_(parameters[kRatio] * labels_),
+        linear_(parameters[kRatio] * parameters[kAlpha1] * node.bulk),
+        nonlinear_(parameters[kRatio] * parameters[kAlpha0] * node.bulk) {}
+
+  WL_INLINE Terms operator()(const Filtered& filtered) const {
+    const double r = filtered.residual;
+    const double g = at_most(filtered.gain, kLargest);
+    const double h = beta1_ * g;
+    const double xhh = x_ * h * h;  // x h is of order one, where h^2 could overflow
+    return {labels_ * (r * r), init_ * (r * r), margin_ * h, variance_ * xhh,
+            linear_ * square(r + beta0_ * g) + nonlinear_ * xhh};
+  }
+
+ private:
+  double x_;
+  double beta0_;
+  double beta1_;
+  double labels_;
+  double init_;
+  double margin_;
+  double variance_;
+  double linear_;
+  double nonlinear_;
+};
+
+// A panel's nodes, with the quadrature weights in their measures.
+struct PanelNodes {
+  std::array<double, kNodes> x;
+  std::array<double, kNodes> bulk;
+  std::array<double, kNodes> signal;
+  std::array<double, kNodes> rate;
+
+  WL_INLINE MeasureNode operator[](Index i) const { return {x[i], bulk[i], signal[i]}; }
+};
+
+// In pairs, which vectorises without reordering the arithmetic.
+WL_INLINE double total_of(const std::array<double, kNodes>& values) {
+  std::array<double, 4> sums{};
+  for (Index i = 0; i < 4; ++i) {
+    sums[i] = (values[i] + values[i + 4]) + (values[i + 8] + values[i + 12]);
+  }
+  return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+}
 
 // Fills the last vector, with steps that keep 0, 1, 2, ... consecutive.
 std::vector<double> padded(std::vector<double> steps) {
@@ -77,7 +140,7 @@ std::vector<double> probe_steps(std::span<const double> steps) {
       probes.push_back(step);
     }
   }
-  probes.resize((length(probes) / kLanes + 1) * kLanes, 0.0);
+  probes.push_back(0);
   return probes;
 }
 
@@ -96,8 +159,8 @@ class Problem {
         integrate({starting_mesh(probes)}, kSumCount * probe_count, rtol, [&](const Batch& batch) {
           for (Index i = 0; i < length(batch.panels); ++i) {
             double* row = batch.sums[i];
-            add_panel(&batch.nodes[i * kNodes], &batch.weights[i * kNodes], probes, 0, probe_count,
-                      {row, kSumCount, probe_count, probe_count});
+            probe_panel(&batch.nodes[i * kNodes], &batch.weights[i * kNodes], probes,
+                        {row, kSumCount, probe_count, probe_count});
             if (diverges_at_infinity() && probes.counts[0] == kLargest) {
               row[kVariance * probe_count] = 0;
             }
@@ -121,8 +184,6 @@ class Problem {
   }
 
  private:
-  static constexpr double kLargest = std::numeric_limits<double>::max();
-
   [[nodiscard]] WL_INLINE Mode mode_at(double x) const {
     return {p_[kBeta0] + p_[kBeta1] * x, descent_};
   }
@@ -158,32 +219,63 @@ class Problem {
                                     : kInfinity);
   }
 
-  WL_INLINE void add_node(const MeasureNode& node, const Steps& steps, Index begin, Index end,
-                          Matrix<double> sums) const {
-    const Mode mode = mode_at(node.x);
-    const double c = p_[kRatio];
-    const double labels = (node.bulk + p_[kSnr] * node.signal) / (1 + p_[kSnr]);
-    const double init = (p_[kAlpha0] + p_[kAlpha1] * node.x) * node.bulk;
-    const double margin = c * p_[kSnr] * node.signal;
-    const double variance = c * labels;
-    const double linear = c * p_[kAlpha1] * node.bulk;
-    const double nonlinear = c * p_[kAlpha0] * node.bulk;
-    const double x = node.x;
-    const double beta0 = p_[kBeta0];
-    const double beta1 = p_[kBeta1];
+  WL_INLINE PanelNodes panel_at(const double* nodes, const double* weights) const {
+    PanelNodes panel{};
+    WL_INDEPENDENT
+    for (Index i = 0; i < kNodes; ++i) {
+      const MeasureNode node = measures_.at(nodes[i]);
+      panel.x[i] = node.x;
+      panel.bulk[i] = node.bulk * weights[i];
+      panel.signal[i] = node.signal * weights[i];
+    }
+    for (Index i = 0; i < kNodes; ++i) {
+      panel.rate[i] = Mode::rate_of(p_[kBeta0] + p_[kBeta1] * panel.x[i], descent_);
+    }
+    return panel;
+  }
+
+  // The probes are few, so here the vectors run across the nodes.
+  void probe_panel(const double* nodes, const double* weights, const Steps& probes,
+                   Matrix<double> sums) const {
+    vectorised([&]() WL_LAMBDA {
+      const PanelNodes panel = panel_at(nodes, weights);
+      const Descent descent = descent_;
+      std::array<double, kParameterCount> p{};
+      std::copy_n(p_, kParameterCount, p.begin());
+      std::array<std::array<double, kNodes>, kSumCount> values{};
+      for (Index t = 0; t < sums.columns; ++t) {
+        const double count = probes.counts[t];
+        const double odd = probes.odd[t];
+        WL_INDEPENDENT
+        for (Index i = 0; i < kNodes; ++i) {
+          const Mode mode(p[kBeta0] + p[kBeta1] * panel.x[i], descent, panel.rate[i]);
+          const Terms terms = Integrands(p.data(), panel[i])(mode(count, odd));
+          values[kLabels][i] = terms.labels;
+          values[kInit][i] = terms.init;
+          values[kMargin][i] = terms.margin;
+          values[kVariance][i] = terms.variance;
+          values[kUnlearned][i] = terms.unlearned;
+        }
+        for (Index sum = 0; sum < kSumCount; ++sum) {
+          sums[sum][t] = total_of(values[sum]);
+        }
+      }
+    });
+  }
+
+  WL_INLINE void add_node(const MeasureNode& node, double rate, const Steps& steps, Index begin,
+                          Index end, Matrix<double> sums) const {
+    const Mode mode(p_[kBeta0] + p_[kBeta1] * node.x, descent_, rate);
+    const Integrands integrands(p_, node);
     const double* counts = steps.counts.data();
     const double* odd = steps.odd.data();
     const auto add = [=](Index t, const Decay<double>& size) WL_LAMBDA {
-      const Filtered filtered = mode.from(size, counts[t], odd[t]);
-      const double r = filtered.residual;
-      const double g = at_most(filtered.gain, kLargest);
-      const double h = beta1 * g;
-      const double xhh = x * h * h;  // x h is of order one, where h^2 could overflow
-      sums[kLabels][t] += labels * (r * r);
-      sums[kInit][t] += init * (r * r);
-      sums[kMargin][t] += margin * h;
-      sums[kVariance][t] += variance * xhh;
-      sums[kUnlearned][t] += linear * square(r + beta0 * g) + nonlinear * xhh;
+      const Terms terms = integrands(mode.from(size, counts[t], odd[t]));
+      sums[kLabels][t] += terms.labels;
+      sums[kInit][t] += terms.init;
+      sums[kMargin][t] += terms.margin;
+      sums[kVariance][t] += terms.variance;
+      sums[kUnlearned][t] += terms.unlearned;
     };
     Index t = begin;
     if (steps.consecutive && end - begin >= 2 * kRungs) {
@@ -205,16 +297,9 @@ class Problem {
   void add_panel(const double* nodes, const double* weights, const Steps& steps, Index begin,
                  Index end, Matrix<double> sums) const {
     vectorised([&]() WL_LAMBDA {
-      std::array<std::array<double, kNodes>, 3> weighted{};
-      WL_INDEPENDENT
+      const PanelNodes panel = panel_at(nodes, weights);
       for (Index i = 0; i < kNodes; ++i) {
-        const MeasureNode node = measures_.at(nodes[i]);
-        weighted[0][i] = node.x;
-        weighted[1][i] = node.bulk * weights[i];
-        weighted[2][i] = node.signal * weights[i];
-      }
-      for (Index i = 0; i < kNodes; ++i) {
-        add_node({weighted[0][i], weighted[1][i], weighted[2][i]}, steps, begin, end, sums);
+        add_node(panel[i], panel.rate[i], steps, begin, end, sums);
       }
     });
   }

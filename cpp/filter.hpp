@@ -52,21 +52,28 @@ struct Filtered {
 // A discrete step must be stable: lr (lambda + ridge) <= 2.
 class Mode {
  public:
-  WL_INLINE Mode(double eigenvalue, const Descent& descent) {
+  WL_INLINE Mode(double eigenvalue, const Descent& descent)
+      : Mode(eigenvalue, descent, rate_of(eigenvalue, descent)) {}
+
+  // With its rate known, a mode can be built inside a vectorised loop.
+  WL_INLINE Mode(double eigenvalue, const Descent& descent, double rate) : rate_(rate) {
     const double total = eigenvalue + descent.ridge;
-    if (total < std::numeric_limits<double>::min()) {
-      flat_gain_ = descent.lr;
-      return;
-    }
-    inverse_ = 1 / total;
-    held_ = descent.ridge * inverse_;
+    const bool flat = total < std::numeric_limits<double>::min();
+    inverse_ = flat ? 0 : 1 / total;
+    held_ = flat ? 1 : descent.ridge * inverse_;
     fitted_ = eigenvalue * inverse_;
-    rate_ = descent.lr * total;
+    flat_gain_ = flat ? descent.lr : 0;
+    const double overshoot = descent.discrete ? 2 : 0;
+    flip_ = descent.lr * total > 1 ? overshoot : 0;
+  }
+
+  WL_INLINE static double rate_of(double eigenvalue, const Descent& descent) {
+    const double total = eigenvalue + descent.ridge;
+    double rate = total < std::numeric_limits<double>::min() ? 0 : descent.lr * total;
     if (descent.discrete) {
-      flip_ = rate_ > 1 ? 2 : 0;
-      rate_ = at_least(-std::log1p(rate_ > 1 ? rate_ - 2 : -rate_), 0.0);
+      rate = at_least(-std::log1p(rate > 1 ? rate - 2 : -rate), 0.0);
     }
-    rate_ = at_most(rate_, std::numeric_limits<double>::max());
+    return at_most(rate, std::numeric_limits<double>::max());
   }
 
   [[nodiscard]] double rate() const { return rate_; }

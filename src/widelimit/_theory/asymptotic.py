@@ -18,6 +18,7 @@ from widelimit._runtime.config import thread_count
 from widelimit._runtime.jit import compiled
 from widelimit._runtime.memory import require_memory
 from widelimit._runtime.progress import progress
+from widelimit._runtime.threads import map_in_threads
 from widelimit._theory import recursion
 from widelimit._theory.coefficients import final_states, has_second_order, layer_states
 from widelimit._types import Array
@@ -25,7 +26,7 @@ from widelimit._types import Array
 DEFAULT_RTOL = 1e-10
 SAFETY = 100  # the mesh is fitted to a few of the steps, and error rates magnify its error
 BEST_RTOL = 1e-12  # what rounding allows, since a loss of 1e-300 magnifies it 700 times
-VALUES_PER_CALL = 2_000_000  # so that Ctrl-C is heard within a second
+VALUES_PER_CALL = 250_000  # so that a batch stays in cache, and Ctrl-C is heard between batches
 WIDEST_SPAN = 1e8  # of rates, for the default grid when eigenvalues reach down to zero
 
 
@@ -57,12 +58,16 @@ def integrate(problems: Array, steps: Array, discrete: bool, rtol: float) -> Arr
         )
         values, error = np.empty(shape), 0.0
         starts = range(0, len(problems), max(1, VALUES_PER_CALL // (8 * len(steps) + 100)))
+
+        def batch(start: int) -> float:
+            part = slice(start, start + starts.step)
+            values[:, part], worst = _core.asymptotic(
+                problems[part], steps, discrete, wanted, thread_count()
+            )
+            return worst
+
         with progress("Curves", len(starts), "batches") as advance:
-            for start in starts:
-                part = slice(start, start + starts.step)
-                values[:, part], worst = _core.asymptotic(
-                    problems[part], steps, discrete, wanted, thread_count()
-                )
+            for worst in map_in_threads(batch, starts, thread_count()):
                 error = max(error, worst)
                 advance()
     if not max(error, BEST_RTOL) <= rtol:
