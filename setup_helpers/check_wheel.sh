@@ -16,7 +16,7 @@ cp built/*.tar.gz "$root/dist"
 wheel=$(echo "$root"/dist/*manylinux*.whl)
 
 "${PYTHON:-python3}" -m venv user
-user/bin/pip install -q "$wheel"
+user/bin/pip install -q --no-compile "$wheel"
 PATH=$work/user/bin:$PATH
 paper=(forecast --mixture 5200 5000 32 --activation sin --depth 3 --centered --steps 500 --lr 0.01)
 
@@ -41,7 +41,7 @@ explains cuda13 widelimit "${paper[@]}" --backend gpu
 explains sklearn python -c "import widelimit.estimators"
 explains files python -c "import widelimit as wl; wl.forecast(wl.Network('sin', 1), wl.GaussianMixture(200, 200, 1)).to_frame()"
 
-user/bin/pip install -q "${wheel}[plot]"
+user/bin/pip install -q --no-compile "${wheel}[plot]"
 widelimit "${paper[@]}" --plot paper.png >/dev/null
 test -s paper.png
 echo "$(basename "$wheel") works."

@@ -103,13 +103,13 @@ class SeriesLayer:
         found[1, twins] = (self.slope_power[rows] * np.square(reciprocal(self.gain[rows])))[twins]
         found[:, (self.gain[rows] == 0) | (self.gain[columns] == 0)] = [[1], [0]]
         for order, worthwhile in LONGER_ORDERS:
-            todo = np.flatnonzero(np.isnan(found[0]))
-            if len(todo) >= worthwhile:
-                found[:, todo] = self._by_longer_series(order, rows[todo], columns[todo], rho[todo])
-        todo = np.flatnonzero(np.isnan(found[0]))
-        for start in range(0, len(todo), PAIRS_PER_CALL):
+            left = np.flatnonzero(np.isnan(found[0]))
+            if len(left) >= worthwhile:
+                found[:, left] = self._by_longer_series(order, rows[left], columns[left], rho[left])
+        left = np.flatnonzero(np.isnan(found[0]))
+        for start in range(0, len(left), PAIRS_PER_CALL):
             stop_if_cancelled()
-            part = todo[start : start + PAIRS_PER_CALL]
+            part = left[start : start + PAIRS_PER_CALL]
             found[:, part] = self._by_quadrature(
                 rows[part], columns[part], rho[part], gap[part], epsilon
             )
