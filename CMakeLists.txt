@@ -8,8 +8,9 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp cpp/bindings/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cpp/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${sources})
+target_include_directories(_core PRIVATE cpp)
 target_link_libraries(_core PRIVATE Threads::Threads)
 widelimit_set_flags(_core)
 

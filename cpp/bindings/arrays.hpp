@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "../matrix.hpp"
+#include "support/matrix.hpp"
 
 namespace widelimit::bindings {
 

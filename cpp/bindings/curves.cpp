@@ -1,7 +1,7 @@
-#include "../asymptotic.hpp"
-#include "../error_rate.hpp"
-#include "../filter.hpp"
-#include "arrays.hpp"
+#include "bindings/arrays.hpp"
+#include "curves/asymptotic.hpp"
+#include "curves/error_rate.hpp"
+#include "curves/filter.hpp"
 
 namespace widelimit::bindings {
 namespace {

@@ -1,10 +1,10 @@
 #include <limits>
 #include <tuple>
 
-#include "../activation_map.hpp"
-#include "../hermite.hpp"
-#include "../measures.hpp"
-#include "arrays.hpp"
+#include "bindings/arrays.hpp"
+#include "integrals/hermite.hpp"
+#include "integrals/measures.hpp"
+#include "training/activation_map.hpp"
 
 namespace widelimit::bindings {
 namespace {

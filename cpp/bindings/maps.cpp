@@ -1,10 +1,10 @@
 #include <optional>
 
-#include "../activation_map.hpp"
-#include "../kernel_map.hpp"
-#include "../mehler.hpp"
-#include "../tile_product.hpp"
-#include "arrays.hpp"
+#include "bindings/arrays.hpp"
+#include "kernels/kernel_map.hpp"
+#include "kernels/mehler.hpp"
+#include "kernels/tile_product.hpp"
+#include "training/activation_map.hpp"
 
 namespace widelimit::bindings {
 namespace {

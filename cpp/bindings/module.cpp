@@ -1,5 +1,5 @@
-#include "../instruction_set.hpp"
-#include "arrays.hpp"
+#include "bindings/arrays.hpp"
+#include "support/instruction_set.hpp"
 
 PYBIND11_MODULE(_core, module) {
   module.doc() = "The compiled core of widelimit. _core.pyi describes it.";

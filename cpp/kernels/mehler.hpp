@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "matrix.hpp"
+#include "support/matrix.hpp"
 
 namespace widelimit {
 

@@ -1,11 +1,11 @@
-#include "tile_product.hpp"
+#include "kernels/tile_product.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <vector>
 
-#include "instruction_set.hpp"
+#include "support/instruction_set.hpp"
 
 namespace widelimit {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <span>
 
-#include "quadrature.hpp"
+#include "integrals/quadrature.hpp"
 
 namespace widelimit {
 

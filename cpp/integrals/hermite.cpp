@@ -1,11 +1,11 @@
-#include "hermite.hpp"
+#include "integrals/hermite.hpp"
 
 #include <array>
 
 #include "formulas/elementary.hpp"
-#include "gaussian_mesh.hpp"
-#include "instruction_set.hpp"
-#include "parallel.hpp"
+#include "integrals/gaussian_mesh.hpp"
+#include "support/instruction_set.hpp"
+#include "support/parallel.hpp"
 
 namespace widelimit {
 namespace {

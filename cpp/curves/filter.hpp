@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "formulas/elementary.hpp"
-#include "matrix.hpp"
+#include "support/matrix.hpp"
 
 namespace widelimit {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "matrix.hpp"
+#include "support/matrix.hpp"
 
 namespace widelimit {
 

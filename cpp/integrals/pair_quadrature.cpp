@@ -2,10 +2,10 @@
 #include <array>
 
 #include "formulas/elementary.hpp"
-#include "gaussian_mesh.hpp"
-#include "hermite.hpp"
-#include "instruction_set.hpp"
-#include "parallel.hpp"
+#include "integrals/gaussian_mesh.hpp"
+#include "integrals/hermite.hpp"
+#include "support/instruction_set.hpp"
+#include "support/parallel.hpp"
 
 namespace widelimit {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "formulas/kernel_layers.hpp"
-#include "matrix.hpp"
+#include "support/matrix.hpp"
 
 namespace widelimit {
 

@@ -1,4 +1,4 @@
-#include "instruction_set.hpp"
+#include "support/instruction_set.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,7 +1,7 @@
-#include "activation_map.hpp"
+#include "training/activation_map.hpp"
 
-#include "instruction_set.hpp"
-#include "parallel.hpp"
+#include "support/instruction_set.hpp"
+#include "support/parallel.hpp"
 
 namespace widelimit {
 

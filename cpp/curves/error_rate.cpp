@@ -1,10 +1,10 @@
-#include "error_rate.hpp"
+#include "curves/error_rate.hpp"
 
 #include <array>
 
 #include "formulas/elementary.hpp"
-#include "instruction_set.hpp"
-#include "parallel.hpp"
+#include "support/instruction_set.hpp"
+#include "support/parallel.hpp"
 
 namespace widelimit {
 namespace {

@@ -1,11 +1,11 @@
-#include "mehler.hpp"
+#include "kernels/mehler.hpp"
 
 #include <array>
 #include <limits>
 
 #include "formulas/kernel_layers.hpp"
-#include "instruction_set.hpp"
-#include "parallel.hpp"
+#include "support/instruction_set.hpp"
+#include "support/parallel.hpp"
 
 namespace widelimit {
 namespace {

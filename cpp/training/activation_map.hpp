@@ -5,7 +5,7 @@
 #include <span>
 
 #include "formulas/activations.hpp"
-#include "matrix.hpp"
+#include "support/matrix.hpp"
 
 namespace widelimit {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "matrix.hpp"
+#include "support/matrix.hpp"
 
 namespace widelimit {
 

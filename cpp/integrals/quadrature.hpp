@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "matrix.hpp"
+#include "support/matrix.hpp"
 
 namespace widelimit {
 

@@ -9,7 +9,7 @@
 #include <cmath>
 
 #include "formulas/elementary.hpp"
-#include "quadrature.hpp"
+#include "integrals/quadrature.hpp"
 
 namespace widelimit {
 

@@ -2,7 +2,7 @@
 // BLAS would copy the tile for each product, which costs more than the arithmetic.
 #pragma once
 
-#include "matrix.hpp"
+#include "support/matrix.hpp"
 
 namespace widelimit {
 

@@ -1,13 +1,13 @@
-#include "asymptotic.hpp"
+#include "curves/asymptotic.hpp"
 
 #include <algorithm>
 #include <array>
 #include <limits>
 
-#include "filter.hpp"
-#include "instruction_set.hpp"
-#include "measures.hpp"
-#include "parallel.hpp"
+#include "curves/filter.hpp"
+#include "integrals/measures.hpp"
+#include "support/instruction_set.hpp"
+#include "support/parallel.hpp"
 
 namespace widelimit {
 namespace {

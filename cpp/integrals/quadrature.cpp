@@ -1,4 +1,4 @@
-#include "quadrature.hpp"
+#include "integrals/quadrature.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
-#include "filter.hpp"
+#include "curves/filter.hpp"
 
-#include "instruction_set.hpp"
+#include "support/instruction_set.hpp"
 
 namespace widelimit {
 

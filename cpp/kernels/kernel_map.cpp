@@ -1,10 +1,10 @@
-#include "kernel_map.hpp"
+#include "kernels/kernel_map.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "instruction_set.hpp"
-#include "parallel.hpp"
+#include "support/instruction_set.hpp"
+#include "support/parallel.hpp"
 
 namespace widelimit {
 namespace {
