@@ -6,8 +6,11 @@ from harness import Row, Skipped, check, race, ratio, seconds, timed
 
 import widelimit as wl
 from widelimit._backends import CPU, choose_backend
+from widelimit._descriptions.network import lower
 from widelimit._descriptions.schedule import Clock
-from widelimit._training.descent import Descent
+from widelimit._training.losses import SummedSquares
+from widelimit._training.model import Perceptron
+from widelimit._training.optimisers import GradientDescent
 from widelimit._training.runs import Run
 
 PAPER = wl.Network("sin", 3, width=10_000, centered=True), wl.GaussianMixture(5200, 5000, 32)
@@ -17,9 +20,28 @@ STEPS = [0, 1, 2, 3, *range(5, 101, 5)]
 def first_draws(net, data, lr, dtype):
     """The samples and parameters that train(seed=0) starts from."""
     run = Run(
-        net, data, Clock(np.arange(2), lr, np.inf, True, lr, 0.0), False, np.dtype(dtype), "cpu"
+        lower(net),
+        data,
+        Clock(np.arange(2), lr, np.inf, True, lr, 0.0),
+        False,
+        np.dtype(dtype),
+        "cpu",
     )
     return run.draw(np.random.SeedSequence(0).spawn(1)[0], CPU)
+
+
+def our_step(data, layers, lr):
+    """Calling the result takes a step, and gives the loss before it."""
+    model, descent = Perceptron(layers, data.X, CPU), GradientDescent(lr)
+    squares = SummedSquares(data.y[:, None], layers[0].weights.values.dtype, CPU)
+
+    def step():
+        loss, errors = squares(model.forward(), None)
+        for parameter, gradient in model.gradients(errors):
+            descent.update(parameter, gradient, None, 0, CPU)
+        return loss
+
+    return step
 
 
 def pytorch_step(net, data, layers, lr):
@@ -28,14 +50,14 @@ def pytorch_step(net, data, layers, lr):
         import torch
     except ImportError:
         raise Skipped("pip install torch") from None
-    dtype = layers[0].weights.dtype
+    dtype = layers[0].weights.values.dtype
     linears, groups = [], []
     for layer, scales in zip(layers, net.standard_scales(data.p, lr), strict=True):
-        linear = torch.nn.Linear(*layer.weights.shape[::-1], bias=layer.bias is not None)
-        for parameter, values, rate in zip(
+        linear = torch.nn.Linear(*layer.weights.values.shape[::-1], bias=layer.bias is not None)
+        for parameter, drawn, rate in zip(
             linear.parameters(), (layer.weights, layer.bias), scales[1::2], strict=False
         ):
-            parameter.data = torch.tensor(values)
+            parameter.data = torch.tensor(drawn.values)
             groups.append({"params": [parameter], "lr": rate})
         linears.append(linear)
     optimiser, activation = torch.optim.SGD(groups), getattr(torch, net.activation[0].name)
@@ -69,25 +91,18 @@ def pytorch_curve():
 def _descent_step(name):
     net = wl.Network(name, 3, width=2000, centered=True)
     data, layers = first_draws(net, wl.GaussianMixture(1040, 1000, 2), 0.01, "float32")
-    theirs, descent = (
-        pytorch_step(net, data, layers, 0.01),
-        Descent(layers, data.X, data.y[:, None], CPU),
-    )
+    theirs, ours = pytorch_step(net, data, layers, 0.01), our_step(data, layers, 0.01)
     values = [np.ones((data.n, size), np.float32) for size in (1000, 2000, 2000, 2000, 1)]
     spare = [np.empty_like(array) for array in values]
-    changes = [np.empty_like(layer.weights) for layer in layers]
-
-    def ours():
-        loss = np.square(descent.residuals()).mean() / 2
-        descent.step()
-        return loss
+    weights = [layer.weights.values for layer in layers]
+    changes = [np.empty_like(matrix) for matrix in weights]
 
     def products():
-        for i, layer in enumerate(layers):
-            np.matmul(values[i], layer.weights.T, out=spare[i + 1])
+        for i, matrix in enumerate(weights):
+            np.matmul(values[i], matrix.T, out=spare[i + 1])
             np.matmul(values[i + 1].T, values[i], out=changes[i])
             if i:
-                np.matmul(values[i + 1], layer.weights, out=spare[i])
+                np.matmul(values[i + 1], matrix, out=spare[i])
 
     check([ours() for _ in range(3)], np.array([theirs() for _ in range(3)]), 1e-4)
     step, floor, peer = race(ours, products, theirs, rounds=9, pause=0.1)
@@ -150,11 +165,9 @@ def scale_model_full_size():
     steps = np.arange(0, 501, 10)
     fast, model = timed(lambda: wl.forecast(*PAPER, steps, lr=0.01, method="scale_model"))
     data, layers = first_draws(*PAPER, 0.01, "float32")
-    descent = Descent(layers, data.X, data.y[:, None], CPU)
-    check(
-        np.square(descent.residuals()).mean() / 2, model.train_loss[0], 0.5
-    )  # one draw of the initial output
-    (step,) = race(lambda: (descent.residuals(), descent.step()), rounds=2)
+    ours = our_step(data, layers, 0.01)
+    check(ours(), model.train_loss[0], 0.5)  # one draw of the initial output
+    (step,) = race(ours, rounds=2)
     yield ratio(
         "Scale model at the paper's size: 500 real steps, estimated / ours", 500 * step, fast
     )

@@ -8,7 +8,7 @@ function(widelimit_set_flags target)
     return()
   endif()
   # These let loops vectorise without reordering arithmetic, as -ffast-math would. There is no
-  # -march: cpp/instruction_set.hpp chooses at run time. -fopenmp-simd links no OpenMP runtime.
+  # -march: cpp/support/instruction_set.hpp chooses at run time. -fopenmp-simd links no OpenMP runtime.
   target_compile_options(${target} PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast
                          -fopenmp-simd -Wall -Wextra -Wpedantic -Wshadow)
   if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")

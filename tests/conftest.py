@@ -1,10 +1,16 @@
 import os
+import shlex
 
+import mpmath as mp
 import numpy as np
+import pandas as pd
 import pytest
+from helpers import AWKWARD_NAMES
 from hypothesis import HealthCheck, settings
+from sklearn.datasets import load_digits, load_iris
 
 import widelimit as wl
+from widelimit._cli.main import main
 
 # HYPOTHESIS_EXAMPLES=6000 pytest tests/test_properties.py is the long run.
 settings.register_profile(
@@ -27,6 +33,28 @@ def rng():
 
 @pytest.fixture(scope="session")
 def digits():
-    from sklearn.datasets import load_digits
-
     return wl.Dataset(*load_digits(return_X_y=True)).split(0.2, seed=0).standardized()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Calls the command in an empty folder, where IRIS stands for a table with awkward names."""
+    iris = load_iris()
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(iris.data, columns=list("abcd")).assign(kind=AWKWARD_NAMES[iris.target]).to_csv(
+        "$x_$.csv", index=False
+    )
+
+    def call(command, status=0):
+        found = main(shlex.split(command.replace("IRIS", "$x_$.csv")))
+        printed = capsys.readouterr()
+        assert found == status, printed.err
+        return printed
+
+    return call
+
+
+@pytest.fixture
+def high_precision():
+    with mp.workdps(30):
+        yield

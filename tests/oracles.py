@@ -4,6 +4,7 @@ import json
 from itertools import pairwise
 from pathlib import Path
 
+import mpmath as mp
 import numpy as np
 from scipy import linalg, special
 
@@ -120,3 +121,12 @@ def random_data(rng, n=30, m=12, p=8, classes=0, outputs=2):
     y = X @ rng.standard_normal((p, classes or outputs)) / np.sqrt(p)
     y = y.argmax(axis=1) if classes else y + 0.1 * rng.standard_normal(y.shape)
     return wl.Dataset(X[:n], y[:n], X[n:], y[n:])
+
+
+AT_HIGH_PRECISION = {
+    "erf": (mp.erf, lambda x: 2 / mp.sqrt(mp.pi) * mp.exp(-x * x)),
+    "tanh": (mp.tanh, lambda x: mp.sech(x) ** 2),
+    "sigmoid": (mp.sigmoid, lambda x: mp.sigmoid(x) * mp.sigmoid(-x)),
+    "softplus": (lambda x: mp.log1p(mp.exp(x)), mp.sigmoid),
+    "elu": (lambda x: x if x > 0 else mp.expm1(x), lambda x: mp.exp(min(x, 0))),
+}

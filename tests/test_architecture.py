@@ -1,28 +1,53 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1] / "src/widelimit"
-LAYERS = """_types _core _errors _checks _runtime _descriptions activations _backends _theory
-_kernels _solvers _training two_layer _api estimators _plots _files _reproduce
-_cli""".split()  # noqa: SIM905
+LAYERS = """_types _core _stored _wording _errors _checks _runtime _descriptions activations
+_backends _theory _kernels _solvers _training _methods two_layer _api estimators _plots _files
+_reproduce _cli""".split()  # noqa: SIM905
+TREES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): (
+        ast.parse(path.read_text())
+    )
+    for path in ROOT.rglob("*.py")
+}
+OF_THE_LANGUAGE = {"_replace", "_fields", "_asdict", "_getframe"}
 
 
-def imported_layers(node):
-    """Imports of our own modules, except for annotations and inside `plot` methods."""
+def imported_modules(node):
+    """Imports of our own modules, even late or for annotations, except inside `plot` methods."""
     if isinstance(node, ast.ImportFrom) and node.module.startswith("widelimit"):
-        yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
-    annotations_only = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
-    if not annotations_only and getattr(node, "name", "") != "plot":
+        for alias in node.names:
+            whole = f"{node.module}.{alias.name}"
+            yield whole if whole in TREES or node.module == "widelimit" else node.module
+    if getattr(node, "name", "") != "plot":
         for child in ast.iter_child_nodes(node):
-            yield from imported_layers(child)
+            yield from imported_modules(child)
 
 
-@pytest.mark.parametrize("layer", [name for name in LAYERS if name != "_core"])
-def test_imports_run_one_way(layer):
-    paths = list((ROOT / layer).glob("*.py")) or [ROOT / f"{layer}.py"]
-    for path in paths:
-        assert set(imported_layers(ast.parse(path.read_text()))) <= set(
-            LAYERS[: LAYERS.index(layer) + 1]
-        ), path
+def layer(module):
+    return LAYERS.index(module.split(".")[1])
+
+
+@pytest.mark.parametrize("module", sorted(set(TREES) - {"widelimit", "widelimit.__main__"}))
+def test_imports_run_one_way(module):
+    assert max(map(layer, imported_modules(TREES[module])), default=0) <= layer(module)
+
+
+def test_no_circle_of_imports():
+    graph = {module: set(imported_modules(tree)) for module, tree in TREES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(TREES)
+
+
+@pytest.mark.parametrize("module", sorted(TREES))
+def test_private_members_stay_in_their_own_file(module):
+    nodes = list(ast.walk(TREES[module]))
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    own |= {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AnnAssign)}
+    own |= {node.attr for node in attributes if ast.unparse(node.value) in ("self", "super()")}
+    private = {node.attr for node in attributes if node.attr[0] == "_" and node.attr[1] != "_"}
+    assert private <= own | OF_THE_LANGUAGE

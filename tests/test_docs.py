@@ -4,6 +4,7 @@ In the pages, blocks marked `python` or `console` run here. Those marked `py` or
 a cluster or a GPU, or install the package.
 """
 
+import ast
 import doctest
 import importlib
 import pkgutil
@@ -44,11 +45,18 @@ def test_page(page, tmp_path, monkeypatch):
 
 
 def test_docstrings():
-    found = pkgutil.walk_packages(wl.__path__, "widelimit.")
-    modules = [
-        wl,
-        *(importlib.import_module(each.name) for each in found if "__main__" not in each.name),
-    ]
-    results = [doctest.testmod(module, extraglobs={"wl": wl, "np": np}) for module in modules]
-    assert sum(result.failed for result in results) == 0
-    assert sum(result.attempted for result in results) > 30
+    # Read from the source, since doctest passes over what is exported under another module's name.
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for found in pkgutil.walk_packages(wl.__path__, "widelimit."):
+        if found.name not in ("widelimit.__main__", "widelimit._core"):
+            run_examples(importlib.import_module(found.name), runner, parser)
+    run_examples(wl, runner, parser)
+    assert runner.failures == 0
+    assert runner.tries > 30
+
+
+def run_examples(module, runner, parser):
+    for node in ast.walk(ast.parse(Path(module.__file__).read_text())):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            names, text = vars(module) | {"wl": wl, "np": np}, ast.get_docstring(node) or ""
+            runner.run(parser.get_doctest(text, names, module.__name__, module.__file__, 0))

@@ -13,7 +13,7 @@ except ImportError as error:
         "import the installed package, not the one in src/."
     ) from error
 
-from widelimit import activations, two_layer
+from widelimit import _stored, activations, two_layer
 from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._api.kernels import ck, equivalent_kernels, kernels, ntk
 from widelimit._api.train import train
@@ -35,6 +35,18 @@ from widelimit._runtime.config import config
 from widelimit._theory.coefficients import coefficients
 from widelimit._theory.measures import MarchenkoPastur, SignalMeasure
 from widelimit._theory.spectrum import spectrum
+
+# isort: split
+# Pickles find the classes of results, and of what public objects hold, under these names.
+from widelimit._api.kernels import Kernels  # noqa: F401
+from widelimit._descriptions.activation import Moments  # noqa: F401
+from widelimit._descriptions.functions import BuiltIn as _BuiltIn  # noqa: F401
+from widelimit._descriptions.network import LayerScales  # noqa: F401
+from widelimit._errors import MissingExtraError as _MissingExtraError  # noqa: F401
+from widelimit._errors import NotCoveredError as _NotCoveredError  # noqa: F401
+from widelimit._theory.coefficients import Coefficients  # noqa: F401
+from widelimit._theory.spectrum import Spectrum  # noqa: F401
+from widelimit._wording import Text as _Text  # noqa: F401
 
 __version__ = "0.1.0"
 __all__ = [
@@ -67,3 +79,5 @@ __all__ = [
     "train",
     "two_layer",
 ]
+_stored.settle(globals(), *__all__, "Coefficients", "Kernels", "LayerScales", "Moments", "Spectrum")
+_stored.settle(globals(), "_BuiltIn", "_MissingExtraError", "_NotCoveredError", "_Text")

@@ -11,6 +11,7 @@ import numpy as np
 
 from widelimit._errors import InputError
 from widelimit._types import Array
+from widelimit._wording import named
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ def number(value: Any, name: str, *, positive: bool = False, signed: bool = Fals
         if math.isfinite(result) and (signed or result > 0 or (result == 0 and not positive)):
             return result
     bound = "" if signed else " above 0" if positive else " of at least 0"
-    raise InputError(f"{name} must be a finite number{bound}, not {value!r}.")
+    raise InputError(named(name) + f" must be a finite number{bound}, not {value!r}.")
 
 
 def integer(value: Any, name: str, minimum: int = 1, maximum: int = 10**15) -> int:
@@ -33,25 +34,27 @@ def integer(value: Any, name: str, minimum: int = 1, maximum: int = 10**15) -> i
         if minimum <= whole <= maximum and whole == int(whole):
             return int(whole)
     span = f"of at least {minimum}" if maximum >= 10**15 else f"from {minimum} to {maximum:,}"
-    raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+    raise InputError(named(name) + f" must be a whole number {span}, not {value!r}.")
 
 
 def flag(value: Any, name: str) -> bool:
     if isinstance(value, bool | np.bool_):
         return bool(value)
-    raise InputError(f"{name} must be True or False, not {value!r}.")
+    raise InputError(named(name) + f" must be True or False, not {value!r}.")
 
 
 def choice(value: Any, name: str, allowed: Collection[str]) -> str:
     if isinstance(value, str) and value in allowed:
         return value
-    raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+    raise InputError(
+        named(name) + f" must be one of {', '.join(map(repr, allowed))}, not {value!r}."
+    )
 
 
 def instance(value: Any, name: str, kind: type[T]) -> T:
     if isinstance(value, kind):
         return value
-    raise InputError(f"{name} must be a {kind.__name__}, not {type(value).__name__}.")
+    raise InputError(named(name) + f" must be a {kind.__name__}, not {type(value).__name__}.")
 
 
 def tolerance(value: Any, default: float) -> float:
@@ -59,7 +62,7 @@ def tolerance(value: Any, default: float) -> float:
         return default
     rtol = number(value, "rtol", positive=True)
     if rtol >= 1:
-        raise InputError(f"rtol must be below 1, not {value!r}.")
+        raise InputError(named("rtol") + f" must be below 1, not {value!r}.")
     return rtol
 
 
@@ -73,7 +76,7 @@ def precision(value: Any) -> np.dtype[Any]:
     except TypeError:
         dtype = np.dtype(object)
     if dtype not in (np.float32, np.float64):
-        raise InputError(f"dtype must be 'float32' or 'float64', not {value!r}.")
+        raise InputError(named("dtype") + f" must be 'float32' or 'float64', not {value!r}.")
     return dtype
 
 
@@ -84,24 +87,29 @@ def any_array(value: Any, name: str) -> Array:
     elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
         value = value.get()
     elif getattr(value, "mask", None) is not None and np.ma.is_masked(value):
-        raise InputError(f"{name} has masked values. Fill them in, or drop those rows.")
+        raise InputError(named(name) + " has masked values. Fill them in, or drop those rows.")
     try:
         return np.asarray(value)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array with rows of equal length: {error}") from None
+        raise InputError(
+            named(name) + f" must be an array with rows of equal length: {error}"
+        ) from None
 
 
 def real_array(value: Any, name: str) -> Array:
     """A contiguous float64 array, which may share memory with `value`."""
     array = any_array(value, name)
     if array.dtype.kind in "cmM":
-        raise InputError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
+        raise InputError(
+            named(name) + f" must hold real numbers, not {array.dtype}. Convert it first."
+        )
     try:
         return np.require(array, np.float64, ["C", "A", "E"])
     except (TypeError, ValueError, OverflowError):
         place = next((at for at in np.ndindex(array.shape) if not _is_real(array[at])), ())
         raise InputError(
-            f"{name} must hold numbers only, but has {str(array[place])[:40]!r}{_where(place)}. "
+            named(name)
+            + f" must hold numbers only, but has {str(array[place])[:40]!r}{_where(place)}. "
             "Encode or drop the rest."
         ) from None
 
@@ -125,7 +133,8 @@ def finite(array: Array, name: str) -> Array:
     if suspect and not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(array))[0]
         raise InputError(
-            f"{name} has {array[tuple(place)]}{_where(place)}. Drop that row or fill the value in."
+            named(name)
+            + f" has {array[tuple(place)]}{_where(place)}. Drop that row or fill the value in."
         )
     return array
 
@@ -135,12 +144,13 @@ def rows(value: Any, name: str, features: int | None = None) -> Array:
     array = real_array(value, name)
     if array.ndim != 2 or array.size == 0:
         raise InputError(
-            f"{name} must have shape (samples, features) with at least one of each, not "
-            f"{array.shape}. Use .reshape(-1, 1) for one feature, or .reshape(n, -1) for images."
+            named(name) + " must have shape (samples, features) with at least one of each, not "
+            f"{array.shape}. Use .reshape(-1, 1) for one feature, or .reshape(n, -1) for "
+            "images."
         )
     if features is not None and array.shape[1] != features:
         raise InputError(
-            f"{name} has {array.shape[1]} features, but must have {features} to match."
+            named(name) + f" has {array.shape[1]} features, but must have {features} to match."
         )
     return finite(array, name)
 

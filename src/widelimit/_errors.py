@@ -3,38 +3,73 @@
 import sys
 import warnings
 
+from widelimit._wording import parts_of
+
 
 class WidelimitError(Exception):
-    """The base of every error that widelimit raises."""
+    """The base of every error that widelimit raises.
+
+    Attributes:
+        argument: The name of the argument at fault, or None if no single one is.
+    """
+
+    def __init__(self, *args: object, argument: str | None = None, **fields: object) -> None:
+        super().__init__(*args)
+        # Unless it is given, the argument at fault is the one that the message opens with.
+        opening = parts_of(args[0])[0] if args else ""
+        self.argument = argument or (None if isinstance(opening, str) else opening[0])
+        vars(self).update(fields)
 
 
 class InputError(WidelimitError, ValueError):
     """An argument or a file cannot be used as it is."""
 
 
+class NotCoveredError(InputError):
+    """No formula covers the question, though a simulation could answer it."""
+
+
 class MemoryBudgetError(WidelimitError, MemoryError):
-    """The work cannot fit in the memory allowed."""
+    """The work cannot fit in the memory allowed. `needed` and `budget` are in bytes."""
+
+    needed: float | None = None
+    budget: float | None = None
 
 
 class BackendError(WidelimitError, RuntimeError):
     """A device, a cluster or an optional package is missing or has failed."""
 
 
+class MissingExtraError(BackendError, ImportError):
+    """An optional package is not installed."""
+
+
 class DivergenceError(WidelimitError, RuntimeError):
-    """Gradient descent diverges at this learning rate."""
+    """Training diverges at the learning rate `lr`. Real training also gives the `step`."""
+
+    lr: float | None = None
+    step: int | None = None
 
 
 class AccuracyWarning(UserWarning):
-    """A number is less accurate than was asked or is documented."""
+    """A number is less accurate than was asked or is documented. `argument` is as in errors."""
+
+    argument: str | None = None
 
 
 class RegimeWarning(UserWarning):
     """A number is right, but the theory behind it does not fit the question."""
 
+    argument: str | None = None
 
-def warn(category: type[Warning], message: str) -> None:
+
+def warn(
+    category: type[AccuracyWarning | RegimeWarning], message: str, argument: str | None = None
+) -> None:
     """Warn at the caller's own line, however deep in the package the cause is."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "widelimit":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warning = category(message)
+    warning.argument = argument
+    warnings.warn(warning, stacklevel=level)

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from widelimit import _checks
+from widelimit import _checks, _stored
 from widelimit._backends import choose_backend
 from widelimit._descriptions import labels
 from widelimit._descriptions.network import Network
 from widelimit._runtime.extras import import_extra
 from widelimit._solvers.regression import KernelRegression
 from widelimit._types import Array
+from widelimit._wording import named
 
 import_extra("sklearn", "sklearn", "widelimit.estimators")
 
@@ -22,6 +23,7 @@ from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 __all__ = ["NTKClassifier", "NTKRegressor"]
+_stored.settle(globals(), "KernelRegression")
 
 
 class _NTKEstimator(BaseEstimator):  # type: ignore[misc]
@@ -60,12 +62,12 @@ class _NTKEstimator(BaseEstimator):  # type: ignore[misc]
         time = (
             math.inf
             if np.isscalar(self.time) and self.time == math.inf
-            else _checks.number(self.time, "time, unless inf,")
+            else _checks.number(self.time, named("time") + ", unless inf,")
         )
         ridge = (
             None
             if isinstance(self.ridge, str) and self.ridge == "auto"
-            else _checks.number(self.ridge, "ridge, unless 'auto',")
+            else _checks.number(self.ridge, named("ridge") + ", unless 'auto',")
         )
         backend = choose_backend(self.backend, len(X) ** 3)
         self._output_shape = targets.shape[1:]

@@ -4,167 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from widelimit import _checks
-from widelimit._api import regime
-from widelimit._api.kernels import kernel_source
-from widelimit._backends import Backend, backend_name, choose_backend
-from widelimit._descriptions.curve import Curve, CurveGrid
-from widelimit._descriptions.dataset import Dataset, in_column_order
+from widelimit import _checks, _methods
+from widelimit._descriptions.curve import Curve, CurveGrid, stack_curves
+from widelimit._descriptions.dataset import Dataset, altered, new_rows
 from widelimit._descriptions.mixture import GaussianMixture, check_data
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.schedule import Schedule, check_steps
 from widelimit._errors import InputError
-from widelimit._runtime.memory import require_memory
+from widelimit._methods import METHOD_NAMES, METHODS, regime
+from widelimit._methods.kernel import backend_for, kernel_problem, samples_of
+from widelimit._methods.method import Request
+from widelimit._runtime.memory import accounting
 from widelimit._runtime.progress import progress
-from widelimit._theory import asymptotic
 from widelimit._types import Array
-
-if TYPE_CHECKING:
-    from widelimit._solvers.curves import Problem
-
-Data = Dataset | GaussianMixture
-SOLVERS = ("auto", "dense", "lanczos")
-BYTES_PER_STEP = 200  # of a curve and its working arrays, in the method that takes most
-
-
-class Request(NamedTuple):
-    """The checked arguments that every method receives."""
-
-    method: str
-    schedule: Schedule
-    solver: str
-    rtol: float | None
-    dtype: np.dtype[Any]
-    seed: int | None
-    backend: str
-
-    @classmethod
-    def checked(
-        cls,
-        method: Any,
-        schedule: Schedule,
-        solver: Any,
-        rtol: Any,
-        dtype: Any,
-        seed: Any,
-        backend: Any,
-    ) -> Request:
-        if schedule.steps is not None:
-            require_memory(BYTES_PER_STEP * len(schedule.steps), "This curve", "Use fewer steps")
-        name = backend_name(backend)
-        if name == "gpu":
-            choose_backend(name)  # fails now if there is no device, whatever the method needs
-        return cls(
-            _checks.choice(method, "method", METHOD_NAMES),
-            schedule,
-            _checks.choice(solver, "solver", SOLVERS),
-            None if rtol is None else _checks.tolerance(rtol, 0),
-            _checks.precision(dtype),
-            _checks.seed(seed),
-            name,
-        )
-
-
-def _mixture(data: Data, request: Request) -> GaussianMixture:
-    if not isinstance(data, GaussianMixture):
-        raise InputError(
-            f"method={request.method!r} needs a GaussianMixture. For a Dataset, use "
-            "method='kernel'."
-        )
-    if request.solver != "auto":
-        raise InputError(
-            f"method={request.method!r} has no solver to choose. Drop it, or use method='kernel'."
-        )
-    return data
-
-
-def _asymptotic(net: Network, data: Data, request: Request) -> Curve:
-    mixture = _mixture(data, request)
-    regime.check_mixture(mixture)
-    regime.check_width(net, mixture.n)
-    return asymptotic.asymptotic_curve(
-        net, mixture, request.schedule, request.rtol or asymptotic.DEFAULT_RTOL
-    )
-
-
-def _samples(
-    net: Network, data: Data, request: Request, n_test: int | None = None
-) -> tuple[Dataset, Backend]:
-    regime.check_width(net, data.n)
-    if isinstance(data, GaussianMixture):
-        if request.method == "equivalent":
-            regime.check_mixture(data)
-        data = data.sample(data._test_points if n_test is None else n_test, request.seed)
-    else:
-        regime.check_scale(data.X)
-        if request.method == "equivalent":
-            regime.check_orthogonal(data.X)
-    return data, choose_backend(request.backend, data.n**2 * (data.p + data.n))
-
-
-def kernel_problem(net: Network, data: Dataset, request: Request, backend: Backend) -> Problem:
-    from widelimit._solvers.curves import Problem
-    from widelimit._solvers.lanczos import DEFAULT_RTOL
-
-    return Problem(
-        kernel_source(request.method)(net, data.X, data.X_test, request.dtype, backend),
-        data.y.reshape(data.n, -1),
-        None if data.y_test is None else data.y_test.reshape(len(data.y_test), -1),
-        data.classes is not None,
-        request.schedule,
-        request.rtol or DEFAULT_RTOL,
-        request.seed,
-    )
-
-
-def _from_kernels(net: Network, data: Data, request: Request) -> Curve:
-    from widelimit._solvers.choice import kernel_curve
-
-    samples, backend = _samples(net, data, request)
-    if samples.y_test is None:
-        samples = samples._with(X_test=None)
-    with backend.running():
-        return kernel_curve(
-            kernel_problem(net, samples, request, backend), request.method, request.solver
-        )
-
-
-def _linearized(net: Network, data: Data, request: Request) -> Curve:
-    from widelimit._theory.linearized import DEFAULT_RTOL, linearized_curve
-
-    mixture = _mixture(data, request)
-    curve = linearized_curve(net, mixture, request.schedule, request.rtol or DEFAULT_RTOL)
-    regime.check_mixture(mixture)
-    return curve
-
-
-def _scale_model(net: Network, data: Data, request: Request) -> Curve:
-    from widelimit._training.scale_model import DEFAULT_RTOL, scale_model_curve
-
-    mixture, rtol = _mixture(data, request), request.rtol or DEFAULT_RTOL
-    return scale_model_curve(net, mixture, request.schedule, rtol, request.seed, request.backend)
-
-
-METHODS: dict[str, Callable[[Network, Data, Request], Curve]] = {
-    "asymptotic": _asymptotic,
-    "equivalent": _from_kernels,
-    "kernel": _from_kernels,
-    "linearized": _linearized,
-    "scale_model": _scale_model,
-}
-METHOD_NAMES = ("auto", *METHODS)
-
-
-def _run(net: Network, data: Data, request: Request) -> Curve:
-    if request.method == "auto":
-        request = Request(
-            "asymptotic" if isinstance(data, GaussianMixture) else "kernel", *request[1:]
-        )
-    return METHODS[request.method](net, data, request)
+from widelimit._wording import named
 
 
 def forecast(
@@ -216,8 +73,9 @@ def forecast(
     (array([0.5198, 0.306 , 0.0117]), array([0.5   , 0.3087, 0.1461]))
     """
     schedule = Schedule.checked(steps, lr, discrete, reduction, ridge, subtract_init)
-    request = Request.checked(method, schedule, solver, rtol, dtype, seed, backend)
-    return _run(_checks.instance(net, "net", Network), check_data(data), request)
+    request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
+    name, layers = _checks.choice(method, "method", METHOD_NAMES), lower(net)
+    return _methods.run(_methods.resolve(name, check_data(data)), layers, data, request)
 
 
 def predict(
@@ -251,28 +109,28 @@ def predict(
     from widelimit._solvers.choice import mean_prediction
 
     if step is None or _checks.any_array(step, "step").ndim:
-        raise InputError(f"step must be one number, which may be inf, not {step!r}.")
+        raise InputError(named("step") + f" must be one number, which may be inf, not {step!r}.")
     _checks.flag(subtract_init, "subtract_init")
     schedule = Schedule.checked(
         check_steps([step], discrete, "step"), lr, discrete, reduction, ridge, True
     )
-    _checks.choice(method, "method", ("auto", "kernel", "equivalent"))
-    request = Request.checked(method, schedule, solver, rtol, dtype, seed, backend)
-    samples, chosen = _samples(
-        _checks.instance(net, "net", Network), check_data(data), request, n_test=0
-    )
-    rows = _checks.rows(in_column_order(X, samples._columns, "X"), "X", samples.p)
-    with chosen.running():
-        problem = kernel_problem(
-            net, samples._with(X_test=rows.view(), y_test=None), request, chosen
-        )
+    _checks.choice(method, "method", ["auto", *(m.name for m in METHODS.values() if m.kernels)])
+    chosen, layers = METHODS["kernel" if method == "auto" else method], lower(net)
+    request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
+    _methods.check_support(chosen, layers, check_data(data), request)
+    assert chosen.kernels
+    place = backend_for(data, request)
+    with accounting(), place.running():
+        samples = samples_of(data, request, n_test=0)
+        samples = altered(samples, X_test=new_rows(samples, X, "X").view(), y_test=None)
+        problem = kernel_problem(chosen.kernels, layers, samples, request, place)
         return mean_prediction(problem, solver).reshape(-1, *samples.y.shape[1:])
 
 
 def _listed(values: Any, name: str, check: Callable[[Any], Any]) -> tuple[Any, ...]:
     items = tuple(map(check, values if isinstance(values, Iterable) else [values]))
     if not items:
-        raise InputError(f"{name} is empty. Give at least one.")
+        raise InputError(named(name) + " is empty. Give at least one.")
     return items
 
 
@@ -303,31 +161,36 @@ def sweep(
     (3, 2, 21)
     """
     schedule = Schedule.checked(steps, lr, discrete, reduction, ridge, subtract_init)
-    request = Request.checked(method, schedule, solver, rtol, dtype, seed, backend)
-    networks = _listed(nets, "nets", lambda net: _checks.instance(net, "Each of nets", Network))
+    request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
+    _checks.choice(method, "method", METHOD_NAMES)
+    each_net = "Each of " + named("nets")
+    networks = _listed(nets, "nets", lambda net: _checks.instance(net, each_net, Network))
     datas = _listed(data, "data", check_data)
-    if method in ("auto", "asymptotic") and all(
-        isinstance(each, GaussianMixture) for each in datas
-    ):
+    first, *others = methods = [_methods.resolve(method, each) for each in datas]
+    if first.grid and all(other is first for other in others):
         for each in datas:
-            regime.check_mixture(_mixture(each, request._replace(method="asymptotic")))
+            _methods.check_data_support(first, each, request)
+            first.check_regime(each)
         most = max(each.n for each in datas)
         for net in networks:
-            regime.check_width(net, most)
-        return asymptotic.asymptotic_grid(
-            networks, datas, schedule, request.rtol or asymptotic.DEFAULT_RTOL
-        )
-    pairs = [(net, each) for net in networks for each in datas]
+            regime.check_width(lower(net), most)
+        with accounting():
+            return first.grid(networks, datas, request)
+    pairs = [
+        (how, lower(net), each)
+        for net in networks
+        for how, each in zip(methods, datas, strict=True)
+    ]
     curves = []
     with progress("Sweep", len(pairs), "curves") as advance:
         for pair in pairs:
-            curves.append(_run(*pair, request))
+            curves.append(_methods.run(*pair, request))
             advance()
     if schedule.steps is None:
         shared = np.unique(np.concatenate([curve.steps for curve in curves]))
         request = request._replace(schedule=schedule._replace(steps=shared))
         curves = [
-            curve if len(curve.steps) == len(shared) else _run(*pair, request)
+            curve if len(curve.steps) == len(shared) else _methods.run(*pair, request)
             for curve, pair in zip(curves, pairs, strict=True)
         ]
-    return CurveGrid._stack(curves, networks, datas)
+    return stack_curves(curves, networks, datas)

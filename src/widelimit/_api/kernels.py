@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from widelimit import _checks
 from widelimit._backends import backend_name, choose_backend
 from widelimit._descriptions.dataset import column_names, in_column_order
-from widelimit._descriptions.network import Network
-from widelimit._runtime.memory import require_memory
+from widelimit._descriptions.network import Network, lower
+from widelimit._methods import METHODS
+from widelimit._runtime.memory import accounting
 from widelimit._types import DeviceArray
+from widelimit._wording import named
 
 
 class Kernels(NamedTuple):
@@ -18,18 +20,11 @@ class Kernels(NamedTuple):
     ntk: DeviceArray
 
 
-def kernel_source(method: str) -> Any:
-    """The class that gives a method's kernels. Importing it late keeps `import widelimit` quick."""
-    from widelimit._kernels.equivalent import EquivalentKernels
-    from widelimit._kernels.exact import ExactKernels
-
-    return EquivalentKernels if method == "equivalent" else ExactKernels
-
-
 def _matrices(
     method: str, which: Sequence[str], net: Network, X: Any, Y: Any, dtype: Any, backend: str | None
 ) -> list[DeviceArray]:
-    _checks.instance(net, "net", Network)
+    layers, make = lower(net), METHODS[method].kernels
+    assert make
     precision = _checks.precision(dtype)
     on_device = hasattr(X, "__cuda_array_interface__")
     rows = _checks.rows(X, "X")
@@ -39,15 +34,19 @@ def _matrices(
     shape = len(rows), len(rows if columns is None else columns)
     if on_device and (backend is None or backend_name(backend) == "auto"):
         backend = "gpu"
-    chosen = choose_backend(backend, shape[0] * shape[1] * (rows.shape[1] + 50 * net.depth))
+    chosen = choose_backend(backend, shape[0] * shape[1] * (rows.shape[1] + 50 * layers.depth))
     needed = len(which) * shape[0] * shape[1] * precision.itemsize
     work = f"The {shape[0]} × {shape[1]} {' and '.join(which)}"
-    remedy = "Use fewer rows or dtype='float32' (forecast() needs no whole matrix)"
-    with chosen.running():
-        require_memory(needed, work, remedy, None if chosen.name == "cpu" else chosen.budget())
-        found = kernel_source(method)(net, rows, columns, precision, chosen).matrices(
-            0, int(not symmetric), which
-        )
+    remedy = (
+        "Use fewer rows or " + named("dtype", "float32") + " (forecast() needs no whole matrix)"
+    )
+    with accounting(), chosen.running():
+        chosen.memory().hold(needed, work, remedy)
+        pair = make(layers, rows if columns is None else columns, precision, chosen)
+        first, *second = (getattr(pair, name) for name in which)
+        if columns is not None:
+            first, *second = (kernel.cross(rows) for kernel in (first, *second))
+        found = first.dense_with(*second) if second else [first.dense()]
         if on_device:
             return [choose_backend("gpu").asarray(matrix) for matrix in found]
         return [chosen.host(matrix) for matrix in found]

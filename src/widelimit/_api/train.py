@@ -7,32 +7,36 @@ from typing import Any
 import numpy as np
 
 from widelimit import _checks
-from widelimit._api import regime
-from widelimit._api.forecast import Data, Request, kernel_problem
 from widelimit._backends import choose_backend
 from widelimit._descriptions.curve import Curve
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import Dataset, altered
+from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.schedule import Clock, Schedule
 from widelimit._errors import RegimeWarning, warn
+from widelimit._methods import regime
+from widelimit._methods.kernel import exact_kernels, kernel_problem
+from widelimit._methods.method import Data, Request
+from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import MAX_REPEATS, Tally
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._types import Array
 
 
-def _clock(net: Network, data: Data, request: Request) -> Clock:
+def _clock(layers: Layers, data: Data, request: Request) -> Clock:
     """The learning rate, and the limit on it that infinite width sets."""
     if isinstance(data, GaussianMixture):
-        return mixture_clock(net, data, request.schedule)
+        return mixture_clock(layers, data, request.schedule)
     from widelimit._solvers.choice import kernel_modes
 
     regime.check_scale(data.X)
     backend = choose_backend(request.backend, data.n**2 * data.p)
     at_start = request.schedule._replace(steps=np.zeros(1), subtract_init=True)
     probe = request._replace(schedule=at_start, dtype=np.dtype(np.float64), rtol=1e-8)
-    with backend.running():
-        problem = kernel_problem(net, data._with(X_test=None, y_test=None), probe, backend)
+    with accounting(), backend.running():
+        rows = altered(data, X_test=None, y_test=None)
+        problem = kernel_problem(exact_kernels, layers, rows, probe, backend)
         return kernel_modes(problem, "auto").clock(request.schedule, problem.outputs)
 
 
@@ -91,12 +95,13 @@ def train_with_outputs(
     """`train`, and if asked, the mean outputs on a data set's test rows at each step."""
     from widelimit._training.runs import Run, held_out_scores
 
-    _checks.instance(net, "net", Network)._widths("train")
+    layers = lower(net)
+    layers.finite_widths("train")
     data = check_data(data)
     schedule = Schedule.checked(steps, lr, True, reduction, ridge, subtract_init).for_real_descent()
-    request = Request.checked("kernel", schedule, "auto", None, dtype, seed, backend)
+    request = Request.checked(schedule, "auto", None, dtype, seed, backend)
     repeats = _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
-    clock = _clock(net, data, request)
+    clock = _clock(layers, data, request)
     ensemble = (
         isinstance(data, Dataset)
         and data.classes is not None
@@ -104,7 +109,7 @@ def train_with_outputs(
         and repeats > 1
     )
     run = Run(
-        net,
+        layers,
         data,
         clock,
         schedule.subtract_init,
@@ -124,8 +129,9 @@ def train_with_outputs(
     if clock.diverges and last > first:
         warn(
             RegimeWarning,
-            f"The loss has risen, and lr={clock.lr:g} is above max_lr={clock.max_lr:.4g}. Lower "
-            "it.",
+            f"The loss has risen, and lr={clock.lr:g} is above max_lr={clock.max_lr:.4g}. "
+            "Lower it.",
+            "lr",
         )
     curve = Curve(clock.steps, clock.lr, clock.max_lr, "train", stderr=stderr, **values)
     if keep_outputs and isinstance(data, Dataset):

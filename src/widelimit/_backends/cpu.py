@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit import _core
-from widelimit._descriptions.activation import Activation
+from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._runtime.config import settings, thread_count
-from widelimit._runtime.memory import describe_bytes, host_budget
+from widelimit._runtime.memory import Ledger, describe_bytes, ledger
 from widelimit._runtime.threads import blas_threads
 from widelimit._types import Array, DeviceArray
 
 
 class TileState(NamedTuple):
-    """A tile of kernel entries between two layers (see cpp/kernel_map.hpp)."""
+    """A tile of kernel entries between two layers (see cpp/kernels/kernel_map.hpp)."""
 
     first_row: int
     first_column: int
@@ -29,7 +29,7 @@ class TileState(NamedTuple):
 
 
 class SeriesRows(NamedTuple):
-    """The rows on one side of a tile, for Mehler's series (see cpp/mehler.hpp)."""
+    """The rows on one side of a tile, for Mehler's series (see cpp/kernels/mehler.hpp)."""
 
     terms: DeviceArray
     reach: DeviceArray
@@ -42,14 +42,17 @@ class Backend:
     few_vectors = 24  # up to which the core multiplies by a tile faster than BLAS does
 
     def describe(self) -> str:
-        return f"{thread_count()} threads, a memory budget of {describe_bytes(self.budget())}"
+        return (
+            f"{thread_count()} threads, a memory budget of {describe_bytes(self.memory().budget)}"
+        )
 
     def workers(self) -> int:
         """How many tiles or repeats to run side by side."""
         return thread_count()
 
-    def budget(self) -> int:
-        return host_budget()
+    def memory(self) -> Ledger:
+        """The present call's ledger for this back end's arrays."""
+        return ledger()
 
     def running(self) -> AbstractContextManager[object]:
         """The context for all work on this back end."""
@@ -88,12 +91,12 @@ class Backend:
             return _core.multiply_tile(tile, by_columns, by_rows)
         return by_columns @ tile.T, None if by_rows is None else by_rows @ tile
 
-    def activate(self, activation: Activation, values: DeviceArray, slopes: DeviceArray) -> None:
+    def activate(self, activation: Nonlinearity, values: DeviceArray, slopes: DeviceArray) -> None:
         """Replace pre-activations by activations, and write the derivatives to `slopes`."""
-        if activation._built_in:
-            _core.activate(*activation._built_in.code[:2], values, slopes, thread_count())
+        if activation.built_in:
+            _core.activate(*activation.built_in.code[:2], values, slopes, thread_count())
         else:
             points = values.astype(np.float64).ravel()
             if np.isfinite(points).all():  # or else descent has diverged, which its loss shows
-                slopes[...] = activation._slope(points).reshape(values.shape)
-                values[...] = activation._value(points).reshape(values.shape)
+                slopes[...] = activation.slope(points).reshape(values.shape)
+                values[...] = activation.value(points).reshape(values.shape)

@@ -13,12 +13,13 @@ import numpy as np
 
 from widelimit import _core
 from widelimit._backends.cpu import Backend, SeriesRows, TileState
-from widelimit._descriptions.activation import Activation
+from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._errors import BackendError, MemoryBudgetError, WidelimitError
 from widelimit._runtime.config import settings
 from widelimit._runtime.extras import import_extra
-from widelimit._runtime.memory import USABLE_SHARE, describe_bytes
+from widelimit._runtime.memory import USABLE_SHARE, Ledger, describe_bytes, ledger
 from widelimit._types import Array, DeviceArray
+from widelimit._wording import MEMORY, named
 
 HEADERS = ("common", "horner", "polynomials", "elementary", "activations", "kernel_layers")
 OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # the second, for lambdas
@@ -51,14 +52,17 @@ class GpuBackend(Backend):
         self._modules: dict[np.dtype[Any], Any] = {}
 
     def describe(self) -> str:
-        runtime, budget = self.xp.cuda.runtime, describe_bytes(self.budget())
+        runtime, budget = self.xp.cuda.runtime, describe_bytes(self._budget())
         card = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
         return f"{card}, CuPy {self.xp.__version__}, a memory budget of {budget}"
 
     def workers(self) -> int:
         return 1
 
-    def budget(self) -> int:
+    def memory(self) -> Ledger:
+        return ledger(self._budget)
+
+    def _budget(self) -> int:
         pool = self.xp.get_default_memory_pool()
         free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
         if pool.get_limit():
@@ -75,8 +79,16 @@ class GpuBackend(Backend):
             raise
         except self.xp.cuda.memory.OutOfMemoryError as error:
             raise MemoryBudgetError(
-                f"The GPU ran out of memory ({error}). Lower config(memory=...), or use "
-                "solver='lanczos', dtype='float32' or backend='cpu'."
+                f"The GPU ran out of memory ({error}). Lower "
+                + MEMORY
+                + ", or use "
+                + named("solver", "lanczos")
+                + ", "
+                + named("dtype", "float32")
+                + " or "
+                + named("backend", "cpu")
+                + ".",
+                argument="memory",
             ) from None
         except Exception as error:
             if not (
@@ -85,7 +97,12 @@ class GpuBackend(Backend):
             ):
                 raise
             raise BackendError(
-                f"The GPU failed ({error}). Try solver='lanczos', or backend='cpu'."
+                f"The GPU failed ({error}). Try "
+                + named("solver", "lanczos")
+                + ", or "
+                + named("backend", "cpu")
+                + ".",
+                argument="backend",
             ) from error
 
     def asarray(self, array: Array, dtype: Any = None) -> DeviceArray:
@@ -151,19 +168,22 @@ class GpuBackend(Backend):
             _row_stride(target),
         )
 
-    def activate(self, activation: Activation, values: DeviceArray, slopes: DeviceArray) -> None:
-        if activation._built_in is None:
+    def activate(self, activation: Nonlinearity, values: DeviceArray, slopes: DeviceArray) -> None:
+        if activation.built_in is None:
             raise BackendError(
                 f"The GPU trains only the built-in activations, and {activation.name!r} is a "
-                "Python function. Use backend='cpu'. Its kernels and forecasts do run on the GPU."
+                "Python function. Use "
+                + named("backend", "cpu")
+                + ". Its kernels and forecasts do run on the GPU.",
+                argument="backend",
             )
-        self._launch("activation_map", values, *activation._built_in.code[:2], values, slopes)
+        self._launch("activation_map", values, *activation.built_in.code[:2], values, slopes)
 
 
 @functools.cache
 def open_gpu() -> GpuBackend:
     """The back end, once a product and one of our own kernels have run on the device."""
-    purpose = "backend='gpu' (on CUDA 12, take the extra cuda12 instead)"
+    purpose = named("backend", "gpu") + " (on CUDA 12, take the extra cuda12 instead)"
     cupy, cupyx = (import_extra(name, "cuda13", purpose) for name in ("cupy", "cupyx"))
     backend = GpuBackend(cupy, cupyx)
     try:
@@ -172,6 +192,9 @@ def open_gpu() -> GpuBackend:
         backend.host(trial)
     except Exception as error:  # a missing driver, device or library each fails in its own way
         raise BackendError(
-            f"There is no working CUDA device ({error}). Check nvidia-smi, or use backend='cpu'."
+            f"There is no working CUDA device ({error}). Check nvidia-smi, or use "
+            + named("backend", "cpu")
+            + ".",
+            argument="backend",
         ) from error
     return backend

@@ -17,7 +17,7 @@ extern "C" __global__ void activation_map(Index count, Index formula, double par
   }
 }
 
-// As advance_tile in cpp/kernel_map.cpp. `gap`, `lost` and `rate` are contiguous.
+// As advance_tile in cpp/kernels/kernel_map.cpp. `gap`, `lost` and `rate` are contiguous.
 extern "C" __global__ void advance_tile(Index count, Index columns, const double* layers,
                                         Index layer_count, const Real* table, Index table_stride,
                                         Index first_row, Index first_column, Real* rho,
@@ -54,7 +54,7 @@ extern "C" __global__ void advance_tile(Index count, Index columns, const double
   }
 }
 
-// As mehler_series in cpp/mehler.cpp, with the columns' terms transposed. `lost` must start as
+// As mehler_series in cpp/kernels/mehler.cpp, with the columns' terms transposed. `lost` must start as
 // NaN, which stays where no level reaches.
 extern "C" __global__ void mehler_series(Index count, Index columns, const Real* rho,
                                          Index rho_stride, const Real* row_terms,

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from widelimit._api.forecast import METHOD_NAMES, SOLVERS, forecast, predict, sweep
+from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._cli import options, report
 from widelimit._files.samples import Samples
+from widelimit._methods import METHOD_NAMES
+from widelimit._methods.method import SOLVERS
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from typing import Any, NoReturn
 
 import widelimit
 from widelimit._cli import forecast, info, reproduce, risk, train
+from widelimit._cli.spelling import spelt
 from widelimit._errors import (
     AccuracyWarning,
     BackendError,
@@ -29,18 +29,6 @@ COMMANDS: dict[str, Any] = {
     "risk": risk,
     "reproduce": reproduce,
     "info": info,
-}
-# The library's advice names Python arguments; here it names the options of the same meaning.
-AS_OPTIONS = {
-    r"config\(memory=\.\.\.\)": "--memory",
-    r"\b(method|solver|dtype|task|backend)='(\w+)'": r"--\1 \2",
-    r"subtract_init=True": "--subtract-init",
-    r"\b(weight|bias)_std\b": r"--\1-std",
-    r"such as width=": "such as --width ",
-    r", for example with Dataset\.standardized\(\)": ", or leave out --no-standardize",
-    r"\btrain\(\)": "widelimit train",
-    r"such as np\.geomspace\(.*\)\.round\(\)": "such as --steps 0 10 1000 100000",
-    r"two_layer\.simulate": "--simulate",
 }
 
 
@@ -63,11 +51,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _tell(kind: str, message: object) -> None:
-    text = str(message)
-    for pattern, option in AS_OPTIONS.items():
-        text = re.sub(pattern, option, text)
-    print(f"widelimit: {kind}: {text}", file=sys.stderr)
+def _options(args: argparse.Namespace) -> dict[str, str]:
+    """The command's option for each of the library's arguments."""
+    own = {name: f"--{name.replace('_', '-')}" for name in vars(args)}
+    return own | getattr(COMMANDS[args.command], "OPTIONS_FOR", {})
+
+
+def _tell(kind: str, problem: object, options: dict[str, str]) -> None:
+    print(f"widelimit: {kind}: {spelt(problem, options)}", file=sys.stderr)
 
 
 def _connect(address: str) -> Any:
@@ -80,14 +71,13 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _run(arguments: Sequence[str] | None) -> None:
-    args = _parser().parse_args(arguments)
+def _run(args: argparse.Namespace, options: dict[str, str]) -> None:
     told = set()
 
     def show(message: object, *_: object, **__: object) -> None:
         if str(message) not in told:
             told.add(str(message))
-            _tell("warning", message)
+            _tell("warning", message, options)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
@@ -112,13 +102,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, 2 for anything that the user must change, or 130 for Ctrl-C."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # for consoles that lack ± and ×
+    options: dict[str, str] = {}
     try:
-        _run(arguments)
+        args = _parser().parse_args(arguments)
+        options = _options(args)
+        _run(args, options)
     except WidelimitError as error:
-        _tell("error", error)
+        _tell("error", error, options)
         return 2
     except MemoryError as error:
-        _tell("error", f"Out of memory ({error}). Pass a smaller --memory, or use less data.")
+        _tell(
+            "error", f"Out of memory ({error}). Pass a smaller --memory, or use less data.", options
+        )
         return 2
     except KeyboardInterrupt:
         print("widelimit: interrupted", file=sys.stderr)

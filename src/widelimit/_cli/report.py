@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.curve import FIELDS, Curve
+from widelimit._descriptions.curve import FIELDS, Curve, curve_columns
 from widelimit._descriptions.labels import class_indices
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.network import Network
@@ -195,7 +195,7 @@ def report(
             (
                 row
                 for name, c in results
-                for row in output.rows_of(({"network": name} if several else {}) | c._columns())
+                for row in output.rows_of(({"network": name} if several else {}) | curve_columns(c))
             ),
         )
     if args.plot:

@@ -12,7 +12,7 @@ import numpy as np
 from widelimit import _checks, two_layer
 from widelimit._cli import options, report
 from widelimit._descriptions.activation import Activation
-from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._errors import InputError, NotCoveredError, RegimeWarning, warn
 from widelimit._files import output
 from widelimit._plots import style
 from widelimit._types import Array
@@ -173,8 +173,8 @@ def _theory(
     """The risk, and whether it is covered. If not, a linear network's lays out the grid."""
     try:
         return two_layer.risk(model, activation, **arguments), True
-    except InputError as error:
-        if args.simulate is None or "simulate" not in str(error):
+    except NotCoveredError:
+        if args.simulate is None:
             raise
     warn(
         RegimeWarning, f"No formula covers {model} with {activation.name}, so it is only simulated."

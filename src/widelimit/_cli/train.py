@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import warnings
 from typing import Any
 
-from widelimit._api.forecast import METHOD_NAMES, forecast
+from widelimit._api.forecast import forecast
 from widelimit._api.train import train_with_outputs
 from widelimit._cli import options, report
+from widelimit._descriptions.network import infinitely_wide
 from widelimit._files.samples import Samples
+from widelimit._methods import METHOD_NAMES, resolve
 
 DEFAULT_WIDTH = "512"
 DEFAULT_STEPS = "200"
+OPTIONS_FOR = {"method": "--forecast"}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -46,20 +48,13 @@ def run(args: argparse.Namespace) -> None:
     for net in nets:
         name, expected = report.label(net), []
         if args.forecast:  # first, since it is quick and may refuse
-            with warnings.catch_warnings():
-                warnings.filterwarnings(
-                    "ignore", "This is the infinite-width curve"
-                )  # that is the comparison
-                settings: dict[str, Any] = keywords | {
-                    "dtype": "float64",
-                    "discrete": args.forecast != "linearized",
-                }
-                expected = [
-                    report.Result(
-                        f"{name}, forecast",
-                        forecast(net, data, steps, method=args.forecast, **settings),
-                    )
-                ]
+            seen = infinitely_wide(net) if resolve(args.forecast, data).infinite_width else net
+            settings: dict[str, Any] = keywords | {
+                "dtype": "float64",
+                "discrete": args.forecast != "linearized",
+            }
+            curve = forecast(seen, data, steps, method=args.forecast, **settings)
+            expected = [report.Result(f"{name}, forecast", curve)]
         curve, outputs = train_with_outputs(
             net,
             data,

@@ -1,4 +1,4 @@
-"""An activation function, and its expectations under a Gaussian."""
+"""An activation function."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit import _checks, _core
-from widelimit._descriptions.functions import BuiltIn, Checked, ElementWise
+from widelimit import _checks
+from widelimit._descriptions.functions import BuiltIn, ElementWise
+from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._errors import AccuracyWarning, InputError, warn
-from widelimit._runtime.config import thread_count
+from widelimit._stored import Stored
 from widelimit._types import Array
+from widelimit._wording import named
 
 # Each name's formula, with PyTorch's default for its parameter, and its kinks.
 BUILT_INS: dict[str, tuple[BuiltIn, tuple[float, ...]]] = {
@@ -33,7 +35,6 @@ BUILT_INS: dict[str, tuple[BuiltIn, tuple[float, ...]]] = {
     "silu": (BuiltIn("silu"), ()),
 }
 MAX_ORDER = 10_000
-QUADRATURE_TOLERANCE = 1e-9
 
 
 class Moments(NamedTuple):
@@ -48,18 +49,8 @@ class Moments(NamedTuple):
     curvature_mean: float  # E σ″, in the weak sense at kinks
 
 
-class Expansion(NamedTuple):
-    """Hermite expansions of σ(shift + scale·ξ), with a row for each placement."""
-
-    mean: Array
-    nonlinear_variance: Array
-    slope_terms: Array  # orthonormal coefficients of σ′; those of σ are τ·slope_terms[k − 1]/√k
-    slope_residual: Array  # the mean square of σ′ less its linear fit
-    ended: Array  # whether those terms are all that there are
-
-
 @dataclass(frozen=True, init=False, repr=False)
-class Activation:
+class Activation(Stored):
     """An element-wise activation σ.
 
     Args:
@@ -90,13 +81,17 @@ class Activation:
         if isinstance(fn, str):
             known = _checks.choice(fn.strip().lower(), "activation", BUILT_INS)
             if derivative is not None:
-                raise InputError(f"The built-in {known!r} has its derivative: leave that out.")
+                raise InputError(
+                    f"The built-in {known!r} has its derivative: leave that out.",
+                    argument="derivative",
+                )
             fn, name = BUILT_INS[known][0], name or known
             kinks = BUILT_INS[known][1]
         if not callable(fn) or not (derivative is None or callable(derivative)):
             raise InputError(
                 "An activation and its derivative must be NumPy functions, or else the activation "
-                f"one of {', '.join(BUILT_INS)}; got {derivative if callable(fn) else fn!r}."
+                f"one of {', '.join(BUILT_INS)}; got {derivative if callable(fn) else fn!r}.",
+                argument="activation",
             )
         if isinstance(fn, BuiltIn) and not fn.derivative:
             derivative = BuiltIn(fn.formula, fn.parameter, True)
@@ -104,11 +99,18 @@ class Activation:
         vars(self).update(
             fn=fn,
             derivative=derivative,
-            kinks=tuple(sorted({_checks.number(kink, "A kink", signed=True) for kink in points})),
+            kinks=tuple(
+                sorted(
+                    {
+                        _checks.number(kink, "Each of " + named("kinks"), signed=True)
+                        for kink in points
+                    }
+                )
+            ),
             name=str(name or getattr(fn, "__name__", "custom")).replace("<lambda>", "custom"),
         )
-        if not self._built_in:
-            self._value.require_element_wise()
+        if not self._nonlinearity.built_in:
+            self._nonlinearity.value.require_element_wise()
 
     def __call__(self, x: Any) -> Any:
         return self.fn(x)
@@ -123,10 +125,7 @@ class Activation:
         array([0.3989, 0.5   , 0.2821, 0.    ])
         """
         order = _checks.integer(order, "order", 0, MAX_ORDER)
-        scale = _checks.number(scale, "scale", positive=True)
-        found = self._expand(np.array([scale]), max(order, 2))
-        higher = scale * found.slope_terms[0, :order] / np.sqrt(np.arange(1, order + 1))
-        return np.concatenate([found.mean, higher])
+        return self._nonlinearity.hermite(order, _checks.number(scale, "scale", positive=True))
 
     def moments(self, scale: float = 1.0) -> Moments:
         """The Gaussian moments of σ(scale·ξ). Those that are only rounding noise are exactly 0.
@@ -135,7 +134,7 @@ class Activation:
         0.340845057
         """
         scale = _checks.number(scale, "scale", positive=True)
-        found = self._expand(np.array([scale]), 32)
+        found = self._nonlinearity.expand(np.array([scale]), 32)
         mean, nonlinear = float(found.mean[0]), float(found.nonlinear_variance[0])
         slope, bend = found.slope_terms[0, :2].tolist()
         linear = (scale * slope) ** 2
@@ -152,117 +151,14 @@ class Activation:
             mean, linear + nonlinear, linear, nonlinear, slope, slope_variance, bend / scale
         )
 
-    @property
-    def _built_in(self) -> BuiltIn | None:
-        return self.fn if isinstance(self.fn, BuiltIn) and not self.fn.derivative else None
-
     @cached_property
-    def _closed_form(self) -> tuple[int, float] | None:
-        return self._built_in.closed_form if self._built_in else None
-
-    @property
-    def _value(self) -> Checked:
-        return Checked(self.fn, f"The activation {self.name!r}")
-
-    @cached_property
-    def _slope(self) -> ElementWise:
-        if self.derivative is not None:
-            return Checked(self.derivative, f"The activation {self.name!r}'s derivative")
-        from widelimit._descriptions.piecewise import NumericalDerivative
-
-        return NumericalDerivative(self._value, self._rough_points[0])
-
-    @cached_property
-    def _rough_points(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """All the kinks, given or found, and the jumps."""
-        if self._built_in or (self.kinks and self.derivative is not None):
-            return self.kinks, ()
-        from widelimit._descriptions.piecewise import find_kinks
-
-        found, jumps = find_kinks(self._value)
-        new = [x for x in found if all(abs(x - kink) > 1e-4 for kink in self.kinks)]
-        return tuple(sorted([*self.kinks, *new])), jumps
-
-    @property
-    def _for_core(self) -> tuple[Any, Any, tuple[float, ...]]:
-        """The function, its derivative and its kinks, as the compiled core takes them."""
-        if self._built_in:
-            formula, parameter, _ = self._built_in.code
-            return (formula, parameter, False), (formula, parameter, True), self.kinks
-        return self._value, self._slope, self._rough_points[0]
-
-    def _require_derivative(self) -> None:
-        jumps = self._rough_points[1]
-        if jumps:
-            raise InputError(
-                f"The activation {self.name!r} jumps or has an infinite slope at {jumps[0]:g}, so "
-                "its tangent kernel is infinite. Use a continuous one, such as a steep tanh."
-            )
-
-    def _integrate(self, function: Any, placements: Array, order: int) -> tuple[Array, Array]:
-        """Hermite coefficients of `function`, and the mean square left by its linear fit."""
-        found = _core.hermite(function, self._rough_points[0], placements, order, thread_count())
-        if not np.isfinite(found).all():
-            raise InputError(
-                f"The moments of {self.name!r} overflow at scale {placements[:, 1].max():.3g}. "
-                "Lower weight_std, the depth or the scale of the inputs."
-            )
-        self._report_error(found[:, -1].max(initial=0), placements[:, 1].max(initial=0))
-        return found[:, :-2], found[:, -2]
-
-    def _report_error(self, error: float, scale: float) -> None:
-        if not error <= QUADRATURE_TOLERANCE:
-            warn(
-                AccuracyWarning,
-                f"Expectations of {self.name!r} at scales up to {scale:.3g} are good to only about "
-                f"{error:.0e}. Give its derivative and kinks, compute it in float64 without "
-                "cancellation, or bring the scale nearer to 1.",
-            )
-
-    def _expand(self, scales: Array, order: int, shifts: Array | None = None) -> Expansion:
-        """Expand σ′ to `order` terms, at each scale."""
-        placements = np.column_stack([np.zeros_like(scales) if shifts is None else shifts, scales])
-        function, derivative, _ = self._for_core
-        exact = self.derivative is not None
-        terms, nonlinear = self._integrate(function, placements, 2 if exact else order)
-        # E σ′ Heₖ = E σ Heₖ₊₁/τ also holds at kinks and jumps, but loses digits when τ is small.
-        slope_terms = terms[:, 1:] * np.sqrt(np.arange(1, terms.shape[1])) / scales[:, None]
-        if exact:
-            weak = slope_terms
-            slope_terms, residual = self._integrate(derivative, placements, order - 1)
-            size = np.sqrt(np.square(terms).sum(axis=1) + nonlinear) + np.abs(placements[:, 0])
-            gaps = np.abs(weak - slope_terms[:, :2]).T * scales
-            if not self._built_in and np.any(gaps > 1e-6 * size + 1e-150):
-                raise InputError(
-                    f"The derivative given for {self.name!r} is not the derivative of its "
-                    "function. Correct it, or leave it out to have it found numerically."
-                )
-        elif self._rough_points[1]:
-            residual = np.full_like(scales, np.inf)
-        else:
-            residual = self._integrate(derivative, placements, 1)[1]
-        squares = np.square(slope_terms)
-        summed = np.square(scales) * (squares[:, 1:] @ (1 / np.arange(2, order + 1)))
-        # Last terms of zero do not show an end: those of sin ωx start only near order ω².
-        ended = (
-            ~slope_terms[:, -4:].any(axis=1)
-            & (order >= 16)
-            & np.isfinite(residual)
-            & (_explains(slope_terms, residual) if exact else _explains(terms, nonlinear))
-        )
-        # Where the series has ended, its terms are more accurate than a squared residual.
-        nonlinear = np.where(ended, summed, nonlinear)
-        residual = np.where(ended, squares[:, 2:].sum(axis=1), residual)
-        return Expansion(terms[:, 0], nonlinear, slope_terms, residual, ended)
+    def _nonlinearity(self) -> Nonlinearity:
+        return Nonlinearity(self.fn, self.derivative, self.kinks, self.name)
 
 
-def _explains(terms: Array, residual: Array) -> Array:
-    """Whether the Hermite terms from order 2 hold all the residual, but for its rounding error."""
-    squares = np.square(terms)
-    noise = 1e-14 * np.sqrt(squares.sum(axis=1))
-    higher = np.sqrt(squares[:, 2:].sum(axis=1))
-    result: Array = np.sqrt(residual) <= higher * (1 + 1e-12) + noise
-    return result
+def nonlinearity(activation: Activation) -> Nonlinearity:
+    """The activation's numerics, which it keeps, so that its kinks are searched for once."""
+    return activation._nonlinearity
 
 
 def as_activation(value: Any) -> Activation:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from widelimit._descriptions.mixture import has_spike
 from widelimit._runtime.extras import import_extra
+from widelimit._stored import Stored
 from widelimit._types import Array
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ def as_frame(columns: dict[str, Any]) -> Any:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class _Curves:
+class _Curves(Stored):
     """What one curve and a grid of them share. Arrays have the steps on their last axis."""
 
     steps: Array
@@ -52,14 +54,6 @@ class _Curves:
     def time(self) -> Array:
         """lr × steps."""
         return np.asarray(np.multiply.outer(self.lr, self.steps))
-
-    def _columns(self) -> dict[str, Array]:
-        columns = {"step": self.steps, "time": self.time} | {
-            name: getattr(self, name) for name in FIELDS
-        }
-        columns |= {f"{name}_stderr": values for name, values in self.stderr.items()}
-        columns |= {f"{name}_term": values for name, values in self.terms.items()}
-        return {name: values for name, values in columns.items() if values is not None}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -112,7 +106,7 @@ class Curve(_Curves):
 
     def to_frame(self) -> Any:
         """A pandas data frame with a row for each step."""
-        return as_frame(self._columns())
+        return as_frame(curve_columns(self))
 
     def plot(
         self, ax: Axes | None = None, *, label: str | None = None, metric: str = "loss"
@@ -134,32 +128,6 @@ class CurveGrid(_Curves):
     nets: Sequence[Any] = ()
     data: Sequence[Any] = ()
     _members: Sequence[Curve] = ()  # when they were computed one by one, and may differ in fields
-
-    @classmethod
-    def _stack(cls, curves: Sequence[Curve], nets: Sequence[Any], data: Sequence[Any]) -> CurveGrid:
-        def stacked(values: list[Any]) -> Any:
-            if any(value is None for value in values):
-                return None
-            return np.reshape(values, (len(nets), len(data), *np.shape(values[0])))
-
-        def merged(dicts: list[dict[str, Array]]) -> dict[str, Array]:
-            zeros = np.zeros(len(curves[0].steps))
-            names = dict.fromkeys(name for each in dicts for name in each)
-            return {name: stacked([each.get(name, zeros) for each in dicts]) for name in names}
-
-        return cls(
-            steps=curves[0].steps,
-            method=", ".join(dict.fromkeys(curve.method for curve in curves)),
-            stderr=merged([curve.stderr for curve in curves]),
-            terms=merged([curve.terms for curve in curves]),
-            nets=nets,
-            data=data,
-            _members=curves,
-            **{
-                name: stacked([getattr(c, name) for c in curves])
-                for name in ("lr", "max_lr", *FIELDS)
-            },
-        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -185,7 +153,7 @@ class CurveGrid(_Curves):
             return self._members[int(np.ravel_multi_index(index, self.shape, mode="wrap"))]
         # Where a mixture has no spike, the stacked array holds zeros in its place.
         mixture = self.data[index[1]]
-        terms = {k: v[index] for k, v in self.terms.items() if k != "spike" or mixture._has_spike}
+        terms = {k: v[index] for k, v in self.terms.items() if k != "spike" or has_spike(mixture)}
         fields = {name: getattr(self, name)[index] for name in FIELDS}
         return Curve(self.steps, lr, max_lr, self.method, terms=terms, **fields)
 
@@ -197,7 +165,7 @@ class CurveGrid(_Curves):
             "data": j,
             "network": np.array([repr(net) for net in self.nets], object)[i],
             "n": np.array([each.n for each in self.data])[j],
-        } | self._columns()
+        } | curve_columns(self)
         return as_frame(
             {k: np.broadcast_to(v, self.train_loss.shape).ravel() for k, v in columns.items()}
         )
@@ -207,3 +175,36 @@ class CurveGrid(_Curves):
         from widelimit._plots.curves import plot_grid
 
         return plot_grid(self, ax, metric)
+
+
+def curve_columns(curves: _Curves) -> dict[str, Array]:
+    """The arrays by their names in tables."""
+    columns = {"step": curves.steps, "time": curves.time} | {
+        name: getattr(curves, name) for name in FIELDS
+    }
+    columns |= {f"{name}_stderr": values for name, values in curves.stderr.items()}
+    columns |= {f"{name}_term": values for name, values in curves.terms.items()}
+    return {name: values for name, values in columns.items() if values is not None}
+
+
+def stack_curves(curves: Sequence[Curve], nets: Sequence[Any], data: Sequence[Any]) -> CurveGrid:
+    def stacked(values: list[Any]) -> Any:
+        if any(value is None for value in values):
+            return None
+        return np.reshape(values, (len(nets), len(data), *np.shape(values[0])))
+
+    def merged(dicts: list[dict[str, Array]]) -> dict[str, Array]:
+        zeros = np.zeros(len(curves[0].steps))
+        names = dict.fromkeys(name for each in dicts for name in each)
+        return {name: stacked([each.get(name, zeros) for each in dicts]) for name in names}
+
+    return CurveGrid(
+        steps=curves[0].steps,
+        method=", ".join(dict.fromkeys(curve.method for curve in curves)),
+        stderr=merged([curve.stderr for curve in curves]),
+        terms=merged([curve.terms for curve in curves]),
+        nets=nets,
+        data=data,
+        _members=curves,
+        **{name: stacked([getattr(c, name) for c in curves]) for name in ("lr", "max_lr", *FIELDS)},
+    )

@@ -10,7 +10,9 @@ import numpy as np
 from widelimit import _checks
 from widelimit._descriptions import labels
 from widelimit._errors import InputError
+from widelimit._stored import Stored
 from widelimit._types import Array
+from widelimit._wording import named
 
 TASKS = ("auto", "classification", "regression")
 
@@ -26,7 +28,7 @@ def in_column_order(frame: Any, columns: tuple[Any, ...] | None, name: str) -> A
     differing = set(frame.columns) ^ set(columns)
     if differing:
         raise InputError(
-            f"{name} and the data frame that it goes with differ in the columns "
+            named(name) + " and the data frame that it goes with differ in the columns "
             f"{sorted(map(str, differing))}. Give both the same columns."
         )
     return frame[list(columns)]
@@ -42,7 +44,7 @@ def _own_rows(value: Any, name: str, features: int | None = None) -> Array:
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
-class Dataset:
+class Dataset(Stored):
     """Training samples, and optionally test samples. They are copied, and never rescaled.
 
     Args:
@@ -81,7 +83,9 @@ class Dataset:
             X_test = _own_rows(in_column_order(X_test, columns, "X_test"), "X_test", X.shape[1])
         if y_test is not None:
             if X_test is None:
-                raise InputError("y_test was given without X_test. Give both, or neither.")
+                raise InputError(
+                    named("y_test") + " was given without X_test. Give both, or neither."
+                )
             if outputs and len(outputs) > 1:
                 y_test = in_column_order(y_test, outputs, "y_test")
             y_test = labels.encode(
@@ -89,7 +93,8 @@ class Dataset:
             )
             if y_test[0].size != y[0].size:
                 raise InputError(
-                    f"y_test has {y_test[0].size} outputs, but must have y's {y[0].size}."
+                    named("y_test")
+                    + f" has {y_test[0].size} outputs, but must have y's {y[0].size}."
                 )
             y_test = y_test.reshape(-1, *y.shape[1:])
         self.__setstate__(
@@ -107,19 +112,7 @@ class Dataset:
         for value in fields.values():
             if isinstance(value, np.ndarray):
                 _checks.read_only(value)
-        vars(self).update(fields)
-
-    @classmethod
-    def _from_fields(cls, **fields: Any) -> Dataset:
-        """Build from arrays that are already checked and encoded, without copying them."""
-        data = object.__new__(cls)
-        data.__setstate__(
-            {"X_test": None, "y_test": None, "classes": None, "_columns": None} | fields
-        )
-        return data
-
-    def _with(self, **changes: Any) -> Dataset:
-        return self._from_fields(**vars(self) | changes)
+        super().__setstate__(fields)
 
     @property
     def task(self) -> str:
@@ -151,8 +144,8 @@ class Dataset:
         X /= span
         spread = np.where(constant, 1.0, np.sqrt(np.einsum("ij,ij->j", X, X) / self.n))
         X /= spread
-        return self._with(
-            X=X, X_test=None if self.X_test is None else (self.X_test - mean) / span / spread
+        return altered(
+            self, X=X, X_test=None if self.X_test is None else (self.X_test - mean) / span / spread
         )
 
     def split(self, test_fraction: float = 0.2, seed: int | None = 0) -> Dataset:
@@ -161,9 +154,9 @@ class Dataset:
         >>> wl.Dataset(np.eye(10), [0, 1] * 5).split(0.2, seed=0)
         Dataset(8 training rows, 2 test rows, 10 features, 2 classes)
         """
-        train, test = self._split_rows(test_fraction, seed)
-        return self._with(
-            X=self.X[train], y=self.y[train], X_test=self.X[test], y_test=self.y[test]
+        train, test = split_rows(self, test_fraction, seed)
+        return altered(
+            self, X=self.X[train], y=self.y[train], X_test=self.X[test], y_test=self.y[test]
         )
 
     def subset(self, n: int, seed: int | None = 0) -> Dataset:
@@ -171,32 +164,54 @@ class Dataset:
 
         With one seed, a smaller subset is part of a larger one.
         """
-        kept, _ = self._partition(_checks.integer(n, "n", 1, self.n), seed)
-        return self._with(X=self.X[kept], y=self.y[kept])
+        kept, _ = _partition(self, _checks.integer(n, "n", 1, self.n), seed)
+        return altered(self, X=self.X[kept], y=self.y[kept])
 
-    def _split_rows(self, test_fraction: float, seed: int | None) -> tuple[Array, Array]:
-        if self.X_test is not None:
-            raise InputError(
-                "This data set already has test rows. Build it without X_test to split it."
-            )
-        if _checks.number(test_fraction, "test_fraction", positive=True) >= 1 or self.n < 2:
-            raise InputError(
-                f"Cannot split {self.n} rows with test_fraction={test_fraction}. It must be "
-                "between 0 and 1, with at least two rows."
-            )
-        return self._partition(
-            self.n - min(max(round(test_fraction * self.n), 1), self.n - 1), seed
+
+def from_encoded(**fields: Any) -> Dataset:
+    """Build from arrays that are already checked and encoded, without copying them."""
+    data = object.__new__(Dataset)
+    data.__setstate__({"X_test": None, "y_test": None, "classes": None, "_columns": None} | fields)
+    return data
+
+
+def altered(data: Dataset, **changes: Any) -> Dataset:
+    """A copy with other checked and encoded arrays."""
+    copy = object.__new__(type(data))
+    copy.__setstate__(vars(data) | changes)
+    return copy
+
+
+def new_rows(data: Dataset, X: Any, name: str) -> Array:
+    """Checked rows with the data set's features, in their order."""
+    return _checks.rows(in_column_order(X, data._columns, name), name, data.p)
+
+
+def split_rows(data: Dataset, test_fraction: float, seed: int | None) -> tuple[Array, Array]:
+    """The indices of the training and the test rows of `Dataset.split`."""
+    if data.X_test is not None:
+        raise InputError(
+            "This data set already has test rows. Build it without X_test to split it.",
+            argument="X_test",
         )
+    if _checks.number(test_fraction, "test_fraction", positive=True) >= 1 or data.n < 2:
+        raise InputError(
+            f"Cannot split {data.n} rows with test_fraction={test_fraction}. It must be "
+            "between 0 and 1, with at least two rows.",
+            argument="test_fraction",
+        )
+    return _partition(data, data.n - min(max(round(test_fraction * data.n), 1), data.n - 1), seed)
 
-    def _partition(self, count: int, seed: int | None) -> tuple[Array, Array]:
-        """The indices of `count` rows in proportion to the classes, and of the others."""
-        rng = np.random.default_rng(_checks.seed(seed))
-        order = rng.permutation(self.n)
-        if self.classes is not None:
-            indices = labels.class_indices(self.y)[order]
-            turn = np.empty(self.n)
-            for index, size in enumerate(np.bincount(indices)):
-                ranks = np.arange(size)
-                turn[indices == index] = np.where(ranks, ranks + 0.5, 0) / size  # every class first
-            order = order[np.argsort(turn, kind="stable")]
-        return rng.permutation(order[:count]), rng.permutation(order[count:])
+
+def _partition(data: Dataset, count: int, seed: int | None) -> tuple[Array, Array]:
+    """The indices of `count` rows in proportion to the classes, and of the others."""
+    rng = np.random.default_rng(_checks.seed(seed))
+    order = rng.permutation(data.n)
+    if data.classes is not None:
+        indices = labels.class_indices(data.y)[order]
+        turn = np.empty(data.n)
+        for index, size in enumerate(np.bincount(indices)):
+            ranks = np.arange(size)
+            turn[indices == index] = np.where(ranks, ranks + 0.5, 0) / size  # every class first
+        order = order[np.argsort(turn, kind="stable")]
+    return rng.permutation(order[:count]), rng.permutation(order[count:])

@@ -54,7 +54,8 @@ class Checked:
         if np.abs(together - apart).max() > 1e-5 * np.abs(together).max():
             raise InputError(
                 f"{self.label} depends on the other values in its array, or on chance. It must "
-                "work element by element, like np.tanh."
+                "work element by element, like np.tanh.",
+                argument="activation",
             )
 
     def __call__(self, points: Array) -> Array:
@@ -64,7 +65,8 @@ class Checked:
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"{self.label} failed on a NumPy array ({error}). It must work element by "
-                "element, like np.tanh."
+                "element, like np.tanh.",
+                argument="activation",
             ) from error
         values = _checks.real_array(returned, f"The result of {self.label}")
         if values.ndim == 0 and self.label.endswith("derivative"):
@@ -72,13 +74,15 @@ class Checked:
         if values.shape != points.shape:
             raise InputError(
                 f"{self.label} returned shape {values.shape} for an input of shape "
-                f"{points.shape}. It must work element by element, like np.tanh."
+                f"{points.shape}. It must work element by element, like np.tanh.",
+                argument="activation",
             )
         if not np.isfinite(values).all():
             bad = np.flatnonzero(~np.isfinite(values))
             first = bad[np.argmin(np.abs(points[bad]))]
             raise InputError(
                 f"{self.label} gave {values[first]} at {points[first]:.6g}. It must be finite at "
-                "any real input: write it so that it cannot overflow (np.logaddexp, say)."
+                "any real input: write it so that it cannot overflow (np.logaddexp, say).",
+                argument="activation",
             )
         return values

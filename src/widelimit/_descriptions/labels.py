@@ -9,8 +9,9 @@ import numpy as np
 
 from widelimit import _checks
 from widelimit._errors import InputError
-from widelimit._runtime.memory import require_memory
+from widelimit._runtime.memory import ledger
 from widelimit._types import Array
+from widelimit._wording import named
 
 MAX_INTEGER_CLASSES = 20
 LARGEST_TARGET = 1e100
@@ -24,8 +25,10 @@ def as_labels(value: Any, name: str, count: int) -> Array:
         labels = np.array(value, object)
     if labels.ndim not in (1, 2) or len(labels) != count or labels.size == 0:
         raise InputError(
-            f"{name} must have one entry for each of the {count} rows of its features, in shape "
-            f"({count},) or ({count}, outputs), not {labels.shape}."
+            named(name)
+            + f" must have one entry for each of the {count} rows of its features, in shape "
+            f"({count},) "
+            f"or ({count}, outputs), not {labels.shape}."
         )
     if labels.dtype == object:
         is_text = np.array([isinstance(label, str) for label in labels.flat])
@@ -33,12 +36,13 @@ def as_labels(value: Any, name: str, count: int) -> Array:
             is_number = isinstance(label, numbers.Real | np.bool_) and label == label
             if not (is_text[place] or (is_number and not is_text.any())):
                 raise InputError(
-                    f"{name} has {label!r} at row {place * count // labels.size} (counting from "
-                    "0). Labels must be all numbers or all text, with none missing."
+                    named(name)
+                    + f" has {label!r} at row {place * count // labels.size} (counting from 0). "
+                    "Labels must be all numbers or all text, with none missing."
                 )
         labels = np.array(labels.tolist())
     if labels.dtype.kind not in "biufUS":
-        raise InputError(f"{name} must hold real numbers or text, not {labels.dtype}.")
+        raise InputError(named(name) + f" must hold real numbers or text, not {labels.dtype}.")
     return _checks.finite(labels, name) if labels.dtype.kind == "f" else labels
 
 
@@ -49,8 +53,13 @@ def infer_task(labels: Array) -> str:
         return "classification" if values in ([0, 1], [-1, 1]) else "regression"
     if labels.dtype.kind in "iu" and not (single and len(np.unique(labels)) <= MAX_INTEGER_CLASSES):
         raise InputError(
-            f"y holds integers, with {len(np.unique(labels))} values in shape {labels.shape}, "
-            "which could be classes or amounts. Pass task='classification' or task='regression'."
+            named("y")
+            + f" holds integers, with {len(np.unique(labels))} values in shape {labels.shape}, "
+            "which could be classes or amounts. Pass "
+            + named("task", "classification")
+            + " or "
+            + named("task", "regression")
+            + "."
         )
     return "classification"
 
@@ -59,8 +68,9 @@ def find_classes(labels: Array) -> Array:
     classes = np.unique(labels)
     if len(classes) < 2:
         raise InputError(
-            f"y has the single class {classes[0].item()!r}. Classification needs at least two; "
-            "for amounts, pass task='regression'."
+            named("y")
+            + f" has the single class {classes[0].item()!r}. Classification needs at least "
+            "two; for amounts, pass " + named("task", "regression") + "."
         )
     return _checks.read_only(classes)
 
@@ -71,14 +81,15 @@ def encode(labels: Array, classes: Array | None, name: str) -> Array:
         amounts = _checks.finite(_checks.real_array(labels, name).copy(), name)
         if np.abs(amounts).max() > LARGEST_TARGET:
             raise InputError(
-                f"{name} reaches {np.abs(amounts).max():.3g}, so its loss would overflow. "
-                "Rescale it."
+                named(name)
+                + f" reaches {np.abs(amounts).max():.3g}, so its loss would overflow. Rescale it."
             )
         return amounts
     if labels.size != len(labels):
         raise InputError(
-            f"{name} must have one class for each row, not shape {labels.shape}. Turn one-hot rows "
-            "into classes with argmax, or pass task='regression'."
+            named(name)
+            + f" must have one class for each row, not shape {labels.shape}. Turn one-hot "
+            "rows into classes with argmax, or pass " + named("task", "regression") + "."
         )
     places = {label: place for place, label in enumerate(classes.tolist())}
     given = labels.ravel().tolist()
@@ -86,13 +97,19 @@ def encode(labels: Array, classes: Array | None, name: str) -> Array:
     if indices.min() < 0:
         row = int(indices.argmin())
         raise InputError(
-            f"{name} has the class {given[row]!r} at row {row} (counting from 0), which the "
-            f"training labels lack: they have {classes.tolist()[:20]}. Correct or drop that row."
+            named(name)
+            + f" has the class {given[row]!r} at row {row} (counting from 0), which the "
+            f"training labels lack: they have {classes.tolist()[:20]}. Correct or drop that "
+            "row."
         )
     if len(classes) == 2:
         return np.where(indices, 1.0, -1.0)
     work = f"Encoding {len(classes)} classes"
-    require_memory(9 * len(given) * len(classes), work, "Pass task='regression' for amounts")
+    ledger().require(
+        9 * len(given) * len(classes),
+        work,
+        ("Pass " + named("task", "regression") + " for amounts"),
+    )
     result: Array = (indices[:, None] == np.arange(len(classes))) - 1 / len(classes)
     return result
 

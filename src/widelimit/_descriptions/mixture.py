@@ -8,17 +8,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from widelimit import _checks
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import Dataset, from_encoded
 from widelimit._errors import InputError
-from widelimit._runtime.memory import require_memory
+from widelimit._runtime.memory import ledger
+from widelimit._stored import Stored
 from widelimit._types import Array
+from widelimit._wording import named
 
 MAX_TEST_POINTS = 2000
 MAX_SNR = 1e100
 
 
 @dataclass(frozen=True, init=False)
-class GaussianMixture:
+class GaussianMixture(Stored):
     """n samples with balanced labels y = ±1 and p features x ~ N(yμ, I), where ‖μ‖² = snr.
 
     >>> wl.GaussianMixture(n=100, p=50, snr=2).sample(n_test=20, seed=0)
@@ -34,42 +36,43 @@ class GaussianMixture:
             n=_checks.integer(n, "n"), p=_checks.integer(p, "p"), snr=_checks.number(snr, "snr")
         )
         if self.snr > MAX_SNR:
-            raise InputError(f"snr must be at most {MAX_SNR:g}, not {snr!r}.")
+            raise InputError(named("snr") + f" must be at most {MAX_SNR:g}, not {snr!r}.")
 
     def sample(self, n_test: int = 0, seed: int | None = None) -> Dataset:
         """Draw a data set, with μ along (1, …, 1). The training rows do not depend on `n_test`."""
         n_test = _checks.integer(n_test, "n_test", 0)
-        return self._draw(n_test, np.random.default_rng(_checks.seed(seed)))
+        return draw_samples(self, n_test, np.random.default_rng(_checks.seed(seed)))
 
-    @property
-    def _has_spike(self) -> bool:
-        return self.n / self.p * self.snr * self.snr > 1
 
-    @property
-    def _test_points(self) -> int:
-        return min(self.n, MAX_TEST_POINTS)
+def has_spike(mixture: GaussianMixture) -> bool:
+    """Whether the signal splits an eigenvalue off the bulk."""
+    return mixture.n / mixture.p * mixture.snr * mixture.snr > 1
 
-    def _draw(self, n_test: int, rng: np.random.Generator) -> Dataset:
-        remedy = "Use method='asymptotic', which needs no samples"
-        require_memory(8 * (self.n + n_test) * (self.p + 2), f"Sampling {self}", remedy)
 
-        def rows(count: int) -> tuple[Array, Array]:
-            y = rng.permutation(np.where(np.arange(count) % 2, -1.0, 1.0))
-            X = rng.standard_normal((count, self.p))
-            X += math.sqrt(self.snr / self.p) * y[:, None]
-            return X, y
+def held_out_count(mixture: GaussianMixture) -> int:
+    """How many test points a method draws."""
+    return min(mixture.n, MAX_TEST_POINTS)
 
-        X, y = rows(self.n)
-        X_test, y_test = rows(n_test) if n_test else (None, None)
-        return Dataset._from_fields(
-            X=X, y=y, X_test=X_test, y_test=y_test, classes=np.array([-1.0, 1.0])
-        )
+
+def draw_samples(mixture: GaussianMixture, n_test: int, rng: np.random.Generator) -> Dataset:
+    remedy = "Use " + named("method", "asymptotic") + ", which needs no samples"
+    ledger().hold(8 * (mixture.n + n_test) * (mixture.p + 2), f"Sampling {mixture}", remedy)
+
+    def rows(count: int) -> tuple[Array, Array]:
+        y = rng.permutation(np.where(np.arange(count) % 2, -1.0, 1.0))
+        X = rng.standard_normal((count, mixture.p))
+        X += math.sqrt(mixture.snr / mixture.p) * y[:, None]
+        return X, y
+
+    X, y = rows(mixture.n)
+    X_test, y_test = rows(n_test) if n_test else (None, None)
+    return from_encoded(X=X, y=y, X_test=X_test, y_test=y_test, classes=np.array([-1.0, 1.0]))
 
 
 def check_data(data: object) -> Dataset | GaussianMixture:
     if isinstance(data, Dataset | GaussianMixture):
         return data
     raise InputError(
-        f"data must be a Dataset or a GaussianMixture, not {type(data).__name__}. "
-        "Wrap arrays as Dataset(X, y, X_test, y_test)."
+        named("data") + f" must be a Dataset or a GaussianMixture, not {type(data).__name__}. Wrap "
+        "arrays as Dataset(X, y, X_test, y_test)."
     )

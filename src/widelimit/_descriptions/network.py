@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from widelimit import _checks
-from widelimit._descriptions.activation import Activation, as_activation
+from widelimit._descriptions.activation import Activation, as_activation, nonlinearity
 from widelimit._descriptions.functions import ElementWise
+from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._errors import InputError
+from widelimit._stored import Stored
+from widelimit._wording import named
 
 MAX_DEPTH = 10_000
 ActivationLike = str | Activation | ElementWise
@@ -32,7 +36,7 @@ def _is_list(value: Any) -> bool:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Network:
+class Network(Stored):
     """A fully connected network in the NTK parameterisation.
 
     Every hidden layer and the readout compute z = weight_std·W h/√fan_in + bias_std·b, where h is
@@ -71,18 +75,23 @@ class Network:
         lists: dict[str, Any] = {"activation": activation, "width": width}
         lists = {name: value for name, value in lists.items() if _is_list(value)}
         if depth is None and not lists:
-            raise InputError("Give depth, the number of hidden layers: Network('relu', depth=3).")
+            raise InputError(
+                "Give depth, the number of hidden layers: Network('relu', depth=3).",
+                argument="depth",
+            )
         depth = len(next(iter(lists.values()))) if depth is None else depth
         depth = _checks.integer(depth, "depth", 1, MAX_DEPTH)
         for name, values in lists.items():
             if len(values) != depth:
                 raise InputError(
-                    f"{name} lists {len(values)} layers, but the network has {depth}. Give one "
-                    "for each hidden layer, or a single one for all."
+                    named(name)
+                    + f" lists {len(values)} layers, but the network has {depth}. Give one for "
+                    "each "
+                    "hidden layer, or a single one for all."
                 )
         layers = tuple(map(as_activation, lists.get("activation", [activation])))
         for layer in layers:
-            layer._require_derivative()
+            nonlinearity(layer).require_derivative()
         widths = None
         if width is not None:
             widths = tuple(_checks.integer(w, "width") for w in lists.get("width", [width] * depth))
@@ -119,12 +128,22 @@ class Network:
         w, b = self.weight_std, self.bias_std
         return tuple(
             LayerScales(w / math.sqrt(fan_in), lr * w * w / fan_in, b, lr * b * b)
-            for fan_in in (_checks.integer(p, "p"), *self._widths("standard_scales"))
+            for fan_in in (_checks.integer(p, "p"), *self._layers.finite_widths("standard_scales"))
         )
 
-    def _widths(self, purpose: str) -> tuple[int, ...]:
-        if self.width is None:
-            raise InputError(
-                f"{purpose} needs a finite network: give it a width, such as width=1024."
-            )
-        return self.width
+    @cached_property
+    def _layers(self) -> Layers:
+        scales = Scale(1.0, self.weight_std), Scale(1.0, self.bias_std)
+        hidden = (Layer(*scales, nonlinearity(each), self.centered) for each in self.activation)
+        return Layers((*hidden, Layer(*scales)), self.width, repr(self))
+
+
+def infinitely_wide(net: Network) -> Network:
+    """The same network without its widths, to set beside its real training without a warning."""
+    options = {name: getattr(net, name) for name in ("weight_std", "bias_std", "centered")}
+    return Network(net.activation, **options)
+
+
+def lower(net: Any, name: str = "net") -> Layers:
+    """The layers of a network, which it keeps."""
+    return _checks.instance(net, name, Network)._layers

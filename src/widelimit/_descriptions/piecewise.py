@@ -55,7 +55,9 @@ def _fit(function: Function, edges: Array, nodes: Array) -> Pieces:
         if count > MAX_PIECES:
             raise InputError(
                 "The activation is too noisy or too rough for its kinks and derivative to be found "
-                "numerically. Compute it in float64, or pass Activation(fn, derivative, kinks=...)."
+                "numerically. Compute it in float64, or pass Activation(fn, derivative, "
+                "kinks=...).",
+                argument="activation",
             )
     left, right, coefficients = (np.concatenate(part) for part in zip(*finished, strict=True))
     order = np.argsort(left)

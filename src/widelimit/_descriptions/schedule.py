@@ -11,6 +11,7 @@ import numpy as np
 from widelimit import _checks, _core
 from widelimit._errors import DivergenceError, InputError, RegimeWarning, warn
 from widelimit._types import Array
+from widelimit._wording import named
 
 MAX_STEPS = 1_000_000
 MAX_REAL_STEPS = 100_000_000
@@ -27,23 +28,28 @@ def check_steps(steps: Any, discrete: bool, name: str = "steps") -> Array | None
     if values.ndim == 0 and values != np.inf:
         if values > MAX_STEPS:
             raise InputError(
-                f"{name}={steps} asks for every step from 0, and the limit is {MAX_STEPS:,}. List "
-                f"the steps wanted instead, such as np.geomspace(1, {steps}, 100).round()."
+                named(name)
+                + f"={steps} asks for every step from 0, and the limit is {MAX_STEPS:,}. List the "
+                "steps wanted instead, such as "
+                + named("sparse_steps", spelt=f"np.geomspace(1, {steps}, 100).round()")
+                + ".",
+                argument=name,
             )
         count = steps[()] if isinstance(steps, np.ndarray) else steps
-        return np.arange(_checks.integer(count, f"{name}, unless it is a list,", 0) + 1)
+        return np.arange(_checks.integer(count, named(name) + ", unless it is a list,", 0) + 1)
     values = np.array(values, ndmin=1)
     if values.ndim != 1 or not 0 < len(values) <= MAX_STEPS + 1:
         raise InputError(
-            f"{name} must list from 1 to {MAX_STEPS:,} steps, not shape {values.shape}."
+            named(name) + f" must list from 1 to {MAX_STEPS:,} steps, not shape {values.shape}."
         )
     if not values.min() >= 0:
-        raise InputError(f"{name} must be at least 0, but has {values[~(values >= 0)][0]}.")
+        raise InputError(named(name) + f" must be at least 0, but has {values[~(values >= 0)][0]}.")
     whole = values == np.floor(values)
     if discrete and not whole.all():
         raise InputError(
             f"Discrete descent takes whole steps, but {name} has {values[~whole][0]}. Round them, "
-            "or forecast gradient flow with discrete=False."
+            "or forecast gradient flow with discrete=False.",
+            argument="steps",
         )
     return values.astype(np.int64) if whole.all() and values.max() < 2**53 else values
 
@@ -74,8 +80,8 @@ def check_stability(lr: float, max_lr: float, discrete: bool) -> None:
         f"lr={lr:g} is not below max_lr={max_lr:.4g}. Use a smaller one, such as {max_lr / 2:.3g}."
     )
     if discrete:
-        raise DivergenceError(f"Gradient descent diverges: {advice}")
-    warn(RegimeWarning, f"This is gradient flow, but real descent would diverge: {advice}")
+        raise DivergenceError(f"Gradient descent diverges: {advice}", argument="lr", lr=lr)
+    warn(RegimeWarning, f"This is gradient flow, but real descent would diverge: {advice}", "lr")
 
 
 class Schedule(NamedTuple):
@@ -104,7 +110,8 @@ class Schedule(NamedTuple):
         if steps is None or steps.max() > MAX_REAL_STEPS or (steps % 1).any():
             raise InputError(
                 f"Real training needs steps that are whole and at most {MAX_REAL_STEPS:,}. "
-                "Pass steps=100, say."
+                "Pass steps=100, say.",
+                argument="steps",
             )
         return self._replace(steps=steps.astype(np.int64), discrete=True)
 
@@ -121,7 +128,10 @@ class Schedule(NamedTuple):
         if not (in_range is True or np.all(in_range)):
             raise InputError(
                 "The kernel's largest eigenvalue or the learning rate overflows or underflows. "
-                "Bring weight_std, the inputs and lr nearer to 1, or use fewer layers."
+                "Bring "
+                + named("weight_std")
+                + ", the inputs and lr nearer to 1, or use fewer layers.",
+                argument="weight_std",
             )
         return lr, max_lr, lr / divisor, penalty
 

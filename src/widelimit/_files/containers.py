@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from widelimit._errors import InputError
-from widelimit._runtime.memory import host_budget, require_memory
+from widelimit._runtime.memory import ledger
 
 OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -24,17 +24,16 @@ ZIP = b"PK\x03\x04"
 
 
 def _read_within_budget(source: str, stream: Any) -> bytes:
-    budget, pieces, size = host_budget(), [], 0
+    memory, pieces, size = ledger(), [], 0
     while piece := stream.read(2**24):
         pieces.append(piece)
         size += len(piece)
         binary = pieces[0].startswith((ZIP, b"PAR1", b"\x93NUMPY", b"\0\0"))
         needed = size * (3 if binary else PARSING_OVERHEAD)
-        require_memory(
+        memory.require(
             needed,
             f"Reading even the start of {source}",
             "Save part of it, or save it as .npz or Parquet",
-            budget,
         )
     return b"".join(pieces)
 
@@ -42,7 +41,7 @@ def _read_within_budget(source: str, stream: Any) -> bytes:
 def members(source: str, content: bytes) -> list[str]:
     """The files in a zip archive, if they fit in memory."""
     entries = zipfile.ZipFile(io.BytesIO(content)).infolist()
-    require_memory(
+    ledger().require(
         3 * sum(entry.file_size for entry in entries), f"Unpacking {source}", "Save part of it"
     )
     return [e.filename for e in entries if not e.is_dir() and not e.filename.startswith("__MACOSX")]

@@ -10,7 +10,7 @@ import numpy as np
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._files.cells import as_words, is_number, tidy
 from widelimit._files.table import Column, Table, name_key
-from widelimit._runtime.memory import require_memory
+from widelimit._runtime.memory import ledger
 from widelimit._types import Array
 
 MAX_CATEGORIES = 50
@@ -125,7 +125,7 @@ def warn_of_near_twins(table: Table, name: str, values: Sequence[str]) -> None:
 def one_hot(table: Table, name: str, known: Sequence[str]) -> Array:
     """Of shape (categories, rows), with NaN for a missing value."""
     cells = as_text(table.columns[name])
-    require_memory(32 * len(cells) * len(known), f"One-hot encoding column {name!r}", "Drop it")
+    ledger().require(32 * len(cells) * len(known), f"One-hot encoding column {name!r}", "Drop it")
     places = {category: place for place, category in enumerate(known)}
     indices = np.array([places.get(cell or "", -1) for cell in cells])
     if unseen := sorted({cell for cell in cells if cell is not None and cell not in places}):

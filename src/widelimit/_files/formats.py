@@ -18,7 +18,7 @@ from widelimit._files.cells import as_column
 from widelimit._files.grid import Row, table_from_grid
 from widelimit._files.table import Column, ReadOptions, Table, name_key, unique_names
 from widelimit._runtime.extras import import_extra
-from widelimit._runtime.memory import require_memory
+from widelimit._runtime.memory import ledger
 from widelimit._types import Array
 
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -28,7 +28,9 @@ LIBSVM_ROW = re.compile(
 
 
 def _require_room(source: str, values: int) -> None:
-    require_memory(4 * 8 * values, f"Loading the {values:,} values of {source}", "Save part of it")
+    ledger().require(
+        4 * 8 * values, f"Loading the {values:,} values of {source}", "Save part of it"
+    )
 
 
 def _from_arrays(

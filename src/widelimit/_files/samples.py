@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import Dataset, altered, split_rows
 from widelimit._descriptions.labels import MAX_INTEGER_CLASSES
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._files import features
@@ -162,7 +162,7 @@ def _split(whole: _Part, task: str, options: SampleOptions) -> list[_Part]:
     if fraction == 0:
         return [whole]
     labels = Dataset(np.zeros((len(whole.X), 1)), whole.y, task=task)
-    train, test = labels._split_rows(fraction, options.seed)
+    train, test = split_rows(labels, fraction, options.seed)
     return [whole.take(train), whole.take(test)]
 
 
@@ -272,7 +272,7 @@ def _with_standard_targets(samples: Samples) -> Samples:
     y_test = None if data.y_test is None else (data.y_test - mean) / scale
     note = "standardised, so losses are in units of their variance; predictions are scaled back"
     return samples._replace(
-        data=data._with(y=(data.y - mean) / scale, y_test=y_test),
+        data=altered(data, y=(data.y - mean) / scale, y_test=y_test),
         summary=[*samples.summary, ("targets", note)],
         target_mean=mean,
         target_scale=scale,

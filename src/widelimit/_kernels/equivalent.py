@@ -3,116 +3,115 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from widelimit._backends import Backend
-from widelimit._descriptions.network import Network
-from widelimit._kernels.source import KernelSource, Operator
-from widelimit._theory.coefficients import coefficients, out_of_range
+from widelimit._descriptions.layers import Layers
+from widelimit._kernels.kernel import OWN, Kernel, KernelPair, Samples
+from widelimit._theory.coefficients import out_of_range, output_coefficients
 from widelimit._types import Array, DeviceArray
 
 
-class EquivalentKernels(KernelSource):
-    def __init__(
-        self, net: Network, X: Array, X_test: Array | None, dtype: np.dtype[Any], backend: Backend
-    ) -> None:
-        super().__init__(X, X_test, dtype, backend)
-        found, p = coefficients(net), self.p
-        # The weights of I, of XXᵀ, of 11ᵀ and of ψψᵀ/p.
-        self._weights = {
-            "ck": (
-                found.alpha0,
-                found.alpha1 / p,
-                found.ck_constant + (found.alpha3 or 0) / p,
-                found.alpha2 or 0.0,
-            ),
-            "ntk": (
-                found.beta0,
-                found.beta1 / p,
-                found.ntk_constant + (found.beta3 or 0) / p,
-                found.beta2 or 0.0,
-            ),
-        }
-        self._vectors = np.column_stack([np.ones(self.n + self.m), self.squared_norms / p - 1])
-        self._copied = dtype != X.dtype or backend.name != "cpu"
-        limits = np.finfo(dtype)
-        self.entry_error = 8 * float(limits.eps)
+@dataclass(eq=False)
+class EquivalentKernel(Kernel):
+    depth: int
+    identity: float  # the weight of I
+    gram: float  # of XXᵀ
+    rank_one: tuple[float, float]  # of 11ᵀ and of ψψᵀ/p
+
+    def __post_init__(self) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
-            if not np.maximum(self.diagonal("ntk"), self.squared_norms).max() <= limits.max:
-                raise out_of_range(net.depth, True, dtype.name)
-        if found.tau2 < limits.tiny:
-            raise out_of_range(net.depth, False, dtype.name)
+            largest = np.maximum(self.diagonal(), self._norms(self.row_parts)).max()
+        if not largest <= np.finfo(self.dtype).max:
+            raise out_of_range(self.depth, True, self.dtype.name)
 
-    def held_bytes(self) -> int:
-        return self._copied * sum(int(part.nbytes) for part in self.parts)
+    def _norms(self, parts: tuple[int, ...]) -> Array:
+        return self.samples.squared_norms[self.samples.span(parts)]
 
-    def diagonal(self, which: str) -> Array:
-        identity, gram, *rank_one = self._weights[which]
-        result: Array = identity + gram * self.squared_norms + np.square(self._vectors) @ rank_one
+    def _factors(self, parts: tuple[int, ...]) -> Array:
+        """F, with two columns, such that the rank-one terms sum to FFᵀ."""
+        excess = self._norms(parts) / self.samples.p - 1
+        result: Array = np.column_stack([np.ones_like(excess), excess]) * np.sqrt(self.rank_one)
         return result
 
-    def _factors(self, which: str, dtype: Any = np.float64) -> DeviceArray:
-        """F, of shape (n + m, 2), such that the rank-one terms sum to FFᵀ."""
-        return self.backend.asarray(self._vectors * np.sqrt(self._weights[which][2:]), dtype)
+    def diagonal(self) -> Array:
+        norms, factors = self._norms(self.row_parts), self._factors(self.row_parts)
+        result: Array = self.identity + self.gram * norms + np.square(factors).sum(axis=1)
+        return result
 
-    def matrices(self, row_part: int, column_part: int, which: Sequence[str]) -> list[DeviceArray]:
-        xp = self.backend.xp
-        products = self.parts[row_part] @ self.parts[column_part].T
-        results = []
-        for name in which:
-            identity, gram = self._weights[name][:2]
-            kernel = products if name == which[-1] else products.copy()
-            kernel *= gram
-            factors = self._factors(name, self.dtype)
-            left, right = (
-                factors[self.n :] if part else factors[: self.n] for part in (row_part, column_part)
-            )
-            for start in range(0, len(kernel), 256):
-                kernel[start : start + 256] += left[start : start + 256] @ right.T
-            if row_part == column_part:
-                xp.fill_diagonal(kernel, kernel.diagonal() + identity)
-                self.backend.mirror(kernel, kernel)
-            results.append(kernel)
-        return results
+    def _features(self, parts: tuple[int, ...]) -> DeviceArray:
+        arrays = [self.samples.parts[part] for part in parts]
+        return arrays[0] if len(arrays) == 1 else self.backend.xp.concatenate(arrays)
 
-    def operator_bytes(self, which: str) -> tuple[int, int]:
-        return 0, 0
+    def _products(self) -> DeviceArray:
+        return self._features(self.row_parts) @ self._features(self.column_parts).T
 
-    def _from_features(self, weights: DeviceArray) -> DeviceArray:
+    def _from_products(self, kernel: DeviceArray) -> DeviceArray:
+        backend = self.backend
+        left, right = (
+            backend.asarray(self._factors(parts), self.dtype)
+            for parts in (self.row_parts, self.column_parts)
+        )
+        kernel *= self.gram
+        for start in range(0, len(kernel), 256):
+            kernel[start : start + 256] += left[start : start + 256] @ right.T
+        if self.symmetric:
+            backend.xp.fill_diagonal(kernel, kernel.diagonal() + self.identity)
+            backend.mirror(kernel, kernel)
+        return kernel
+
+    def dense(self) -> DeviceArray:
+        return self._from_products(self._products())
+
+    def dense_with(self, other: Self) -> list[DeviceArray]:
+        products = self._products()
+        return [self._from_products(products.copy()), other._from_products(products)]
+
+    def _from_features(
+        self, scale: float, weights: DeviceArray, shared: DeviceArray
+    ) -> DeviceArray:
+        """scale·X @ weights + F @ shared, over the rows."""
+        backend, parts = self.backend, self.samples.parts
         rows = weights.astype(self.dtype, copy=False).T  # BLAS is faster with the thin side first
-        products = self.backend.xp.concatenate([rows @ part.T for part in self.parts], axis=1)
-        return products.T.astype(np.float64, copy=False)
+        products = backend.xp.concatenate([rows @ parts[i].T for i in self.row_parts], axis=1)
+        linear = scale * products.T.astype(np.float64, copy=False)
+        return linear + backend.asarray(self._factors(self.row_parts)) @ shared
 
-    @contextmanager
-    def operator(self, which: str, memory: int) -> Iterator[Operator]:
-        identity, gram = self._weights[which][:2]
-        factors = self._factors(which)
-
-        def apply(block: DeviceArray) -> DeviceArray:
-            rows = block.astype(self.dtype, copy=False).T
-            features = rows[:, : self.n] @ self.parts[0]
-            if len(block) > self.n:
-                features += rows[:, self.n :] @ self.parts[1]
-            result = gram * self._from_features(features.T) + factors @ (
-                factors[: len(block)].T @ block
-            )
-            result[: len(block)] += identity * block
-            return result
-
-        yield apply
+    def matmul(self, block: DeviceArray) -> DeviceArray:
+        samples, rows = self.samples, block.astype(self.dtype, copy=False).T
+        features: DeviceArray = sum(
+            rows[:, samples.span((part,))] @ samples.parts[part] for part in self.column_parts
+        )
+        shared = self.backend.asarray(self._factors(self.column_parts)).T @ block
+        result = self._from_features(self.gram, features.T, shared)
+        if self.symmetric:
+            result += self.identity * block
+        return result
 
     def draw(self, rng: np.random.Generator, count: int) -> DeviceArray:
-        identity, gram = self._weights["ck"][:2]
         own, features, shared = (
             self.backend.asarray(rng.standard_normal((size, count)))
-            for size in (self.n + self.m, self.p, 2)
+            for size in (len(self), self.samples.p, 2)
         )
-        return (
-            math.sqrt(identity) * own
-            + math.sqrt(gram) * self._from_features(features)
-            + self._factors("ck") @ shared
-        )
+        linear = self._from_features(math.sqrt(self.gram), features, shared)
+        return math.sqrt(self.identity) * own + linear
+
+
+def equivalent_kernels(net: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> KernelPair:
+    samples, found, p = Samples(X, dtype, backend), output_coefficients(net), X.shape[1]
+
+    def kernel(identity: float, gram: float, constant: float, *second: Any) -> EquivalentKernel:
+        norms, ones = (value or 0.0 for value in second)
+        weights = identity, gram / p, (constant + ones / p, norms)
+        return EquivalentKernel(samples, (OWN,), (OWN,), net.depth, *weights)
+
+    pair = KernelPair(
+        kernel(found.alpha0, found.alpha1, found.ck_constant, found.alpha2, found.alpha3),
+        kernel(found.beta0, found.beta1, found.ntk_constant, found.beta2, found.beta3),
+    )
+    if found.tau2 < np.finfo(dtype).tiny:
+        raise out_of_range(net.depth, False, dtype.name)
+    return pair

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from widelimit._backends.cpu import Backend, TileState
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.layers import Layers
 from widelimit._kernels import series
+from widelimit._kernels.cluster import on_cluster
+from widelimit._kernels.kernel import OWN, Kernel, KernelPair, Samples
 from widelimit._kernels.rows import RowRecursion, Stage, keeps_table, table_bytes
-from widelimit._kernels.source import KernelSource, Operator
-from widelimit._kernels.tiles import Block, Tile, TileStore, blocks, triangle
+from widelimit._kernels.tiles import Product, Tile, TileStore, blocks, triangle
 from widelimit._runtime.config import settings
-from widelimit._runtime.memory import require_memory
 from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import blas_threads, map_in_threads, stop_if_cancelled
 from widelimit._types import Array, DeviceArray
@@ -24,38 +25,42 @@ from widelimit._types import Array, DeviceArray
 SMALLEST_SIDE = 64
 
 
-class ExactKernels(KernelSource):
-    def __init__(
-        self, net: Network, X: Array, X_test: Array | None, dtype: np.dtype[Any], backend: Backend
-    ) -> None:
-        rows = len(X) + (0 if X_test is None else len(X_test))
-        copies = dtype != X.dtype or backend.name != "cpu"
-        self._held = (
-            table_bytes(net, rows, dtype) + copies * rows * int(X.shape[1]) * dtype.itemsize
-        )
-        require_memory(
-            self._held, f"Preparing {rows} rows for {net.depth} layers", "Use fewer rows"
-        )
-        super().__init__(X, X_test, dtype, backend)
+class LayeredSamples(Samples):
+    """Samples with what each goes through alone in a network, from which tiles are computed."""
+
+    def __init__(self, net: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> None:
         self._net = net
-        recursion = RowRecursion(net, self.squared_norms, self.p, dtype, backend)
-        keep = keeps_table(net)
-        with blas_threads(1):  # after a tiny product, BLAS's threads would spin against the core's
-            self._stages = [stage for stage in recursion.stages(check_range=True) if keep]
-        self._diagonals = recursion.diagonals
-        self._series = any(stage.series for stage in self._stages)
-        self.entry_error = 8 * (
-            series.truncation_error(dtype) if self._series else float(np.finfo(dtype).eps)
-        )
+        self.has_series = any(activation.closed_form is None for activation in net.activations)
+        super().__init__(X, dtype, backend)
 
-    def held_bytes(self) -> int:
-        return self._held
+    def _add(self, X: Array) -> None:
+        super()._add(X)
+        self.stages: list[Stage] = []
+        self._diagonals: tuple[Array, Array] | None = None
 
-    def diagonal(self, which: str) -> Array:
-        return self._diagonals[which]
+    @property
+    def nbytes(self) -> int:
+        table = table_bytes(self._net, len(self.squared_norms), self.dtype)
+        return table + sum(int(part.nbytes) for part in self.parts)
 
-    def fill(self, tile: Tile, ck: DeviceArray | None, ntk: DeviceArray | None) -> None:
-        """Compute a tile of either kernel or both, into the arrays given."""
+    def prepare(self) -> tuple[Array, Array]:
+        """Take the rows through the layers, once, and return the diagonals of the CK and NTK."""
+        if self._diagonals is None and self._joined:  # whose table starts with these rows
+            self._diagonals, self.stages = self._joined[1].prepare(), self._joined[1].stages
+        if self._diagonals is None:
+            count = len(self.squared_norms)
+            work = f"Preparing {count} rows for {self._net.depth} layers"
+            needed = table_bytes(self._net, count, self.dtype)
+            self.backend.memory().hold(needed, work, "Use fewer rows")
+            rows = RowRecursion(self._net, self.squared_norms, self.p, self.dtype, self.backend)
+            keep = keeps_table(self._net)
+            with blas_threads(1):  # after a tiny product, BLAS's threads would spin against ours
+                self.stages = [stage for stage in rows.stages(check_range=True) if keep]
+            self._diagonals = rows.diagonals
+        return self._diagonals
+
+    def fill(self, tile: Tile, ck: DeviceArray = None, ntk: DeviceArray = None) -> None:
+        """After `prepare`, compute a tile of either kernel or both, into the arrays given."""
         backend, xp = self.backend, self.backend.xp
         wanted = [array for array in (ck, ntk) if array is not None]
 
@@ -67,16 +72,18 @@ class ExactKernels(KernelSource):
             tile.columns.start,
             scratch(True) if ck is None else ck,
             scratch(True) if ntk is None else ntk,
-            scratch(len(self._stages) != 1),
-            scratch(self._series),
-            scratch(self._series),
+            scratch(len(self.stages) != 1),
+            scratch(self.has_series),
+            scratch(self.has_series),
         )
-        left, right = (self._features(block) for block in tile)
+        left, right = (
+            self.parts[block.part][block.within(self.span((block.part,)))] for block in tile
+        )
         xp.matmul(left, right.T, out=state.rho)
         if tile.on_diagonal:  # exactly, whatever the order of summation in BLAS
             norms = self.squared_norms[tile.rows.span]
             xp.fill_diagonal(state.rho, backend.asarray(norms, self.dtype))
-        stages: Iterable[Stage] = self._stages
+        stages: Iterable[Stage] = self.stages
         if not stages:
             norms = np.concatenate(
                 [self.squared_norms[block.span] for block in dict.fromkeys(tile)]
@@ -93,85 +100,106 @@ class ExactKernels(KernelSource):
         for array in wanted if tile.on_diagonal else ():
             backend.mirror(array, array)
 
-    def _features(self, block: Block) -> DeviceArray:
-        return self.parts[block.part][self._within_part(block)]
 
-    def _within_part(self, block: Block) -> slice:
-        return slice(block.start - block.part * self.n, block.stop - block.part * self.n)
+@dataclass(eq=False)
+class ExactKernel(Kernel):
+    samples: LayeredSamples
+    tangent: bool
+    _product: Product | None = field(default=None, init=False)
 
-    def _blocks(self, part: int, side: int) -> list[Block]:
-        return blocks(part, part * self.n, self.sizes[part], side)
+    @property
+    def entry_error(self) -> float:
+        if self.samples.has_series:
+            return 8 * series.truncation_error(self.dtype)
+        return super().entry_error
 
-    def matrices(self, row_part: int, column_part: int, which: Sequence[str]) -> list[DeviceArray]:
-        backend = self.backend
-        shape = self.sizes[row_part], self.sizes[column_part]
-        results = {name: backend.xp.empty(shape, self.dtype) for name in which}
-        # Smaller tiles give a small matrix work for every thread.
-        side = min(backend.tile_side, max(backend.tile_side, *shape) // 4 + 1)
-        rows, columns = (self._blocks(part, side) for part in (row_part, column_part))
-        symmetric = row_part == column_part
-        tiles = (
-            triangle(rows, columns) if symmetric else [Tile(i, j) for i in rows for j in columns]
+    def diagonal(self) -> Array:
+        return self.samples.prepare()[self.tangent][self.samples.span(self.row_parts)]
+
+    def _tiles(self, side: int) -> list[Tile]:
+        self.samples.prepare()
+        rows, columns = (
+            [block for part in parts for block in blocks(part, self.samples.span((part,)), side)]
+            for parts in (self.row_parts, self.column_parts)
         )
+        return triangle(rows) if self.symmetric else [Tile(i, j) for i in rows for j in columns]
+
+    @property
+    def row_span(self) -> slice:
+        return self.samples.span(self.row_parts)
+
+    def tile(self, tile: Tile) -> DeviceArray:
+        values = self.backend.xp.empty(tile.shape, self.dtype)
+        self.samples.fill(tile, *((None, values) if self.tangent else (values, None)))
+        return values
+
+    def dense(self) -> DeviceArray:
+        return self._dense([self])[0]
+
+    def dense_with(self, other: Self) -> list[DeviceArray]:
+        return self._dense([self, other])
+
+    def _dense(self, kernels: Sequence[Self]) -> list[DeviceArray]:
+        backend, row_span = self.backend, self.row_span
+        results = {each.tangent: backend.xp.empty(self.shape, self.dtype) for each in kernels}
+        # Smaller tiles give a small matrix work for every thread.
+        tiles = self._tiles(min(backend.tile_side, max(backend.tile_side, *self.shape) // 4 + 1))
 
         def compute(tile: Tile) -> None:
-            i, j = map(self._within_part, tile)
-            views = {name: result[i, j] for name, result in results.items()}
-            self.fill(tile, views.get("ck"), views.get("ntk"))
-            for name, view in views.items() if symmetric and not tile.on_diagonal else ():
-                backend.mirror(view, results[name][j, i])
+            i, j = tile.rows.within(row_span), tile.columns.span
+            views = {tangent: result[i, j] for tangent, result in results.items()}
+            self.samples.fill(tile, views.get(False), views.get(True))
+            for tangent, view in views.items() if self.symmetric and not tile.on_diagonal else ():
+                backend.mirror(view, results[tangent][j, i])
 
         with progress("Kernels", len(tiles), "tiles") as advance:
             for _ in map_in_threads(compute, tiles, backend.workers()):
                 advance()
-        return list(results.values())
+        return [results[each.tangent] for each in kernels]
 
-    def scratch_bytes(self, side: int) -> int:
-        """What the workers need while each computes a tile of this side."""
-        side = min(side, max(self.sizes))
-        if self._series:  # the entries out of the series' reach have several indices and values
-            return (
-                self.backend.workers()
-                * side
-                * (side * (5 * self.dtype.itemsize + 64) + series.SCRATCH_PER_ROW)
-            )
-        return self.backend.workers() * side * side * 3 * self.dtype.itemsize
+    def _scratch_bytes(self, side: int) -> int:
+        """What one worker needs while it computes a tile of this side."""
+        side, size = min(side, max(self.shape)), self.dtype.itemsize
+        if self.samples.has_series:  # entries out of the series' reach have indices and values
+            return side * (side * (5 * size + 64) + series.SCRATCH_PER_ROW)
+        return side * side * 3 * size
 
-    def _tiles(self, which: str, side: int) -> list[Tile]:
-        rows = self._blocks(0, side) + self._blocks(1, side)
-        return triangle(rows, rows if which == "ck" else self._blocks(0, side))
-
-    def operator_bytes(self, which: str) -> tuple[int, int]:
+    def product_bytes(self) -> tuple[int, int]:
         if settings().client is not None:
             return 0, 0
-        side = 2 * self.backend.tile_side
-        columns = self.n + self.m * (which == "ck")
-        entries = (
-            columns * (self.n + self.m - columns) + columns * (columns + min(side, columns)) // 2
-        )
-        return self.scratch_bytes(SMALLEST_SIDE), self.scratch_bytes(
-            side
-        ) + entries * self.dtype.itemsize
+        side, workers, (m, n) = 2 * self.backend.tile_side, self.backend.workers(), self.shape
+        entries = n * (n + min(side, n)) // 2 if self.symmetric else m * n
+        most = workers * self._scratch_bytes(side) + entries * self.dtype.itemsize
+        return workers * self._scratch_bytes(SMALLEST_SIDE), most
+
+    def _local_product(self, memory: int) -> Product:
+        side, workers = 2 * self.backend.tile_side, self.backend.workers()
+        if memory < self.product_bytes()[1]:
+            while side > SMALLEST_SIDE and workers * self._scratch_bytes(side) > memory / 4:
+                side //= 2
+        room = memory - workers * self._scratch_bytes(side)
+        return TileStore(self, self._tiles(side), room).multiply
 
     @contextmanager
-    def operator(self, which: str, memory: int) -> Iterator[Operator]:
-        columns = self.n + self.m * (which == "ck")
-        side = 2 * self.backend.tile_side
-        if (client := settings().client) is not None:
-            from widelimit._kernels.cluster import on_cluster
+    def prepared(self, memory: int, share: float = 1.0) -> Iterator[None]:
+        with ExitStack() as stack:
+            if (client := settings().client) is None:
+                self._product = self._local_product(memory)
+            else:
+                side = min(2 * self.backend.tile_side, math.ceil(self.shape[1] / 4))
+                needs = self.samples.nbytes, self._scratch_bytes(side)
+                self._product = stack.enter_context(
+                    on_cluster(client, self, self._tiles(side), *needs, share)
+                )
+            stack.callback(setattr, self, "_product", None)
+            yield
 
-            with on_cluster(
-                client, self, which, self._tiles(which, min(side, math.ceil(columns / 4))), columns
-            ) as apply:
-                yield apply
-            return
-        keeps_all = memory >= self.operator_bytes(which)[1]
-        while not keeps_all and side > SMALLEST_SIDE and self.scratch_bytes(side) > memory / 4:
-            side //= 2
-        store = TileStore(
-            self, which, self._tiles(which, side), columns, memory - self.scratch_bytes(side)
-        )
-        try:
-            yield store.multiply
-        finally:
-            store.clear()
+    def matmul(self, block: DeviceArray) -> DeviceArray:
+        if self._product is None:
+            return TileStore(self, self._tiles(self.backend.tile_side), 0).multiply(block)
+        return self._product(block)
+
+
+def exact_kernels(net: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> KernelPair:
+    samples = LayeredSamples(net, X, dtype, backend)
+    return KernelPair(*(ExactKernel(samples, (OWN,), (OWN,), tangent) for tangent in (False, True)))

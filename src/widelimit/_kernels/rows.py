@@ -11,26 +11,27 @@ import numpy as np
 
 from widelimit import _core
 from widelimit._backends import Backend
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.layers import Layers
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._kernels.series import BYTES_PER_ROW, SeriesLayer, reciprocal
 from widelimit._theory.coefficients import out_of_range
 from widelimit._types import Array, DeviceArray
+from widelimit._wording import named
 
 FIELDS, NORMALISER = 7, 2  # `Field` in cpp/formulas/kernel_layers.hpp
 LAYERS_PER_STAGE = 48
 INPUT, GIVEN = _core.LAYERS.index("input"), _core.LAYERS.index("given")
 
 
-def table_bytes(net: Network, rows: int, dtype: np.dtype[Any]) -> int:
-    series_layers = sum(activation._closed_form is None for activation in net.activation)
+def table_bytes(net: Layers, rows: int, dtype: np.dtype[Any]) -> int:
+    series_layers = sum(activation.closed_form is None for activation in net.activations)
     layers = net.depth + 1 if keeps_table(net) else LAYERS_PER_STAGE
     return rows * (layers * FIELDS * dtype.itemsize + series_layers * BYTES_PER_ROW)
 
 
-def keeps_table(net: Network) -> bool:
+def keeps_table(net: Layers) -> bool:
     """If not, each tile works its own rows out again, so that memory does not grow with depth."""
-    return net.depth < LAYERS_PER_STAGE or any(a._closed_form is None for a in net.activation)
+    return net.depth < LAYERS_PER_STAGE or any(a.closed_form is None for a in net.activations)
 
 
 class Stage(NamedTuple):
@@ -44,7 +45,7 @@ class Stage(NamedTuple):
 
 class RowRecursion:
     def __init__(
-        self, net: Network, squared_norms: Array, p: int, dtype: np.dtype[Any], backend: Backend
+        self, net: Layers, squared_norms: Array, p: int, dtype: np.dtype[Any], backend: Backend
     ) -> None:
         self._net = net
         self._p = p
@@ -56,32 +57,32 @@ class RowRecursion:
         self._ntk = np.zeros_like(self._scales)
 
     @property
-    def diagonals(self) -> dict[str, Array]:
-        """Of both kernels, after the stages run so far."""
-        return {"ck": np.square(self._scales[: self._count]), "ntk": self._ntk[: self._count]}
+    def diagonals(self) -> tuple[Array, Array]:
+        """Of the CK and the NTK, after the stages run so far."""
+        return np.square(self._scales[: self._count]), self._ntk[: self._count]
 
     def stages(self, check_range: bool) -> Iterator[Stage]:
         net = self._net
         limits = np.finfo(self._dtype)
         if not self._scales.max() <= math.sqrt(limits.max):
             raise out_of_range(0, True, self._dtype.name)
-        may_vanish = not (self._scales[: self._count].any() or net.bias_std)
-        with_series = [place for place, a in enumerate(net.activation, 1) if a._closed_form is None]
+        may_vanish = not (self._scales[: self._count].any() or net.has_bias)
+        with_series = [place for place, a in enumerate(net.activations, 1) if a.closed_form is None]
         starts = sorted({*range(0, net.depth + 1, LAYERS_PER_STAGE), *with_series, net.depth + 1})
         for first, stop in itertools.pairwise(starts):
-            layers = np.full((stop - first, 3), net.weight_std * net.weight_std)
+            layers = np.array([(0, 0, layer.variances[0]) for layer in net.dense[first:stop]])
             fields = np.zeros((stop - first, FIELDS, self._count), self._dtype)
             series = None
             if first in with_series:
                 series = SeriesLayer(
-                    net.activation[first - 1], self._scales, self._dtype, self._backend
+                    net.activations[first - 1], self._scales, self._dtype, self._backend
                 )
             for place, layer, table in zip(range(first, stop), layers, fields, strict=True):
                 with np.errstate(over="ignore", invalid="ignore", under="ignore"):
                     layer[:2] = self._add_layer(place, table, series)
                     if check_range and not self._ntk[: self._count].max() <= limits.max:
                         raise out_of_range(place, True, self._dtype.name)
-                    if check_range and not may_vanish and self.diagonals["ck"].max() < limits.tiny:
+                    if check_range and not may_vanish and self.diagonals[0].max() < limits.tiny:
                         raise out_of_range(place, False, self._dtype.name)
             yield Stage(
                 layers,
@@ -94,39 +95,54 @@ class RowRecursion:
         """Fill one layer's fields, and return its kind and parameter."""
         scales, centered = self._scales, self._net.centered
         if place == 0:
-            self._record(table, [0, 0, reciprocal(scales)], scales / math.sqrt(self._p), 0, 0)
+            self._record(
+                place, table, [0, 0, reciprocal(scales)], scales / math.sqrt(self._p), 0, 0
+            )
             return INPUT, 8 + math.sqrt(self._p)
-        activation = self._net.activation[place - 1]
-        if form := activation._closed_form:
+        activation = self._net.activations[place - 1]
+        if form := activation.closed_form:
             *own, deviation, shift, slope_power = _core.closed_form_rows(*form, scales)
             self._record(
+                place,
                 table,
                 own,
                 deviation,
-                shift + (-shift[-1] if centered else activation(0.0)),
+                shift + (-shift[-1] if centered else activation.fn(np.zeros(()))),
                 slope_power,
             )
             return form
         assert series is not None
         mean = series.mean - series.mean[-1] if centered else series.mean
-        self._record(table, [series.gain, scales, 0], series.deviation, mean, series.slope_power)
-        unit = self._net.weight_std / (self._scales.max() or 1)
+        self._record(
+            place, table, [series.gain, scales, 0], series.deviation, mean, series.slope_power
+        )
+        unit = self._net.dense[place].weights.deviation / (self._scales.max() or 1)
         noise = 2e-16 * abs(series.mean[-1]) * unit
         if centered and noise * (noise + np.abs(mean).max() * unit) > max(
             1e-9, np.finfo(self._dtype).eps
         ):
             warn(
                 AccuracyWarning,
-                f"Centring {activation.name!r} in hidden layer {place} cancels all but a little of "
-                "its value, so the kernels may be inaccurate. Raise weight_std or use fewer "
-                "layers.",
+                (
+                    f"Centring {activation.name!r} in hidden layer {place} cancels all but a "
+                    "little "
+                    "of its value, so the kernels may be inaccurate. Raise "
+                    + named("weight_std")
+                    + " or use fewer layers."
+                ),
             )
         return GIVEN, 0
 
     def _record(
-        self, table: Array, own: list[Any], deviation: Array, mean: Any, slope_power: Any
+        self,
+        place: int,
+        table: Array,
+        own: list[Any],
+        deviation: Array,
+        mean: Any,
+        slope_power: Any,
     ) -> None:
-        w, b = self._net.weight_std, self._net.bias_std
+        w, b = self._net.dense[place].weights.deviation, self._net.dense[place].bias.deviation
         scales = self._scales = np.hypot(w * np.hypot(deviation, mean), b)
         self._ntk = np.square(scales) + w * w * slope_power * self._ntk
         inverse = reciprocal(scales)

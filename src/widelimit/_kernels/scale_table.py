@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from widelimit._descriptions.activation import Activation
+from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._runtime.threads import stop_if_cancelled
 from widelimit._types import Array
 
@@ -40,7 +40,7 @@ class _Piece(NamedTuple):
 
 
 class ScaleTable:
-    def __init__(self, activation: Activation, scales: Array, order: int) -> None:
+    def __init__(self, activation: Nonlinearity, scales: Array, order: int) -> None:
         self._activation = activation
         self._order = order
         distinct = np.unique(scales[scales > 0])
@@ -50,7 +50,7 @@ class ScaleTable:
 
     def _direct(self, scales: Array) -> Array:
         stop_if_cancelled()
-        found = self._activation._expand(scales, self._order)
+        found = self._activation.expand(scales, self._order)
         terms = scales[:, None] * found.slope_terms / np.sqrt(np.arange(1, self._order + 1))
         deviation = np.sqrt(np.square(terms[:, 0]) + found.nonlinear_variance)
         slope_power = np.square(found.slope_terms[:, :2]).sum(axis=1) + found.slope_residual
@@ -78,7 +78,7 @@ class ScaleTable:
     def at(self, scales: Array) -> Array:
         """A row of the columns above for each scale, which must be among the table's own."""
         result = np.zeros((len(scales), TERMS + self._order))
-        result[scales == 0, MEAN] = self._activation._value(np.zeros(1))
+        result[scales == 0, MEAN] = self._activation.value(np.zeros(1))
         for piece in self._pieces:
             inside = (scales >= piece.scales[0]) & (scales <= piece.scales[-1])
             result[inside] = piece.at(scales[inside])

@@ -8,7 +8,7 @@ import numpy as np
 
 from widelimit import _core
 from widelimit._backends.cpu import Backend, SeriesRows, TileState
-from widelimit._descriptions.activation import Activation
+from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._kernels.scale_table import DEVIATION, MEAN, SLOPE_NORM, TERMS, ScaleTable
 from widelimit._runtime.config import thread_count
 from widelimit._runtime.threads import stop_if_cancelled
@@ -59,7 +59,7 @@ class SeriesLayer:
     """One layer's activation, at the scales of all the rows."""
 
     def __init__(
-        self, activation: Activation, scales: Array, dtype: np.dtype[Any], backend: Backend
+        self, activation: Nonlinearity, scales: Array, dtype: np.dtype[Any], backend: Backend
     ) -> None:
         self._activation = activation
         self._scales = scales
@@ -140,7 +140,7 @@ class SeriesLayer:
         ]
         pairs = np.column_stack([*sides, rho.clip(-1, 1), np.sqrt(gap * opposite)])
         lost, slopes, errors = _core.pair_expectations(
-            *self._activation._for_core, pairs, thread_count()
+            *self._activation.for_core, pairs, thread_count()
         ).T
-        self._activation._report_error(errors.max(), self._scales.max())
+        self._activation.report_error(errors.max(), self._scales.max())
         return np.array([lost, slopes / self.gain[rows] / self.gain[columns]])

@@ -36,7 +36,8 @@ def _draw(curve: Curve, ax: Axes, label: str | None, metric: str, colour: Any) -
     if not present:
         raise InputError(
             f"This curve has no {metric} to plot: that needs test labels, and classes for an "
-            "error rate."
+            "error rate.",
+            argument="metric",
         )
     order = np.argsort(curve.steps)
     finite = order[np.isfinite(curve.steps[order])]

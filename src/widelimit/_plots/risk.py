@@ -57,7 +57,9 @@ def plot_risk(risk: Risk, ax: Axes | None, x: str | None, part: str | None) -> A
     counts = {name: len(np.unique(values)) for name, values in risk.arguments.items()}
     x = _checks.choice(x or max(counts, key=lambda name: counts[name]), "x", counts)
     if not np.isfinite(risk.arguments[x]).any():
-        raise InputError(f"There are no finite values of {x} to plot against. Choose another x.")
+        raise InputError(
+            f"There are no finite values of {x} to plot against. Choose another x.", argument="x"
+        )
     columns = {
         name: np.broadcast_to(values, shape).ravel() for name, values in risk.arguments.items()
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from widelimit._api.forecast import forecast
 from widelimit._api.train import train
 from widelimit._backends import backend_name
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.network import Network, infinitely_wide
+from widelimit._methods import resolve
 from widelimit._reproduce.figure import Figure, Lab, Panel, Series
 from widelimit._types import Array
 
@@ -39,15 +39,12 @@ def _run(lab: Lab, method: str, activation: str, snr: float) -> dict[str, Array]
     def work() -> dict[str, Any]:
         # The paper has training losses alone, so the samples come without test rows.
         data = mixture if method in ("asymptotic", "linearized") else mixture.sample(seed=lab.seed)
-        with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "This is the infinite-width curve"
-            )  # that is the comparison
-            start = time.perf_counter()
-            if method == "train":
-                curve = train(net, data, STEPS, lr=LR, seed=lab.seed)
-            else:
-                curve = forecast(net, data, STEPS, lr=LR, method=method, seed=lab.seed)
+        start = time.perf_counter()
+        if method == "train":
+            curve = train(net, data, STEPS, lr=LR, seed=lab.seed)
+        else:
+            seen = infinitely_wide(net) if resolve(method, data).infinite_width else net
+            curve = forecast(seen, data, STEPS, lr=LR, method=method, seed=lab.seed)
         return {"seconds": time.perf_counter() - start, "loss": curve.train_loss} | curve.terms
 
     return lab.remembered(

@@ -29,11 +29,16 @@ def slots(client: Any) -> list[Slot]:
     deadline = time.monotonic() + WORKER_WAIT
     while True:
         if client.status != "running":
-            raise BackendError(f"The Dask client is {client.status}. Pass a connected one.")
+            raise BackendError(
+                f"The Dask client is {client.status}. Pass a connected one.", argument="client"
+            )
         if workers := client.nthreads():
             break
         if time.monotonic() > deadline:
-            raise BackendError("The Dask cluster has no workers. Start some, or drop the client.")
+            raise BackendError(
+                "The Dask cluster has no workers. Start some, or drop the client.",
+                argument="client",
+            )
         time.sleep(0.2)
     limits = client.run(_memory_limit, on_error="ignore")
     return [
@@ -100,6 +105,8 @@ def results(client: Any, futures: Sequence[Any]) -> Iterator[Any]:
                     if not client.nthreads():
                         slots(client)
     except KilledWorker as error:
-        raise BackendError(f"Dask workers keep dying ({error}). Give them more memory.") from error
+        raise BackendError(
+            f"Dask workers keep dying ({error}). Give them more memory.", argument="client"
+        ) from error
     finally:
         client.cancel([future for future in futures if not future.done()])

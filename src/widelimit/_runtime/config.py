@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from widelimit import _checks
 from widelimit._errors import InputError
+from widelimit._wording import named
 
 BACKENDS = ("cpu", "gpu", "auto")
 
@@ -40,7 +41,9 @@ def _parse_bytes(value: Any) -> int:
         return int(_checks.number(value, "memory", positive=True)) or 1
     match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\d)?)\s*(?:([kmgt])(i?))?b?\s*", value.lower())
     if not match or float(match[1]) == 0:
-        raise InputError(f"memory must be a number of bytes or a size like '4GB', not {value!r}.")
+        raise InputError(
+            named("memory") + f" must be a number of bytes or a size like '4GB', not {value!r}."
+        )
     power = "kmgt".index(match[2]) + 1 if match[2] else 0
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power) or 1
 
@@ -80,7 +83,7 @@ def config(
     array([[2.]])
     """
     if client is not None and not hasattr(client, "submit"):
-        raise InputError(f"client must be a distributed.Client, not {client!r}.")
+        raise InputError(named("client") + f" must be a distributed.Client, not {client!r}.")
     given = Settings(
         None if backend is None else _checks.choice(backend, "backend", BACKENDS),
         None if threads is None else _checks.integer(threads, "threads", 1, 1024),

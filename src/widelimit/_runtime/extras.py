@@ -5,11 +5,9 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from widelimit._errors import BackendError
+from widelimit._errors import MissingExtraError
 
-
-class MissingExtraError(BackendError, ImportError):
-    """An optional package is not installed."""
+__all__ = ["MissingExtraError", "import_extra"]  # released pickles look for the error here
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
@@ -17,6 +15,6 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise MissingExtraError(
-            f"{purpose} needs {module.split('.')[0]}, which could not be imported ({error}). "
+            purpose + f" needs {module.split('.')[0]}, which could not be imported ({error}). "
             f'Run pip install "widelimit[{extra}]", or pip install ".[{extra}]" in a clone.'
         ) from error

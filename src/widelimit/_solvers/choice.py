@@ -8,12 +8,12 @@ from typing import TypeVar
 from widelimit._descriptions.curve import Curve
 from widelimit._errors import BackendError, MemoryBudgetError
 from widelimit._runtime.config import settings
-from widelimit._runtime.memory import require_memory
 from widelimit._solvers import dense, lanczos
-from widelimit._solvers.curves import Problem
 from widelimit._solvers.initial import DEFLATED, PROBES
 from widelimit._solvers.modes import Modes
+from widelimit._solvers.problem import Problem
 from widelimit._types import Array
+from widelimit._wording import named
 
 ALWAYS_DENSE = 1000  # rows, up to which the exact answer takes well under a second
 USUAL_BLOCKS = 25
@@ -27,28 +27,24 @@ def _run(
     by_dense: Callable[[], Result],
     by_lanczos: Callable[[int | None], Result],
 ) -> Result:
-    source = problem.source
-    needed = dense.dense_bytes(source)
+    memory, needed = problem.backend.memory(), dense.dense_bytes(problem.n, problem.m)
     if solver == "dense":
-        require_memory(
-            needed,
-            f"The dense solver on {source.n} rows",
-            "Use solver='lanczos'",
-            source.backend.budget(),
+        memory.require(
+            needed, f"The dense solver on {problem.n} rows", ("Use " + named("solver", "lanczos"))
         )
         return by_dense()
-    if solver == "lanczos" or settings().client is not None or needed > source.backend.budget():
+    if solver == "lanczos" or settings().client is not None or needed > memory.free:
         return by_lanczos(None)
     block = problem.outputs + (1 if problem.schedule.subtract_init else PROBES + DEFLATED)
-    if source.n > max(ALWAYS_DENSE, 2 * USUAL_BLOCKS * block):
+    if problem.n > max(ALWAYS_DENSE, 2 * USUAL_BLOCKS * block):
         try:
-            return by_lanczos(source.n // 2)
+            return by_lanczos(problem.n // 2)
         except lanczos.SlowConvergence:
             pass
     try:
         return by_dense()
     except (BackendError, MemoryBudgetError):
-        if source.backend.name == "cpu":
+        if problem.backend.name == "cpu":
             raise
     return by_lanczos(None)  # the device's eigensolver has limits on size that Lanczos avoids
 
@@ -67,7 +63,7 @@ def kernel_modes(problem: Problem, solver: str) -> Modes:
     return _run(
         problem,
         solver,
-        lambda: dense.decompose(problem.source, problem.targets)[0],
+        lambda: dense.decompose(problem.ntk, problem.targets, problem.cross)[0],
         lambda limit: lanczos.converge(problem, None, limit),
     )
 

@@ -8,36 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._descriptions.curve import Curve
-from widelimit._descriptions.schedule import Clock, Schedule
-from widelimit._kernels.source import KernelSource
+from widelimit._descriptions.schedule import Clock
 from widelimit._runtime.progress import progress
 from widelimit._solvers.error_rates import class_margins, error_chances, single_network_error
 from widelimit._solvers.initial import InitialOutputs, controlled_mean
 from widelimit._solvers.modes import Modes
+from widelimit._solvers.problem import Problem
 from widelimit._types import Array
 
 
-class Problem(NamedTuple):
-    """Kernel regression by gradient descent. Targets have a column for each output."""
-
-    source: KernelSource
-    targets: Array
-    test_targets: Array | None
-    classification: bool
-    schedule: Schedule
-    rtol: float
-    seed: int | None
-
-    @property
-    def outputs(self) -> int:
-        return int(self.targets.shape[1])
-
-    def start_vectors(self, initial: InitialOutputs | None) -> Array:
-        return (
-            self.targets
-            if initial is None
-            else np.hstack([self.targets, initial.columns[: self.source.n]])
-        )
+def start_vectors(problem: Problem, initial: InitialOutputs | None) -> Array:
+    """The labels, and then the initial outputs on the training rows."""
+    if initial is None:
+        return problem.targets
+    return np.hstack([problem.targets, initial.columns[: problem.n]])
 
 
 class Measured(NamedTuple):
@@ -75,7 +59,7 @@ def _initial_term(
 ) -> tuple[Array, Array]:
     """A loss's share from the initial output, given each column's sum of squares at each step."""
     before = np.square(initial.columns[rows]).sum(axis=0)
-    diagonal = problem.source.diagonal("ck")[rows]
+    diagonal = problem.whole_ck.diagonal()[rows]
     total, error = energies[:, : initial.exact].sum(axis=1), np.zeros(len(energies))
     if initial.probes:
         expected = float(diagonal.sum() - before[: initial.exact].sum())
@@ -91,7 +75,7 @@ def measure(
     problem: Problem, modes: Modes, clock: Clock, initial: InitialOutputs | None
 ) -> Measured:
     """Apply the filter to `modes`, whose coordinates are those of the problem's start vectors."""
-    n, k = problem.source.n, problem.outputs
+    n, k = problem.n, problem.outputs
     columns = k + (0 if initial is None else initial.columns.shape[1])
     weights = np.square(modes.coordinates[:, :columns])
     parts: dict[str, list[Array]] = defaultdict(list)

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._errors import AccuracyWarning, warn
-from widelimit._kernels.source import TEST, TRAIN, KernelSource, Operator
-from widelimit._runtime.progress import progress
-from widelimit._solvers.budget import share_memory
+from widelimit._kernels.kernel import Kernel
+from widelimit._solvers.budget import ready_for_lanczos
 from widelimit._solvers.krylov import Krylov
+from widelimit._solvers.spectral import MatrixFunction, grow
 from widelimit._types import Array, DeviceArray
+from widelimit._wording import MEMORY
 
 PROBES = 32
 DEFLATED = 8
@@ -36,69 +37,40 @@ class InitialOutputs(NamedTuple):
         return np.append(np.ones(self.exact), np.full(self.probes, 1 / max(self.probes, 1)))
 
 
-def factor_whole_kernel(source: KernelSource) -> InitialOutputs:
+def factor_whole_kernel(ck: Kernel) -> InitialOutputs:
     """Exact columns alone, for a small problem."""
-    backend = source.backend
-    train, cross, test = (
-        backend.host(source.matrices(*parts, ["ck"])[0])
-        for parts in ((TRAIN, TRAIN), (TEST, TRAIN), (TEST, TEST))
-    )
-    values, vectors = np.linalg.eigh(np.block([[train, cross.T], [cross, test]]).astype(np.float64))
+    values, vectors = np.linalg.eigh(ck.backend.host(ck.dense()).astype(np.float64))
     kept = values > 1e-14 * values[-1]
     return InitialOutputs(vectors[:, kept] * np.sqrt(values[kept]), int(kept.sum()))
 
 
-def _square_root_times(
-    apply: Operator, noise: DeviceArray, source: KernelSource, max_dimension: int
-) -> DeviceArray:
-    """K^½ @ noise by Lanczos."""
-    backend = source.backend
-    krylov = Krylov(apply, noise, backend)
-    previous = np.empty((0, noise.shape[1]))
-    with progress("Initial outputs", None, "blocks") as advance:
-        while True:
-            for _ in range(max(2, krylov.iterations // 4)):
-                if krylov.block_size and krylov.dimension + krylov.block_size <= max_dimension:
-                    krylov.extend()
-                    advance()
-            values, vectors, coordinates, _ = krylov.ritz_pairs()
-            along = np.sqrt(np.maximum(values, 0))[:, None] * coordinates
-            weights = backend.host(vectors) @ along
-            change = weights.copy()
-            change[: len(previous)] -= previous
-            # Judged against what deflation will leave, since that is what the probes estimate.
-            converged = np.linalg.norm(change) <= ROOT_TOLERANCE * np.linalg.norm(along[:-DEFLATED])
-            if converged or not krylov.block_size:
-                break
-            if krylov.dimension + krylov.block_size > max_dimension:
-                warn(
-                    AccuracyWarning,
-                    "The initial outputs did not converge in the memory allowed. Raise "
-                    "config(memory=...).",
-                )
-                break
-            previous = weights
-    return krylov.combine(backend.asarray(weights))
+def _square_root_times(ck: Kernel, noise: DeviceArray, max_dimension: int) -> DeviceArray:
+    # Judged against what deflation will leave, since that is what the probes estimate.
+    root = MatrixFunction(lambda values: np.sqrt(np.maximum(values, 0)), ROOT_TOLERANCE, DEFLATED)
+    krylov = Krylov(ck, noise)
+    if not grow(krylov, root, max_dimension, "Initial outputs"):
+        warn(
+            AccuracyWarning,
+            ("The initial outputs did not converge in the memory allowed. Raise " + MEMORY + "."),
+            "memory",
+        )
+    return root.result(krylov)
 
 
-def draw_initial_outputs(
-    source: KernelSource, rng: np.random.Generator, effort: int = 1
-) -> InitialOutputs:
-    backend = source.backend
-    rows, probes = source.n + source.m, PROBES * effort
-    shares = share_memory(source, "ck", probes)
-    with source.operator("ck", shares.operator_bytes) as apply:
-        draws = source.draw(rng, probes)
+def draw_initial_outputs(ck: Kernel, rng: np.random.Generator, effort: int = 1) -> InitialOutputs:
+    backend, rows, probes = ck.backend, len(ck), PROBES * effort
+    with ready_for_lanczos(ck, probes) as max_dimension:
+        draws = ck.draw(rng, probes)
         if draws is None:
             noise = backend.asarray(rng.standard_normal((rows, probes)))
-            draws = _square_root_times(apply, noise, source, shares.max_dimension)
-        image = apply(backend.asarray(rng.standard_normal((rows, min(DEFLATED * effort, rows)))))
-        directions = backend.xp.linalg.qr(image)[0]
-        image = backend.host(apply(directions))
+            draws = _square_root_times(ck, noise, max_dimension)
+        sketch = backend.asarray(rng.standard_normal((rows, min(DEFLATED * effort, rows))))
+        directions = backend.xp.linalg.qr(ck.matmul(sketch))[0]
+        image = backend.host(ck.matmul(directions))
     # Conditioning on the outputs along any fixed directions splits the Gaussian exactly.
     directions = backend.host(directions)
     values, vectors = np.linalg.eigh(directions.T @ image)
-    kept = values > 100 * source.entry_error * values[-1]
+    kept = values > 100 * ck.entry_error * values[-1]
     whitening = vectors[:, kept] / np.sqrt(values[kept])
     exact, draws = image @ whitening, backend.host(draws)
     remainder = draws - exact @ (whitening.T @ (directions.T @ draws))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._backends import Backend
-from widelimit._kernels.source import Operator
+from widelimit._kernels.kernel import Kernel
 from widelimit._solvers.modes import EPSILON
 from widelimit._types import Array, DeviceArray
 
@@ -34,15 +34,13 @@ def basis_bytes(rows: int, extra_rows: int, block: int, dimension: int) -> int:
 class Krylov:
     """An orthonormal basis Q of span{S, AS, A²S, …}, with T = QᵀAQ.
 
-    The operator may return more rows than it takes; those extra rows of AQ are kept too.
     Directions that have run out are dropped, so blocks can shrink, and finally be empty.
     """
 
-    def __init__(self, apply: Operator, start: DeviceArray, backend: Backend) -> None:
-        self._apply = apply
-        self._backend = backend
+    def __init__(self, kernel: Kernel, start: DeviceArray) -> None:
+        self._kernel = kernel
+        backend = self.backend = kernel.backend
         self._pages: list[DeviceArray] = []  # rows of Qᵀ
-        self._extra_rows: list[DeviceArray] = []
         self._columns: list[Array] = []  # of T's upper triangle, a block at a time
         self._norm = 0.0
         self.dimension = 0
@@ -71,7 +69,7 @@ class Krylov:
 
     def _singular_factors(self, block: DeviceArray) -> tuple[DeviceArray, Array, Array, Array]:
         """B, L, s and R, with block = BL·diag(s)·R, s descending, and BL nearly orthonormal."""
-        backend = self._backend
+        backend = self.backend
         squares, turn = np.linalg.eigh(backend.host(block.T @ block))
         if squares[0] > WELL_CONDITIONED * squares[-1] > 0:
             singular, turn = np.sqrt(squares[::-1]), turn[:, ::-1]
@@ -81,7 +79,7 @@ class Krylov:
 
     def _orthonormalise(self, block: DeviceArray, noise: float) -> tuple[DeviceArray, Array]:
         """Q and R with block = QR up to `noise`, and Q orthogonal to the basis."""
-        backend = self._backend
+        backend = self.backend
         room = len(block) - self.dimension
         basis, left, singular, right = self._singular_factors(block)
         rank = min(int(np.count_nonzero(singular > noise)), room)
@@ -100,16 +98,14 @@ class Krylov:
 
     def extend(self) -> None:
         """Add the next block to the basis."""
-        backend, xp = self._backend, self._backend.xp
+        backend, xp = self.backend, self.backend.xp
         block = self._block
-        image = self._apply(block)
-        self._extra_rows.append(image[len(block) :].copy())
+        remainder = self._kernel.matmul(block)
         if self._pages and len(self._pages[-1]) + block.shape[1] <= PAGE_ROWS:
             self._pages[-1] = xp.concatenate([self._pages[-1], block.T])
         else:
             self._pages.append(xp.ascontiguousarray(block.T))
         self.dimension += block.shape[1]
-        remainder = image[: len(block)]
         self._columns.append(backend.host(xp.concatenate(self._project_out(remainder))))
         self._norm = max(self._norm, float(np.abs(self._columns[-1]).max()))
         unit = self._norm or 1.0  # keeps squares in range, whatever the kernel's scale
@@ -119,7 +115,7 @@ class Krylov:
         self._coupling = factor * unit
 
     def ritz_pairs(self) -> RitzPairs:
-        backend = self._backend
+        backend = self.backend
         lower = np.zeros((self.dimension, self.dimension))
         for column in self._columns:
             lower[len(column) - column.shape[1] : len(column), : len(column)] = column.T
@@ -130,8 +126,12 @@ class Krylov:
             backend.host(values), vectors, first.T @ self._start, self._coupling @ last
         )
 
-    def extra_rows(self) -> DeviceArray:
-        return self._backend.xp.concatenate(self._extra_rows, axis=1)
+    def vectors_from(self, first: int) -> Iterator[DeviceArray]:
+        """The columns of Q from `first` on, a page at a time."""
+        for page in self._pages:
+            if first < len(page):
+                yield page[max(first, 0) :].T
+            first -= len(page)
 
     def combine(self, weights: DeviceArray) -> DeviceArray:
         """Q @ weights."""

@@ -9,13 +9,15 @@ import numpy as np
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.schedule import Clock
 from widelimit._errors import AccuracyWarning, warn
-from widelimit._runtime.progress import progress
-from widelimit._solvers.budget import share_memory
-from widelimit._solvers.curves import Problem, measure
+from widelimit._solvers.budget import ready_for_lanczos
+from widelimit._solvers.curves import measure, start_vectors
 from widelimit._solvers.initial import InitialOutputs, draw_initial_outputs
-from widelimit._solvers.krylov import Krylov
+from widelimit._solvers.krylov import Krylov, RitzPairs
 from widelimit._solvers.modes import Modes
-from widelimit._types import Array
+from widelimit._solvers.problem import Problem
+from widelimit._solvers.spectral import grow
+from widelimit._types import Array, DeviceArray
+from widelimit._wording import MEMORY
 
 DEFAULT_RTOL = 1e-5
 CHECKED_STEPS = 12
@@ -46,7 +48,7 @@ def _error_estimate(
     The training loss also counts the true residual that the basis cannot see. For the test loss,
     the change is bounded in a way that cannot cancel by chance.
     """
-    k, n = problem.outputs, problem.source.n
+    k, n = problem.outputs, problem.n
     weights = np.r_[np.ones(k), [] if initial is None else k * initial.weights]
     columns = len(weights)
     targets = problem.test_targets
@@ -63,7 +65,7 @@ def _error_estimate(
             @ weights
         )
         error, size = [(np.abs(loss - old_loss) + leaked).max(), 0.0], [loss.max(), 0.0]
-        if problem.source.m:
+        if problem.m:
             learned = new.learned(gains, columns)
             change = learned - old.learned(old_gains, columns)
             if targets is None:  # the predictions themselves are wanted
@@ -82,70 +84,83 @@ def _error_estimate(
     return float((errors / np.where(sizes > 0, sizes, 1)).max())
 
 
-def _blocks_until_check(problem: Problem, krylov: Krylov) -> int:
-    """Checks cost an eigendecomposition each, so they are rarer when blocks are cheap beside it."""
-    check_cost = 10 * krylov.dimension**3
-    block_cost = 2 * problem.source.n**2 * max(krylov.block_size, 16)
-    return max(
-        2,
-        math.ceil(
-            krylov.iterations * (0.3 if check_cost > block_cost * krylov.iterations / 8 else 0.12)
-        ),
-    )
+class _Filter:
+    """The modes behind the problem's curves, as a `SpectralFunction`."""
+
+    modes: Modes
+
+    def __init__(
+        self, problem: Problem, initial: InitialOutputs | None, give_up_at: int | None
+    ) -> None:
+        self._problem, self._initial, self._give_up_at = problem, initial, give_up_at
+        self._old: Modes | None = None
+        self._images = problem.backend.xp.zeros((problem.m, 0), np.float64)  # Θ*Q
+        self.error = math.inf
+
+    def blocks_until_check(self, krylov: Krylov) -> int:
+        """Checks cost an eigendecomposition each, so they are rarer when blocks are cheap."""
+        check_cost = 10 * krylov.dimension**3
+        block_cost = 2 * self._problem.n**2 * max(krylov.block_size, 16)
+        growth = 0.3 if check_cost > block_cost * krylov.iterations / 8 else 0.12
+        return max(2, math.ceil(krylov.iterations * growth))
+
+    def _test_map(self, krylov: Krylov, pairs: RitzPairs) -> DeviceArray:
+        xp, cross = self._problem.backend.xp, self._problem.cross
+        if cross is None:
+            return xp.zeros((0, krylov.dimension), np.float64)
+        new = map(cross.matmul, krylov.vectors_from(self._images.shape[1]))
+        self._images = xp.concatenate([self._images, *new], axis=1)
+        return self._images @ pairs.vectors
+
+    def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
+        problem, old, test_map = self._problem, self._old, self._test_map(krylov, pairs)
+        modes = Modes(problem.ntk, pairs.values, pairs.coordinates, test_map, pairs.leak)
+        self.modes = self._old = modes
+        clock = modes.clock(problem.schedule, problem.outputs)
+        if not krylov.block_size:
+            return True
+        if old is not None:
+            top_rtol = problem.rtol if problem.schedule.lr is None else max(TOP_RTOL, problem.rtol)
+            self.error = abs(1 - old.top / (modes.top or 1)) * problem.rtol / top_rtol
+            if not clock.diverges:
+                moved = _error_estimate(problem, self._initial, old, modes, clock)
+                self.error = max(self.error, moved)
+        if self.error <= problem.rtol:
+            return True
+        if self._give_up_at is not None and krylov.dimension >= self._give_up_at:
+            raise SlowConvergence
+        return False
 
 
 def converge(
     problem: Problem, initial: InitialOutputs | None, give_up_at: int | None = None
 ) -> Modes:
     """Grow the basis until the curves settle, it is exhausted, or memory runs out."""
-    source, backend = problem.source, problem.source.backend
-    if problem.rtol < source.entry_error:
+    ntk = problem.ntk
+    if problem.rtol < ntk.entry_error:
         warn(
             AccuracyWarning,
-            f"rtol={problem.rtol:g} is below the kernel's own error in {source.dtype}. Raise it.",
+            f"rtol={problem.rtol:g} is below the kernel's own error in {ntk.dtype}. Raise it.",
+            "rtol",
         )
-    start = problem.start_vectors(initial)
+    start = start_vectors(problem, initial)
     if initial is None:  # the labels alone might miss the top eigenvector, which sets max_lr
-        start = np.column_stack([start, np.random.default_rng(0).standard_normal(source.n)])
-    shares = share_memory(source, "ntk", start.shape[1])
-    top_rtol = problem.rtol if problem.schedule.lr is None else max(TOP_RTOL, problem.rtol)
-    with (
-        source.operator("ntk", shares.operator_bytes) as apply,
-        progress("Lanczos", None, "blocks") as advance,
-    ):
-        krylov = Krylov(apply, backend.asarray(start), backend)
-        old, error = None, math.inf
-        while True:
-            for _ in range(_blocks_until_check(problem, krylov)):
-                if (
-                    krylov.block_size
-                    and krylov.dimension + krylov.block_size <= shares.max_dimension
-                ):
-                    krylov.extend()
-                    advance()
-            values, vectors, coordinates, leak = krylov.ritz_pairs()
-            modes = Modes(source, values, coordinates, krylov.extra_rows() @ vectors, leak)
-            clock = modes.clock(problem.schedule, problem.outputs)
-            if not krylov.block_size:
-                return modes
-            if old is not None:
-                error = abs(1 - old.top / (modes.top or 1)) * problem.rtol / top_rtol
-                if not clock.diverges:
-                    error = max(error, _error_estimate(problem, initial, old, modes, clock))
-            if error <= problem.rtol:
-                return modes
-            full = krylov.dimension + krylov.block_size > shares.max_dimension
-            if give_up_at is not None and (full or krylov.dimension >= give_up_at):
-                raise SlowConvergence
-            if full:
-                warn(
-                    AccuracyWarning,
-                    f"Lanczos filled its memory with an estimated error of {error:.1e}, above "
-                    f"rtol={problem.rtol:g}. Raise config(memory=...), add a ridge, or use fewer "
-                    "steps.",
-                )
-                return modes
-            old = modes
+        start = np.column_stack([start, np.random.default_rng(0).standard_normal(problem.n)])
+    curves = _Filter(problem, initial, give_up_at)
+    with ready_for_lanczos(ntk, start.shape[1], problem.cross) as max_dimension:
+        if grow(Krylov(ntk, ntk.backend.asarray(start)), curves, max_dimension, "Lanczos"):
+            return curves.modes
+    if give_up_at is not None:
+        raise SlowConvergence
+    warn(
+        AccuracyWarning,
+        (
+            f"Lanczos filled its memory with an estimated error of {curves.error:.1e}, "
+            f"above rtol={problem.rtol:g}. Raise " + MEMORY + ", add a ridge, or use fewer steps."
+        ),
+        "memory",
+    )
+    return curves.modes
 
 
 def lanczos_curve(problem: Problem, method: str, give_up_at: int | None = None) -> Curve:
@@ -154,7 +169,7 @@ def lanczos_curve(problem: Problem, method: str, give_up_at: int | None = None) 
         initial = (
             None
             if problem.schedule.subtract_init
-            else draw_initial_outputs(problem.source, rng, effort)
+            else draw_initial_outputs(problem.whole_ck, rng, effort)
         )
         modes = converge(problem, initial, give_up_at)
         clock = modes.checked_clock(problem.schedule, problem.outputs)

@@ -10,9 +10,10 @@ import numpy as np
 from widelimit._backends import Backend
 from widelimit._descriptions.schedule import CONVERGED, Clock, Schedule, check_stability
 from widelimit._errors import AccuracyWarning, warn
-from widelimit._kernels.source import KernelSource
+from widelimit._kernels.kernel import OWN, Kernel
 from widelimit._runtime.config import settings
 from widelimit._types import Array, DeviceArray
+from widelimit._wording import named
 
 EPSILON = float(np.finfo(np.float64).eps)
 CHUNK_ARRAYS = 6
@@ -35,23 +36,24 @@ class Modes:
 
     def __init__(
         self,
-        source: KernelSource,
+        kernel: Kernel,
         eigenvalues: Array,
         coordinates: Array,
         test_map: DeviceArray,
         leak: Array | None = None,
-        which: str = "ntk",
     ) -> None:
-        self.backend: Backend = source.backend
+        self.backend: Backend = kernel.backend
         self.coordinates = coordinates
         self.test_map = test_map
         self.leak = leak
-        self._source = source
-        diagonal = source.diagonal(which)
+        self._kernel = kernel
+        diagonal = kernel.diagonal()
         self.top = max(float(eigenvalues[-1]), 0.0)
-        entry_noise = source.entry_error * math.sqrt(diagonal.max()) * math.sqrt(diagonal.sum())
-        noise = max(min(source.n, 16) * EPSILON * self.top, entry_noise, -2 * float(eigenvalues[0]))
-        self.cutoff = max(source.n * EPSILON * self.top, noise)
+        entry_noise = kernel.entry_error * math.sqrt(diagonal.max()) * math.sqrt(diagonal.sum())
+        noise = max(
+            min(len(kernel), 16) * EPSILON * self.top, entry_noise, -2 * float(eigenvalues[0])
+        )
+        self.cutoff = max(len(kernel) * EPSILON * self.top, noise)
         # A clear gap above the noise shows true null directions, such as duplicate rows give.
         self._doubtful = (eigenvalues > noise) & (eigenvalues <= 10 * self.cutoff)
         self._nulls = int(np.searchsorted(eigenvalues, self.cutoff, side="right"))
@@ -62,7 +64,7 @@ class Modes:
 
     def clock(self, schedule: Schedule, outputs: int) -> Clock:
         return schedule.clock(
-            self._source.n, self.top, lambda penalty: self._horizon(penalty, outputs)
+            len(self._kernel), self.top, lambda penalty: self._horizon(penalty, outputs)
         )
 
     def _label_weights(self, outputs: int) -> Array:
@@ -112,7 +114,7 @@ class Modes:
         """Whether rows that point different ways have become one, as in a deep, flat network."""
         if len(self.eigenvalues) - self._nulls != 1:
             return False
-        rows = self._source.parts[0]
+        rows = self._kernel.samples.parts[OWN]
         return bool(np.linalg.matrix_rank(self.backend.host(rows[:: len(rows) // 64 + 1])) > 1)
 
     def checked_clock(self, schedule: Schedule, outputs: int) -> Clock:
@@ -122,15 +124,16 @@ class Modes:
         reach = float(clock.steps.max()) * clock.rate * (self.cutoff or math.nan)
         if not reach > 1e-3 or clock.penalty >= 100 * self.cutoff:
             return clock
-        weights, single = self._label_weights(outputs), self._source.dtype == np.float32
+        weights, single = self._label_weights(outputs), self._kernel.dtype == np.float32
         small = self.eigenvalues <= 10 * self.cutoff
         doubtful = small if single or self._has_collapsed() else self._doubtful
         if weights[doubtful].sum() > (1e-4 if single else 1e-6) * weights.sum():
             warn(
                 AccuracyWarning,
                 f"From about step {1e-3 / clock.rate / self.cutoff:.0e}, training depends on "
-                f"eigenvalues too small for {self._source.dtype} to resolve. Use "
-                + ("dtype='float64', " if single else "fewer layers, ")
+                f"eigenvalues too small for {self._kernel.dtype} to resolve. Use "
+                + ((named("dtype", "float64") + ", ") if single else "fewer layers, ")
                 + "a ridge, or fewer steps.",
+                "steps",
             )
         return clock

@@ -5,17 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from widelimit._backends import Backend
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.schedule import Clock
-from widelimit._kernels.exact import ExactKernels
-from widelimit._kernels.source import TEST, TRAIN
-from widelimit._runtime.memory import require_memory
+from widelimit._kernels.exact import exact_kernels
+from widelimit._runtime.memory import accounting
 from widelimit._solvers import dense
 from widelimit._solvers.modes import Modes
+from widelimit._solvers.variance import InitialVariance
 from widelimit._types import Array
 
 RIDGES = np.geomspace(1e-8, 1e2, 41)  # the candidates, relative to the mean eigenvalue
 ENTRIES_PER_BATCH = 2**24
+ARRAYS_FOR_DEVIATION = 6  # of a batch's size
 FLOAT64 = np.dtype(np.float64)
 
 
@@ -45,13 +46,11 @@ class KernelRegression:
         backend: Backend,
     ) -> None:
         self._net, self._kernel, self._X = net, kernel, X
-        with backend.running():
-            source = ExactKernels(net, X, None, FLOAT64, backend)
+        with accounting(), backend.running():
+            trained = getattr(exact_kernels(lower(net), X, FLOAT64, backend), kernel)
             remedy = "Use fewer rows, or widelimit.predict, which needs no eigendecomposition"
-            require_memory(
-                dense.dense_bytes(source), f"Fitting {len(X)} rows", remedy, backend.budget()
-            )
-            modes, vectors = dense.decompose(source, targets, kernel)
+            backend.memory().require(dense.dense_bytes(len(X)), f"Fitting {len(X)} rows", remedy)
+            modes, vectors = dense.decompose(trained, targets)
             self._vectors = backend.host(vectors)
         self.ridge = best_ridge(modes, self._vectors) if ridge is None else ridge
         clock = Clock(np.array([time]), 1.0, np.inf, False, 1.0, self.ridge)
@@ -61,17 +60,21 @@ class KernelRegression:
     def predict(self, X: Array, with_deviation: bool, backend: Backend) -> tuple[Array, Array]:
         """The mean outputs, and their standard deviations if asked, both of shape (m, k)."""
         mean, variance = np.zeros((2, len(X), self.weights.shape[1]))
-        size, train_ck = max(1, ENTRIES_PER_BATCH // len(self._X)), None
-        with backend.running():
-            for rows in (slice(start, start + size) for start in range(0, len(X), size)):
-                source = ExactKernels(self._net, self._X, X[rows], FLOAT64, backend)
-                which = list(dict.fromkeys([self._kernel, *["ck"] * with_deviation]))
-                cross = [backend.host(matrix) for matrix in source.matrices(TEST, TRAIN, which)]
-                mean[rows] = cross[0] @ self.weights
-                if with_deviation:  # the diagonal of K** − 2 L K*ᵀ + L K Lᵀ, for L = Θ* g(Θ)
-                    if train_ck is None:
-                        train_ck = backend.host(dense.matrix(source, TRAIN, "ck"))
-                    learned = (cross[0] @ self._vectors * self._gains) @ self._vectors.T
-                    change = (learned * (learned @ train_ck - 2 * cross[-1])).sum(axis=1)
-                    variance[rows] = (source.diagonal("ck")[source.n :] + change)[:, None]
-        return mean, np.sqrt(np.maximum(variance, 0))
+        n = len(self._X)
+        with accounting(), backend.running():
+            pair = exact_kernels(lower(self._net), self._X, FLOAT64, backend)
+            weights, initial = backend.asarray(self.weights), None
+            if with_deviation:
+                backend.memory().hold(8 * n * n, "The deviations", "Leave return_std out")
+                initial = InitialVariance(pair.ck, backend.asarray(self._vectors))
+            bytes_per_row = 8 * n * (ARRAYS_FOR_DEVIATION if with_deviation else 1)
+            for rows in backend.memory().batches(len(X), bytes_per_row, ENTRIES_PER_BATCH // n):
+                with accounting():
+                    new = X[rows]
+                    trained, ck = getattr(pair, self._kernel).cross(new), pair.ck.cross(new)
+                    cross = trained.dense_with(ck) if initial else [trained.dense()]
+                    mean[rows] = backend.host(cross[0] @ weights)
+                    if initial:
+                        found = initial.by_row(cross[0], cross[1], ck.diagonal(), self._gains)
+                        variance[rows] = found[:, None]
+        return mean, np.sqrt(variance)

@@ -1,4 +1,4 @@
-"""Deterministic curves on a mixture, for one network or a grid. cpp/asymptotic.cpp integrates."""
+"""Deterministic curves on a mixture, for one network or a grid. The compiled core integrates."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import numpy as np
 
 from widelimit import _core
 from widelimit._descriptions.curve import Curve, CurveGrid
-from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.mixture import GaussianMixture, has_spike
+from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.schedule import CONVERGED, Clock, Schedule, check_stability
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._runtime.config import thread_count
 from widelimit._runtime.jit import compiled
-from widelimit._runtime.memory import require_memory
+from widelimit._runtime.memory import ledger
 from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads
 from widelimit._theory import recursion
@@ -31,7 +32,7 @@ WIDEST_SPAN = 1e8  # of rates, for the default grid when eigenvalues reach down 
 
 
 class Outputs(NamedTuple):
-    """In the order of `Output` in cpp/asymptotic.hpp."""
+    """In the order of `Output` in cpp/curves/asymptotic.hpp."""
 
     train_loss: Array
     test_loss: Array
@@ -47,13 +48,13 @@ class Outputs(NamedTuple):
 
 
 def integrate(problems: Array, steps: Array, discrete: bool, rtol: float) -> Array:
-    """`Outputs` of shape (8, problems, steps), from rows of `Parameter` (cpp/asymptotic.hpp)."""
+    """`Outputs` of shape (8, problems, steps), from rows of `Parameter` in the same header."""
     wanted = max(rtol / SAFETY, 1e-14)
     if len(problems) == 1:
         values, error = _core.asymptotic(problems, steps, discrete, wanted, 1)
     else:
         shape = len(Outputs._fields), len(problems), len(steps)
-        require_memory(
+        ledger().hold(
             8 * (math.prod(shape) + problems.size), "This grid of curves", "Use fewer steps"
         )
         values, error = np.empty(shape), 0.0
@@ -75,6 +76,7 @@ def integrate(problems: Array, steps: Array, discrete: bool, rtol: float) -> Arr
             AccuracyWarning,
             f"The curves are good to about {max(error, BEST_RTOL):.0e}, not rtol={rtol:g}. Raise "
             "rtol.",
+            "rtol",
         )
     return values
 
@@ -86,9 +88,9 @@ def _horizon(beta0: Any, beta1: Any, ratio: Any, penalty: Any) -> Any:
     return -math.log(CONVERGED) / 2 / np.maximum(slowest, (beta0 + beta1) / WIDEST_SPAN + 1e-300)
 
 
-def mixture_clock(net: Network, mixture: GaussianMixture, schedule: Schedule) -> Clock:
-    _, theta, _, _, beta0, beta1, _, _, beta2, beta3, _ = layer_states(net)[-1]
-    ones, norms = (beta3, 2 * beta2) if has_second_order(net) else (mixture.p * theta, 0.0)
+def mixture_clock(layers: Layers, mixture: GaussianMixture, schedule: Schedule) -> Clock:
+    _, theta, _, _, beta0, beta1, _, _, beta2, beta3, _ = layer_states(layers)[-1]
+    ones, norms = (beta3, 2 * beta2) if has_second_order(layers) else (mixture.p * theta, 0.0)
     ratio = mixture.n / mixture.p
     top = recursion.top_eigenvalue(beta0, beta1, ones, norms, ratio, mixture.snr)
     return schedule.clock(
@@ -111,25 +113,26 @@ def problem_rows(*arguments: Any) -> Array:
 
 
 def asymptotic_curve(
-    net: Network, mixture: GaussianMixture, schedule: Schedule, rtol: float
+    layers: Layers, mixture: GaussianMixture, schedule: Schedule, rtol: float
 ) -> Curve:
-    steps, lr, max_lr, discrete, rate, penalty = mixture_clock(net, mixture, schedule)
+    steps, lr, max_lr, discrete, rate, penalty = mixture_clock(layers, mixture, schedule)
     check_stability(lr, max_lr, discrete)
-    state = layer_states(net)[-1]
+    state = layer_states(layers)[-1]
     problem = _parameters(
         state, mixture.n, mixture.p, mixture.snr, rate, penalty, schedule.subtract_init
     )
     found = Outputs(*integrate(np.array([problem]), steps, discrete, rtol)[:, 0])
-    return Curve(steps, lr, max_lr, "asymptotic", *found[:4], {}, found.terms(mixture._has_spike))
+    return Curve(steps, lr, max_lr, "asymptotic", *found[:4], {}, found.terms(has_spike(mixture)))
 
 
 def asymptotic_grid(
     nets: Sequence[Network], mixtures: Sequence[GaussianMixture], schedule: Schedule, rtol: float
 ) -> CurveGrid:
     shape = len(nets), len(mixtures)
-    require_memory(200 * math.prod(shape), "This grid of curves", "Sweep fewer networks")
-    states = final_states(nets)
-    states[[not has_second_order(net) for net in nets], recursion.ALPHA2 :] = 0
+    ledger().hold(200 * math.prod(shape), "This grid of curves", "Sweep fewer networks")
+    lowered = [lower(net) for net in nets]
+    states = final_states(lowered)
+    states[[not has_second_order(layers) for layers in lowered], recursion.ALPHA2 :] = 0
     sizes = np.array([(mixture.n, mixture.p, mixture.snr) for mixture in mixtures], float)
     fields = [
         recursion.BETA0,
@@ -154,5 +157,5 @@ def asymptotic_grid(
     found = Outputs(
         *integrate(problems, steps, schedule.discrete, rtol).reshape(-1, *shape, len(steps))
     )
-    terms = found.terms(any(mixture._has_spike for mixture in mixtures))
+    terms = found.terms(any(has_spike(mixture) for mixture in mixtures))
     return CurveGrid(steps, lr, max_lr, "asymptotic", *found[:4], {}, terms, nets, mixtures)

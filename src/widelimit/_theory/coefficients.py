@@ -9,19 +9,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from widelimit import _checks
-from widelimit._descriptions.activation import Activation
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.network import Network, lower
+from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._errors import InputError
 from widelimit._runtime.jit import compiled
+from widelimit._stored import Stored
 from widelimit._theory import recursion
 from widelimit._theory.expectations import CLOSEST_RESOLVED, numerical_expectations
 from widelimit._theory.recursion import ALPHA0, ALPHA1, CK_CONSTANT, State
 from widelimit._types import Array
+from widelimit._wording import named
 
 
 @dataclass(frozen=True)
-class Coefficients:
+class Coefficients(Stored):
     """For inputs with ‖x‖² ≈ p, G = XXᵀ/p and ψᵢ = √p (‖xᵢ‖²/p − 1),
 
         CK  ≈ alpha0·I + alpha1·G + alpha2·ψψᵀ/p + (ck_constant + alpha3/p)·11ᵀ
@@ -46,22 +48,26 @@ class Coefficients:
     layers: tuple[Coefficients, ...] = field(default=(), repr=False)
 
 
-def has_second_order(net: Network) -> bool:
-    return net.centered and net.bias_std == 0
+def has_second_order(layers: Layers) -> bool:
+    return layers.centered and not layers.has_bias
 
 
 def out_of_range(layer: int, overflow: bool, dtype: str = "float64") -> InputError:
     fault, change = ("overflow", "Lower") if overflow else ("underflow", "Raise")
-    wider = "" if dtype == "float64" else ", or use dtype='float64'"
+    wider = "" if dtype == "float64" else (", or use " + named("dtype", "float64"))
     place = f"after hidden layer {layer}" if layer else "at the input"
     return InputError(
-        f"The kernels {fault} {dtype} {place}. {change} weight_std or the scale of the inputs, "
-        f"or use fewer layers{wider}."
+        f"The kernels {fault} {dtype} {place}. {change} "
+        + named("weight_std")
+        + " or the scale of the inputs, or use fewer layers"
+        + wider
+        + ".",
+        argument="weight_std",
     )
 
 
-def _closed_form(activation: Activation) -> tuple[int, float] | None:
-    form = activation._closed_form
+def _closed_form(activation: Nonlinearity) -> tuple[int, float] | None:
+    form = activation.closed_form
     return form if form and form[0] in recursion.CLOSED_FORMS else None
 
 
@@ -73,34 +79,41 @@ def _checked(state: State, layer: int) -> State:
     return state
 
 
-def layer_states(net: Network) -> list[State]:
+def layer_states(layers: Layers) -> list[State]:
     """The recursion's state at the input and after each hidden layer."""
-    if "_states" in vars(net):
-        known: list[State] = vars(net)["_states"]
-        return known
-    w2, b2 = net.weight_std * net.weight_std, net.bias_std * net.bias_std
-    states = [_checked(recursion.input_state(w2, b2), 0)]
+    states: list[State] = layers.memo.get("states", [])
+    if states:
+        return states
+    states.append(_checked(recursion.input_state(*layers.dense[0].variances), 0))
     resolved = True
-    for layer, activation in enumerate(net.activation, 1):
-        state = states[-1]
+    for place, activation in enumerate(layers.activations, 1):
+        state, centered = states[-1], layers.dense[place - 1].centered
         k, d = state[CK_CONSTANT], state[ALPHA0] + state[ALPHA1]
         if form := _closed_form(activation):
             expected = recursion.closed_form(*form, k, d)
         else:
-            expected = numerical_expectations(activation, k, d, net.centered)
+            expected = numerical_expectations(activation, k, d, centered)
             resolved = resolved and d >= CLOSEST_RESOLVED * k
-        states.append(_checked(recursion.next_state(state, expected, w2, b2, net.centered), layer))
+        following = recursion.next_state(state, expected, *layers.dense[place].variances, centered)
+        states.append(_checked(following, place))
     if resolved:  # or else the next call must warn again
-        vars(net)["_states"] = states  # a network is immutable, so it may keep them
+        layers.memo["states"] = states
     return states
 
 
-def final_states(nets: Sequence[Network]) -> Array:
+def centres(layers: Layers) -> list[float]:
+    """What each hidden layer subtracts from its activation."""
+    if not layers.centered:
+        return [0.0] * layers.depth
+    return [
+        float(activation.hermite(0, math.sqrt(describe(state, False).tau2))[0])
+        for activation, state in zip(layers.activations, layer_states(layers), strict=False)
+    ]
+
+
+def final_states(nets: Sequence[Layers]) -> Array:
     """The last state of each network, of shape (networks, 11), with layers batched in Numba."""
-    settings = np.array(
-        [(n.weight_std * n.weight_std, n.bias_std * n.bias_std, n.centered) for n in nets]
-    )
-    states = np.array([recursion.input_state(w2, b2) for w2, b2, _ in settings.tolist()])
+    states = np.array([recursion.input_state(*net.dense[0].variances) for net in nets])
     expected = np.zeros((len(nets), 7))
     depth = max(net.depth for net in nets)
     for layer in range(depth + 1):
@@ -111,17 +124,16 @@ def final_states(nets: Sequence[Network]) -> Array:
             _checked(tuple(state.tolist()), layer)
         if layer == depth:
             break
-        forms = np.full((len(nets), 2), -1.0)
+        forms, settings = [(-1, 0.0)] * len(nets), [(0.0, 0.0, False)] * len(nets)
         for i, net in enumerate(nets):
             if layer < net.depth:
-                forms[i] = form = _closed_form(net.activation[layer]) or (0, 0.0)
-                if not form[0]:
-                    k, d = (
-                        float(states[i, CK_CONSTANT]),
-                        float(states[i, ALPHA0] + states[i, ALPHA1]),
-                    )
-                    expected[i] = numerical_expectations(net.activation[layer], k, d, net.centered)
-        compiled(recursion.advance_batch)(states, forms, settings, expected)
+                activation, centered = net.activations[layer], net.dense[layer].centered
+                forms[i] = _closed_form(activation) or (0, 0.0)
+                settings[i] = *net.dense[layer + 1].variances, centered
+                if not forms[i][0]:
+                    k, d = states[i, CK_CONSTANT], states[i, ALPHA0] + states[i, ALPHA1]
+                    expected[i] = numerical_expectations(activation, float(k), float(d), centered)
+        compiled(recursion.advance_batch)(states, np.array(forms), np.array(settings), expected)
     return states
 
 
@@ -136,6 +148,10 @@ def describe(
     )
 
 
+def output_coefficients(layers: Layers) -> Coefficients:
+    return describe(layer_states(layers)[-1], has_second_order(layers))
+
+
 def coefficients(net: Network) -> Coefficients:
     """The `Coefficients` of a network: Theorems 1 and 2 of Du et al., corrected and extended.
 
@@ -143,7 +159,7 @@ def coefficients(net: Network) -> Coefficients:
     >>> found.alpha1, found.beta1
     (0.015625, 0.0625)
     """
-    states = layer_states(_checks.instance(net, "net", Network))
-    second_order = has_second_order(net)
+    lowered = lower(net)
+    states, second_order = layer_states(lowered), has_second_order(lowered)
     layers = tuple(describe(state, second_order) for state in states[1:])
     return describe(states[-1], second_order, layers)

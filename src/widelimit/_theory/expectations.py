@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from widelimit import _core
-from widelimit._descriptions.activation import Activation
+from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._theory.recursion import Expectations
 from widelimit._types import Array
+from widelimit._wording import named
 
 SERIES_ORDERS = (128, 2048)
 NEGLIGIBLE = 1e-15
@@ -18,12 +19,12 @@ CLOSEST_RESOLVED = 1e-13  # of d/q, for conditioning
 
 
 def numerical_expectations(
-    activation: Activation, k: float, d: float, centered: bool
+    activation: Nonlinearity, k: float, d: float, centered: bool
 ) -> Expectations:
     q = k + d
     scale = np.array([math.sqrt(q)])
     for order in SERIES_ORDERS if k else (32,):
-        found = activation._expand(scale, order)
+        found = activation.expand(scale, order)
         mean, terms = float(found.mean[0]), np.square(found.slope_terms[0])
         ended = bool(found.ended[0])
         if ended or order * order * (k / q) ** order < NEGLIGIBLE:
@@ -49,33 +50,39 @@ def numerical_expectations(
     )
 
 
-def _growth(activation: Activation, mean: float, scale: float) -> float:
+def _growth(activation: Nonlinearity, mean: float, scale: float) -> float:
     """dVar σ/dq = E[ξ (σ − mean) σ′]/τ."""
 
     def product(x: Array) -> Array:
-        result: Array = (activation._value(x) - mean) * activation._slope(x)
+        result: Array = (activation.value(x) - mean) * activation.slope(x)
         return result
 
-    found = _core.hermite(product, activation._rough_points[0], np.array([[0, scale]]), 1, 1)
+    found = _core.hermite(product, activation.rough_points[0], np.array([[0, scale]]), 1, 1)
     return float(found[0, 1]) / scale
 
 
 def _by_conditioning(
-    activation: Activation, mean: float, k: float, d: float
+    activation: Nonlinearity, mean: float, k: float, d: float
 ) -> tuple[float, float, float, float, float]:
     """Expand in the part √d·ξ that the two inputs do not share, and average over the rest."""
     if d < CLOSEST_RESOLVED * k:
         warn(
             AccuracyWarning,
-            f"This deep in the network, inputs to {activation.name!r} are too nearly parallel to "
-            "resolve, so alpha0, alpha1, beta0 and beta1 may be inaccurate. Use fewer layers, a "
-            "smaller bias_std or a larger weight_std.",
+            (
+                f"This deep in the network, inputs to {activation.name!r} are too nearly "
+                "parallel to resolve, so alpha0, alpha1, beta0 and beta1 may be inaccurate. "
+                "Use fewer layers, a smaller "
+                + named("bias_std")
+                + " or a larger "
+                + named("weight_std")
+                + "."
+            ),
         )
     resolved = max(d, CLOSEST_RESOLVED * k)
     shared, own = math.sqrt(k), math.sqrt(resolved)
 
     def given_shared(z: Array) -> Array:
-        found = activation._expand(np.full_like(z, own), 2, shared * z)
+        found = activation.expand(np.full_like(z, own), 2, shared * z)
         slopes = np.square(found.slope_terms).T
         values = [
             np.square(found.mean - mean),
@@ -91,13 +98,13 @@ def _by_conditioning(
     points = [sign * mark for mark in marks for sign in (1, -1)]
     points += [
         (kink + sign * own * offsets) / shared
-        for kink in activation._rough_points[0]
+        for kink in activation.rough_points[0]
         for sign in (1, -1)
     ]
     mesh = np.unique(np.clip(np.concatenate(points), -25, 25))
     values, error = _core.integrate(given_shared, mesh.tolist(), 5, 1e-11)
     covariance, slope, bend, remainder, slope_remainder = values.tolist()
     # Rounding in the remainders, which are of order (d/k)², matters only in proportion to them.
-    activation._report_error(error * min(1, resolved / k * 10), shared)
+    activation.report_error(error * min(1, resolved / k * 10), shared)
     shrink = d / resolved
     return covariance, slope, bend * shrink, remainder * shrink**2, slope_remainder * shrink**2

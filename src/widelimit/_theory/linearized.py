@@ -11,12 +11,12 @@ import math
 import numpy as np
 
 from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.network import Network
 from widelimit._descriptions.schedule import Schedule, check_stability
-from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._errors import AccuracyWarning, warn
 from widelimit._theory.asymptotic import mixture_clock
-from widelimit._theory.coefficients import has_second_order, layer_states
+from widelimit._theory.coefficients import layer_states
 from widelimit._theory.measures import mp_resolvent
 from widelimit._theory.recursion import ALPHA0, ALPHA1, BETA0, BETA1
 from widelimit._types import Array
@@ -32,16 +32,18 @@ LATEST = 1e13  # in units of the mean eigenvalue: what is left by then stays for
 class _Transform:
     """S(z), for the labels and for the initial output, in units of the mean eigenvalue κ²."""
 
-    def __init__(self, net: Network, mixture: GaussianMixture) -> None:
-        states = np.array(layer_states(net))
+    def __init__(self, layers: Layers, mixture: GaussianMixture) -> None:
+        states = np.array(layer_states(layers))
         variances = states[:, ALPHA0] + states[:, ALPHA1]
         linear = states[:, ALPHA1]
-        gains = np.divide(linear[1:], linear[:-1], out=np.zeros(net.depth), where=linear[:-1] > 0)
+        gains = np.divide(
+            linear[1:], linear[:-1], out=np.zeros(layers.depth), where=linear[:-1] > 0
+        )
         # A layer after one with no linear part still passes on what it is given.
         for layer in np.flatnonzero(linear[:-1] == 0):
-            gains[layer] = (
-                net.weight_std * net.activation[layer].hermite(1, math.sqrt(variances[layer]))[1]
-            ) ** 2 / variances[layer]
+            linear_term = layers.activations[layer].hermite(1, math.sqrt(variances[layer]))[1]
+            gain = layers.dense[layer + 1].weights.deviation * linear_term
+            gains[layer] = gain**2 / variances[layer]
         self.unit = float(states[-1, BETA0] + states[-1, BETA1])
         self.output_variance = float(variances[-1])
         # With each layer's kernel scaled to a unit diagonal:
@@ -49,7 +51,9 @@ class _Transform:
         self._shares = np.append(np.cumprod(gains[::-1])[::-1], 1) * variances / self.unit
         floor = 1 - float(self._shares.sum())
         self.floor = floor if floor > 1e-14 else 0.0  # no eigenvalue lies below it
-        self._loads = mixture.n / np.array(net.width) if net.width else np.zeros(net.depth)
+        self._loads = (
+            mixture.n / np.array(layers.widths) if layers.widths else np.zeros(layers.depth)
+        )
         self._ratio, self._snr = mixture.n / mixture.p, mixture.snr
 
     def _update(self, z: Array, k: Array) -> tuple[Array, Array]:
@@ -102,16 +106,11 @@ def _losses(transform: _Transform, times: Array, spacing: float) -> tuple[Array,
 
 
 def linearized_curve(
-    net: Network, mixture: GaussianMixture, schedule: Schedule, rtol: float
+    layers: Layers, mixture: GaussianMixture, schedule: Schedule, rtol: float
 ) -> Curve:
-    if not has_second_order(net) or schedule.discrete or schedule.ridge:
-        raise InputError(
-            "method='linearized' covers centred networks without bias, under gradient flow and "
-            "without ridge. For the others, use method='scale_model'."
-        )
-    clock = mixture_clock(net, mixture, schedule)
+    clock = mixture_clock(layers, mixture, schedule)
     check_stability(clock.lr, clock.max_lr, discrete=False)
-    transform = _Transform(net, mixture)
+    transform = _Transform(layers, mixture)
     times = np.minimum(clock.steps, 1e300 / max(1, 2 * clock.rate * transform.unit)) * (
         2 * clock.rate * transform.unit
     )
@@ -130,6 +129,7 @@ def linearized_curve(
             AccuracyWarning,
             f"The linearised loss is good to about {error:.0e} of its start, not rtol={rtol:g}. "
             "Raise rtol.",
+            "rtol",
         )
     labels, init = terms[0], terms[1] * (not schedule.subtract_init)
     return Curve(

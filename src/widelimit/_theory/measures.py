@@ -11,7 +11,9 @@ import numpy as np
 
 from widelimit import _checks, _core
 from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._stored import Stored
 from widelimit._types import Array
+from widelimit._wording import named
 
 
 def mp_resolvent(ratio: float, offset: Array, slope: Array | float) -> Array:
@@ -48,12 +50,12 @@ def _arch_mass(a: float, phi: Array) -> Array:
 def _points(value: Any, name: str) -> Array:
     points = _checks.real_array(value, name)
     if np.isnan(points).any():
-        raise InputError(f"{name} has NaN. Give numbers only.")
+        raise InputError(named(name) + " has NaN. Give numbers only.")
     return points
 
 
 @dataclass(frozen=True)
-class _Measure:
+class _Measure(Stored):
     """(2/π) sin²φ/(1 + a² − 2a cos φ) dφ on x = 1 + c − 2√c cos φ, and at most one atom."""
 
     ratio: float
@@ -62,7 +64,7 @@ class _Measure:
     def __post_init__(self) -> None:
         ratio = _checks.number(self.ratio, "ratio", positive=True)
         if not 1e-15 <= ratio <= 1e15:
-            raise InputError(f"ratio must be from 1e-15 to 1e15, not {ratio:g}.")
+            raise InputError(named("ratio") + f" must be from 1e-15 to 1e15, not {ratio:g}.")
         object.__setattr__(self, "ratio", ratio)
 
     @property
@@ -112,7 +114,7 @@ class _Measure:
         """The smallest x whose `cdf` is at least q."""
         q = _points(q, "q")
         if np.any((q < 0) | (q > 1)):
-            raise InputError("q must hold probabilities, from 0 to 1.")
+            raise InputError(named("q") + " must hold probabilities, from 0 to 1.")
         below = self.atoms.get(0.0, 0.0)
         phi = np.full(q.shape, math.pi / 2)
         for halving in range(2, 56):
@@ -144,7 +146,7 @@ class _Measure:
         """∫ 1/(x − z). It is real for real z off the support, and on it is the limit from above."""
         given = _checks.any_array(z, "z")
         if given.dtype.kind not in "iufc" or not np.isfinite(given).all():
-            raise InputError("z must hold finite real or complex numbers.")
+            raise InputError(named("z") + " must hold finite real or complex numbers.")
         offset = -given.astype(complex)
         m = (
             mp_resolvent(self.ratio, offset, 1.0)
@@ -155,7 +157,9 @@ class _Measure:
             if self._is_signal:
                 m = 1 / (np.where(np.isfinite(m), 1 / m, 0) + (1 + self._snr) * self.ratio)
         if not np.isfinite(m).all() or np.isin(given, list(self.atoms)).any():
-            raise InputError("z is at a pole of the Stieltjes transform. Move it off that point.")
+            raise InputError(
+                named("z") + " is at a pole of the Stieltjes transform. Move it off that point."
+            )
         return (m if np.iscomplexobj(given) or m.imag.any() else m.real)[()]
 
     def expect(
@@ -169,20 +173,24 @@ class _Measure:
         """
         rtol = _checks.tolerance(rtol, 1e-12)
         if not callable(fn):
-            raise InputError(f"fn must be a NumPy function, such as np.log, not {fn!r}.")
+            raise InputError(
+                named("fn") + f" must be a NumPy function, such as np.log, not {fn!r}."
+            )
         angles = np.append(np.linspace(0, math.pi, 129), self._angle(_points(points, "points")))
 
         def values_at(x: Array) -> Array:
             try:
                 values = np.asarray(fn(x))
             except TypeError as error:
-                raise InputError(f"fn must take an array, as np.log does ({error}).") from error
+                raise InputError(
+                    named("fn") + f" must take an array, as np.log does ({error})."
+                ) from error
             if values.dtype.kind not in "biufc" or values.shape[-1:] not in ((), x.shape):
                 raise InputError(
-                    f"fn must map {len(x)} points to numbers of shape (..., {len(x)})."
+                    named("fn") + f" must map {len(x)} points to numbers of shape (..., {len(x)})."
                 )
             if not np.isfinite(values).all():
-                raise InputError("fn must be finite on the support and at the atoms.")
+                raise InputError(named("fn") + " must be finite on the support and at the atoms.")
             return np.broadcast_to(values, (*values.shape[:-1], len(x)))
 
         sample = values_at(np.linspace(*self.support, 9)[1:-1])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from widelimit import _checks
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.network import Network
+from widelimit._stored import Stored
 from widelimit._theory.coefficients import coefficients
 from widelimit._theory.measures import MarchenkoPastur
 from widelimit._theory.recursion import spike
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class Spectrum(Stored):
     """The eigenvalues of the NTK: the law of β₀ + β₁x under Marchenko–Pastur, and a few spikes.
 
     Attributes:

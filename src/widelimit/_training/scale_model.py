@@ -14,16 +14,18 @@ import numpy as np
 
 from widelimit._backends import CPU
 from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.network import Network
 from widelimit._descriptions.schedule import Schedule, check_stability
 from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import Tally
 from widelimit._theory.asymptotic import mixture_clock
-from widelimit._theory.coefficients import coefficients
-from widelimit._training.descent import Descent
+from widelimit._theory.coefficients import output_coefficients
+from widelimit._training.model import Perceptron
 from widelimit._training.runs import Run
 from widelimit._types import Array
+from widelimit._wording import TRAIN, named
 
 DEFAULT_RTOL = 0.025
 LOSS_FLOOR = 0.05  # rtol is relative to the loss, or to this share of the initial loss if larger
@@ -37,8 +39,12 @@ FIRST_COPIES = 16
 MAX_COPIES = 2000
 
 
-def _shrink_factor(net: Network, mixture: GaussianMixture) -> float:
-    sizes = {"n": mixture.n, "p": mixture.p, "width": min(net._widths("method='scale_model'"))}
+def _shrink_factor(layers: Layers, mixture: GaussianMixture) -> float:
+    sizes = {
+        "n": mixture.n,
+        "p": mixture.p,
+        "width": min(layers.finite_widths(named("method", "scale_model"))),
+    }
     name, least = min(sizes.items(), key=lambda item: item[1])
     by_size = min(max(least / COPY_SIZE, 4), least / LEAST_COPY_SIZE)
     by_signal = mixture.p / (FEATURES_PER_SNR * mixture.snr) if mixture.snr else math.inf
@@ -49,8 +55,12 @@ def _shrink_factor(net: Network, mixture: GaussianMixture) -> float:
             else f"p={mixture.p} is too near snr={mixture.snr:g}"
         )
         raise InputError(
-            f"There is nothing to shrink for method='scale_model': {cause} to halve. Use train() "
-            "on the real network."
+            "There is nothing to shrink for "
+            + named("method", "scale_model")
+            + f": {cause} to halve. Use "
+            + TRAIN
+            + " on the real network.",
+            argument="method",
         )
     return min(by_size, by_signal)
 
@@ -61,20 +71,14 @@ def _copy(full: Run, factor: float) -> Run:
     The clock acts on the summed loss, under which the bulk's eigenvalues do not depend on size.
     That of the constant mode is near nθ, so the copy weighs its mean residual more to match it.
     """
-    net, mixture = full.net, full.data
+    layers, mixture = full.layers, full.data
     assert isinstance(mixture, GaussianMixture)
     n = 2 * round(mixture.n / factor / 2)  # even, so that the classes stay balanced
     p, *widths = (round(size * n / mixture.n) for size in full.sizes[:-1])
-    found = coefficients(net)
+    found = output_coefficients(layers)
     bulk = found.beta0 + found.beta1
     return full._replace(
-        net=Network(
-            net.activation,
-            width=widths,
-            weight_std=net.weight_std,
-            bias_std=net.bias_std,
-            centered=net.centered,
-        ),
+        layers=layers.with_widths(tuple(widths)),
         data=GaussianMixture(n, p, mixture.snr),
         mean_weight=(mixture.n * found.ntk_constant + bulk) / (n * found.ntk_constant + bulk),
     )
@@ -83,10 +87,11 @@ def _copy(full: Run, factor: float) -> Run:
 def _linearised(run: Run, seed: Any) -> dict[str, Array]:
     """The training loss of a copy's linearisation, which costs about as much as three steps."""
     clock = run.clock
-    data, layers = run.draw(seed, CPU)
-    descent = Descent(layers, data.X, data.y[:, None], CPU, subtract_init=run.subtract_init)
-    residuals = descent.residuals()[:, 0].astype(float)
-    values, vectors = np.linalg.eigh(descent.tangent_kernel().astype(float))
+    with accounting():
+        data, blocks = run.draw(seed, CPU)
+    model = Perceptron(blocks, data.X, CPU, run.subtract_init)
+    residuals = model.forward()[:, 0] - data.y
+    values, vectors = np.linalg.eigh(model.tangent_kernel(clock.rate).astype(float))
     rates = values.clip(0, 1) / clock.rate  # it need only follow the real loss, so keep it stable
     flow = clock._replace(discrete=False)
     return {
@@ -165,20 +170,20 @@ def _extrapolate(
 
 
 def scale_model_curve(
-    net: Network,
+    layers: Layers,
     mixture: GaussianMixture,
     schedule: Schedule,
     rtol: float,
     seed: int | None,
     backend: str,
 ) -> Curve:
-    factor = _shrink_factor(net, mixture)
-    clock = mixture_clock(net, mixture, schedule.for_real_descent())
+    factor = _shrink_factor(layers, mixture)
+    clock = mixture_clock(layers, mixture, schedule.for_real_descent())
     check_stability(clock.lr, clock.max_lr, discrete=True)
     # Sampling noise dwarfs rounding, so copies train in float32 wherever their values fit it.
-    fits = 1e-15 < coefficients(net).tau2 < 1e15
+    fits = 1e-15 < output_coefficients(layers).tau2 < 1e15
     full = Run(
-        net,
+        layers,
         mixture,
         clock,
         schedule.subtract_init,
@@ -206,6 +211,7 @@ def scale_model_curve(
             AccuracyWarning,
             f"After {copies} copies the standard error is {reached:.2g} of the loss, above "
             f"rtol={rtol:g}. Raise rtol.",
+            "rtol",
         )
     return Curve(
         clock.steps,

@@ -7,9 +7,11 @@ x ~ N(0, I) in d dimensions, trained on n samples; gamma1 = d/n and gamma2 = h/n
 array([1.896,   inf, 1.727])
 """
 
+from widelimit import _stored
 from widelimit.two_layer._best import best_ridge, best_time
 from widelimit.two_layer._formulas import risk
 from widelimit.two_layer._result import Risk
 from widelimit.two_layer._simulate import simulate
 
 __all__ = ["Risk", "best_ridge", "best_time", "risk", "simulate"]
+_stored.settle(globals(), *__all__)

@@ -8,8 +8,9 @@ import numpy as np
 
 from widelimit import _checks
 from widelimit._errors import InputError
-from widelimit._runtime.memory import require_memory
+from widelimit._runtime.memory import ledger
 from widelimit._types import Array
+from widelimit._wording import named
 
 MODELS = ("second_layer", "vanishing", "lazy_paired", "lazy_iid", "mirrored")
 FROM_ZERO = ("vanishing", "mirrored")
@@ -26,8 +27,8 @@ def amounts(value: Any, name: str, *, positive: bool = False, endless: bool = Fa
             ", or inf" if endless else ", and finite"
         )
         raise InputError(
-            f"{name} must hold numbers {allowed}, not "
-            f"{values[~valid].flat[0] if values.size else value}."
+            named(name) + f" must hold numbers {allowed}, not "
+            f"{(values[~valid].flat[0] if values.size else value)}."
         )
     return values
 
@@ -39,11 +40,13 @@ def training_arguments(model: str, ridge: Any, time: Any) -> dict[str, Array]:
     if model == "second_layer" and np.isfinite(times).any():
         raise InputError(
             "second_layer is solved exactly, so it has no training time. Leave time out, or use "
-            "ridge."
+            "ridge.",
+            argument="time",
         )
     if model != "second_layer" and ridges.any():
         raise InputError(
-            f"{model} is trained without a ridge. Leave ridge out, or stop early with time."
+            f"{model} is trained without a ridge. Leave ridge out, or stop early with time.",
+            argument="ridge",
         )
     return {"ridge": ridges, "time": times}
 
@@ -58,7 +61,7 @@ def grid_shape(arguments: dict[str, Array]) -> tuple[int, ...]:
         raise InputError(
             f"The shapes {shapes} do not broadcast. For a grid, give one as a column, x[:, None]."
         ) from None
-    require_memory(
+    ledger().require(
         200 * np.prod(shape, dtype=float), f"A grid of shape {shape}", "Use fewer points"
     )
     return shape

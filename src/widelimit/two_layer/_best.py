@@ -84,7 +84,8 @@ def best_ridge(
     if model != "second_layer" or setting.arguments["ridge"].any():
         raise InputError(
             "best_ridge finds the ridge of second_layer, so leave ridge out. For the other "
-            "models, use best_time."
+            "models, use best_time.",
+            argument="ridge",
         )
     return _minimise(
         setting,
@@ -127,7 +128,8 @@ def best_time(
     if model == "second_layer" or np.isfinite(setting.arguments["time"]).any():
         raise InputError(
             "best_time finds when to stop training a first layer, so leave time out. For "
-            "second_layer, use best_ridge."
+            "second_layer, use best_ridge.",
+            argument="time",
         )
     ratio, ridge, rate = setting.regression()
     return _minimise(setting, "time", 1 / (rate * (1 + ratio + ridge)), (0, math.inf))

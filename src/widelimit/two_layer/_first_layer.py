@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit._backends import Backend, choose_backend
-from widelimit._errors import DivergenceError, InputError
-from widelimit._runtime.progress import progress
-from widelimit._runtime.threads import stop_if_cancelled
-from widelimit._training.descent import Descent, Layer, Pass
+from widelimit._descriptions.activation import nonlinearity
+from widelimit._errors import DivergenceError, InputError, NotCoveredError
+from widelimit._training.loop import Loop, Recorder
+from widelimit._training.losses import SummedSquares
+from widelimit._training.model import Block, Pass, Perceptron
+from widelimit._training.optimisers import GradientDescent, Parameter
 from widelimit._types import Array
 from widelimit.two_layer._arguments import FROM_ZERO
 from widelimit.two_layer._experiment import Experiment, Instance, balanced_signs
@@ -19,7 +21,6 @@ from widelimit.two_layer._formulas import rate_from_zero
 
 FITTED = 1e-4  # the training error, over the noise's variance, at which lazy training stops
 STALLED = 1e-6  # a relative fall in the loss between two checks: it cannot fit any better
-STEPS_PER_CHECK = 10
 FINE_STEP = 0.025  # over the rate k, for a curve in time; or 1/200 of the time if that is more
 TRAJECTORY_POINTS = 200
 
@@ -34,19 +35,43 @@ class Pace(NamedTuple):
     @classmethod
     def of(cls, experiment: Experiment) -> Pace:
         activation = experiment.activation
-        activation._require_derivative()
+        nonlinearity(activation).require_derivative()
         if experiment.model not in FROM_ZERO:
             moments = activation.moments(experiment.init_scale)
             return cls(moments.slope_mean**2 or moments.slope_variance, None, 0)
         root = math.sqrt(experiment.d / experiment.n * (2 if experiment.model == "mirrored" else 1))
         try:
             rate = rate_from_zero(experiment.model, activation)
-        except InputError:  # outside the theory, there is no plateau to stop on
+        except NotCoveredError:  # outside the theory, there is no plateau to stop on
             moments = activation.moments()
             rate = moments.slope_mean**2 + moments.slope_variance
             return cls(rate, None, 2 * rate * (1 + root) ** 2)
         slowest = max((1 - root) ** 2, experiment.n**-2.0)
         return cls(rate, 3 / (rate * slowest), rate * max(4, (1 + root) ** 2))
+
+
+def _divergence(step: int) -> DivergenceError:
+    return DivergenceError(
+        f"Training diverged by step {step}. Lower init_scale or the labels' variances.",
+        argument="init_scale",
+        step=step,
+    )
+
+
+class _Fit:
+    """Says when the mean squared error is good enough, or has stalled."""
+
+    def __init__(self, good_enough: float) -> None:
+        self._good_enough = good_enough
+        self._first: float | None = None
+        self._previous = math.inf
+
+    def __call__(self, loss: Array) -> bool:
+        error = 2 * float(loss)
+        first = self._first = error if self._first is None else self._first
+        stalled = 0 <= self._previous - error <= STALLED * error < 0.9 * STALLED * first
+        self._previous = error
+        return error <= self._good_enough or stalled
 
 
 class _Trainer:
@@ -60,57 +85,40 @@ class _Trainer:
         backend: Backend,
     ) -> None:
         self._experiment, self._pace, self._backend = experiment, pace, backend
-        self._X, self._labels = instance.X, labels[:, None]
+        self._labels = labels
         paired = experiment.model == "lazy_paired"
         weights = (
             np.repeat(instance.weights[: h // 2], 2, axis=0)
             if paired
             else instance.weights[:h].copy()
         )
-        self._hidden = Layer(
-            backend.asarray(weights, experiment.dtype), 0.0, activation=experiment.activation
+        self._weights = backend.asarray(weights, experiment.dtype)
+        signs = backend.asarray(balanced_signs(h)[None], experiment.dtype)
+        blocks = (
+            Block(Parameter(self._weights, 1), activation=nonlinearity(experiment.activation)),
+            Block(Parameter(signs, 0)),
         )
-        self._readout = Layer(backend.asarray(balanced_signs(h)[None], experiment.dtype), 0.0)
-        self.test = Pass(
-            [self._hidden, self._readout], instance.X_test, backend, subtract_init=False
-        )
-        probe = self._descent(1.0)
-        probe.residuals()
-        curvature = np.linalg.eigvalsh(backend.host(probe.tangent_kernel()))[-1]
+        self._model = Perceptron(blocks, instance.X, backend)
+        self._loss = SummedSquares(labels[:, None], experiment.dtype, backend)
+        self.test = Pass(blocks, instance.X_test, backend)
+        self._model.forward()
+        curvature = np.linalg.eigvalsh(backend.host(self._model.tangent_kernel(1 / len(labels))))[
+            -1
+        ]
         self._longest_step = 1 / (max(float(curvature), pace.least_curvature) or 1)
         self._time = 0.0
         self.cut_short = False
         self.path = [weights[:, :2].copy()]
 
-    def _descent(self, step: float) -> Descent:
-        layers = [self._hidden._replace(weight_lr=step / len(self._X)), self._readout]
-        return Descent(layers, self._X, self._labels, self._backend)
-
     def _run(self, step: float, count: int, good_enough: float | None = None) -> bool:
         """Take `count` steps, or stop and say so once the error is `good_enough` or has stalled."""
-        descent, first, previous = self._descent(step), None, math.inf
-        with progress("Training", None if good_enough else count, "steps") as advance:
-            for taken in range(count + 1):
-                stop_if_cancelled()
-                residuals = descent.residuals()
-                if taken % STEPS_PER_CHECK == 0 or taken == count:
-                    error = float(np.square(self._backend.host(residuals)).mean())
-                    first = error if first is None else first
-                    if not error <= 1e6 * first + 1e-30:
-                        raise DivergenceError(
-                            f"Training diverged by step {taken}. Lower init_scale or the labels' "
-                            "variances."
-                        )
-                    stalled = 0 <= previous - error <= STALLED * error < 0.9 * STALLED * first
-                    if good_enough is not None and (error <= good_enough or stalled):
-                        return True
-                    previous = error
-                if taken < count:
-                    descent.step()
-                    advance()
-                    if self._experiment.trajectories:
-                        self.path.append(self._backend.host(self._hidden.weights[:, :2]).copy())
-        return False
+        moments = range(1, count + 1) if self._experiment.trajectories else ()
+        recorder = Recorder(moments, lambda: self._weights[:, :2])
+        descent = GradientDescent(step / len(self._labels))
+        loop = Loop(self._model, self._loss, descent, self._backend, 1e-36, _divergence)
+        stopped = loop.run(count, recorder, stop=None if good_enough is None else _Fit(good_enough))
+        self.path += list(recorder.results().get("snapshots", ()))
+        return stopped
 
     def train_until(self, time: float) -> None:
         experiment, pace = self._experiment, self._pace
@@ -127,7 +135,8 @@ class _Trainer:
             if time - self._time > step * experiment.max_steps:
                 raise InputError(
                     f"Reaching time={time:g} takes more than max_steps={experiment.max_steps} "
-                    "steps. Raise that, or stop sooner."
+                    "steps. Raise that, or stop sooner.",
+                    argument="max_steps",
                 )
         if (count := math.ceil((time - self._time) / step)) > 0:
             self._run((time - self._time) / count, count)
@@ -159,7 +168,7 @@ class FirstLayer(NamedTuple):
                 )
                 for j, time in enumerate(experiment.settings):
                     trainer.train_until(time)
-                    outputs[s, i, j] = backend.host(trainer.test.run())[:, 0]
+                    outputs[s, i, j] = backend.host(trainer.test.forward())[:, 0]
                 cut_short |= trainer.cut_short
                 if experiment.trajectories and s == 0:  # most of the movement is early
                     moments = np.unique(

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.activation import Activation, Moments, as_activation
+from widelimit._descriptions.activation import Activation, Moments, as_activation, nonlinearity
 from widelimit._descriptions.network import ActivationLike
-from widelimit._errors import InputError
+from widelimit._errors import InputError, NotCoveredError
 from widelimit._runtime.config import thread_count
 from widelimit._runtime.jit import compiled
 from widelimit._runtime.threads import map_in_threads
 from widelimit._theory import asymptotic
 from widelimit._types import Array
+from widelimit._wording import SIMULATE
 from widelimit.two_layer import _random_features
 from widelimit.two_layer._arguments import FROM_ZERO, amounts, grid_shape, training_arguments
 from widelimit.two_layer._result import Risk
@@ -24,17 +25,20 @@ POINTS_PER_CALL = 2**16
 
 
 def _not_covered(model: str, activation: Activation, reason: str) -> InputError:
-    return InputError(
+    return NotCoveredError(
         f"The theory of {model} does not cover {activation.name!r}: {reason}. Use "
-        "two_layer.simulate to measure its risk."
+        + SIMULATE
+        + " to measure its risk.",
+        argument="activation",
     )
 
 
 def rate_from_zero(model: str, activation: Activation) -> float:
     """φ′(0)², the rate at which a network that starts near zero learns the linear part."""
-    activation._require_derivative()
-    left, centre, right = activation._slope(np.array([-1e-12, 0, 1e-12])).tolist()
-    size = math.hypot(*activation._slope(np.linspace(-2, 2, 9)).tolist())
+    function = nonlinearity(activation)
+    function.require_derivative()
+    left, centre, right = function.slope(np.array([-1e-12, 0, 1e-12])).tolist()
+    size = math.hypot(*function.slope(np.linspace(-2, 2, 9)).tolist())
     if abs(left - right) > 1e-7 * size:
         if model == "mirrored" and abs(left) <= 1e-9 * size:  # like ReLU, whose odd part is x/2
             return float(right**2 / 4)
@@ -69,7 +73,9 @@ class Setting(NamedTuple):
         arguments = training_arguments(model, ridge, time)
         function = as_activation(activation)
         if gamma2 is None and model == "second_layer":
-            raise InputError("second_layer needs gamma2, the number of units per sample.")
+            raise InputError(
+                "second_layer needs gamma2, the number of units per sample.", argument="gamma2"
+            )
         ratios = {"gamma1": gamma1} | ({} if gamma2 is None else {"gamma2": gamma2})
         arguments = {
             name: amounts(value, name, positive=True) for name, value in ratios.items()
@@ -91,7 +97,8 @@ class Setting(NamedTuple):
         elif init_scale is not None and amounts(init_scale, "init_scale").any():
             raise InputError(
                 f"{model} starts from zero, so leave init_scale out. For a finite scale, use "
-                "lazy_paired or lazy_iid."
+                "lazy_paired or lazy_iid.",
+                argument="init_scale",
             )
         grid_shape(arguments)
         return cls(model, function, arguments, moments)
@@ -105,7 +112,7 @@ class Setting(NamedTuple):
                 0.0,
                 rate_from_zero(self.model, self.activation),
             )
-        self.activation._require_derivative()
+        nonlinearity(self.activation).require_derivative()
         rate = np.square(self.moments.slope_mean)
         if not rate.all():
             raise _not_covered(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from widelimit._descriptions.curve import json_ready
+from widelimit._stored import Stored
 from widelimit._types import Array
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Risk:
+class Risk(Stored):
     """E (f(x) − F(x))² on new inputs, for the noiseless teacher F.
 
     Attributes:

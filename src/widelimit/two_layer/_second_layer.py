@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit._backends import CPU, Backend, choose_backend
+from widelimit._descriptions.activation import nonlinearity
 from widelimit._runtime.threads import stop_if_cancelled
 from widelimit._solvers.modes import EPSILON
 from widelimit._types import Array, DeviceArray
@@ -36,13 +37,13 @@ class SecondLayer(NamedTuple):
     experiment: Experiment
 
     def _features(self, X: Array, weights: Array, backend: Backend) -> DeviceArray:
-        activation = self.experiment.activation
-        home = backend if activation._built_in else CPU
+        activation = nonlinearity(self.experiment.activation)
+        home = backend if activation.built_in else CPU
         values = home.asarray(X) @ home.asarray(weights).T
-        if activation._built_in:
+        if activation.built_in:
             home.activate(activation, values, home.xp.empty_like(values))
             return values
-        return backend.asarray(activation._value(values.ravel()).reshape(values.shape))
+        return backend.asarray(activation.value(values.ravel()).reshape(values.shape))
 
     def __call__(self, seed: Any) -> dict[str, Array]:
         """The bias and variance, of shape (widths, ridges).

@@ -9,11 +9,11 @@ import numpy as np
 
 from widelimit import _checks
 from widelimit._backends import choose_backend
-from widelimit._descriptions.activation import as_activation
+from widelimit._descriptions.activation import as_activation, nonlinearity
 from widelimit._descriptions.network import ActivationLike
 from widelimit._errors import AccuracyWarning, InputError, warn
-from widelimit._runtime.memory import require_memory
 from widelimit._runtime.repeats import MAX_REPEATS, Tally, run_repeats
+from widelimit._wording import named
 from widelimit.two_layer._arguments import FROM_ZERO, amounts, grid_shape, training_arguments
 from widelimit.two_layer._experiment import Experiment
 from widelimit.two_layer._result import Risk
@@ -24,15 +24,17 @@ VANISHING_SCALE = 0.001
 def _check_sizes(experiment: Experiment) -> None:
     model = experiment.model
     if model != "second_layer" and any(h % 2 for h in experiment.widths):
-        raise InputError(f"{model} needs an even h, so that the second layer's signs cancel.")
+        raise InputError(
+            f"{model} needs an even h, so that the second layer's signs cancel.", argument="h"
+        )
     if model == "mirrored" and experiment.n % 2:
-        raise InputError("mirrored needs an even n, which counts both x and −x.")
+        raise InputError("mirrored needs an even n, which counts both x and −x.", argument="n")
     if experiment.trajectories and (
         model == "second_layer" or len(experiment.widths) > 1 or experiment.d < 2
     ):
         raise InputError(
-            "trajectories needs a model that trains the first layer, a single h, and d of at "
-            "least 2."
+            named("trajectories")
+            + " needs a model that trains the first layer, a single h, and d of at least 2."
         )
 
 
@@ -103,7 +105,7 @@ def simulate(
     flops = (
         n
         * float(widths[-1])
-        * (n if model == "second_layer" else 100 * d * bool(function._built_in))
+        * (n if model == "second_layer" else 100 * d * bool(nonlinearity(function).built_in))
     )
     chosen = choose_backend(backend, flops)
     experiment = Experiment(
@@ -126,18 +128,18 @@ def simulate(
         chosen.name,
     )
     _check_sizes(experiment)
-    rows, widest, budget = n + experiment.n_test, experiment.widths[-1], chosen.budget()
+    rows, widest, memory = n + experiment.n_test, experiment.widths[-1], chosen.memory()
     needed = 8 * (
         rows * (3 * d + 5 * widest + 6 * n)
         + d * (3 * widest + d * (teacher == "relu"))
         + 2 * n_test * len(widths) * len(settings)
     )
-    require_memory(needed, f"Simulating n={n}, d={d}, h={widest}", "Use smaller sizes", budget)
+    memory.require(needed, f"Simulating n={n}, d={d}, h={widest}", "Use smaller sizes")
     seeds = np.random.SeedSequence(_checks.seed(seed)).spawn(
         _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
     )
     tally, paths, cut_short = Tally(), None, False
-    for found in run_repeats(_job(experiment), seeds, min(chosen.workers(), budget // needed)):
+    for found in run_repeats(_job(experiment), seeds, min(chosen.workers(), memory.free // needed)):
         paths = found.get("trajectories") if paths is None else paths
         cut_short |= found.get("cut_short", False)
         tally.add(

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 FUNCTIONS = """ascontiguousarray concatenate empty empty_like fill_diagonal isnan matmul
-multiply flatnonzero square subtract sum zeros
+flatnonzero square subtract sum zeros
 linalg.eigh linalg.inv linalg.norm linalg.qr linalg.svd""".split()  # noqa: SIM905
 METHODS = ("astype", "copy", "diagonal", "fill", "max", "mean", "reshape", "sum")
 SHIM = """

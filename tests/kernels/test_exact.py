@@ -12,6 +12,46 @@ def awkward_rows(rng, p=5):
     return np.array([a, a, 0.5 * a, a + 1e-3 * b, -a, -a + 1e-2 * c, 0.2 * b, 1.5 * c, 0 * a])
 
 
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_zero_row(name, rng):
+    X, y = rng.standard_normal((6, 4)), rng.standard_normal(6)
+    X[2] = 0
+    curve = wl.forecast(wl.Network(name, 3), wl.Dataset(X, y, X, y), [0, 10, np.inf])
+    assert np.isfinite([curve.train_loss, curve.test_loss]).all()
+    if FUNCTIONS[name][0](np.zeros(1)) == 0 and name != "linear":  # it alone cannot be fitted
+        assert curve.train_loss[-1] == pytest.approx(y[2] ** 2 / 12)
+
+
+@pytest.mark.parametrize(
+    ("name", "depth", "w", "b"),
+    [("relu", 60, 1, 0.1), ("relu", 15, 15, 0), ("relu", 1000, 1, 0), ("cos", 5, 1, 0)],
+)
+def test_extreme_kernels_match_high_precision(name, depth, w, b, rng):
+    X = rng.standard_normal((2, 6))
+    X *= np.sqrt(6) / np.linalg.norm(X, axis=1, keepdims=True)
+    with mp.workdps(80):
+        w2, b2 = mp.mpf(w) ** 2, mp.mpf(b) ** 2
+        q, k = w2 + b2, w2 * (X[0] @ X[1] / 6) + b2
+        ntk = k
+        for _ in range(depth):
+            angle = mp.acos(k / q)
+            if name == "relu":
+                q, k, slopes = (
+                    q / 2,
+                    (q * mp.sin(angle) + (mp.pi - angle) * k) / (2 * mp.pi),
+                    0.5 - angle / (2 * mp.pi),
+                )
+            else:
+                q, k, slopes = (
+                    mp.exp(-q) * v for v in (mp.cosh(q) - 1, mp.cosh(k) - 1, mp.sinh(k))
+                )
+            q, k = w2 * q + b2, w2 * k + b2
+            ntk = k + w2 * slopes * ntk
+    found = wl.kernels(wl.Network(name, depth, weight_std=w, bias_std=b, centered=name == "cos"), X)
+    np.testing.assert_allclose(found.ck[0], [float(q), float(k)], rtol=0, atol=1e-11 * float(q))
+    assert abs(found.ntk[0, 1] - float(ntk)) <= 1e-11 * found.ntk[0, 0]
+
+
 @pytest.mark.parametrize(("w", "b", "centered"), [(1.3, 0.0, False), (1.1, 0.3, True)])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_activation_matches_quadrature(name, w, b, centered, rng):
@@ -84,27 +124,6 @@ def test_tiles_agree_with_single_entries(name, n, rng):
     for threads in 1, 3:
         with wl.config(threads=threads):
             assert_near(wl.ntk(net, X), whole.ntk, 1e-13)
-
-
-@pytest.mark.parametrize("name", ["relu", "tanh", "softplus"])
-def test_equivalent_kernels_converge_in_operator_norm(name):
-    net = wl.Network(name, 3, centered=True)
-    gaps = []
-    for n in 200, 800:
-        X = wl.GaussianMixture(n, n, 2).sample(seed=1).X
-        pairs = zip(wl.kernels(net, X), wl.equivalent_kernels(net, X), strict=True)
-        gaps.append([np.linalg.norm(a - b, 2) / np.linalg.norm(a, 2) for a, b in pairs])
-    assert np.all(np.array(gaps[1]) < 0.7 * np.array(gaps[0]))
-    assert max(gaps[1]) < 0.07
-
-
-def test_equivalent_cross_kernel_has_no_identity(rng):
-    net, X = wl.Network("relu", 2, centered=True), rng.standard_normal((9, 30))
-    assert_near(
-        wl.equivalent_kernels(net, X[:4], X[4:]).ntk,
-        wl.equivalent_kernels(net, X).ntk[:4, 4:],
-        1e-14,
-    )
 
 
 def test_the_unused_half_of_a_diagonal_tile_does_no_harm(rng):

@@ -1,38 +1,15 @@
 import csv
-import io
 import json
-import shlex
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
+from helpers import AWKWARD_NAMES
 from sklearn.datasets import load_iris
 
 import widelimit as wl
-from widelimit._cli.main import main
-from widelimit._reproduce import deep, two_layer
-
-NAMES = np.array(["=1+1", "$a_$", "plain"])
-IRIS = load_iris()
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    pd.DataFrame(IRIS.data, columns=list("abcd")).assign(kind=NAMES[IRIS.target]).to_csv(
-        "$x_$.csv", index=False
-    )
-
-    def call(command, status=0):
-        found = main(shlex.split(command.replace("IRIS", "$x_$.csv")))
-        printed = capsys.readouterr()
-        assert found == status, printed.err
-        return printed
-
-    return call
 
 
 def rows(name):
@@ -69,14 +46,16 @@ def test_file_summary_and_outputs(run):
         "falls to 1%",
     ):
         assert fact in text
-    data = wl.Dataset(IRIS.data, NAMES[IRIS.target]).split(0.2, 0).standardized()
+    data = (
+        wl.Dataset(load_iris().data, AWKWARD_NAMES[load_iris().target]).split(0.2, 0).standardized()
+    )
     curve = wl.forecast(wl.Network("relu", 3, bias_std=0.5), data)
     np.testing.assert_allclose(
         [float(row["test_loss"]) for row in rows("c.csv")], curve.test_loss, rtol=1e-9
     )
     predictions = rows("y.csv")
     assert [row["actual"].lstrip("'") for row in predictions] == [
-        NAMES[IRIS.target[int(row["row"]) - 2]] for row in predictions
+        AWKWARD_NAMES[load_iris().target[int(row["row"]) - 2]] for row in predictions
     ]
     assert {row["predicted"] for row in predictions} == {"'=1+1", "$a_$", "plain"}
     assert np.mean([row["actual"] != row["predicted"] for row in predictions]) == pytest.approx(
@@ -185,57 +164,6 @@ def test_a_failed_write_leaves_the_old_file(run, monkeypatch):
     assert Path("c.csv").read_text() == "old"
 
 
-def test_reproduce_draws_everything_and_resumes(run, monkeypatch):
-    monkeypatch.setitem(deep.SIZES, False, (20, 400, 30))
-    monkeypatch.setitem(two_layer.SIZES, False, two_layer.Sizes(40, 2, 20, 2, (4,)))
-    simulate, calls = two_layer.simulate, []
-
-    def interrupted(*args, **kwargs):
-        calls.append((args[:4], kwargs))
-        if len(calls) == 3:
-            raise KeyboardInterrupt
-        return simulate(*args, **kwargs, max_steps=200)
-
-    monkeypatch.setattr(two_layer, "simulate", interrupted)
-    run("reproduce --out figures", status=130)
-    run("reproduce --out figures")
-    assert calls[3] == calls[2]
-    assert calls.count(calls[0]) == 1
-    assert (
-        len(list(Path("figures").glob("*.png"))) == len(list(Path("figures").glob("*.csv"))) == 13
-    )
-    theory = pd.read_csv("figures/ba-5.csv").query(
-        "kind == 'theory' and series == 'γ₁ = 0.5' and x == 2"
-    )
-    assert theory["y"].tolist() == pytest.approx([16 / 25])
-
-
-def test_plots_draw_their_numbers_on_the_given_axes():
-    net, mixture = wl.Network("relu", 2), wl.GaussianMixture(200, 150, 3)
-    figure = Figure()
-    curves, grid, spectrum, risk = figure.subplots(4)
-    curve = wl.forecast(net, mixture, method="kernel", solver="lanczos")
-    assert curve.plot(curves, label="_$x_$") is curves
-    wl.forecast(net, mixture).plot(curves)
-    assert np.array_equal(curves.lines[0].get_ydata(), curve.train_loss)
-    assert (
-        len(curves.collections),
-        len({line.get_color() for line in curves.lines}),
-        curves.get_yscale(),
-    ) == (2, 2, "log")
-    assert len(wl.sweep([net] * 2, [mixture] * 5, 9).plot(grid, metric="test_error").lines) == 10
-    found = wl.spectrum(net, mixture)
-    assert set(found.spikes.values()) <= {
-        line.get_xdata()[0] for line in found.plot(spectrum).lines
-    }
-    assert (
-        len(wl.two_layer.risk("second_layer", "relu", [[0.5], [2]], [0.5, 1, 2]).plot(risk).lines)
-        == 2
-    )
-    figure.savefig(io.BytesIO())
-    assert all(ax.get_xlabel() and ax.get_ylabel() for ax in figure.axes)
-
-
 def test_standardised_targets_let_large_ones_train(run):
     X = np.random.default_rng(0).standard_normal((100, 3))
     np.savetxt("prices.csv", np.c_[X, 5e4 + 1e3 * X[:, 0]], delimiter=",")
@@ -251,3 +179,9 @@ def test_risk_simulates_where_no_formula_applies(run):
     command = "risk vanishing --gamma1 0.5 --json"
     assert "--simulate" in run(command, 2).err
     assert list(json.loads(run(f"{command} --simulate 20 --repeats 2").out)) == ["simulated"]
+
+
+def test_arguments_are_named_as_options_and_the_users_text_is_left_alone(run):
+    assert "--weight-std must be" in run("forecast IRIS --weight-std -1", 2).err
+    assert "use --forecast kernel" in run("train IRIS --forecast asymptotic", 2).err
+    assert "'weight_std'" in run("forecast IRIS --target weight_std", 2).err

@@ -12,7 +12,9 @@ from oracles import FUNCTIONS, assert_near, random_data
 
 import widelimit as wl
 from widelimit._backends import choose_backend, gpu
-from widelimit._training.descent import Descent
+from widelimit._training.loop import Loop
+from widelimit._training.losses import SummedSquares
+from widelimit._training.model import Perceptron
 from widelimit.estimators import NTKRegressor
 
 NET = wl.Network("relu", 2, weight_std=1.4, bias_std=0.1)
@@ -139,19 +141,19 @@ def test_training_a_python_function_is_refused(device, rng):
 
 def test_a_step_never_waits_for_the_device(stand_in, monkeypatch, rng):
     waits = []
-    for name in "residuals", "step":
+    for kind, name in (Perceptron, "forward"), (SummedSquares, "__call__"), (Loop, "update"):
 
-        def counted(self, method=getattr(Descent, name)):  # noqa: B008
+        def counted(*arguments, method=getattr(kind, name)):  # noqa: B008
             before = fake_cupy.state.waits
-            result = method(self)
+            result = method(*arguments)
             waits.append(fake_cupy.state.waits - before)
             return result
 
-        monkeypatch.setattr(Descent, name, counted)
+        monkeypatch.setattr(kind, name, counted)
     wl.train(
         wl.Network("sin", 2, width=8, bias_std=1), random_data(rng), 20, ridge=0.1, backend="gpu"
     )
-    assert waits == [0] * 41
+    assert waits == [0] * (21 + 21 + 20)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.network import Network
 from widelimit._errors import RegimeWarning, warn
 from widelimit._types import Array
+from widelimit._wording import TRAIN, named
 
 MIN_FEATURES = 100
 MAX_SNR_PER_FEATURE = 0.1
@@ -22,17 +23,29 @@ def check_mixture(mixture: GaussianMixture) -> None:
     if mixture.p < MIN_FEATURES or mixture.snr > MAX_SNR_PER_FEATURE * mixture.p:
         warn(
             RegimeWarning,
-            f"This method assumes that p is at least {MIN_FEATURES} and far above snr, but "
-            f"p={mixture.p} and snr={mixture.snr:g}. method='kernel' is exact at any size.",
+            (
+                f"This method assumes that p is at least {MIN_FEATURES} and far above snr, but "
+                f"p={mixture.p} and snr={mixture.snr:g}. "
+                + named("method", "kernel")
+                + " is exact at any size."
+            ),
+            "method",
         )
 
 
-def check_width(net: Network, n: int) -> None:
-    if net.width and min(net.width) < MIN_WIDTH_PER_SAMPLE * n:
+def check_width(layers: Layers, n: int) -> None:
+    if layers.widths and min(layers.widths) < MIN_WIDTH_PER_SAMPLE * n:
         warn(
             RegimeWarning,
-            f"This is the infinite-width curve, but width={min(net.width)} is not far above n={n}. "
-            "Check it with train(), or on a mixture use method='scale_model'.",
+            (
+                f"This is the infinite-width curve, but width={min(layers.widths)} is not far "
+                f"above n={n}. Check it with "
+                + TRAIN
+                + ", or on a mixture use "
+                + named("method", "scale_model")
+                + "."
+            ),
+            "width",
         )
 
 
@@ -46,7 +59,10 @@ def check_scale(X: Array) -> None:
         warn(
             RegimeWarning,
             f"The features have a mean square of {power:.3g}, but the network is initialised for "
-            "about 1. Rescale them, for example with Dataset.standardized().",
+            "about 1. Rescale them"
+            + named("standardized", spelt=", for example with Dataset.standardized()")
+            + ".",
+            "X",
         )
 
 
@@ -60,7 +76,11 @@ def check_orthogonal(X: Array) -> None:
     if cosine > MAX_COSINE or scatter > MAX_NORM_SCATTER:
         warn(
             RegimeWarning,
-            "The equivalent kernels assume nearly orthogonal rows with ‖x‖² ≈ p, but typical "
-            f"cosines are {cosine:.2g} and ‖x‖²/p is off by {scatter:.2g}. method='kernel' is "
-            "exact.",
+            (
+                "The equivalent kernels assume nearly orthogonal rows with ‖x‖² ≈ p, but "
+                f"typical cosines are {cosine:.2g} and ‖x‖²/p is off by {scatter:.2g}. "
+                + named("method", "kernel")
+                + " is exact."
+            ),
+            "method",
         )

@@ -1,0 +1,28 @@
+"""The library's messages, with the options that stand for the arguments that they mention."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from widelimit._wording import parts_of
+
+# Advice that takes other words here than an option's name.
+PHRASES = {
+    "train": "widelimit train",
+    "standardized": ", or leave out --no-standardize",
+    "standardize_target": "rescale them to about 1 (--standardize-target)",
+    "sparse_steps": "--steps 0 10 1000 100000",
+}
+
+
+def spelt(problem: object, options: Mapping[str, str]) -> str:
+    """An error's or a warning's text. `options` maps arguments to the command's own options."""
+
+    def mention(name: str, value: Any, in_python: str) -> str:
+        if name in PHRASES or name not in options:
+            return PHRASES.get(name, in_python)
+        return options[name] if value is None or value is True else f"{options[name]} {value}"
+
+    parts = parts_of(problem.args[0] if isinstance(problem, Exception) else problem)
+    return "".join(part if isinstance(part, str) else mention(*part) for part in parts)

@@ -1,0 +1,80 @@
+"""What a description of a network lowers to. Theory, kernels and training read this alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from widelimit._descriptions.nonlinearity import Nonlinearity
+from widelimit._errors import InputError
+from widelimit._wording import named
+
+
+class Scale(NamedTuple):
+    """An optimiser steps values that start with the deviation `initial`.
+
+    The forward pass takes them times `multiplier`, and weights also over √fan_in.
+    """
+
+    initial: float
+    multiplier: float
+
+    @property
+    def deviation(self) -> float:
+        return self.initial * self.multiplier
+
+
+class Layer(NamedTuple):
+    """z = W h + b, and unless it is the readout, σ(z). A bias with multiplier 0 is absent."""
+
+    weights: Scale
+    bias: Scale
+    activation: Nonlinearity | None = None
+    centered: bool = False  # whether σ's mean is subtracted
+
+    @property
+    def variances(self) -> tuple[float, float]:
+        """w² = fan_in × the variance of a weight, and b², as the forward pass has them."""
+        w, b = self.weights.deviation, self.bias.deviation
+        return w * w, b * b
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """The hidden layers and then the readout. `widths` is None for infinitely wide ones."""
+
+    dense: tuple[Layer, ...]
+    widths: tuple[int, ...] | None
+    label: str = "the network"
+    memo: dict[str, Any] = field(default_factory=dict, init=False)  # of what is derived from them
+
+    @property
+    def depth(self) -> int:
+        return len(self.dense) - 1
+
+    @cached_property
+    def activations(self) -> tuple[Nonlinearity, ...]:
+        return tuple(layer.activation for layer in self.dense if layer.activation)
+
+    @cached_property
+    def has_bias(self) -> bool:
+        return any(layer.bias.deviation for layer in self.dense)
+
+    @cached_property
+    def centered(self) -> bool:
+        return all(layer.centered for layer in self.dense[:-1])
+
+    def finite_widths(self, purpose: str) -> tuple[int, ...]:
+        if self.widths is None:
+            raise InputError(
+                purpose
+                + " needs a finite network: give it a width, such as "
+                + named("width", 1024)
+                + ".",
+                argument="width",
+            )
+        return self.widths
+
+    def with_widths(self, widths: tuple[int, ...] | None) -> Layers:
+        return replace(self, widths=widths)

@@ -1,0 +1,158 @@
+"""What the algorithms need of an activation: checked values, slopes, kinks and expansions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit import _core
+from widelimit._descriptions.functions import BuiltIn, Checked, ElementWise
+from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._runtime.config import thread_count
+from widelimit._types import Array
+from widelimit._wording import named
+
+QUADRATURE_TOLERANCE = 1e-9
+
+
+class Expansion(NamedTuple):
+    """Hermite expansions of σ(shift + scale·ξ), with a row for each placement."""
+
+    mean: Array
+    nonlinear_variance: Array
+    slope_terms: Array  # orthonormal coefficients of σ′; those of σ are τ·slope_terms[k − 1]/√k
+    slope_residual: Array  # the mean square of σ′ less its linear fit
+    ended: Array  # whether those terms are all that there are
+
+
+@dataclass(frozen=True)
+class Nonlinearity:
+    """The fields are those of `Activation`."""
+
+    fn: ElementWise
+    derivative: ElementWise | None
+    kinks: tuple[float, ...]
+    name: str
+
+    @cached_property
+    def built_in(self) -> BuiltIn | None:
+        return self.fn if isinstance(self.fn, BuiltIn) and not self.fn.derivative else None
+
+    @cached_property
+    def closed_form(self) -> tuple[int, float] | None:
+        return self.built_in.closed_form if self.built_in else None
+
+    @property
+    def value(self) -> Checked:
+        return Checked(self.fn, f"The activation {self.name!r}")
+
+    @cached_property
+    def slope(self) -> ElementWise:
+        if self.derivative is not None:
+            return Checked(self.derivative, f"The activation {self.name!r}'s derivative")
+        from widelimit._descriptions.piecewise import NumericalDerivative
+
+        return NumericalDerivative(self.value, self.rough_points[0])
+
+    @cached_property
+    def rough_points(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """All the kinks, given or found, and the jumps."""
+        if self.built_in or (self.kinks and self.derivative is not None):
+            return self.kinks, ()
+        from widelimit._descriptions.piecewise import find_kinks
+
+        found, jumps = find_kinks(self.value)
+        new = [x for x in found if all(abs(x - kink) > 1e-4 for kink in self.kinks)]
+        return tuple(sorted([*self.kinks, *new])), jumps
+
+    @property
+    def for_core(self) -> tuple[Any, Any, tuple[float, ...]]:
+        """The function, its derivative and its kinks, as the compiled core takes them."""
+        if self.built_in:
+            formula, parameter, _ = self.built_in.code
+            return (formula, parameter, False), (formula, parameter, True), self.kinks
+        return self.value, self.slope, self.rough_points[0]
+
+    def require_derivative(self) -> None:
+        jumps = self.rough_points[1]
+        if jumps:
+            raise InputError(
+                f"The activation {self.name!r} jumps or has an infinite slope at {jumps[0]:g}, so "
+                "its tangent kernel is infinite. Use a continuous one, such as a steep tanh.",
+                argument="activation",
+            )
+
+    def _integrate(self, function: Any, placements: Array, order: int) -> tuple[Array, Array]:
+        """Hermite coefficients of `function`, and the mean square left by its linear fit."""
+        found = _core.hermite(function, self.rough_points[0], placements, order, thread_count())
+        if not np.isfinite(found).all():
+            raise InputError(
+                f"The moments of {self.name!r} overflow at scale {placements[:, 1].max():.3g}. "
+                "Lower " + named("weight_std") + ", the depth or the scale of the inputs.",
+                argument="weight_std",
+            )
+        self.report_error(found[:, -1].max(initial=0), placements[:, 1].max(initial=0))
+        return found[:, :-2], found[:, -2]
+
+    def report_error(self, error: float, scale: float) -> None:
+        if not error <= QUADRATURE_TOLERANCE:
+            warn(
+                AccuracyWarning,
+                f"Expectations of {self.name!r} at scales up to {scale:.3g} are good to only about "
+                f"{error:.0e}. Give its derivative and kinks, compute it in float64 without "
+                "cancellation, or bring the scale nearer to 1.",
+            )
+
+    def expand(self, scales: Array, order: int, shifts: Array | None = None) -> Expansion:
+        """Expand σ′ to `order` terms, at each scale."""
+        placements = np.column_stack([np.zeros_like(scales) if shifts is None else shifts, scales])
+        function, derivative, _ = self.for_core
+        exact = self.derivative is not None
+        terms, nonlinear = self._integrate(function, placements, 2 if exact else order)
+        # E σ′ Heₖ = E σ Heₖ₊₁/τ also holds at kinks and jumps, but loses digits when τ is small.
+        slope_terms = terms[:, 1:] * np.sqrt(np.arange(1, terms.shape[1])) / scales[:, None]
+        if exact:
+            weak = slope_terms
+            slope_terms, residual = self._integrate(derivative, placements, order - 1)
+            size = np.sqrt(np.square(terms).sum(axis=1) + nonlinear) + np.abs(placements[:, 0])
+            gaps = np.abs(weak - slope_terms[:, :2]).T * scales
+            if not self.built_in and np.any(gaps > 1e-6 * size + 1e-150):
+                raise InputError(
+                    f"The derivative given for {self.name!r} is not the derivative of its "
+                    "function. Correct it, or leave it out to have it found numerically.",
+                    argument="derivative",
+                )
+        elif self.rough_points[1]:
+            residual = np.full_like(scales, np.inf)
+        else:
+            residual = self._integrate(derivative, placements, 1)[1]
+        squares = np.square(slope_terms)
+        summed = np.square(scales) * (squares[:, 1:] @ (1 / np.arange(2, order + 1)))
+        # Last terms of zero do not show an end: those of sin ωx start only near order ω².
+        ended = (
+            ~slope_terms[:, -4:].any(axis=1)
+            & (order >= 16)
+            & np.isfinite(residual)
+            & (_explains(slope_terms, residual) if exact else _explains(terms, nonlinear))
+        )
+        # Where the series has ended, its terms are more accurate than a squared residual.
+        nonlinear = np.where(ended, summed, nonlinear)
+        residual = np.where(ended, squares[:, 2:].sum(axis=1), residual)
+        return Expansion(terms[:, 0], nonlinear, slope_terms, residual, ended)
+
+    def hermite(self, order: int, scale: float) -> Array:
+        found = self.expand(np.array([scale]), max(order, 2))
+        higher = scale * found.slope_terms[0, :order] / np.sqrt(np.arange(1, order + 1))
+        return np.concatenate([found.mean, higher])
+
+
+def _explains(terms: Array, residual: Array) -> Array:
+    """Whether the Hermite terms from order 2 hold all the residual, but for its rounding error."""
+    squares = np.square(terms)
+    noise = 1e-14 * np.sqrt(squares.sum(axis=1))
+    higher = np.sqrt(squares[:, 2:].sum(axis=1))
+    result: Array = np.sqrt(residual) <= higher * (1 + 1e-12) + noise
+    return result

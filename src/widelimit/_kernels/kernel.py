@@ -1,0 +1,130 @@
+"""One kernel matrix, as the solvers see it."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from widelimit._backends import Backend
+from widelimit._types import Array, DeviceArray
+
+OWN, NEW = 0, 1  # the parts of `Samples`
+
+
+class Samples:
+    """The rows that kernels are taken on: their own, and perhaps new ones, numbered after those."""
+
+    def __init__(self, X: Array, dtype: np.dtype[Any], backend: Backend) -> None:
+        self.dtype, self.backend, self.p = dtype, backend, int(X.shape[1])
+        self.parts: tuple[DeviceArray, ...] = ()
+        self.squared_norms = np.empty(0)
+        self._add(X)
+
+    def _add(self, X: Array) -> None:
+        if X.dtype != self.dtype or self.backend.name != "cpu":
+            work = f"Copying {len(X)} rows"
+            self.backend.memory().hold(X.size * self.dtype.itemsize, work, "Use fewer rows")
+        with np.errstate(over="ignore"):  # the kernels report that, from the norms
+            self.parts = *self.parts, self.backend.asarray(X, self.dtype)
+            self.squared_norms = np.append(self.squared_norms, X[:, None, :] @ X[:, :, None])
+        self._joined: tuple[Array, Self] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_joined": None}
+
+    def joined(self, X: Array) -> Self:
+        """These rows and new ones. The last result is kept, for the other kernel of a pair."""
+        if self._joined is None or self._joined[0] is not X:
+            both = copy.copy(self)
+            both._add(X)
+            self._joined = X, both
+        return self._joined[1]
+
+    def span(self, parts: tuple[int, ...]) -> slice:
+        start = len(self.parts[OWN]) * (parts[0] == NEW)
+        return slice(start, start + sum(len(self.parts[part]) for part in parts))
+
+
+@dataclass(eq=False)
+class Kernel(ABC):
+    """k(x, x′) between two runs of the samples' parts; at first, their own rows with themselves."""
+
+    samples: Samples
+    row_parts: tuple[int, ...]
+    column_parts: tuple[int, ...]
+
+    @property
+    def backend(self) -> Backend:
+        return self.samples.backend
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.samples.dtype
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = map(self.samples.span, (self.row_parts, self.column_parts))
+        return rows.stop - rows.start, columns.stop - columns.start
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def symmetric(self) -> bool:
+        return self.row_parts == self.column_parts
+
+    @property
+    def entry_error(self) -> float:
+        """Of an entry, relative to the diagonal."""
+        return 8 * float(np.finfo(self.dtype).eps)
+
+    def cross(self, X: Array) -> Self:
+        """The kernel between m new rows and its own n, of shape (m, n)."""
+        return replace(self, samples=self.samples.joined(X), row_parts=(NEW,))
+
+    def including(self, X: Array) -> Self:
+        """The kernel on its own n rows and then m new ones, of shape (n + m, n + m)."""
+        both = OWN, NEW
+        return replace(self, samples=self.samples.joined(X), row_parts=both, column_parts=both)
+
+    @abstractmethod
+    def diagonal(self) -> Array:
+        """k(x, x) for the sample of each row, on the host."""
+
+    @abstractmethod
+    def dense(self) -> DeviceArray:
+        """The whole matrix."""
+
+    def dense_with(self, other: Self) -> list[DeviceArray]:
+        """This matrix and its partner on the same rows, which may share work."""
+        return [self.dense(), other.dense()]
+
+    @abstractmethod
+    def matmul(self, block: DeviceArray) -> DeviceArray:
+        """kernel @ block, in float64."""
+
+    def product_bytes(self) -> tuple[int, int]:
+        """The least memory that products can work in, and the most that they can use."""
+        return 0, 0
+
+    @contextmanager
+    def prepared(self, memory: int, share: float = 1.0) -> Iterator[None]:
+        """Speed up many products, with `memory` here or `share` of what Dask's workers can keep."""
+        yield
+
+    def draw(self, rng: np.random.Generator, count: int) -> DeviceArray | None:
+        """Columns that are N(0, kernel), if there is a quicker way than a square root."""
+        return None
+
+
+class KernelPair(NamedTuple):
+    """The covariance of a network's initial outputs, and the kernel that training follows."""
+
+    ck: Kernel
+    ntk: Kernel

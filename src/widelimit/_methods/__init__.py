@@ -1,0 +1,67 @@
+"""The methods of forecasting, each in a file of its own, and the refusals that they declare."""
+
+from __future__ import annotations
+
+from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._errors import InputError
+from widelimit._methods import asymptotic, equivalent, kernel, linearized, regime, scale_model
+from widelimit._methods.method import Data, Method, Request
+from widelimit._runtime.memory import accounting
+from widelimit._wording import named
+
+METHODS: dict[str, Method] = {
+    module.METHOD.name: module.METHOD
+    for module in (asymptotic, equivalent, kernel, linearized, scale_model)
+}
+METHOD_NAMES = ("auto", *METHODS)
+DEFAULTS: dict[type, Method] = {GaussianMixture: asymptotic.METHOD, Dataset: kernel.METHOD}
+
+
+def resolve(name: str, data: Data) -> Method:
+    if name != "auto":
+        return METHODS[name]
+    return next(method for kind, method in DEFAULTS.items() if isinstance(data, kind))
+
+
+def check_data_support(method: Method, data: Data, request: Request) -> None:
+    if not isinstance(data, method.data):
+        needs = " or a ".join(kind.__name__ for kind in method.data)
+        instead = named("method", resolve("auto", data).name)
+        raise InputError(
+            named("method", method.name)
+            + f" needs a {needs}. For a {type(data).__name__}, use "
+            + instead
+            + "."
+        )
+    if request.solver != "auto" and not method.kernels:
+        raise InputError(
+            named("method", method.name)
+            + " has no solver to choose. Drop it, or use "
+            + named("method", kernel.METHOD.name)
+            + ".",
+            argument="solver",
+        )
+
+
+def check_support(method: Method, layers: Layers, data: Data, request: Request) -> None:
+    """Refuse what the method cannot do, and warn of what its theory does not fit."""
+    check_data_support(method, data, request)
+    if method.limit and not method.limit.holds(layers, request.schedule):
+        raise InputError(
+            named("method", method.name)
+            + f" covers {method.limit.covers}. For the others, use "
+            + named("method", method.limit.otherwise)
+            + "."
+        )
+    method.check_regime(data)
+    if method.infinite_width:
+        regime.check_width(layers, data.n)
+
+
+def run(method: Method, layers: Layers, data: Data, request: Request) -> Curve:
+    check_support(method, layers, data, request)
+    with accounting():
+        return method.curve(layers, data, request)

@@ -1,0 +1,86 @@
+"""The exact infinite-width curves, from the kernels on samples.
+
+The kernels and solvers are imported late, which keeps `import widelimit` quick.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from widelimit._backends import Backend, choose_backend
+from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.dataset import Dataset, altered
+from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.mixture import GaussianMixture, held_out_count
+from widelimit._methods import regime
+from widelimit._methods.method import Data, KernelMaker, Method, Request
+from widelimit._types import Array
+
+if TYPE_CHECKING:
+    from widelimit._kernels.kernel import KernelPair
+    from widelimit._solvers.problem import Problem
+
+
+def samples_of(data: Data, request: Request, n_test: int | None = None) -> Dataset:
+    if isinstance(data, Dataset):
+        return data
+    return data.sample(held_out_count(data) if n_test is None else n_test, request.seed)
+
+
+def backend_for(data: Data, request: Request) -> Backend:
+    return choose_backend(request.backend, data.n**2 * (data.p + data.n))
+
+
+def kernel_problem(
+    kernels: KernelMaker, layers: Layers, data: Dataset, request: Request, backend: Backend
+) -> Problem:
+    from widelimit._solvers.lanczos import DEFAULT_RTOL
+    from widelimit._solvers.problem import Problem
+
+    return Problem(
+        *kernels(layers, data.X, request.dtype, backend),
+        data.y.reshape(data.n, -1),
+        data.X_test,
+        None if data.y_test is None else data.y_test.reshape(len(data.y_test), -1),
+        data.classes is not None,
+        request.schedule,
+        request.rtol or DEFAULT_RTOL,
+        request.seed,
+    )
+
+
+def curve_from_kernels(
+    name: str, kernels: KernelMaker, layers: Layers, data: Data, request: Request
+) -> Curve:
+    from widelimit._solvers.choice import kernel_curve
+
+    samples, backend = samples_of(data, request), backend_for(data, request)
+    if samples.y_test is None:
+        samples = altered(samples, X_test=None)
+    with backend.running():
+        problem = kernel_problem(kernels, layers, samples, request, backend)
+        return kernel_curve(problem, name, request.solver)
+
+
+def exact_kernels(layers: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> KernelPair:
+    from widelimit._kernels import exact
+
+    return exact.exact_kernels(layers, X, dtype, backend)
+
+
+def _check_regime(data: Data) -> None:
+    if isinstance(data, Dataset):
+        regime.check_scale(data.X)
+
+
+METHOD = Method(
+    "kernel",
+    functools.partial(curve_from_kernels, "kernel", exact_kernels),
+    data=(Dataset, GaussianMixture),
+    infinite_width=True,
+    kernels=exact_kernels,
+    check_regime=_check_regime,
+)

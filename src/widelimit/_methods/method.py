@@ -1,0 +1,85 @@
+"""What a method of forecasting declares, and what it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._backends import Backend, backend_name, choose_backend
+from widelimit._descriptions.curve import Curve, CurveGrid
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.schedule import Schedule
+from widelimit._runtime.memory import ledger
+from widelimit._types import Array
+
+if TYPE_CHECKING:
+    from widelimit._kernels.kernel import KernelPair
+
+Data = Dataset | GaussianMixture
+KernelMaker = Callable[[Layers, Array, np.dtype[Any], Backend], "KernelPair"]
+SOLVERS = ("auto", "dense", "lanczos")
+BYTES_PER_STEP = 200  # of a curve and its working arrays, in the method that takes most
+
+
+class Request(NamedTuple):
+    """The checked arguments that every method receives."""
+
+    schedule: Schedule
+    solver: str
+    rtol: float | None
+    dtype: np.dtype[Any]
+    seed: int | None
+    backend: str
+
+    @classmethod
+    def checked(
+        cls, schedule: Schedule, solver: Any, rtol: Any, dtype: Any, seed: Any, backend: Any
+    ) -> Request:
+        if schedule.steps is not None:
+            ledger().require(BYTES_PER_STEP * len(schedule.steps), "This curve", "Use fewer steps")
+        name = backend_name(backend)
+        if name == "gpu":
+            choose_backend(name)  # fails now if there is no device, whatever the method needs
+        return cls(
+            schedule,
+            _checks.choice(solver, "solver", SOLVERS),
+            None if rtol is None else _checks.tolerance(rtol, 0),
+            _checks.precision(dtype),
+            _checks.seed(seed),
+            name,
+        )
+
+
+class Limit(NamedTuple):
+    """What else a method needs of the network and its training, and the method to turn to."""
+
+    holds: Callable[[Layers, Schedule], bool]
+    covers: str
+    otherwise: str
+
+
+class Method(NamedTuple):
+    """A way to forecast.
+
+    Attributes:
+        curve: The forecast, for arguments that the method supports.
+        data: The kinds of data that it takes.
+        infinite_width: Whether it ignores the widths, so that narrow ones draw a warning.
+        kernels: Its kernel matrices, if it has any. It then takes a `solver`, and can `predict`.
+        check_regime: Warns of data that its theory does not fit.
+        grid: Many curves at once, if that is quicker than one by one.
+    """
+
+    name: str
+    curve: Callable[[Layers, Any, Request], Curve]
+    data: tuple[type, ...]
+    infinite_width: bool
+    kernels: KernelMaker | None = None
+    check_regime: Callable[[Any], None] = lambda data: None
+    limit: Limit | None = None
+    grid: Callable[[Sequence[Any], Sequence[Any], Request], CurveGrid] | None = None

@@ -1,0 +1,63 @@
+"""f(A)·B for a kernel A, from one loop that grows a Krylov space until the answer settles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from widelimit._runtime.progress import progress
+from widelimit._solvers.krylov import Krylov, RitzPairs
+from widelimit._types import Array, DeviceArray
+
+
+class SpectralFunction(Protocol):
+    """Whatever is computed from the Ritz pairs. It keeps its latest estimate."""
+
+    def blocks_until_check(self, krylov: Krylov) -> int: ...
+
+    def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
+        """Take a new estimate, and say whether it is good enough."""
+
+
+def grow(krylov: Krylov, function: SpectralFunction, max_dimension: int, label: str) -> bool:
+    """True once `function` settles or the space is exhausted, and False if memory fills first."""
+
+    def has_room() -> bool:
+        return 0 < krylov.block_size <= max_dimension - krylov.dimension
+
+    with progress(label, None, "blocks") as advance:
+        while True:
+            for _ in range(function.blocks_until_check(krylov)):
+                if has_room():
+                    krylov.extend()
+                    advance()
+            if function.settled(krylov, krylov.ritz_pairs()) or not krylov.block_size:
+                return True
+            if not has_room():
+                return False
+
+
+class MatrixFunction:
+    """f(A) times the start block, to `rtol` of what lies outside the `ignored` top directions."""
+
+    def __init__(self, f: Callable[[Array], Array], rtol: float, ignored: int = 0) -> None:
+        self._f, self._rtol, self._ignored = f, rtol, ignored
+        self._weights: Array | None = None  # of the result, in the basis
+
+    def blocks_until_check(self, krylov: Krylov) -> int:
+        return max(2, krylov.iterations // 4)
+
+    def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
+        along = self._f(pairs.values)[:, None] * pairs.coordinates
+        previous, self._weights = self._weights, krylov.backend.host(pairs.vectors) @ along
+        change = self._weights.copy()
+        if previous is not None:
+            change[: len(previous)] -= previous
+        size = np.linalg.norm(along[: -self._ignored or None])
+        return bool(np.linalg.norm(change) <= self._rtol * size)
+
+    def result(self, krylov: Krylov) -> DeviceArray:
+        assert self._weights is not None
+        return krylov.combine(krylov.backend.asarray(self._weights))

@@ -1,0 +1,69 @@
+"""How the outputs after training vary between initialisations.
+
+With L = Θ* g(Θ), what is left of the initial output on new rows has the variances
+diag(K** − 2 L K*ᵀ + L K Lᵀ). The order of the products depends on what is wanted of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from widelimit._kernels.kernel import Kernel
+from widelimit._types import Array, DeviceArray
+
+
+def dense64(kernel: Kernel) -> DeviceArray:
+    return kernel.dense().astype(np.float64, copy=False)
+
+
+class InitialVariance:
+    """For the CK of the training rows, and the eigenvectors U of the kernel that trains."""
+
+    def __init__(self, ck: Kernel, vectors: DeviceArray) -> None:
+        self._ck, self._vectors, self._backend = ck, vectors, ck.backend
+
+    @cached_property
+    def _matrix(self) -> DeviceArray:
+        return dense64(self._ck)
+
+    @cached_property
+    def _turned(self) -> DeviceArray:
+        return self._vectors.T @ (dense64(self._ck) @ self._vectors)
+
+    def along_modes(self) -> Array:
+        """diag(UᵀKU), of which r² is left on the training rows."""
+        result: Array = np.maximum(self._backend.host(self._turned.diagonal()), 0)
+        return result
+
+    def by_row(
+        self, cross: DeviceArray, cross_ck: DeviceArray, prior: Array, gains: Array
+    ) -> Array:
+        """Each row's variance at one time, given Θ*, K*, diag K** and g."""
+        learned = (cross @ self._vectors * self._backend.asarray(gains)) @ self._vectors.T
+        change = (learned * (learned @ self._matrix - 2 * cross_ck)).sum(axis=1)
+        result: Array = np.maximum(prior + self._backend.host(change), 0)
+        return result
+
+    def summed(
+        self, cross_ck: Kernel, test_map: DeviceArray, unit: float
+    ) -> Callable[[Array], Array]:
+        """Their sum as a function of g, of shape (modes, times), given Θ*U.
+
+        In units of the largest eigenvalue, products of three kernels stay in range.
+        """
+        backend, test_map = self._backend, test_map / unit
+        linear = backend.host((test_map * (dense64(cross_ck) @ self._vectors)).sum(axis=0))
+        quadratic = test_map.T @ test_map
+        quadratic *= self._turned
+        prior = cross_ck.diagonal().sum()
+
+        def total(gains: Array) -> Array:
+            scaled = unit * gains
+            squares = (scaled * backend.host(quadratic @ backend.asarray(scaled))).sum(axis=0)
+            result: Array = np.maximum(squares - 2 * linear @ scaled + prior, 0)
+            return result
+
+        return total

@@ -1,0 +1,42 @@
+"""Ways to run and watch the library, which several test files share."""
+
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+
+from widelimit._backends import CPU
+from widelimit._descriptions.network import lower
+from widelimit._descriptions.schedule import Clock
+from widelimit._training.runs import Run
+
+AWKWARD_NAMES = np.array(["=1+1", "$a_$", "plain"])
+
+
+def run_python(code, **options):
+    return subprocess.run(
+        [sys.executable, "-c", code],
+        check=True,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        **options,
+    ).stdout
+
+
+def traced_peak(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def descent(net, data, lr=1.0, ridge=0.0, subtract_init=False):
+    clock = Clock(np.arange(2), lr, np.inf, True, lr, ridge)
+    return Run(lower(net), data, clock, subtract_init, np.dtype(float), "cpu")
+
+
+def drawn(net, data, seed=0):
+    return descent(net, data).draw(seed, CPU)

@@ -1,0 +1,32 @@
+import io
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import widelimit as wl
+
+
+def test_plots_draw_their_numbers_on_the_given_axes():
+    net, mixture = wl.Network("relu", 2), wl.GaussianMixture(200, 150, 3)
+    figure = Figure()
+    curves, grid, spectrum, risk = figure.subplots(4)
+    curve = wl.forecast(net, mixture, method="kernel", solver="lanczos")
+    assert curve.plot(curves, label="_$x_$") is curves
+    wl.forecast(net, mixture).plot(curves)
+    assert np.array_equal(curves.lines[0].get_ydata(), curve.train_loss)
+    assert (
+        len(curves.collections),
+        len({line.get_color() for line in curves.lines}),
+        curves.get_yscale(),
+    ) == (2, 2, "log")
+    assert len(wl.sweep([net] * 2, [mixture] * 5, 9).plot(grid, metric="test_error").lines) == 10
+    found = wl.spectrum(net, mixture)
+    assert set(found.spikes.values()) <= {
+        line.get_xdata()[0] for line in found.plot(spectrum).lines
+    }
+    assert (
+        len(wl.two_layer.risk("second_layer", "relu", [[0.5], [2]], [0.5, 1, 2]).plot(risk).lines)
+        == 2
+    )
+    figure.savefig(io.BytesIO())
+    assert all(ax.get_xlabel() and ax.get_ylabel() for ax in figure.axes)

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from widelimit._reproduce import deep, two_layer
+
+
+def test_reproduce_draws_everything_and_resumes(run, monkeypatch):
+    monkeypatch.setitem(deep.SIZES, False, (20, 400, 30))
+    monkeypatch.setitem(two_layer.SIZES, False, two_layer.Sizes(40, 2, 20, 2, (4,)))
+    simulate, calls = two_layer.simulate, []
+
+    def interrupted(*args, **kwargs):
+        calls.append((args[:4], kwargs))
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return simulate(*args, **kwargs, max_steps=200)
+
+    monkeypatch.setattr(two_layer, "simulate", interrupted)
+    run("reproduce --out figures", status=130)
+    run("reproduce --out figures")
+    assert calls[3] == calls[2]
+    assert calls.count(calls[0]) == 1
+    assert (
+        len(list(Path("figures").glob("*.png"))) == len(list(Path("figures").glob("*.csv"))) == 13
+    )
+    theory = pd.read_csv("figures/ba-5.csv").query(
+        "kind == 'theory' and series == 'γ₁ = 0.5' and x == 2"
+    )
+    assert theory["y"].tolist() == pytest.approx([16 / 25])

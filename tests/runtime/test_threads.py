@@ -1,0 +1,68 @@
+import multiprocessing
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import run_python
+
+import widelimit as wl
+
+RELU = wl.Network("relu", 3)
+
+
+def mixed_work(_=None):
+    X = np.random.default_rng(0).standard_normal((600, 30))
+    grid = wl.sweep([RELU] * 40, [wl.GaussianMixture(200, 300, 1)] * 2, 5)
+    return wl.ntk(wl.Network(["relu", np.tanh]), X).sum() + grid.test_loss.sum()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_four_threads_and_a_forked_child():
+    from threadpoolctl import threadpool_info
+
+    expected, before = mixed_work(), threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(mixed_work, range(8))) == pytest.approx([expected] * 8, rel=1e-13)
+    assert threadpool_info() == before
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(mixed_work).get(60) == pytest.approx(expected, rel=1e-13)
+
+
+def test_ctrl_c_stops_long_work():
+    code = """if True:
+        import numpy as np, signal, widelimit as wl
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with wl.config(progress=True):
+            wl.ntk(wl.Network("erf", 3000), np.random.default_rng(0).random((16_000, 5)))"""
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as child:
+        try:
+            assert b"Kernels" in child.stderr.read(12)  # the progress bar
+            time.sleep(0.3)
+            child.send_signal(signal.SIGINT)
+            assert b"KeyboardInterrupt" in child.communicate(timeout=30)[1]  # it would take minutes
+        finally:
+            child.kill()
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        'wl.train(wl.Network("sin", 3, width=400), wl.GaussianMixture(200, 200, 1), 5, repeats=4)',
+        'wl.forecast(wl.Network("tanh", 1), wl.GaussianMixture(1100, 200, 1), 5, method="kernel")',
+    ],
+)
+def test_blas_gets_its_threads_back(work):
+    # The count is set here, since a start from one thread would hide a failure to restore it.
+    code = f"""if True:
+        import threadpoolctl, widelimit as wl
+        threadpoolctl.threadpool_limits(3)
+        before = threadpoolctl.threadpool_info()
+        with wl.config(threads=2):
+            {work}
+        counts = {{each["num_threads"] for each in before}}
+        print(threadpoolctl.threadpool_info() == before, counts)"""
+    assert run_python(code) == "True {3}\n"

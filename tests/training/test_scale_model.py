@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+import widelimit as wl
+
+
+@pytest.mark.parametrize(
+    ("net", "options"),
+    [
+        (wl.Network("sin", 2, width=400, centered=True), {"lr": 0.08}),
+        (
+            wl.Network("sin", 2, width=400, centered=True),
+            {"lr": 30, "ridge": 1e-3, "reduction": "mean"},
+        ),
+        # Here a constant mode that kept the copy's own pace would be four times too slow.
+        (wl.Network("erf", 1, width=400, bias_std=2), {"lr": 5e-5}),
+    ],
+)
+def test_scale_model_matches_real_training(net, options):
+    mixture, steps = wl.GaussianMixture(400, 300, 1), [0, 4, 12, 30]
+    real = wl.train(net, mixture, steps, repeats=150 if net.bias_std else 12, **options)
+    model = wl.forecast(net, mixture, steps, method="scale_model", rtol=0.06, **options)
+    for name in "train_loss", "test_loss":
+        error = np.hypot(real.stderr[name], model.stderr[name])
+        assert np.all(np.abs(getattr(model, name) - getattr(real, name)) < 4 * error)
+        assert np.all(error < 0.15 * getattr(real, name))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cause"), [((60, 5000, 1), "n=60"), ((5000, 5000, 1000), "snr=1000")]
+)
+def test_scale_model_says_when_nothing_can_shrink(sizes, cause):
+    with pytest.raises(wl.InputError, match=f"nothing to shrink.*{cause}"):
+        wl.forecast(
+            wl.Network("sin", 2, width=5000), wl.GaussianMixture(*sizes), 10, method="scale_model"
+        )
