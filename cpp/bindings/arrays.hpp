@@ -6,6 +6,7 @@
 #include <pybind11/stl.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <type_traits>
@@ -18,6 +19,8 @@ namespace py = pybind11;
 
 // Copied when it is not already contiguous float64.
 using Input = py::array_t<double, py::array::c_style | py::array::forcecast>;
+
+using MaybeArray = std::optional<py::array>;
 
 inline void require(bool condition, const char* message) {
   if (!condition) {
@@ -65,6 +68,33 @@ Matrix<T> matrix(const py::array& array, Index rows = kAny, Index columns = kAny
   return {data, array.shape(0), array.shape(1), array.strides(0) / size};
 }
 
+// An array of (copies, rows, columns). Where it has one copy, all `copies` share that.
+template <class T>
+Stack<T> stack(const py::array& array, Index copies = kAny, Index rows = kAny,
+               Index columns = kAny) {
+  require(array.ndim() == 3 && array.size() > 0, "an array is empty or not three-dimensional");
+  const bool shared = std::is_const_v<T> && array.shape(0) == 1;
+  require((copies == kAny || array.shape(0) == copies || shared) &&
+              (rows == kAny || array.shape(1) == rows) &&
+              (columns == kAny || array.shape(2) == columns),
+          "an array has the wrong shape");
+  const auto stride = [&](int axis) {
+    constexpr auto size = static_cast<Index>(sizeof(T));
+    require(array.strides(axis) % size == 0, "an array is misaligned");
+    return array.strides(axis) / size;
+  };
+  return {elements<T>(array),     array.shape(0), array.shape(1), array.shape(2),
+          shared ? 0 : stride(0), stride(1),      stride(2)};
+}
+
+// The same, contiguous.
+template <class T>
+Stack<T> whole_stack(const py::array& array, Index copies = kAny, Index rows = kAny,
+                     Index columns = kAny) {
+  flat<T>(array);
+  return stack<T>(array, copies, rows, columns);
+}
+
 template <class T = double>
 py::array_t<T> new_matrix(Index rows, Index columns) {
   return py::array_t<T>({static_cast<py::ssize_t>(rows), static_cast<py::ssize_t>(columns)});
@@ -89,5 +119,6 @@ Enum checked_enum(double code, const Names& names) {
 void bind_curves(py::module_& module);
 void bind_expectations(py::module_& module);
 void bind_maps(py::module_& module);
+void bind_training(py::module_& module);
 
 }  // namespace widelimit::bindings

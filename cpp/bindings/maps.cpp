@@ -1,27 +1,12 @@
-#include <optional>
+
 
 #include "bindings/arrays.hpp"
 #include "kernels/kernel_map.hpp"
 #include "kernels/mehler.hpp"
 #include "kernels/tile_product.hpp"
-#include "training/activation_map.hpp"
 
 namespace widelimit::bindings {
 namespace {
-
-using MaybeArray = std::optional<py::array>;
-
-void activate_array(int formula, double parameter, const py::array& values, const py::array& slopes,
-                    int threads) {
-  const auto checked = checked_enum<Formula>(formula, kActivationNames);
-  with_precision(values, [&]<class T>(T) {
-    const auto value = flat<T>(values);
-    const auto slope = flat<T>(slopes);
-    require(value.size() == slope.size(), "values and slopes differ in size");
-    const py::gil_scoped_release unlocked;
-    activate_in_place(checked, parameter, value, slope, threads);
-  });
-}
 
 template <class T>
 Matrix<T> optional_like(const MaybeArray& array, Index rows, Index columns) {
@@ -31,7 +16,7 @@ Matrix<T> optional_like(const MaybeArray& array, Index rows, Index columns) {
 void advance(const Input& layers, const py::array& table, Index first_row, Index first_column,
              const py::array& rho, const py::array& ntk, const MaybeArray& gap,
              const MaybeArray& lost, const MaybeArray& rate, bool last, int threads) {
-  const auto program = matrix<const double>(layers, kAny, 3);
+  const auto program = matrix<const double>(layers, kAny, kLayerSettings);
   require(program.rows > 0, "there are no layers");
   require(lost.has_value() == rate.has_value(), "lost and rate go together");
   for (Index l = 0; l < program.rows; ++l) {
@@ -117,9 +102,8 @@ Index series(const py::array& rho, const py::array& row_terms, const py::array& 
 }  // namespace
 
 void bind_maps(py::module_& module) {
-  module.attr("ACTIVATIONS") = py::tuple(py::cast(kActivationNames));
   module.attr("LAYERS") = py::tuple(py::cast(kLayerNames));
-  module.def("activate", &activate_array);
+
   module.def("advance", &advance);
   module.def("mirror", &mirror_array);
   module.def("multiply_tile", &multiply);

@@ -9,4 +9,5 @@ PYBIND11_MODULE(_core, module) {
   widelimit::bindings::bind_curves(module);
   widelimit::bindings::bind_expectations(module);
   widelimit::bindings::bind_maps(module);
+  widelimit::bindings::bind_training(module);
 }

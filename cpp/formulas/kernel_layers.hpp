@@ -44,18 +44,29 @@ struct Expectations {
 template <class T>
 struct LayerConstants {
   T weight_variance;
+  T own_gain;  // the layer's own parameters add own_gain K + own_offset to the tangent kernel
+  T own_offset;
   T odd_share;   // hinge: the share of the variance in the linear part
   T odd_slope;   // hinge: A^2, for sigma = A x + B |x|
   T even_slope;  // hinge: B^2
   T rounding;    // correlations this close to 1 or -1 count as exactly that
 };
 
-// `parameter` is a hinge's slope below zero, or the input layer's rounding error in epsilons.
+// A layer is given as its kind, a parameter, w^2, own_gain and own_offset. The parameter is a
+// hinge's slope below zero, or the input layer's rounding error in epsilons.
+constexpr Index kLayerSettings = 5;
+
 template <class T>
-WL_INLINE LayerConstants<T> layer_constants(LayerKind kind, double parameter, double variance) {
+WL_INLINE LayerConstants<T> layer_constants(LayerKind kind, const double* settings) {
+  const double parameter = settings[1];
   const double odd = square(1 + parameter) / 4;
   const double even = square(1 - parameter) / 4;
-  return {T(variance), T(odd / (odd + even * (1 - 2 / kPi))), T(odd), T(even),
+  return {T(settings[2]),
+          T(settings[3]),
+          T(settings[4]),
+          T(odd / (odd + even * (1 - 2 / kPi))),
+          T(odd),
+          T(even),
           T(kind == LayerKind::input ? parameter : 8) * epsilon<T>()};
 }
 
@@ -199,14 +210,15 @@ WL_INLINE Expectations<T> expectations(const Entry<T>& entry, [[maybe_unused]] c
 
 template <class T>
 WL_INLINE Entry<T> next_entry(const Expectations<T>& expected, T ntk, const RowView<T>& u,
-                              const RowView<T>& v, T weight_variance) {
+                              const RowView<T>& v, const LayerConstants<T>& layer) {
   const T shared = u[kFluctuation] * v[kFluctuation];
   const T apart = square(u[kFluctuation] - v[kFluctuation]) + square(u[kMean] - v[kMean]) +
                   square(u[kBias] - v[kBias]);
   const T gap = shared * expected.decorrelation + T(0.5) * apart;
   const T direct = shared * expected.correlation + u[kMean] * v[kMean] + u[kBias] * v[kBias];
   const T rho = gap < T(0.5) ? T(1) - gap : direct;
-  return {rho, gap, rho * (u[kScale] * v[kScale]) + weight_variance * expected.slopes * ntk};
+  const T carried = layer.weight_variance * expected.slopes * ntk + layer.own_offset;
+  return {rho, gap, rho * (layer.own_gain * u[kScale] * v[kScale]) + carried};
 }
 
 template <LayerKind kKind>

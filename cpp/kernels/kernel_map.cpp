@@ -65,8 +65,8 @@ WL_INLINE void advance_strip(const Strip<T> strip, const LayerConstants<T> layer
     const Arc<T> arc = kHasArc<kKind> ? Arc<T>{angles[j], roots[j]} : Arc<T>{};
     const Expectations<T> expected = expectations<kKind>({strip.rho[j], strip.gap[j], 0}, arc, u, v,
                                                          layer, strip.lost + j, strip.rate + j);
-    const Entry<T> next = next_entry<T>(expected, kKind == LayerKind::input ? T(0) : strip.ntk[j],
-                                        u, v, layer.weight_variance);
+    const Entry<T> next =
+        next_entry<T>(expected, kKind == LayerKind::input ? T(0) : strip.ntk[j], u, v, layer);
     strip.rho[j] = next.rho;
     strip.gap[j] = next.gap;
     strip.ntk[j] = next.ntk;
@@ -142,7 +142,7 @@ void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile
   std::vector<Layer<T>> prepared;
   for (Index l = 0; l < layers.rows; ++l) {
     const auto kind = static_cast<LayerKind>(static_cast<int>(layers[l][0]));
-    prepared.push_back({kind, layer_constants<T>(kind, layers[l][1], layers[l][2])});
+    prepared.push_back({kind, layer_constants<T>(kind, layers[l])});
   }
   const bool upper = tile.first_row == tile.first_column;
   parallel_for(tile.rho.rows, 64, threads, [&](Index begin, Index end) {

@@ -23,7 +23,7 @@ struct Tile {
   Matrix<const T> rate;
 };
 
-// `layers` has a row (kind, parameter, weight variance) for each layer, and `table` has
+// `layers` has a row of kLayerSettings numbers for each layer, and `table` has
 // kFieldCount rows for each. `last` says that the network ends with these layers. A tile
 // whose first row is its first column is symmetric, and only its upper triangle is computed.
 template <class T>

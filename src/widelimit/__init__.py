@@ -21,7 +21,9 @@ from widelimit._descriptions.activation import Activation
 from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
+from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import (
     AccuracyWarning,
     BackendError,
@@ -50,6 +52,7 @@ from widelimit._wording import Text as _Text  # noqa: F401
 
 __version__ = "0.1.0"
 __all__ = [
+    "MLP",
     "AccuracyWarning",
     "Activation",
     "BackendError",
@@ -62,6 +65,7 @@ __all__ = [
     "MarchenkoPastur",
     "MemoryBudgetError",
     "Network",
+    "Recipe",
     "RegimeWarning",
     "SignalMeasure",
     "WidelimitError",

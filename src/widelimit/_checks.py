@@ -28,6 +28,13 @@ def number(value: Any, name: str, *, positive: bool = False, signed: bool = Fals
     raise InputError(named(name) + f" must be a finite number{bound}, not {value!r}.")
 
 
+def share(value: Any, name: str) -> float:
+    result = number(value, name)
+    if result >= 1:
+        raise InputError(named(name) + f" must be from 0 to below 1, not {value!r}.")
+    return result
+
+
 def integer(value: Any, name: str, minimum: int = 1, maximum: int = 10**15) -> int:
     if type(value) is int or (isinstance(value, numbers.Real) and not isinstance(value, bool)):
         whole: Any = value

@@ -11,6 +11,9 @@ _Function: TypeAlias = Callable[[_Array], _Array] | tuple[int, float, bool]
 
 ACTIVATIONS: tuple[str, ...]
 LAYERS: tuple[str, ...]
+LOSSES: tuple[str, ...]
+RULES: tuple[str, ...]
+WHOLE_DEPTH: int
 
 def instruction_set() -> str: ...
 def instruction_sets() -> list[str]: ...
@@ -49,6 +52,22 @@ def integrate_measure(
 def activate(
     formula: int, parameter: float, values: _Array, slopes: _Array, threads: int, /
 ) -> None: ...
+def multiply(
+    left: _Array, right: _Array, bias: _Array | None, out: _Array, threads: int, /
+) -> None: ...
+def update(
+    rule: int,
+    settings: Sequence[float],
+    values: _Array,
+    first: _Array,
+    second: _Array,
+    left: _Array,
+    right: _Array | None,
+    threads: int,
+    /,
+) -> None: ...
+def score(kind: int, outputs: _Array, targets: _Array, scale: float, scores: _Array, /) -> None: ...
+def drop_out(values: _Array, keys: _Array, mask: int, rate: float, /) -> None: ...
 def advance(
     layers: _Array,
     table: _Array,

@@ -45,10 +45,11 @@ class MissingExtraError(BackendError, ImportError):
 
 
 class DivergenceError(WidelimitError, RuntimeError):
-    """Training diverges at the learning rate `lr`. Real training also gives the `step`."""
+    """Training diverges at the rate `lr`. Real runs give the `step`, and a recipe's the `epoch`."""
 
     lr: float | None = None
     step: int | None = None
+    epoch: int | None = None
 
 
 class AccuracyWarning(UserWarning):

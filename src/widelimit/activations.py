@@ -5,8 +5,7 @@ Network('leaky_relu(0.1)', depth=2)
 """
 
 from widelimit import _checks
-from widelimit._descriptions.activation import BUILT_INS, Activation
-from widelimit._descriptions.functions import BuiltIn
+from widelimit._descriptions.activation import Activation, with_parameter
 
 __all__ = [
     "abs",
@@ -25,27 +24,21 @@ __all__ = [
 ]
 
 
-def _with_parameter(name: str, parameter: float) -> Activation:
-    default, kinks = BUILT_INS[name]
-    label = name if parameter == default.parameter else f"{name}({parameter:g})"
-    return Activation(BuiltIn(default.formula, parameter), kinks=kinks, name=label)
-
-
 def leaky_relu(negative_slope: float = 0.01) -> Activation:
     """x above zero, and negative_slope·x below."""
-    return _with_parameter(
+    return with_parameter(
         "leaky_relu", _checks.number(negative_slope, "negative_slope", signed=True)
     )
 
 
 def elu(alpha: float = 1.0) -> Activation:
     """x above zero, and alpha·(exp(x) − 1) below."""
-    return _with_parameter("elu", _checks.number(alpha, "alpha", signed=True))
+    return with_parameter("elu", _checks.number(alpha, "alpha", signed=True))
 
 
 def softplus(beta: float = 1.0) -> Activation:
     """log(1 + exp(beta·x))/beta."""
-    return _with_parameter("softplus", _checks.number(beta, "beta", positive=True))
+    return with_parameter("softplus", _checks.number(beta, "beta", positive=True))
 
 
 def linear() -> Activation:

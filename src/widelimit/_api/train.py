@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from widelimit import _checks
+from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._backends import choose_backend
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
-from widelimit._descriptions.network import Network, lower
+from widelimit._descriptions.network import lower
+from widelimit._descriptions.recipe import Recipe
 from widelimit._descriptions.schedule import Clock, Schedule
 from widelimit._errors import RegimeWarning, warn
 from widelimit._methods import regime
 from widelimit._methods.kernel import exact_kernels, kernel_problem
-from widelimit._methods.method import Data, Request
+from widelimit._methods.method import NO_SCHEDULE, Data, Request
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import MAX_REPEATS, Tally
 from widelimit._theory.asymptotic import mixture_clock
@@ -41,9 +43,9 @@ def _clock(layers: Layers, data: Data, request: Request) -> Clock:
 
 
 def train(
-    net: Network,
+    net: Any,
     data: Dataset | GaussianMixture,
-    steps: Any,
+    steps: Any = None,
     *,
     lr: float | None = None,
     repeats: int = 1,
@@ -53,11 +55,15 @@ def train(
     dtype: Any = "float32",
     seed: int | None = 0,
     backend: str | None = None,
+    recipe: Recipe | None = None,
 ) -> Curve:
-    """Train a network of finite `width` by full-batch gradient descent.
+    """Train a real network, under a `recipe` or by full-batch gradient descent.
 
-    Each step is θ ← θ − lr·∇[½ Σ‖f(x) − y‖² + (ridge/2)‖θ − θ₀‖²]. Compare the result with
-    `forecast(..., discrete=True)`, whose arguments these are.
+    A recipe trains an `MLP`, a PyTorch module (from new weights) or a `Network` with a `width`, as
+    PyTorch would. Only `repeats`, `dtype`, `seed` and `backend` go with it.
+
+    Without one, a step of a `Network` is θ ← θ − lr·∇[½ Σ‖f(x) − y‖² + (ridge/2)‖θ − θ₀‖²]. Compare
+    the result with `forecast(..., discrete=True)`, whose arguments these are.
 
     Args:
         steps: N for 0…N, or a list of the whole steps to record. Test rows are evaluated only at
@@ -66,7 +72,7 @@ def train(
             more give `stderr`, and on a data set the `ensemble_error` of their mean prediction.
 
     Raises:
-        DivergenceError: If the loss grows a millionfold.
+        DivergenceError: If the loss grows a millionfold, or a recipe leaves it 100 times higher.
 
     >>> net = wl.Network("relu", depth=2, width=256)
     >>> curve = wl.train(net, wl.GaussianMixture(40, 100, snr=4), steps=200, repeats=2)
@@ -74,12 +80,12 @@ def train(
     True
     """
     return train_with_outputs(
-        net, data, steps, lr, repeats, reduction, ridge, subtract_init, dtype, seed, backend
+        net, data, steps, lr, repeats, reduction, ridge, subtract_init, dtype, seed, backend, recipe
     )[0]
 
 
 def train_with_outputs(
-    net: Network,
+    net: Any,
     data: Data,
     steps: Any,
     lr: float | None,
@@ -90,24 +96,32 @@ def train_with_outputs(
     dtype: Any,
     seed: int | None,
     backend: str | None,
+    recipe: Recipe | None = None,
     keep_outputs: bool = False,
 ) -> tuple[Curve, Array | None]:
     """`train`, and if asked, the mean outputs on a data set's test rows at each step."""
-    from widelimit._training.runs import Run, held_out_scores
+    from widelimit._training.recipe_runs import Runs, mean_of_runs
+    from widelimit._training.runs import Run, ensemble_error, has_ensemble
+
+    repeats = _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
+    ensemble = has_ensemble(data, repeats)
+    if wants_recipe(net, recipe, steps):
+        others = {"reduction": reduction, "ridge": ridge, "subtract_init": subtract_init}
+        task = task_of(net, data, recipe, steps=steps, lr=lr, **others)
+        request = Request.checked(NO_SCHEDULE, "auto", None, dtype, seed, backend)
+        runs = Runs(task, request.entropy(), request.dtype, request.backend)
+        with accounting():
+            curve, outputs = mean_of_runs(
+                runs._replace(keep_outputs=ensemble or keep_outputs).placed(), repeats
+            )
+        return curve, _shaped(outputs, data) if keep_outputs else None
 
     layers = lower(net)
     layers.finite_widths("train")
     data = check_data(data)
     schedule = Schedule.checked(steps, lr, True, reduction, ridge, subtract_init).for_real_descent()
     request = Request.checked(schedule, "auto", None, dtype, seed, backend)
-    repeats = _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
     clock = _clock(layers, data, request)
-    ensemble = (
-        isinstance(data, Dataset)
-        and data.classes is not None
-        and data.y_test is not None
-        and repeats > 1
-    )
     run = Run(
         layers,
         data,
@@ -123,8 +137,8 @@ def train_with_outputs(
     values, stderr = tally.means, tally.stderr
     outputs = values.pop("outputs", None)
     stderr.pop("outputs", None)
-    if ensemble and isinstance(data, Dataset):
-        values["ensemble_error"] = held_out_scores(outputs.swapaxes(0, 1), data)["test_error"]
+    if ensemble:
+        values["ensemble_error"] = ensemble_error(outputs, data)
     first, last = values["train_loss"][[clock.steps.argmin(), clock.steps.argmax()]]
     if clock.diverges and last > first:
         warn(
@@ -134,6 +148,10 @@ def train_with_outputs(
             "lr",
         )
     curve = Curve(clock.steps, clock.lr, clock.max_lr, "train", stderr=stderr, **values)
-    if keep_outputs and isinstance(data, Dataset):
-        return curve, outputs.reshape(*outputs.shape[:2], *data.y.shape[1:])
-    return curve, None
+    return curve, _shaped(outputs, data) if keep_outputs else None
+
+
+def _shaped(outputs: Any, data: Any) -> Array:
+    """Like the data set's targets, at each step."""
+    result: Array = outputs.reshape(*outputs.shape[:2], *data.y.shape[1:])
+    return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -35,10 +35,32 @@ class SeriesRows(NamedTuple):
     reach: DeviceArray
 
 
+class Step(NamedTuple):
+    """One update of a parameter (see cpp/formulas/optimisers.hpp)."""
+
+    rule: str
+    rate: float
+    gradient_scale: float = 1.0
+    decay: float = 0.0
+    shrink: float = 1.0
+    beta1: float = 0.0
+    beta2: float = 0.0
+    epsilon: float = 0.0
+
+
+class Gradient(NamedTuple):
+    """left @ right, for each copy of a network. `scratch` gives an array that can hold it."""
+
+    left: DeviceArray
+    right: DeviceArray
+    scratch: Callable[..., DeviceArray]
+
+
 class Backend:
     name = "cpu"
     xp: Any = np
     tile_side = 512  # large enough for BLAS, small enough to stay in cache for the map
+    rows_at_once = 1  # multiples of what a CPU evaluates at a time
     few_vectors = 24  # up to which the core multiplies by a tile faster than BLAS does
 
     def describe(self) -> str:
@@ -90,6 +112,49 @@ class Backend:
         if len(by_columns) <= self.few_vectors:
             return _core.multiply_tile(tile, by_columns, by_rows)
         return by_columns @ tile.T, None if by_rows is None else by_rows @ tile
+
+    def take(self, array: DeviceArray, rows: DeviceArray, out: DeviceArray) -> DeviceArray:
+        return array.take(rows, 0, out, "clip")  # the default mode would copy twice
+
+    def multiplies_in_core(self, rows: int) -> bool:
+        """Our own products beat those of BLAS on a minibatch, given wide vector registers."""
+        return rows <= _core.WHOLE_DEPTH and _core.instruction_set() != "baseline"
+
+    def dense(
+        self, inputs: DeviceArray, weights: DeviceArray, bias: DeviceArray | None, out: DeviceArray
+    ) -> DeviceArray:
+        """out = inputs @ weights + bias. The first axis holds the copies of a network."""
+        if self.multiplies_in_core(out.shape[1]):
+            _core.multiply(inputs, weights, bias, out, thread_count())
+        else:
+            self.xp.matmul(inputs, weights, out=out)
+            if bias is not None:
+                out += bias
+        return out
+
+    def update(
+        self, step: Step, values: DeviceArray, state: Sequence[DeviceArray], gradient: Gradient
+    ) -> None:
+        """Step `values` and up to two arrays of state, in place and in one pass."""
+        left, right, scratch = gradient
+        if not self.multiplies_in_core(right.shape[1]):
+            left, right = self.xp.matmul(left, right, out=scratch(*values.shape)), None
+        first, second, *_ = *state, values, values
+        self._update(_core.RULES.index(step.rule), step[1:], values, first, second, left, right)
+
+    def _update(self, rule: int, settings: Sequence[float], *arrays: DeviceArray) -> None:
+        values, first, second, left, right = arrays
+        _core.update(rule, settings, values, first, second, left, right, thread_count())
+
+    def score(
+        self, loss: str, outputs: DeviceArray, targets: DeviceArray, scale: float, out: DeviceArray
+    ) -> None:
+        """Replace outputs by scale × the loss's gradient. `out` gets each row's loss and error."""
+        _core.score(_core.LOSSES.index(loss), outputs, targets, scale, out)
+
+    def drop_out(self, values: DeviceArray, keys: DeviceArray, mask: int, rate: float) -> None:
+        """Apply each copy's mask of this number, in place."""
+        _core.drop_out(values, keys, mask, rate)
 
     def activate(self, activation: Nonlinearity, values: DeviceArray, slopes: DeviceArray) -> None:
         """Replace pre-activations by activations, and write the derivatives to `slopes`."""

@@ -21,7 +21,17 @@ from widelimit._runtime.memory import USABLE_SHARE, Ledger, describe_bytes, ledg
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import MEMORY, named
 
-HEADERS = ("common", "horner", "polynomials", "elementary", "activations", "kernel_layers")
+HEADERS = (
+    "common",
+    "horner",
+    "polynomials",
+    "elementary",
+    "activations",
+    "kernel_layers",
+    "optimisers",
+    "losses",
+    "dropout",
+)
 OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # the second, for lambdas
 BLOCK_THREADS = 256
 MAX_BLOCKS = 65_535
@@ -44,6 +54,7 @@ def _row_stride(array: DeviceArray) -> int:
 class GpuBackend(Backend):
     name = "gpu"
     tile_side = 4096
+    rows_at_once = 16
     few_vectors = 0
 
     def __init__(self, cupy: Any, cupyx: Any) -> None:
@@ -167,6 +178,24 @@ class GpuBackend(Backend):
             target,
             _row_stride(target),
         )
+
+    def take(self, array: DeviceArray, rows: DeviceArray, out: DeviceArray) -> DeviceArray:
+        return self.xp.take(array, rows, axis=0, out=out)
+
+    def multiplies_in_core(self, rows: int) -> bool:
+        return False
+
+    def _update(self, rule: int, settings: Sequence[float], *arrays: DeviceArray) -> None:
+        self._launch("update_map", arrays[0], rule, *map(float, settings), *arrays[:4])
+
+    def score(
+        self, loss: str, outputs: DeviceArray, targets: DeviceArray, scale: float, out: DeviceArray
+    ) -> None:
+        arrays = outputs, outputs.shape[2], targets, targets.shape[2]
+        self._launch("score_map", outputs, _core.LOSSES.index(loss), *arrays, scale, out)
+
+    def drop_out(self, values: DeviceArray, keys: DeviceArray, mask: int, rate: float) -> None:
+        self._launch("dropout_map", values, values, values.size // len(keys), keys, mask, rate)
 
     def activate(self, activation: Nonlinearity, values: DeviceArray, slopes: DeviceArray) -> None:
         if activation.built_in is None:

@@ -17,6 +17,40 @@ extern "C" __global__ void activation_map(Index count, Index formula, double par
   }
 }
 
+extern "C" __global__ void update_map(Index count, Index rule, double rate, double gradient_scale,
+                                      double decay, double shrink, double beta1, double beta2,
+                                      double epsilon, Real* values, Real* first, Real* second,
+                                      const Real* gradient) {
+  const auto step = step_of<Real>(rate, gradient_scale, decay, shrink, beta1, beta2, epsilon);
+  for (Index i = first_item(); i < count; i += item_stride()) {
+    with_rule(static_cast<Rule>(rule), [&](auto tag) {
+      update<decltype(tag)::value>(step, gradient[i], values[i], first[i], second[i]);
+    });
+  }
+}
+
+// As score_rows in cpp/training/row_maps.cpp.
+extern "C" __global__ void score_map(Index count, Index kind, Real* outputs, Index columns,
+                                     const Real* targets, Index target_columns, double scale,
+                                     double* scores) {
+  const Index rows = count / columns;
+  for (Index i = first_item(); i < rows; i += item_stride()) {
+    const Score<Real> score = score_row(static_cast<LossKind>(kind), outputs + i * columns, columns,
+                                        targets + i * target_columns, target_columns, Real(scale));
+    scores[i] = score.loss;
+    scores[rows + i] = score.wrong ? 1 : 0;
+  }
+}
+
+extern "C" __global__ void dropout_map(Index count, Real* values, Index per_copy, const Index* keys,
+                                       Index mask, double rate) {
+  const auto threshold = static_cast<unsigned>(rate * 4294967296.0);
+  for (Index i = first_item(); i < count; i += item_stride()) {
+    values[i] = dropped_out(values[i], static_cast<unsigned>(i % per_copy),
+                            mask_key(keys[i / per_copy], mask), threshold, Real(1 / (1 - rate)));
+  }
+}
+
 // As advance_tile in cpp/kernels/kernel_map.cpp. `gap`, `lost` and `rate` are contiguous.
 extern "C" __global__ void advance_tile(Index count, Index columns, const double* layers,
                                         Index layer_count, const Real* table, Index table_stride,
@@ -31,9 +65,8 @@ extern "C" __global__ void advance_tile(Index count, Index columns, const double
                       ntk[i * ntk_stride + j]};
     Real scale = 1;
     for (Index l = 0; l < layer_count; ++l) {
-      const auto kind = static_cast<LayerKind>(static_cast<int>(layers[3 * l]));
-      const LayerConstants<Real> layer =
-          layer_constants<Real>(kind, layers[3 * l + 1], layers[3 * l + 2]);
+      const auto kind = static_cast<LayerKind>(static_cast<int>(layers[kLayerSettings * l]));
+      const LayerConstants<Real> layer = layer_constants<Real>(kind, layers + kLayerSettings * l);
       const Real* fields = table + l * kFieldCount * table_stride;
       const RowView<Real> u{fields + first_row + i, table_stride};
       const RowView<Real> v{fields + first_column + j, table_stride};
@@ -41,8 +74,7 @@ extern "C" __global__ void advance_tile(Index count, Index columns, const double
         constexpr LayerKind kKind = decltype(tag)::value;
         const auto expected = expectations<kKind>(entry, arc_of<kKind>(entry, u, v), u, v, layer,
                                                   lost + item, rate + item);
-        entry = next_entry(expected, kind == LayerKind::input ? Real(0) : entry.ntk, u, v,
-                           layer.weight_variance);
+        entry = next_entry(expected, kind == LayerKind::input ? Real(0) : entry.ntk, u, v, layer);
       });
       scale = u[kScale] * v[kScale];
     }
@@ -54,8 +86,8 @@ extern "C" __global__ void advance_tile(Index count, Index columns, const double
   }
 }
 
-// As mehler_series in cpp/kernels/mehler.cpp, with the columns' terms transposed. `lost` must start as
-// NaN, which stays where no level reaches.
+// As mehler_series in cpp/kernels/mehler.cpp, with the columns' terms transposed. `lost` must start
+// as NaN, which stays where no level reaches.
 extern "C" __global__ void mehler_series(Index count, Index columns, const Real* rho,
                                          Index rho_stride, const Real* row_terms,
                                          const Real* row_reach, const Real* column_terms,

@@ -161,6 +161,12 @@ def nonlinearity(activation: Activation) -> Nonlinearity:
     return activation._nonlinearity
 
 
+def with_parameter(name: str, parameter: float) -> Activation:
+    default, kinks = BUILT_INS[name]
+    label = name if parameter == default.parameter else f"{name}({parameter:g})"
+    return Activation(BuiltIn(default.formula, parameter), kinks=kinks, name=label)
+
+
 def as_activation(value: Any) -> Activation:
     if isinstance(value, Activation):
         return value

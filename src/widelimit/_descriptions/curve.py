@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from widelimit._types import Array
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-FIELDS = ("train_loss", "test_loss", "test_error", "ensemble_error")
+FIELDS = ("train_loss", "test_loss", "test_error", "ensemble_error", "train_error")
 
 
 def json_ready(value: Any) -> Any:
@@ -49,6 +49,11 @@ class _Curves(Stored):
     ensemble_error: Array | None = None
     stderr: dict[str, Array] = field(default_factory=dict)
     terms: dict[str, Array] = field(default_factory=dict)
+    _: KW_ONLY
+    error_bar: dict[str, Array] = field(default_factory=dict)
+    train_error: Array | None = None
+    epochs: Array | None = None
+    loss: str | None = None
 
     @property
     def time(self) -> Array:
@@ -62,13 +67,20 @@ class Curve(_Curves):
 
     Attributes:
         steps, time: Where the curve is given; time is lr × steps.
-        train_loss, test_loss: Σ‖f(x) − y‖²/2n, over the training or test samples.
+        epochs: Under a recipe, the epoch of each point, from 0. `steps` counts the optimiser's.
+        train_loss, test_loss: Σ‖f(x) − y‖²/2n, over the training or test samples. Under a recipe,
+            what PyTorch's loss gives over all the rows in evaluation mode.
+        loss: Under a recipe, "cross_entropy" or "mse".
+        train_error: Under a recipe, the error rate on the training rows.
         test_error: The error rate of one network. Tied outputs count as a random guess.
         ensemble_error: The error rate of the mean prediction.
         stderr: Standard errors by field name, for whatever is estimated from random draws.
+        error_bar: For a scale model, half-widths by field name that hold the real mean about 19
+            times in 20. They cover extrapolation as well as sampling.
         terms: Parts of the training loss: "labels" and "init", which sum to it, and the "spike"
             share of "labels" where there is one.
-        lr, max_lr: The learning rate, and the largest stable one at infinite width.
+        lr, max_lr: The learning rate, and the largest stable one at infinite width, which is None
+            under a recipe.
         method: What computed the curve.
 
     A field that does not apply is None.
@@ -80,7 +92,7 @@ class Curve(_Curves):
     """
 
     lr: float
-    max_lr: float
+    max_lr: float | None
 
     @property
     def best_step(self) -> float | None:
@@ -90,19 +102,28 @@ class Curve(_Curves):
         best: float = self.steps[np.argmin(self.test_loss)].item()
         return best
 
+    @property
+    def best_epoch(self) -> int | None:
+        """Under a recipe, the epoch with the lowest test loss, or None without test labels."""
+        if self.test_loss is None or self.epochs is None:
+            return None
+        return int(self.epochs[np.argmin(self.test_loss)])
+
     def __repr__(self) -> str:
         last = int(np.argmax(self.steps))
         values = {name: getattr(self, name) for name in FIELDS[:3]}
         shown = [f"{name}={array[last]:.3g}" for name, array in values.items() if array is not None]
+        end = f"step {self.steps[last]:g}" if self.epochs is None else f"epoch {self.epochs[last]}"
         return (
-            f"Curve({self.method}, {len(self.steps)} points to step {self.steps[last]:g}, "
+            f"Curve({self.method}, {len(self.steps)} points to {end}, "
             f"lr={self.lr:.3g}, {', '.join(shown)})"
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain data for strict JSON, in which infinity is the string "inf"."""
         names = ("method", "lr", "max_lr", "best_step", "steps", "time", *FIELDS, "stderr", "terms")
-        return {name: json_ready(getattr(self, name)) for name in names}
+        more = "error_bar", "epochs", "best_epoch", "loss"
+        return {name: json_ready(getattr(self, name)) for name in (*names, *more)}
 
     def to_frame(self) -> Any:
         """A pandas data frame with a row for each step."""
@@ -154,7 +175,7 @@ class CurveGrid(_Curves):
         # Where a mixture has no spike, the stacked array holds zeros in its place.
         mixture = self.data[index[1]]
         terms = {k: v[index] for k, v in self.terms.items() if k != "spike" or has_spike(mixture)}
-        fields = {name: getattr(self, name)[index] for name in FIELDS}
+        fields = {name: getattr(self, name)[index] for name in FIELDS[:4]}
         return Curve(self.steps, lr, max_lr, self.method, terms=terms, **fields)
 
     def to_frame(self) -> Any:
@@ -179,10 +200,11 @@ class CurveGrid(_Curves):
 
 def curve_columns(curves: _Curves) -> dict[str, Array]:
     """The arrays by their names in tables."""
-    columns = {"step": curves.steps, "time": curves.time} | {
+    columns = {"epoch": curves.epochs, "step": curves.steps, "time": curves.time} | {
         name: getattr(curves, name) for name in FIELDS
     }
     columns |= {f"{name}_stderr": values for name, values in curves.stderr.items()}
+    columns |= {f"{name}_error_bar": values for name, values in curves.error_bar.items()}
     columns |= {f"{name}_term": values for name, values in curves.terms.items()}
     return {name: values for name, values in columns.items() if values is not None}
 
@@ -202,6 +224,7 @@ def stack_curves(curves: Sequence[Curve], nets: Sequence[Any], data: Sequence[An
         steps=curves[0].steps,
         method=", ".join(dict.fromkeys(curve.method for curve in curves)),
         stderr=merged([curve.stderr for curve in curves]),
+        error_bar=merged([curve.error_bar for curve in curves]),
         terms=merged([curve.terms for curve in curves]),
         nets=nets,
         data=data,

@@ -19,25 +19,46 @@ class Scale(NamedTuple):
 
     initial: float
     multiplier: float
+    gradient_scale: float = 1.0  # the optimiser sees their gradient times this
+    uniform: bool = False  # or else they are normal
+    mean: float = 0.0
 
     @property
     def deviation(self) -> float:
         return self.initial * self.multiplier
 
 
+class Norm(NamedTuple):
+    """PyTorch's LayerNorm or BatchNorm1d, whose gain starts at 1 and shift at 0."""
+
+    kind: str  # "layer" or "batch"
+    after: bool  # whether it follows the activation
+    eps: float
+    momentum: float
+    gradient_scale: float = 1.0
+
+
 class Layer(NamedTuple):
-    """z = W h + b, and unless it is the readout, σ(z). A bias with multiplier 0 is absent."""
+    """z = W h + b, and in a hidden layer a norm, σ and dropout. A bias times 0 is absent."""
 
     weights: Scale
     bias: Scale
     activation: Nonlinearity | None = None
     centered: bool = False  # whether σ's mean is subtracted
+    norm: Norm | None = None
+    dropout: float = 0.0
 
     @property
     def variances(self) -> tuple[float, float]:
         """w² = fan_in × the variance of a weight, and b², as the forward pass has them."""
         w, b = self.weights.deviation, self.bias.deviation
         return w * w, b * b
+
+    @property
+    def tangent_terms(self) -> tuple[float, float]:
+        """a and c, such that its own parameters add a·K + c to the tangent kernel."""
+        gain = self.weights.initial**-2
+        return gain, self.bias.multiplier * self.bias.multiplier - gain * self.variances[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +68,7 @@ class Layers:
     dense: tuple[Layer, ...]
     widths: tuple[int, ...] | None
     label: str = "the network"
+    start_share: float = 1.0  # of its random initial output, that the network keeps
     memo: dict[str, Any] = field(default_factory=dict, init=False)  # of what is derived from them
 
     @property

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from widelimit._stored import Stored
 from widelimit._wording import named
 
 MAX_DEPTH = 10_000
+T = TypeVar("T")
 ActivationLike = str | Activation | ElementWise
 
 
@@ -31,8 +32,34 @@ class LayerScales(NamedTuple):
     bias_lr: float
 
 
-def _is_list(value: Any) -> bool:
+def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range | np.ndarray)
+
+
+def hidden_depth(depth: Any, arguments: dict[str, Any], example: str) -> int:
+    """The depth, as given or from those `arguments` that are lists, which must all agree."""
+    lists = {name: value for name, value in arguments.items() if is_list(value)}
+    if depth is None and not lists:
+        raise InputError(f"Give depth, the number of hidden layers: {example}.", argument="depth")
+    depth = len(next(iter(lists.values()))) if depth is None else depth
+    checked = _checks.integer(depth, "depth", 1, MAX_DEPTH)
+    for name, values in lists.items():
+        if len(values) != checked:
+            raise InputError(
+                named(name) + f" lists {len(values)} layers, but the network has {checked}. Give "
+                "one for each hidden layer, or a single one for all."
+            )
+    return checked
+
+
+def per_layer(value: Any, count: int, check: Callable[[Any], T]) -> tuple[T, ...]:
+    return tuple(map(check, value)) if is_list(value) else (check(value),) * count
+
+
+def trainable_activation(value: Any) -> Activation:
+    activation = as_activation(value)
+    nonlinearity(activation).require_derivative()
+    return activation
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -72,31 +99,13 @@ class Network(Stored):
         bias_std: float = 0.0,
         centered: bool = False,
     ) -> None:
-        lists: dict[str, Any] = {"activation": activation, "width": width}
-        lists = {name: value for name, value in lists.items() if _is_list(value)}
-        if depth is None and not lists:
-            raise InputError(
-                "Give depth, the number of hidden layers: Network('relu', depth=3).",
-                argument="depth",
-            )
-        depth = len(next(iter(lists.values()))) if depth is None else depth
-        depth = _checks.integer(depth, "depth", 1, MAX_DEPTH)
-        for name, values in lists.items():
-            if len(values) != depth:
-                raise InputError(
-                    named(name)
-                    + f" lists {len(values)} layers, but the network has {depth}. Give one for "
-                    "each "
-                    "hidden layer, or a single one for all."
-                )
-        layers = tuple(map(as_activation, lists.get("activation", [activation])))
-        for layer in layers:
-            nonlinearity(layer).require_derivative()
-        widths = None
+        lists = {"activation": activation, "width": width}
+        depth = hidden_depth(depth, lists, "Network('relu', depth=3)")
+        layers, widths = per_layer(activation, depth, trainable_activation), None
         if width is not None:
-            widths = tuple(_checks.integer(w, "width") for w in lists.get("width", [width] * depth))
+            widths = per_layer(width, depth, lambda units: _checks.integer(units, "width"))
         vars(self).update(
-            activation=layers * (depth // len(layers)),
+            activation=layers,
             depth=depth,
             width=widths,
             weight_std=_checks.number(weight_std, "weight_std", positive=True),

@@ -37,7 +37,7 @@ def keeps_table(net: Layers) -> bool:
 class Stage(NamedTuple):
     """What the element-wise map needs to take a tile through a run of layers."""
 
-    layers: Array  # rows of (kind, parameter, w²)
+    layers: Array  # rows of (kind, parameter, w², a, c), with a and c from `Layer.tangent_terms`
     fields: DeviceArray  # FIELDS rows for each layer, with a column for each sample
     series: SeriesLayer | None  # of the first layer, if that has no closed form
     last: bool
@@ -70,7 +70,9 @@ class RowRecursion:
         with_series = [place for place, a in enumerate(net.activations, 1) if a.closed_form is None]
         starts = sorted({*range(0, net.depth + 1, LAYERS_PER_STAGE), *with_series, net.depth + 1})
         for first, stop in itertools.pairwise(starts):
-            layers = np.array([(0, 0, layer.variances[0]) for layer in net.dense[first:stop]])
+            layers = np.array(
+                [(0, 0, each.variances[0], *each.tangent_terms) for each in net.dense[first:stop]]
+            )
             fields = np.zeros((stop - first, FIELDS, self._count), self._dtype)
             series = None
             if first in with_series:
@@ -144,7 +146,8 @@ class RowRecursion:
     ) -> None:
         w, b = self._net.dense[place].weights.deviation, self._net.dense[place].bias.deviation
         scales = self._scales = np.hypot(w * np.hypot(deviation, mean), b)
-        self._ntk = np.square(scales) + w * w * slope_power * self._ntk
+        gain, offset = self._net.dense[place].tangent_terms
+        self._ntk = gain * np.square(scales) + offset + w * w * slope_power * self._ntk
         inverse = reciprocal(scales)
         fields = [*own, w * deviation * inverse, w * mean * inverse, b * inverse, scales]
         for row, values in zip(table, fields, strict=True):

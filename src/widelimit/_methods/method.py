@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,6 +25,9 @@ Data = Dataset | GaussianMixture
 KernelMaker = Callable[[Layers, Array, np.dtype[Any], Backend], "KernelPair"]
 SOLVERS = ("auto", "dense", "lanczos")
 BYTES_PER_STEP = 200  # of a curve and its working arrays, in the method that takes most
+
+
+NO_SCHEDULE = Schedule(None, None, False, False, 0.0, False)  # where a recipe takes its place
 
 
 class Request(NamedTuple):
@@ -53,6 +57,10 @@ class Request(NamedTuple):
             _checks.seed(seed),
             name,
         )
+
+    def entropy(self) -> int:
+        """The seed, or without one, a new number."""
+        return int.from_bytes(os.urandom(16)) if self.seed is None else self.seed
 
 
 class Limit(NamedTuple):

@@ -32,8 +32,10 @@ def settings() -> Settings:
 
 
 def thread_count() -> int:
+    if threads := settings().threads:
+        return threads
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return settings().threads or usable or 1
+    return usable or 1
 
 
 def _parse_bytes(value: Any) -> int:

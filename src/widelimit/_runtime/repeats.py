@@ -20,6 +20,12 @@ def _call(job: Callable[[Any], Result], seed: Any) -> Result:
     return job(seed)
 
 
+def side_by_side(workers: int) -> int:
+    """How many repeats can run at once: `workers` here, or a cluster's threads."""
+    client = settings().client
+    return workers if client is None else len(cluster.slots(client))
+
+
 def run_repeats(
     job: Callable[[Any], Result], seeds: Sequence[Any], workers: int
 ) -> Iterator[Result]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from widelimit._backends import Backend
+from widelimit._backends.cpu import Backend, Gradient
 from widelimit._errors import DivergenceError
 from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import stop_if_cancelled
@@ -29,7 +29,7 @@ class Model(Protocol):
     def forward(self, rows: Any) -> DeviceArray:
         """The outputs on a batch of the training rows."""
 
-    def gradients(self, errors: DeviceArray) -> Iterator[tuple[Parameter, DeviceArray]]:
+    def gradients(self, errors: DeviceArray) -> Iterator[tuple[Parameter, Gradient]]:
         """From the loss's gradient by those outputs. Each may be applied as soon as it comes."""
 
 

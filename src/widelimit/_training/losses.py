@@ -7,12 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from widelimit._backends import Backend
+from widelimit._training.stages import Buffer
 from widelimit._types import Array, DeviceArray
 
 
 class Loss(Protocol):
     def __call__(self, outputs: DeviceArray, rows: Any) -> tuple[DeviceArray, DeviceArray]:
-        """The value on these rows, and the gradient, in a buffer that the next call overwrites."""
+        """Each copy's value on these rows, and the gradient, which may overwrite the outputs."""
 
 
 class SummedSquares:
@@ -26,13 +27,36 @@ class SummedSquares:
     ) -> None:
         self._xp, self._mean_weight = backend.xp, mean_weight
         self._targets = backend.asarray(targets, dtype)
-        self._errors = self._xp.empty_like(self._targets)
-        self._squares = self._xp.empty(targets.shape, np.float64)
+        self._squares = self._xp.empty((1, *targets.shape), np.float64)
 
     def __call__(self, outputs: DeviceArray, rows: None) -> tuple[DeviceArray, DeviceArray]:
-        errors = self._xp.subtract(outputs, self._targets, out=self._errors)
-        self._squares[...] = errors
-        value = self._xp.square(self._squares, out=self._squares).sum() / (2 * len(errors))
+        outputs -= self._targets
+        self._squares[...] = outputs
+        value = self._xp.square(self._squares, out=self._squares).sum(axis=(1, 2))
         if self._mean_weight != 1:
-            errors += (self._mean_weight - 1) * errors.mean(axis=0)
-        return value, errors
+            outputs += (self._mean_weight - 1) * outputs.mean(axis=1)
+        return value / (2 * len(self._targets)), outputs
+
+
+class BatchMean:
+    """One of the losses of cpp/formulas/losses.hpp, as a mean over the rows."""
+
+    def __init__(
+        self, kind: str, targets: Array, copies: int, dtype: Any, backend: Backend
+    ) -> None:
+        self._kind, self._backend = kind, backend
+        self._targets = backend.asarray(targets, dtype)
+        self._all = backend.asarray(np.tile(np.arange(len(targets)), (copies, 1)))
+        self._chosen, self._scores = Buffer(backend, dtype), Buffer(backend, np.float64)
+
+    def scores(self, outputs: DeviceArray, rows: DeviceArray | None = None) -> DeviceArray:
+        """The loss and the error rate, of shape (2, copies). The outputs become the gradient."""
+        backend, (copies, count, _) = self._backend, outputs.shape
+        targets = self._chosen(copies, count, self._targets.shape[1])
+        backend.take(self._targets, self._all if rows is None else rows, targets)
+        scores = self._scores(2, copies, count)
+        backend.score(self._kind, outputs, targets, 1 / count, scores)
+        return scores.sum(axis=2) / count
+
+    def __call__(self, outputs: DeviceArray, rows: Any) -> tuple[DeviceArray, DeviceArray]:
+        return self.scores(outputs, rows)[0], outputs

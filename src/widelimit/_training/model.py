@@ -1,139 +1,171 @@
-"""A finite multilayer perceptron z = W h + b, with its forward and backward passes.
-
-Every buffer is allocated once, and no pass waits for the device.
-"""
+"""Finite multilayer perceptrons, as a model for the loop."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._backends import Backend
-from widelimit._descriptions.layers import Layers, Scale
+from widelimit._backends.cpu import Backend, Gradient
+from widelimit._descriptions.layers import Layers, Norm, Scale
 from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._theory.coefficients import centres
+from widelimit._training.norms import NORMS
 from widelimit._training.optimisers import Parameter
+from widelimit._training.stages import Activate, Dense, Dropout, Mode, Stage, Workspace
 from widelimit._types import Array, DeviceArray
+
+EVALUATED_ROWS = 256  # at a time on a CPU, unless a batch has more, so that they stay in cache
+CALIBRATION_ROWS = 2048
+# From a layer's place, a scale and (rows, columns): unit-variance values for each copy.
+Draw = Callable[[int, Scale, tuple[int, int]], Array]
 
 
 class Block(NamedTuple):
     """A `Layer`, with values drawn."""
 
-    weights: Parameter  # (fan_out, fan_in)
+    weights: Parameter
     bias: Parameter | None = None
     activation: Nonlinearity | None = None  # None for the readout
     centre: float = 0.0  # subtracted from the activation
+    norm: Norm | None = None
+    dropout: float = 0.0
 
 
 def draw_blocks(
-    layers: Layers, sizes: Sequence[int], rng: np.random.Generator, dtype: Any, backend: Backend
+    layers: Layers, sizes: Sequence[int], draws: tuple[Draw, Draw], dtype: Any, backend: Backend
 ) -> list[Block]:
-    """Initial values for these sizes, from input to output. The host draws, for any back end."""
+    """Initial values for these sizes, from input to output, by a draw of weights and one of biases.
 
-    def normal(scale: Scale, shape: tuple[int, ...], fan_in: int = 1) -> Parameter:
-        values = rng.standard_normal(shape)
+    The host draws, for any back end.
+    """
+
+    def parameter(values: Array, scale: Scale, fan_in: int = 1) -> Parameter:
         values *= scale.deviation / math.sqrt(fan_in)
-        return Parameter(backend.asarray(values, dtype), scale.multiplier / math.sqrt(fan_in))
+        if scale.mean:
+            values += scale.mean
+        kept = backend.asarray(np.ascontiguousarray(values, dtype))
+        return Parameter(kept, scale.multiplier / math.sqrt(fan_in), scale.gradient_scale)
 
-    return [
-        Block(
-            normal(layer.weights, (fan_out, fan_in), fan_in),
-            normal(layer.bias, (fan_out,)) if layer.bias.multiplier else None,
-            layer.activation,
-            centre,
+    blocks, constants = [], [*centres(layers), 0.0]
+    for place, shape in enumerate(itertools.pairwise(sizes)):
+        layer, bias = layers.dense[place], None
+        weights = parameter(draws[0](place, layer.weights, shape), layer.weights, shape[0])
+        if layer.bias.multiplier:
+            bias = parameter(draws[1](place, layer.bias, (1, shape[1])), layer.bias)
+        blocks.append(
+            Block(weights, bias, layer.activation, constants[place], layer.norm, layer.dropout)
         )
-        for layer, (fan_in, fan_out), centre in zip(
-            layers.dense, itertools.pairwise(sizes), [*centres(layers), 0.0], strict=True
-        )
-    ]
+    return blocks
 
 
-def training_bytes(sizes: Sequence[int], n: int, m: int, itemsize: int) -> int:
-    """For layers of these sizes, from the input to the output, and n + m rows."""
+def training_bytes(
+    sizes: Sequence[int], batch: int, itemsize: int, states: int = 1, norms: bool = False
+) -> int:
+    """For one copy with layers of these sizes, and an optimiser with this many arrays of state."""
     weights = [fan_in * fan_out for fan_in, fan_out in itertools.pairwise(sizes)]
-    rows = (n + m) * sizes[0] + (3 * n + 2 * m) * sum(sizes[1:])
-    return itemsize * (2 * sum(weights) + max(weights) + rows) + 8 * max(weights)
+    rows = max(batch, EVALUATED_ROWS) * (sizes[0] + (6 if norms else 3) * sum(sizes[1:]))
+    return itemsize * ((1 + states) * sum(weights) + max(weights) + rows) + 8 * max(weights)
 
 
-class Pass:
-    """The network's values on some rows."""
+class Rows:
+    """Inputs on the device, and what is added to each copy's output on each of them."""
+
+    def __init__(self, X: Array, dtype: Any, backend: Backend) -> None:
+        self.X = backend.asarray(X, dtype)
+        self.offsets: DeviceArray | None = None  # (copies, rows, outputs)
+
+
+class Perceptron:
+    """Copies of a network, in training on the rows X. `keys` seed their dropout."""
 
     def __init__(
-        self, blocks: Sequence[Block], X: Array, backend: Backend, subtract_init: bool = False
+        self, blocks: Sequence[Block], X: Array, backend: Backend, keys: Array | None = None
     ) -> None:
-        dtype = blocks[0].weights.values.dtype
-        self._blocks, self._backend = blocks, backend
-        self._values = [backend.asarray(X, dtype)]
-        self._values += [backend.xp.empty((len(X), len(b.weights.values)), dtype) for b in blocks]
-        self._slopes = [backend.xp.empty_like(values) for values in self._values[1:-1]]
-        self.subtracted = None
-        if subtract_init:
-            self.subtracted = self.forward().copy()
+        first, last = blocks[0].weights.values, blocks[-1].weights.values
+        space = self._space = Workspace(backend, first.dtype)
+        self._backend, self._copies, self._outputs = backend, len(first), last.shape[2]
+        self._readout_bias = blocks[-1].bias
+        self._stages: list[Stage] = []
+        for place, block in enumerate(blocks):
+            own: list[Stage] = []
+            if block.activation:
+                own.append(Activate(block.activation, block.centre, space))
+            if norm := block.norm:
+                units = block.weights.values.shape[2]
+                own.insert(norm.after, NORMS[norm.kind](norm, self._copies, units, space))
+            if block.dropout and keys is not None:
+                own.append(Dropout(block.dropout, backend.asarray(keys + place), space))
+            self._stages += [Dense(block.weights, block.bias, not place, space), *own]
+        self.parameters = [each for stage in self._stages for each in stage.parameters]
+        self.training_rows = self.rows(X)
+        self._inputs, self._offsets = space.buffer(), space.buffer()
+        self._starts = backend.asarray(len(X) * np.arange(self._copies)[:, None])
+        self.chunk = EVALUATED_ROWS * backend.rows_at_once
 
-    def forward(self, rows: None = None) -> DeviceArray:
-        """The outputs, of shape (rows, outputs), in a buffer that the next call overwrites."""
-        for place, block in enumerate(self._blocks):
-            values = self._values[place + 1]
-            self._backend.xp.matmul(self._values[place], block.weights.values.T, out=values)
-            if block.bias is not None:
-                values += block.bias.values
-            if block.activation is not None:
-                self._backend.activate(block.activation, values, self._slopes[place])
-            if block.centre:
-                values -= block.centre
-        if self.subtracted is not None:
-            values -= self.subtracted
+    def rows(self, X: Array) -> Rows:
+        return Rows(X, self._space.dtype, self._backend)
+
+    def _pass(self, rows: Rows, chosen: DeviceArray | slice, mode: Mode) -> DeviceArray:
+        """`chosen` is a slice for all the copies, or has a row of training indices for each."""
+        backend, whole = self._backend, isinstance(chosen, slice)
+        if isinstance(chosen, slice):
+            values = rows.X[None, chosen]
+        else:
+            values = backend.take(rows.X, chosen, self._inputs(*chosen.shape, rows.X.shape[1]))
+        for stage in self._stages:
+            values = stage.forward(values, mode)
+        if rows.offsets is not None and whole:
+            values += rows.offsets[:, chosen]
+        elif rows.offsets is not None:
+            flat = rows.offsets.reshape(-1, self._outputs)
+            values += backend.take(flat, chosen + self._starts, self._offsets(*values.shape))
         return values
 
+    def forward(self, batch: DeviceArray | None = None) -> DeviceArray:
+        """Outputs of shape (copies, rows, outputs), in a buffer that the next pass overwrites."""
+        return self._pass(
+            self.training_rows, slice(None) if batch is None else batch, Mode.TRAINING
+        )
 
-class Perceptron(Pass):
-    """The pass over the training rows, as a model for the loop."""
+    def evaluate(self, rows: Rows, chosen: DeviceArray | None = None) -> DeviceArray:
+        """The outputs on all the rows or those `chosen`, which stream through the buffers."""
+        count = len(rows.X) if chosen is None else chosen.shape[1]
+        outputs = self._backend.xp.empty((self._copies, count, self._outputs), self._space.dtype)
+        for part in (slice(start, start + self.chunk) for start in range(0, count, self.chunk)):
+            some = part if chosen is None else chosen[:, part]
+            outputs[:, part] = self._pass(rows, some, Mode.EVALUATION)
+        return outputs
 
-    def __init__(
-        self, blocks: Sequence[Block], X: Array, backend: Backend, subtract_init: bool = False
-    ) -> None:
-        super().__init__(blocks, X, backend, subtract_init)
-        xp = backend.xp
-        self.parameters = [p for block in blocks for p in block[:2] if p and p.multiplier]
-        self._errors = [xp.empty_like(values) for values in self._values[1:-1]]
-        size = max(parameter.values.size for parameter in self.parameters)
-        self._scratch = xp.empty(size, self._values[0].dtype)
+    def scaled_outputs(self, rows: Rows, factor: float) -> tuple[DeviceArray, DeviceArray]:
+        """The outputs, and `factor` times their part that is not the readout's bias."""
+        outputs = self.evaluate(rows)
+        random = outputs - self._readout_bias.values if self._readout_bias else outputs
+        return outputs, factor * random
 
-    def _backpropagate(
-        self, errors: DeviceArray
-    ) -> Iterator[tuple[Block, DeviceArray, DeviceArray]]:
-        """Each block with its inputs and errors, once its weights are no longer needed."""
-        for place, block in reversed(list(enumerate(self._blocks))):
-            if place:
-                earlier = self._errors[place - 1]
-                self._backend.xp.matmul(errors, block.weights.values, out=earlier)
-                earlier *= self._slopes[place - 1]
-            yield block, self._values[place], errors
-            errors = self._errors[place - 1]
+    @contextmanager
+    def calibrated(self) -> Iterator[None]:
+        """Evaluate with the training rows' statistics in any batch norm."""
+        stride = -(-len(self.training_rows.X) // CALIBRATION_ROWS)
+        self._pass(self.training_rows, slice(None, None, stride), Mode.CALIBRATION)
+        yield
+        for stage in self._stages:
+            stage.reset()
 
-    def gradients(self, errors: DeviceArray) -> Iterator[tuple[Parameter, DeviceArray]]:
-        xp = self._backend.xp
-        for block, inputs, own in self._backpropagate(errors):
-            weights, bias = block.weights, block.bias
-            if bias is not None:
-                yield bias, xp.sum(own, axis=0, out=self._scratch[: bias.values.size])
-            if weights.multiplier:
-                gradient = self._scratch[: weights.values.size].reshape(weights.values.shape)
-                yield weights, xp.matmul(own.T, inputs, out=gradient)
+    def gradients(self, errors: DeviceArray) -> Iterator[tuple[Parameter, Gradient]]:
+        for stage in reversed(self._stages):
+            errors, found = stage.backward(errors)
+            yield from found
 
     def tangent_kernel(self, lr: float = 1.0) -> DeviceArray:
-        """lr·Θ of a network with one output, at the parameters of the last `forward`."""
-        ones = self._backend.xp.empty_like(self._values[-1])
+        """lr·Θ of one network with one output, at the parameters of the last `forward`."""
+        ones = self._backend.xp.empty((1, len(self.training_rows.X), 1), self._space.dtype)
         ones.fill(1)
         return sum(
-            (errors @ errors.T)
-            * (
-                block.weights.rate(lr) * (inputs @ inputs.T)
-                + (block.bias.rate(lr) if block.bias else 0)
-            )
-            for block, inputs, errors in self._backpropagate(ones)
+            (errors[0] @ errors[0].T) * (parameter.rate(lr) * (inputs[0].T @ inputs[0]))
+            for parameter, (inputs, errors, _) in self.gradients(ones)
         )

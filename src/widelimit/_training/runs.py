@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,21 +11,21 @@ import numpy as np
 
 from widelimit._backends import Backend, choose_backend
 from widelimit._descriptions.dataset import Dataset
-from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.layers import Layers, Scale
 from widelimit._descriptions.mixture import GaussianMixture, draw_samples, held_out_count
 from widelimit._descriptions.schedule import Clock
 from widelimit._errors import DivergenceError, InputError
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import run_repeats
 from widelimit._solvers.error_rates import class_margins, error_chances
-from widelimit._training.loop import Loop, Recorder
+from widelimit._training.epochs import LARGE_TARGETS
+from widelimit._training.loop import STRIDE, Loop, Recorder
 from widelimit._training.losses import SummedSquares
-from widelimit._training.model import Block, Pass, Perceptron, draw_blocks, training_bytes
+from widelimit._training.model import Block, Perceptron, Rows, draw_blocks, training_bytes
 from widelimit._training.optimisers import GradientDescent
 from widelimit._types import Array
 from widelimit._wording import RESCALE_TARGETS, named
 
-LARGE_TARGETS = 3  # root mean square
 SMALL_STEP = 2e7  # flops, below which Python's overhead makes threads a loss
 
 
@@ -67,28 +68,43 @@ class Run(NamedTuple):
         rng, data = np.random.default_rng(seed), self.data
         if isinstance(data, GaussianMixture):
             data = draw_samples(data, self.test_rows, rng)
-        return data, draw_blocks(self.layers, self.sizes, rng, self.dtype, backend)
+
+        def normal(place: int, scale: Scale, shape: tuple[int, int]) -> Array:
+            return rng.standard_normal(shape[::-1]).T[None]
+
+        return data, draw_blocks(self.layers, self.sizes, (normal, normal), self.dtype, backend)
+
+    def model(self, data: Dataset, blocks: Sequence[Block], backend: Backend) -> Perceptron:
+        model = Perceptron(blocks, data.X, backend)
+        model.chunk = max(model.chunk, data.n)  # so that an output less its start is exactly zero
+        self._start_at_zero(model, model.training_rows)
+        return model
+
+    def _start_at_zero(self, model: Perceptron, rows: Rows) -> None:
+        if self.subtract_init:
+            rows.offsets = -1 * model.evaluate(rows)
 
     def curves(self, seed: Any) -> dict[str, Array]:
         backend = choose_backend(self.backend)
         steps, order = np.unique(self.clock.steps, return_inverse=True)
         with accounting(), backend.running(), np.errstate(over="ignore", invalid="ignore"):
             data, blocks = self.draw(seed, backend)
-            test = None
+            model, test = self.model(data, blocks, backend), None
             if data.X_test is not None and self.test_rows:
-                test = Pass(blocks, data.X_test, backend, self.subtract_init).forward
-            recorder = Recorder(set(steps.tolist()), test, lambda found: self._scores(found, data))
-            self.loop(data, blocks, backend).run(int(steps[-1]), recorder)
+                self._start_at_zero(model, rows := model.rows(data.X_test))
+                test = functools.partial(model.evaluate, rows)
+            recorder = Recorder(set(steps.tolist()), test, lambda f: self._scores(f[:, 0], data))
+            self.loop(data, model, backend).run(int(steps[-1]), recorder)
         found = recorder.results()
-        found = {"train_loss": found.pop("loss")} | found
+        found = {"train_loss": found.pop("loss")[:, 0]} | found
         return {name: values[order] for name, values in found.items()}
 
-    def loop(self, data: Dataset, blocks: Sequence[Block], backend: Backend) -> Loop:
+    def loop(self, data: Dataset, model: Perceptron, backend: Backend) -> Loop:
         targets = data.y.reshape(data.n, -1)
-        model = Perceptron(blocks, data.X, backend, self.subtract_init)
+
         power = usual = float(np.square(targets).mean())
-        if model.subtracted is not None:
-            usual = max(power, float(backend.xp.square(model.subtracted.astype(float)).mean()))
+        if (offsets := model.training_rows.offsets) is not None:
+            usual = max(power, float(backend.xp.square(offsets.astype(float)).mean()))
         return Loop(
             model,
             SummedSquares(targets, self.dtype, backend, self.mean_weight),
@@ -148,7 +164,8 @@ class Run(NamedTuple):
         """The curves for each seed, or the results of another `job` on the same draws."""
         backend = choose_backend(self.backend)
         sizes, m = self.sizes, self.test_rows
-        needed = training_bytes(sizes, self.data.n, m, self.dtype.itemsize)
+        needed = training_bytes(sizes, self.data.n, self.dtype.itemsize)
+        needed += m * (self.dtype.itemsize * sizes[0] + 8 * 4 * STRIDE * sizes[-1])
         needed += 8 * len(self.clock.steps) * (8 + 4 * self.keep_outputs * m * sizes[-1])
         if isinstance(self.data, GaussianMixture):
             needed += 8 * (self.data.n + m) * self.data.p
@@ -168,3 +185,14 @@ def held_out_scores(outputs: Array, data: Dataset) -> dict[str, Array]:
     if data.classes is not None:
         scores["test_error"] = error_chances(class_margins(outputs, targets)).mean(axis=0)
     return scores
+
+
+def has_ensemble(data: Dataset | GaussianMixture, repeats: int) -> bool:
+    """Whether the runs' mean prediction has an error rate of its own."""
+    shared = isinstance(data, Dataset) and data.classes is not None and data.y_test is not None
+    return shared and repeats > 1
+
+
+def ensemble_error(mean_outputs: Array, data: Any) -> Array:
+    """From outputs of shape (steps, m, k)."""
+    return held_out_scores(mean_outputs.swapaxes(0, 1), data)["test_error"]

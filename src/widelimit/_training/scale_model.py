@@ -22,7 +22,6 @@ from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import Tally
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._theory.coefficients import output_coefficients
-from widelimit._training.model import Perceptron
 from widelimit._training.runs import Run
 from widelimit._types import Array
 from widelimit._wording import TRAIN, named
@@ -89,8 +88,8 @@ def _linearised(run: Run, seed: Any) -> dict[str, Array]:
     clock = run.clock
     with accounting():
         data, blocks = run.draw(seed, CPU)
-    model = Perceptron(blocks, data.X, CPU, run.subtract_init)
-    residuals = model.forward()[:, 0] - data.y
+    model = run.model(data, blocks, CPU)
+    residuals = model.forward()[0, :, 0] - data.y
     values, vectors = np.linalg.eigh(model.tangent_kernel(clock.rate).astype(float))
     rates = values.clip(0, 1) / clock.rate  # it need only follow the real loss, so keep it stable
     flow = clock._replace(discrete=False)

@@ -12,7 +12,7 @@ from widelimit._descriptions.activation import nonlinearity
 from widelimit._errors import DivergenceError, InputError, NotCoveredError
 from widelimit._training.loop import Loop, Recorder
 from widelimit._training.losses import SummedSquares
-from widelimit._training.model import Block, Pass, Perceptron
+from widelimit._training.model import Block, Perceptron
 from widelimit._training.optimisers import GradientDescent, Parameter
 from widelimit._types import Array
 from widelimit.two_layer._arguments import FROM_ZERO
@@ -67,7 +67,7 @@ class _Fit:
         self._previous = math.inf
 
     def __call__(self, loss: Array) -> bool:
-        error = 2 * float(loss)
+        error = 2 * float(loss[0])
         first = self._first = error if self._first is None else self._first
         stalled = 0 <= self._previous - error <= STALLED * error < 0.9 * STALLED * first
         self._previous = error
@@ -88,19 +88,17 @@ class _Trainer:
         self._labels = labels
         paired = experiment.model == "lazy_paired"
         weights = (
-            np.repeat(instance.weights[: h // 2], 2, axis=0)
-            if paired
-            else instance.weights[:h].copy()
+            np.repeat(instance.weights[: h // 2], 2, axis=0) if paired else instance.weights[:h]
         )
-        self._weights = backend.asarray(weights, experiment.dtype)
-        signs = backend.asarray(balanced_signs(h)[None], experiment.dtype)
+        self._weights = backend.asarray(np.array(weights.T[None], experiment.dtype, order="C"))
+        signs = backend.asarray(balanced_signs(h)[None, :, None], experiment.dtype)
         blocks = (
             Block(Parameter(self._weights, 1), activation=nonlinearity(experiment.activation)),
             Block(Parameter(signs, 0)),
         )
         self._model = Perceptron(blocks, instance.X, backend)
         self._loss = SummedSquares(labels[:, None], experiment.dtype, backend)
-        self.test = Pass(blocks, instance.X_test, backend)
+        self._test_rows = self._model.rows(instance.X_test)
         self._model.forward()
         curvature = np.linalg.eigvalsh(backend.host(self._model.tangent_kernel(1 / len(labels))))[
             -1
@@ -113,12 +111,15 @@ class _Trainer:
     def _run(self, step: float, count: int, good_enough: float | None = None) -> bool:
         """Take `count` steps, or stop and say so once the error is `good_enough` or has stalled."""
         moments = range(1, count + 1) if self._experiment.trajectories else ()
-        recorder = Recorder(moments, lambda: self._weights[:, :2])
+        recorder = Recorder(moments, lambda: self._weights[0, :2].T)
         descent = GradientDescent(step / len(self._labels))
         loop = Loop(self._model, self._loss, descent, self._backend, 1e-36, _divergence)
         stopped = loop.run(count, recorder, stop=None if good_enough is None else _Fit(good_enough))
         self.path += list(recorder.results().get("snapshots", ()))
         return stopped
+
+    def test_outputs(self) -> Array:
+        return self._backend.host(self._model.evaluate(self._test_rows))[0, :, 0]
 
     def train_until(self, time: float) -> None:
         experiment, pace = self._experiment, self._pace
@@ -168,7 +169,7 @@ class FirstLayer(NamedTuple):
                 )
                 for j, time in enumerate(experiment.settings):
                     trainer.train_until(time)
-                    outputs[s, i, j] = backend.host(trainer.test.forward())[:, 0]
+                    outputs[s, i, j] = trainer.test_outputs()
                 cut_short |= trainer.cut_short
                 if experiment.trajectories and s == 0:  # most of the movement is early
                     moments = np.unique(

@@ -1,0 +1,23 @@
+// Losses and dropout, over the rows of every copy of a network.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "formulas/losses.hpp"
+#include "support/matrix.hpp"
+
+namespace widelimit {
+
+constexpr std::array<const char*, 3> kLossNames{"squared", "softmax", "logistic"};
+
+// Applies score_row to each row. `scores` has two rows: the losses, and 1 where the class is wrong.
+template <class T>
+void score_rows(LossKind kind, Matrix<T> outputs, Matrix<const T> targets, double scale,
+                Matrix<double> scores);
+
+// Each row of `values` is one copy's, with its own key. `mask` numbers the masks of a run.
+template <class T>
+void drop_out(Matrix<T> values, std::span<const Index> keys, Index mask, double rate);
+
+}  // namespace widelimit

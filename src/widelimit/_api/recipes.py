@@ -1,0 +1,54 @@
+"""The checks that every call with a recipe shares."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.mixture import check_data
+from widelimit._descriptions.mlp import MLP, as_network, is_module
+from widelimit._descriptions.recipe import Recipe
+from widelimit._errors import InputError
+from widelimit._methods import regime
+from widelimit._training.task import Task, checked_task
+from widelimit._wording import named
+
+# What belongs to full-batch descent, with its default and what a recipe has in its place.
+REPLACED = {
+    "steps": (None, "Set the recipe's epochs"),
+    "lr": (None, "Set the recipe's lr"),
+    "discrete": (False, "Leave it out: a recipe always takes real steps"),
+    "reduction": ("sum", "Leave it out: a recipe descends the mean over each batch"),
+    "ridge": (0.0, "Set the recipe's weight_decay"),
+    "solver": ("auto", "Leave it out: a recipe needs none"),
+    "subtract_init": (False, "Leave it out: an ordinary network keeps its initial output"),
+}
+
+
+def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:
+    if isinstance(others.get("steps"), Recipe):
+        raise InputError("Pass the recipe by name, as recipe=Recipe(...).", argument="recipe")
+    if hasattr(recipe, "param_groups"):
+        raise InputError(named("recipe") + " is an optimiser. Read it with Recipe.from_torch.")
+    if recipe is None:
+        raise InputError(
+            "An ordinary network needs a recipe, such as recipe=Recipe('adam', lr=1e-3, epochs=20, "
+            "batch_size=128).",
+            argument="recipe",
+        )
+    _checks.instance(recipe, "recipe", Recipe)
+    for name, value in others.items():
+        default, advice = REPLACED[name]
+        if not (value is default or (np.isscalar(value) and value == default)):
+            raise InputError(named(name) + f" does not go with a recipe. {advice}.")
+    task = checked_task(as_network(net), check_data(data), recipe)
+    if isinstance(data, Dataset):
+        regime.check_scale(data.X)
+    return task
+
+
+def wants_recipe(net: Any, recipe: Any, steps: Any) -> bool:
+    return recipe is not None or isinstance(steps, Recipe) or isinstance(net, MLP) or is_module(net)

@@ -1,0 +1,38 @@
+"""The ways that an ordinary linear layer can start."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+from widelimit import _checks
+from widelimit._errors import InputError
+from widelimit._wording import named
+
+SCHEMES = ("torch", "he", "lecun", "glorot")
+Init = str | tuple[float, ...]  # a scheme, or what `initial_scales` gives
+
+
+def is_one_init(value: Any) -> bool:
+    numeric = isinstance(value, list | tuple) and all(isinstance(x, numbers.Real) for x in value)
+    return numeric or not isinstance(value, list | tuple)
+
+
+def checked_init(value: Any) -> Init:
+    if not isinstance(value, list | tuple):
+        return _checks.choice(value, "init", SCHEMES)
+    if len(value) not in (2, 3):
+        raise InputError(
+            named("init") + " must be a name, or (√fan_in × the weights' deviation, the biases' "
+            f"deviation) with their mean as an optional third, not {value!r}."
+        )
+    return tuple(_checks.number(x, "init", signed=i == 2) for i, x in enumerate(value))
+
+
+def initial_scales(init: Init, fan_in: int, fan_out: int) -> tuple[float, ...]:
+    """√fan_in × the weights' deviation, and the biases' deviation and mean."""
+    if not isinstance(init, str):
+        return (*init, 0.0)[:3]
+    variance = {"torch": 1 / 3, "he": 2, "lecun": 1, "glorot": 2 * fan_in / (fan_in + fan_out)}
+    return math.sqrt(variance[init]), (init == "torch") / math.sqrt(3 * fan_in), 0.0

@@ -1,0 +1,141 @@
+"""How an ordinary network is trained."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from widelimit import _checks
+from widelimit._descriptions.schedule import MAX_STEPS
+from widelimit._errors import InputError
+from widelimit._stored import Stored
+from widelimit._wording import named
+
+OPTIMIZERS = ("sgd", "adam", "adamw")
+LOSSES = ("auto", "cross_entropy", "mse")
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda share: 1.0,
+    "cosine": lambda share: (1 + math.cos(math.pi * share)) / 2,
+    "linear": lambda share: 1 - share,
+}
+OF_SGD = {"momentum": 0.0, "nesterov": False}  # with their defaults
+OF_ADAM = {"betas": (0.9, 0.999), "eps": 1e-8}
+DEFAULTS = (
+    OF_SGD | OF_ADAM | {"batch_size": None, "schedule": "constant", "warmup": 0, "loss": "auto"}
+)
+
+
+def _usual_decay(optimizer: str) -> float:
+    return 0.01 if optimizer == "adamw" else 0.0
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Recipe(Stored):
+    """An optimiser, with PyTorch's meanings and defaults, and how long and on what it runs.
+
+    Step t of T, counted from 0, has the rate lr · schedule(t/T) · min(1, (t + 1)/warmup).
+
+    Args:
+        optimizer: "sgd", "adam" or "adamw".
+        batch_size: None for all the rows. They are reshuffled each epoch, and the last batch may
+            be short.
+        weight_decay: Of every parameter. By default 0.01 for "adamw", and otherwise 0.
+        schedule: "constant", "cosine" or "linear", the last two ending at zero, or a function of
+            the share of steps done.
+        warmup: A number of steps.
+        loss: "cross_entropy" or "mse", as means over the batch. "auto" is the first for classes.
+
+    >>> wl.Recipe("sgd", lr=0.02, epochs=10, batch_size=128, momentum=0.9)
+    Recipe('sgd', lr=0.02, epochs=10, batch_size=128, momentum=0.9)
+    """
+
+    optimizer: str
+    lr: float
+    epochs: int
+    batch_size: int | None
+    momentum: float
+    nesterov: bool
+    betas: tuple[float, float]
+    eps: float
+    weight_decay: float
+    schedule: str | Callable[[float], float]
+    warmup: int
+    loss: str
+
+    def __init__(
+        self,
+        optimizer: str = "adam",
+        *,
+        lr: float,
+        epochs: int,
+        batch_size: int | None = None,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float | None = None,
+        schedule: str | Callable[[float], float] = "constant",
+        warmup: int = 0,
+        loss: str = "auto",
+    ) -> None:
+        if hasattr(optimizer, "param_groups"):
+            raise InputError(
+                named("optimizer") + " must be a name. Use Recipe.from_torch for that."
+            )
+        name = optimizer.lower() if isinstance(optimizer, str) else optimizer
+        name = _checks.choice(name, "optimizer", OPTIMIZERS)
+        if not isinstance(betas, list | tuple) or len(betas) != 2:
+            raise InputError(named("betas") + f" must be two numbers, not {betas!r}.")
+        decay = _usual_decay(name) if weight_decay is None else weight_decay
+        vars(self).update(
+            optimizer=name,
+            lr=_checks.number(lr, "lr", positive=True),
+            epochs=_checks.integer(epochs, "epochs", 1, MAX_STEPS),
+            batch_size=None if batch_size is None else _checks.integer(batch_size, "batch_size"),
+            momentum=_checks.share(momentum, "momentum"),
+            nesterov=_checks.flag(nesterov, "nesterov"),
+            betas=tuple(_checks.share(beta, "betas") for beta in betas),
+            eps=_checks.number(eps, "eps", positive=True),
+            weight_decay=_checks.number(decay, "weight_decay"),
+            schedule=schedule
+            if callable(schedule)
+            else _checks.choice(schedule, "schedule", SCHEDULES),
+            warmup=_checks.integer(warmup, "warmup", 0),
+            loss=_checks.choice(loss, "loss", LOSSES),
+        )
+        for option, default in (OF_ADAM if name == "sgd" else OF_SGD).items():
+            if getattr(self, option) != default:
+                raise InputError(named(option) + f" is not a setting of {name}. Leave it out.")
+        if self.nesterov and not self.momentum:
+            raise InputError(named("nesterov") + " needs a " + named("momentum") + " above 0.")
+        rate_at(self, 0, 1)
+
+    def __repr__(self) -> str:
+        defaults = DEFAULTS | {"weight_decay": _usual_decay(self.optimizer)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        shown = [f"{k}={v!r}" for k, v in values.items() if k not in defaults or v != defaults[k]]
+        return f"Recipe({self.optimizer!r}, {', '.join(shown)})"
+
+    @classmethod
+    def from_torch(
+        cls, optimizer: Any, *, epochs: int, batch_size: int | None = None, **others: Any
+    ) -> Recipe:
+        """Read a torch.optim.SGD, Adam or AdamW, which is not changed.
+
+        `others` are what an optimiser does not know, such as `schedule`, or settings to replace.
+        """
+        from widelimit._descriptions.from_torch import read_optimiser
+
+        settings = read_optimiser(optimizer, bool({"schedule", "warmup"} & set(others)))
+        return cls(**settings | others, epochs=epochs, batch_size=batch_size)
+
+
+def rate_at(recipe: Recipe, step: int, total: int) -> float:
+    schedule = recipe.schedule
+    factor = (schedule if callable(schedule) else SCHEDULES[schedule])(step / total)
+    if callable(schedule):
+        value = factor.item() if hasattr(factor, "item") else factor
+        factor = _checks.number(value, named("schedule") + f"'s result at {step / total:.3g}")
+    return recipe.lr * factor * min(1, (step + 1) / max(recipe.warmup, 1))

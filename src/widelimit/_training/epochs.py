@@ -1,0 +1,105 @@
+"""Training any model under a recipe, with its scores after each epoch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from widelimit._backends import Backend
+from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.dataset import Dataset
+from widelimit._errors import DivergenceError, InputError
+from widelimit._training.loop import FULL_BATCH, Loop, Model, Recorder
+from widelimit._training.losses import BatchMean
+from widelimit._training.optimisers import OPTIMISERS
+from widelimit._training.task import Task
+from widelimit._types import Array, DeviceArray
+from widelimit._wording import RESCALE_TARGETS, named
+
+LOST = 100  # times the initial loss: training that ends above it has diverged
+LARGE_TARGETS = 3  # root mean square
+# From the epoch: outputs on the training rows, which rows those are if not all, and test outputs.
+Evaluate = Callable[[int], tuple[DeviceArray, DeviceArray | None, DeviceArray | None]]
+
+
+def shuffled_batches(
+    task: Task, orders: Sequence[np.random.Generator], backend: Backend
+) -> Iterator[Any]:
+    """Indices of shape (copies, batch), from each copy's own generator."""
+    n, size = task.data.n, task.batch_size
+    if size == n:
+        yield from FULL_BATCH
+    while True:
+        order = backend.asarray(np.array([each.permutation(n) for each in orders]))
+        yield from (order[:, start : start + size] for start in range(0, n, size))
+
+
+def _divergence(task: Task, data: Dataset, step: int) -> DivergenceError:
+    lr, epoch = task.recipe.lr, -(-step // task.steps_per_epoch)
+    size = float(np.sqrt(np.square(data.y).mean()))
+    message = (
+        f"Training diverged in epoch {epoch} with lr={lr:.4g}. Try "
+        + named("lr", float(f"{lr / 3:.2g}"))
+        + "."
+    )
+    if not step:
+        message = "The network's output overflows before any training. Rescale the features."
+    elif size > LARGE_TARGETS:
+        message += f" The targets are as large as {size:.3g}: " + RESCALE_TARGETS + "."
+    return DivergenceError(message, argument="lr" if step else "X", lr=lr, step=step, epoch=epoch)
+
+
+def train_epochs(
+    task: Task,
+    data: Dataset,
+    model: Model,
+    evaluate: Evaluate,
+    orders: Sequence[np.random.Generator],
+    backend: Backend,
+    keep_outputs: bool = False,
+) -> dict[str, Array]:
+    """Curves by name, of shape (copies, epochs + 1). Test "outputs" have two more axes."""
+    copies, dtype = len(orders), model.parameters[0].values.dtype
+    train, test = (
+        None if y is None else BatchMean(task.loss, y.reshape(len(y), -1), copies, dtype, backend)
+        for y in (data.y, data.y_test)
+    )
+    assert train
+    epochs, kept = itertools.count(), []
+
+    def snapshot() -> DeviceArray:
+        own, chosen, held_out = evaluate(next(epochs))
+        if keep_outputs:
+            kept.append(backend.host(held_out).astype(float))
+        scores = [train.scores(own, chosen), *([test.scores(held_out)] if test else [])]
+        return backend.xp.concatenate(scores)
+
+    usual = max(float(np.square(data.y).mean()), 1e-30) if task.loss == "squared" else 1.0
+    optimiser = OPTIMISERS[task.recipe.optimizer](task.recipe, task.steps)
+    loop = Loop(model, train, optimiser, backend, usual, lambda step: _divergence(task, data, step))
+    recorder = Recorder(range(0, task.steps + 1, task.steps_per_epoch), snapshot)
+    loop.run(task.steps, recorder, shuffled_batches(task, orders, backend))
+    scores = recorder.results()["snapshots"].transpose(1, 2, 0)
+    lost = ~(scores[0] <= LOST * np.maximum(scores[0, :, :1], usual))
+    if lost[:, -1].any() or not np.isfinite(scores[0]).all():
+        raise _divergence(task, data, int(lost.any(axis=0).argmax()) * task.steps_per_epoch)
+    if not np.isfinite(scores).all():
+        raise InputError(
+            f"The output on the test rows overflows {dtype}. Bring them to the scale of the "
+            "training rows.",
+            argument="X_test",
+        )
+    names = "train_loss", "train_error", "test_loss", "test_error"
+    found = {k: v for k, v in zip(names, scores, strict=False) if task.has_classes or "loss" in k}
+    return found | ({"outputs": np.stack(kept, axis=1)} if keep_outputs else {})
+
+
+def epoch_curve(task: Task, method: str, values: dict[str, Array], **errors: Any) -> Curve:
+    epochs = np.arange(task.recipe.epochs + 1)
+    name = "mse" if task.loss == "squared" else "cross_entropy"
+    fields: dict[str, Any] = values | errors
+    steps = epochs * task.steps_per_epoch
+    return Curve(steps, task.recipe.lr, None, method, epochs=epochs, loss=name, **fields)

@@ -1,0 +1,100 @@
+"""A network, data and a recipe, checked against one another."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.mixture import GaussianMixture, held_out_count
+from widelimit._descriptions.mlp import MLP, lower_sized
+from widelimit._descriptions.network import Network
+from widelimit._descriptions.recipe import Recipe
+from widelimit._descriptions.schedule import MAX_REAL_STEPS
+from widelimit._errors import InputError
+from widelimit._wording import named
+
+
+class Task(NamedTuple):
+    layers: Layers
+    data: Dataset | GaussianMixture
+    recipe: Recipe
+    loss: str  # as cpp/formulas/losses.hpp names it
+    outputs: int
+
+    @property
+    def sizes(self) -> list[int]:
+        return [self.data.p, *self.layers.finite_widths("A recipe"), self.outputs]
+
+    @property
+    def batch_size(self) -> int:
+        return min(self.recipe.batch_size or self.data.n, self.data.n)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.data.n // self.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.epochs * self.steps_per_epoch
+
+    @property
+    def has_classes(self) -> bool:
+        return isinstance(self.data, GaussianMixture) or self.data.classes is not None
+
+    @property
+    def test_rows(self) -> int:
+        if isinstance(self.data, GaussianMixture):
+            return held_out_count(self.data)
+        return 0 if self.data.X_test is None else len(self.data.X_test)
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(layer.norm and layer.norm.kind == "batch" for layer in self.layers.dense)
+
+
+def _loss_and_outputs(
+    data: Dataset | GaussianMixture, loss: str, given: int | None
+) -> tuple[str, int]:
+    columns = 1 if isinstance(data, GaussianMixture) else data.y[0].size
+    classes = isinstance(data, GaussianMixture) or data.classes is not None
+    if loss == "cross_entropy" and not classes:
+        raise InputError(
+            named("loss", loss)
+            + " needs classes, but the targets are amounts. Use "
+            + named("loss", "mse")
+            + ", or "
+            + named("task", "classification")
+            + "."
+        )
+    if loss == "mse" or not classes:
+        return "squared", columns
+    return ("logistic", 1) if given == columns == 1 else ("softmax", max(columns, 2))
+
+
+def checked_task(net: Network | MLP, data: Dataset | GaussianMixture, recipe: Recipe) -> Task:
+    inputs, given = (net.inputs, net.outputs) if isinstance(net, MLP) else (None, None)
+    loss, outputs = _loss_and_outputs(data, recipe.loss, given)
+    if inputs not in (None, data.p):
+        raise InputError(
+            f"The network takes {inputs} features, but the data has {data.p}. Match them.",
+            argument="net",
+        )
+    if given not in (None, outputs):
+        needs = "one for each column of data.y" if loss == "squared" else "one for each class"
+        raise InputError(
+            f"The network has {given} outputs, but this loss and data need {outputs}: {needs}.",
+            argument="net",
+        )
+    task = Task(lower_sized(net, data.p, outputs), data, recipe, loss, outputs)
+    if task.steps > MAX_REAL_STEPS:
+        raise InputError(
+            named("epochs") + f" comes to {task.steps:,} steps, and the limit is "
+            f"{MAX_REAL_STEPS:,}. Use fewer, or larger batches."
+        )
+    if task.has_batch_norm and 1 in (task.batch_size, data.n % task.batch_size):
+        raise InputError(
+            named("batch_size") + f" leaves a batch of one of the {data.n} rows, on which a batch "
+            "norm has no variance. PyTorch refuses that too. Change it by one."
+        )
+    return task
