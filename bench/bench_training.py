@@ -3,11 +3,13 @@
 import numpy as np
 from bench_theory import SINE, quad_loop
 from harness import Row, Skipped, check, race, ratio, seconds, timed
+from real_runs import import_torch
 
 import widelimit as wl
 from widelimit._backends import CPU, choose_backend
 from widelimit._descriptions.network import lower
 from widelimit._descriptions.schedule import Clock
+from widelimit._training.loop import Loop
 from widelimit._training.losses import SummedSquares
 from widelimit._training.model import Perceptron
 from widelimit._training.optimisers import GradientDescent
@@ -32,32 +34,29 @@ def first_draws(net, data, lr, dtype):
 
 def our_step(data, layers, lr):
     """Calling the result takes a step, and gives the loss before it."""
-    model, descent = Perceptron(layers, data.X, CPU), GradientDescent(lr)
+    model = Perceptron(layers, data.X, CPU)
     squares = SummedSquares(data.y[:, None], layers[0].weights.values.dtype, CPU)
+    loop = Loop(model, squares, GradientDescent(lr), CPU, 1.0, RuntimeError)
 
     def step():
         loss, errors = squares(model.forward(), None)
-        for parameter, gradient in model.gradients(errors):
-            descent.update(parameter, gradient, None, 0, CPU)
-        return loss
+        loop.update(errors, 0)
+        return loss[0]
 
     return step
 
 
 def pytorch_step(net, data, layers, lr):
     """An ordinary MLP with the same initial values. Calling the result takes a step."""
-    try:
-        import torch
-    except ImportError:
-        raise Skipped("pip install torch") from None
+    torch = import_torch()
     dtype = layers[0].weights.values.dtype
     linears, groups = [], []
     for layer, scales in zip(layers, net.standard_scales(data.p, lr), strict=True):
-        linear = torch.nn.Linear(*layer.weights.values.shape[::-1], bias=layer.bias is not None)
+        linear = torch.nn.Linear(*layer.weights.values.shape[1:], bias=layer.bias is not None)
         for parameter, drawn, rate in zip(
             linear.parameters(), (layer.weights, layer.bias), scales[1::2], strict=False
         ):
-            parameter.data = torch.tensor(drawn.values)
+            parameter.data = torch.tensor(drawn.values[0].T.copy()).reshape(parameter.shape)
             groups.append({"params": [parameter], "lr": rate})
         linears.append(linear)
     optimiser, activation = torch.optim.SGD(groups), getattr(torch, net.activation[0].name)
@@ -94,7 +93,7 @@ def _descent_step(name):
     theirs, ours = pytorch_step(net, data, layers, 0.01), our_step(data, layers, 0.01)
     values = [np.ones((data.n, size), np.float32) for size in (1000, 2000, 2000, 2000, 1)]
     spare = [np.empty_like(array) for array in values]
-    weights = [layer.weights.values for layer in layers]
+    weights = [layer.weights.values[0].T.copy() for layer in layers]
     changes = [np.empty_like(matrix) for matrix in weights]
 
     def products():

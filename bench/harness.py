@@ -33,9 +33,9 @@ class Row(NamedTuple):
         return "met" if met else "MISSED"
 
 
-def timed(work):
+def timed(work, *arguments, **keywords):
     start = time.perf_counter()
-    result = work()
+    result = work(*arguments, **keywords)
     return time.perf_counter() - start, result
 
 

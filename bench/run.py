@@ -40,7 +40,7 @@ def main():
 if __name__ == "__main__":
     if any([os.environ.pop(name, None) for name in SLOWING]):  # noqa: C419 (all must be popped)
         os.execv(sys.executable, [sys.executable, *sys.argv])
-    for variable in "MNIST", "FASHION_MNIST":
+    for variable in "MNIST", "FASHION_MNIST", "TABLES":
         if variable in os.environ:
             os.environ[variable] = str(Path(os.environ[variable]).resolve())
     main()

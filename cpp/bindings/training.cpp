@@ -2,6 +2,7 @@
 #include <tuple>
 
 #include "bindings/arrays.hpp"
+#include "support/crew.hpp"
 #include "training/activation_map.hpp"
 #include "training/row_maps.hpp"
 #include "training/stack_product.hpp"
@@ -105,6 +106,10 @@ void bind_training(py::module_& module) {
   module.attr("LOSSES") = py::tuple(py::cast(kLossNames));
   module.attr("RULES") = py::tuple(py::cast(kRuleNames));
   module.attr("WHOLE_DEPTH") = kWholeDepth;
+  py::class_<Crew>(module, "Crew")
+      .def(py::init<int>())
+      .def("__enter__", &Crew::join_this_thread)
+      .def("__exit__", [](Crew& crew, const py::args&) { crew.dismiss(); });
   module.def("activate", &activate_array);
   module.def("multiply", &multiply);
   module.def("update", &update_array);

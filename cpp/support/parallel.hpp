@@ -1,4 +1,5 @@
-// Threads are started and joined within each call, so a forked child inherits no broken pool.
+// Threads are started and joined within a call from Python, so a forked child inherits no broken
+// pool.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +10,26 @@
 #include <vector>
 
 #include "formulas/common.hpp"
+#include "support/crew.hpp"
 
 namespace widelimit {
+
+template <class Work>
+void with_new_threads(Index helpers, const Work& work) {
+  std::vector<std::thread> pool;
+  pool.reserve(helpers);
+  for (Index i = 0; i < helpers; ++i) {
+    try {
+      pool.emplace_back(work);
+    } catch (const std::system_error&) {
+      break;  // at the system's limit on threads, those that started share the work
+    }
+  }
+  work();
+  for (std::thread& thread : pool) {
+    thread.join();
+  }
+}
 
 // Calls body(begin, end) over [0, count) in pieces of `grain`, and rethrows the first failure.
 template <class Body>
@@ -31,18 +50,11 @@ void parallel_for(Index count, Index grain, int threads, const Body& body) {
   };
   const Index helpers =
       std::clamp<Index>(std::min<Index>(threads, (count + grain - 1) / grain) - 1, 0, 1024);
-  std::vector<std::thread> pool;
-  pool.reserve(helpers);
-  for (Index i = 0; i < helpers; ++i) {
-    try {
-      pool.emplace_back(work);
-    } catch (const std::system_error&) {
-      break;  // at the system's limit on threads, those that started share the work
-    }
-  }
-  work();
-  for (std::thread& thread : pool) {
-    thread.join();
+  Crew* const crew = Crew::of_this_thread();
+  if (crew != nullptr && helpers > 0) {
+    crew->share(work);
+  } else {
+    with_new_threads(helpers, work);
   }
   if (failure) {
     std::rethrow_exception(failure);

@@ -8,7 +8,8 @@ namespace widelimit {
 template <class T>
 void activate_in_place(Formula formula, double parameter, std::span<T> values, std::span<T> slopes,
                        int threads) {
-  parallel_for(length(values), 500'000, threads, [&](Index begin, Index end) {
+  const Index grain = Crew::of_this_thread() == nullptr ? 500'000 : 32'768;
+  parallel_for(length(values), grain, threads, [&](Index begin, Index end) {
     with_formula(formula, [&](auto tag) {
       vectorised([&]() WL_LAMBDA {
         T* const value = values.data();

@@ -12,11 +12,13 @@
 namespace widelimit {
 namespace {
 
-constexpr Index kRows = 6;                 // of a tile, whose sums fill the registers
-constexpr Index kPackedBytes = 256 << 10;  // of `right`, which stays in the second-level cache
-constexpr Index kStripBytes = 12 << 10;
+constexpr Index kRows = 6;  // of a tile, whose sums fill the registers
+constexpr Index kGatheredRows = 48;
+constexpr Index kPackedBytes = 512 << 10;  // of `right`, which stays in the second-level cache
+constexpr Index kStripBytes = 24 << 10;
 constexpr Index kPanelBytes = 256;    // of a row of the widest tile
 constexpr double kThreadFlops = 2e7;  // that repay starting a thread
+constexpr double kCrewFlops = 2e6;    // that repay waking one
 
 Index pieces_of(Index count, Index size) { return (count + size - 1) / size; }
 
@@ -29,6 +31,7 @@ template <class T>
 struct alignas(64) Workspace {
   std::array<T, kPackedBytes / sizeof(T)> packed;
   std::array<T, kStripBytes / sizeof(T)> strip;
+  std::array<T, kGatheredRows * kWholeDepth> gathered;
 };
 
 struct Span {
@@ -161,6 +164,22 @@ Stack<const T> part(Stack<const T> stack, Index copy, Span rows, Span columns) {
   return stack;
 }
 
+// A transposed matrix's entries for one tile lie a row apart, and so compete for a few cache sets.
+template <class T>
+Stack<const T> gather(const Stack<const T>& left, T* target) {
+  vectorised([&]() WL_LAMBDA {
+    for (Index k = 0; k < left.columns; ++k) {
+      const T* const source = left.at(0, 0, k);
+      if (left.rows == kGatheredRows) {
+        std::memcpy(target + k * kGatheredRows, source, kGatheredRows * sizeof(T));
+      } else {
+        std::copy_n(source, left.rows, target + k * kGatheredRows);
+      }
+    }
+  });
+  return {target, 1, left.rows, left.columns, 0, 1, kGatheredRows};
+}
+
 template <class T>
 void multiply_block(const Stack<const T>& left, const Stack<const T>& right, Index copy, Span rows,
                     Span columns, Index depth,
@@ -176,20 +195,50 @@ void multiply_block(const Stack<const T>& left, const Stack<const T>& right, Ind
     with_register_bytes([&]<Index kBytes>() WL_LAMBDA {
       Tiles<T, kBytes>::pack(part(right, copy, inner, columns), space.packed.data());
     });
-    for (Index i = 0; i < rows.count; i += strip_rows) {
-      const Span some{rows.begin + i, std::min(strip_rows, rows.count - i)};
-      const Matrix<T> strip{space.strip.data(), some.count, columns.count, stride};
-      const Stack<const T> own = part(left, copy, some, inner);
-      with_register_bytes([&]<Index kBytes>() WL_LAMBDA {
-        Tiles<T, kBytes>::multiply(own, space.packed.data(), strip);
-      });
-      take({copy,
-            some.begin,
-            columns.begin,
-            {strip.data, strip.rows, strip.columns, stride},
-            k == 0});
+    for (Index first = 0; first < rows.count; first += kGatheredRows) {
+      const Span group{rows.begin + first, std::min(kGatheredRows, rows.count - first)};
+      Stack<const T> own = part(left, copy, group, inner);
+      if (left.row_stride == 1 && left.column_stride > kGatheredRows && columns.count > kPanel) {
+        own = gather(own, space.gathered.data());
+      }
+      for (Index i = 0; i < group.count; i += strip_rows) {
+        const Index count = std::min(strip_rows, group.count - i);
+        const Matrix<T> strip{space.strip.data(), count, columns.count, stride};
+        with_register_bytes([&]<Index kBytes>() WL_LAMBDA {
+          Tiles<T, kBytes>::multiply(part(own, 0, {i, count}, {0, inner.count}),
+                                     space.packed.data(), strip);
+        });
+        take({copy,
+              group.begin + i,
+              columns.begin,
+              {strip.data, count, columns.count, stride},
+              k == 0});
+      }
     }
   }
+}
+
+template <class T>
+Stack<const T> transposed(Stack<const T> stack) {
+  std::swap(stack.rows, stack.columns);
+  std::swap(stack.row_stride, stack.column_stride);
+  return stack;
+}
+
+// out = (right' @ left')'. A large transposed `right` is then read where it lies, and not packed.
+template <class T>
+void multiply_turned(const Stack<const T>& left, const Stack<const T>& right, const Stack<T>& out,
+                     int threads) {
+  const auto take = [&](const ProductStrip<T>& strip) {
+    const Matrix<const T> sums = strip.values;
+    for (Index j = 0; j < sums.columns; ++j) {
+      T* const target = out.at(strip.copy, strip.column + j, strip.row);
+      for (Index i = 0; i < sums.rows; ++i) {
+        target[i] = sums[i][j] + (strip.first ? T(0) : target[i]);
+      }
+    }
+  };
+  multiply_in_strips<T>(transposed(right), transposed(left), out.copies, threads, take);
 }
 
 }  // namespace
@@ -202,12 +251,17 @@ void multiply_in_strips(const Stack<const T>& left, const Stack<const T>& right,
   const Index rows = left.rows;
   const Index columns = right.columns;
   const double flops = 2.0 * static_cast<double>(copies * rows * columns * right.rows);
+  const double worthwhile = Crew::of_this_thread() == nullptr ? kThreadFlops : kCrewFlops;
   const auto useful =
-      static_cast<Index>(std::max(std::min<double>(flops / kThreadFlops, threads), 1.0));
+      static_cast<Index>(std::max(std::min<double>(flops / worthwhile, threads), 1.0));
   const Index shares = pieces_of(useful, copies);  // of each copy's product
-  const Index depth = right.rows <= kWholeDepth ? right.rows : even_piece(right.rows, 256, 1);
-  Index most = std::min<Index>(kPackedBytes / sizeof(T) / depth, kWidest) / kPanel * kPanel;
-  if (columns >= rows) {  // so that no two threads pack the same block
+  const Index depth = even_piece(right.rows, kWholeDepth, 1);
+  // Whole rows of a tall result stream best from memory. Processors with AVX-512 have the cache.
+  const bool tall = columns < 2 * rows;
+  const bool roomy = tall && active_instruction_set() == InstructionSet::avx512;
+  const Index entries = kPackedBytes / sizeof(T) / (roomy ? 1 : 2);
+  Index most = std::min(entries / depth, kWidest) / kPanel * kPanel;
+  if (!tall) {  // so that no two threads pack the same block
     most = std::min(most, pieces_of(columns, shares * kPanel) * kPanel);
   }
   const Index width = even_piece(columns, most, kPanel);
@@ -225,6 +279,11 @@ void multiply_in_strips(const Stack<const T>& left, const Stack<const T>& right,
 template <class T>
 void multiply_stacks(const Stack<const T>& left, const Stack<const T>& right,
                      const Stack<const T>& bias, const Stack<T>& out, int threads) {
+  if (right.row_stride == 1 && std::min(right.rows, right.columns) >= 4 * left.rows &&
+      bias.data == nullptr) {
+    multiply_turned(left, right, out, threads);
+    return;
+  }
   multiply_in_strips<T>(left, right, out.copies, threads, [&](const ProductStrip<T>& strip) {
     vectorised([&]() WL_LAMBDA {
       const Index count = strip.values.columns;

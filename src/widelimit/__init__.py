@@ -17,6 +17,7 @@ from widelimit import _stored, activations, two_layer
 from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._api.kernels import ck, equivalent_kernels, kernels, ntk
 from widelimit._api.train import train
+from widelimit._api.tune import tune
 from widelimit._descriptions.activation import Activation
 from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.dataset import Dataset
@@ -44,6 +45,7 @@ from widelimit._api.kernels import Kernels  # noqa: F401
 from widelimit._descriptions.activation import Moments  # noqa: F401
 from widelimit._descriptions.functions import BuiltIn as _BuiltIn  # noqa: F401
 from widelimit._descriptions.network import LayerScales  # noqa: F401
+from widelimit._descriptions.ranking import Candidate, Ranking  # noqa: F401
 from widelimit._errors import MissingExtraError as _MissingExtraError  # noqa: F401
 from widelimit._errors import NotCoveredError as _NotCoveredError  # noqa: F401
 from widelimit._theory.coefficients import Coefficients  # noqa: F401
@@ -81,7 +83,10 @@ __all__ = [
     "spectrum",
     "sweep",
     "train",
+    "tune",
     "two_layer",
 ]
 _stored.settle(globals(), *__all__, "Coefficients", "Kernels", "LayerScales", "Moments", "Spectrum")
-_stored.settle(globals(), "_BuiltIn", "_MissingExtraError", "_NotCoveredError", "_Text")
+_stored.settle(
+    globals(), "Candidate", "Ranking", "_BuiltIn", "_MissingExtraError", "_NotCoveredError", "_Text"
+)

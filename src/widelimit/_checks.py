@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -165,3 +165,12 @@ def rows(value: Any, name: str, features: int | None = None) -> Array:
 def read_only(array: Array) -> Array:
     array.setflags(write=False)
     return array
+
+
+def listed(values: Any, name: str, check: Callable[[Any], Any]) -> tuple[Any, ...]:
+    # A PyTorch module iterates over its layers, but is one network.
+    several = isinstance(values, Iterable) and not hasattr(values, "forward")
+    items = tuple(map(check, values if several else [values]))
+    if not items:
+        raise InputError(named(name) + " is empty. Give at least one.")
+    return items

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from widelimit import _checks, _methods
+from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._descriptions.curve import Curve, CurveGrid, stack_curves
 from widelimit._descriptions.dataset import Dataset, altered, new_rows
 from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.network import Network, lower
+from widelimit._descriptions.recipe import Recipe
 from widelimit._descriptions.schedule import Schedule, check_steps
 from widelimit._errors import InputError
 from widelimit._methods import METHOD_NAMES, METHODS, regime
 from widelimit._methods.kernel import backend_for, kernel_problem, samples_of
-from widelimit._methods.method import Request
+from widelimit._methods.method import NO_SCHEDULE, Request
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.progress import progress
 from widelimit._types import Array
@@ -25,7 +27,7 @@ from widelimit._wording import named
 
 
 def forecast(
-    net: Network,
+    net: Any,
     data: Dataset | GaussianMixture,
     steps: Any = None,
     *,
@@ -40,10 +42,21 @@ def forecast(
     dtype: Any = "float64",
     seed: int | None = 0,
     backend: str | None = None,
+    recipe: Recipe | None = None,
 ) -> Curve:
-    """Forecast how a network trains on ½ Σ‖f(x) − y‖², without training it.
+    """Forecast how a network trains, without training it.
 
-    With Θ the tangent kernel, K the conjugate kernel, k outputs and t = lr × steps,
+    With a `recipe`, `net` is an `MLP`, a PyTorch module or a `Network`, and the curve has a point
+    for each epoch. Narrow copies of widths a < b are trained, and for the real width N,
+
+        loss = L_b · (L_b/L_a)^lever,        lever = (1/b − 1/N)/(1/a − 1/b)
+
+    `error_bar` says how far to trust that. A network too narrow to gain is trained for real. Of
+    the other arguments, `method` ("scale_model", or "kernel" for SGD), `rtol`, `dtype`, `seed` and
+    `backend` apply. docs/recipes.md has the rest.
+
+    Without one, a `Network` descends ½ Σ‖f(x) − y‖² over all the rows. With Θ the tangent kernel,
+    K the conjugate kernel, k outputs and t = lr × steps,
 
         train loss = [‖exp(−tΘ) y‖² + k·tr(exp(−2tΘ) K)]/2n
 
@@ -62,7 +75,7 @@ def forecast(
         solver: "dense", "lanczos" or "auto", for the methods "kernel" and "equivalent".
         rtol: The accuracy wanted: by default 1e-10 of each value for "asymptotic", 1e-8 of the
             initial loss for "linearized", 1e-5 of the curve's largest value for Lanczos, and a
-            standard error of 0.025 for "scale_model".
+            standard error of 0.025 for "scale_model". Halving that takes about four times as long.
         dtype: "float64" or "float32", for kernel matrices.
         seed: For samples from a mixture and for random probes.
         backend: "cpu", "gpu" or "auto"; see `config`.
@@ -71,10 +84,22 @@ def forecast(
     >>> curve = wl.forecast(net, wl.GaussianMixture(1200, 600, snr=2), [0, 50, 500], lr=0.01)
     >>> curve.train_loss.round(4), curve.test_error.round(4)
     (array([0.5198, 0.306 , 0.0117]), array([0.5   , 0.3087, 0.1461]))
+
+    >>> data = wl.GaussianMixture(200, 10, snr=2).sample(n_test=200, seed=0)
+    >>> recipe = wl.Recipe("adam", lr=1e-4, epochs=3, batch_size=32)
+    >>> curve = wl.forecast(wl.MLP("relu", 2, width=2048), data, recipe=recipe)
+    >>> curve.method, curve.epochs, curve.test_error[-1].round(1).item()
+    ('scale_model', array([0, 1, 2, 3]), 0.1)
     """
+    name = _checks.choice(method, "method", METHOD_NAMES)
+    if wants_recipe(net, recipe, steps):
+        others = {"discrete": discrete, "reduction": reduction, "ridge": ridge, "solver": solver}
+        task = task_of(net, data, recipe, steps=steps, lr=lr, subtract_init=subtract_init, **others)
+        request = Request.checked(NO_SCHEDULE, solver, rtol, dtype, seed, backend)
+        return _methods.run_recipe(name, task, request)
     schedule = Schedule.checked(steps, lr, discrete, reduction, ridge, subtract_init)
     request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
-    name, layers = _checks.choice(method, "method", METHOD_NAMES), lower(net)
+    layers = lower(net)
     return _methods.run(_methods.resolve(name, check_data(data)), layers, data, request)
 
 
@@ -127,13 +152,6 @@ def predict(
         return mean_prediction(problem, solver).reshape(-1, *samples.y.shape[1:])
 
 
-def _listed(values: Any, name: str, check: Callable[[Any], Any]) -> tuple[Any, ...]:
-    items = tuple(map(check, values if isinstance(values, Iterable) else [values]))
-    if not items:
-        raise InputError(named(name) + " is empty. Give at least one.")
-    return items
-
-
 def sweep(
     nets: Network | Iterable[Network],
     data: Dataset | GaussianMixture | Iterable[Dataset | GaussianMixture],
@@ -164,8 +182,8 @@ def sweep(
     request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
     _checks.choice(method, "method", METHOD_NAMES)
     each_net = "Each of " + named("nets")
-    networks = _listed(nets, "nets", lambda net: _checks.instance(net, each_net, Network))
-    datas = _listed(data, "data", check_data)
+    networks = _checks.listed(nets, "nets", lambda net: _checks.instance(net, each_net, Network))
+    datas = _checks.listed(data, "data", check_data)
     first, *others = methods = [_methods.resolve(method, each) for each in datas]
     if first.grid and all(other is first for other in others):
         for each in datas:

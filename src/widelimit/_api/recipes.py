@@ -10,6 +10,7 @@ from widelimit import _checks
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import check_data
 from widelimit._descriptions.mlp import MLP, as_network, is_module
+from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError
 from widelimit._methods import regime
@@ -51,4 +52,6 @@ def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:
 
 
 def wants_recipe(net: Any, recipe: Any, steps: Any) -> bool:
+    if recipe is None and type(net) is Network:
+        return isinstance(steps, Recipe)
     return recipe is not None or isinstance(steps, Recipe) or isinstance(net, MLP) or is_module(net)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from widelimit._runtime.config import settings, thread_count
 from widelimit._runtime.memory import Ledger, describe_bytes, ledger
 from widelimit._runtime.threads import blas_threads
 from widelimit._types import Array, DeviceArray
+
+MAX_HELPERS = 15  # a minibatch's product has no work for more
 
 
 class TileState(NamedTuple):
@@ -79,6 +81,11 @@ class Backend:
     def running(self) -> AbstractContextManager[object]:
         """The context for all work on this back end."""
         return blas_threads(settings().threads)
+
+    def crew(self, rows: int) -> AbstractContextManager[object]:
+        """Threads that stand by for the many small products of training on batches of this size."""
+        helpers = thread_count() - 1 if self.multiplies_in_core(rows) else 0
+        return _core.Crew(min(helpers, MAX_HELPERS)) if helpers else nullcontext()
 
     def asarray(self, array: Array, dtype: Any = None) -> DeviceArray:
         return np.asarray(array, dtype)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from widelimit._api.forecast import forecast, predict, sweep
-from widelimit._cli import options, report
+from widelimit._cli import options, recipes, report
+from widelimit._errors import InputError
 from widelimit._files.samples import Samples
 from widelimit._methods import METHOD_NAMES
 from widelimit._methods.method import SOLVERS
@@ -21,6 +22,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--method", choices=METHOD_NAMES, default="auto")
     add("--solver", choices=SOLVERS, default="auto")
     add("--rtol", type=float)
+    recipes.add_choice(parser)
     options.add_output(parser)(
         "--predictions", metavar="FILE", help="a CSV of the mean predictions at the best step"
     )
@@ -29,17 +31,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     report.check_outputs(args)
-    nets, steps, loaded = options.networks(args), options.steps(args), options.load_data(args)
+    nets, keywords = recipes.chosen(args)
+    recipe = keywords.get("recipe")
+    if recipe and args.predictions:
+        raise InputError("A recipe's forecast has no --predictions. Get them from widelimit train.")
+    steps, loaded = options.steps(args), options.load_data(args)
     report.check_predictable(args, loaded)
     report.warn_if_blind(nets, loaded)
     data = loaded.data if isinstance(loaded, Samples) else loaded
-    keywords = options.training(args) | {
-        name: getattr(args, name) for name in ("discrete", "method", "solver", "rtol")
-    }
+    keywords |= {name: getattr(args, name) for name in ("discrete", "method", "solver", "rtol")}
     curves = (
         list(sweep(nets, data, steps, **keywords))
-        if len(nets) > 1
-        else [forecast(nets[0], data, steps, **keywords)]
+        if len(nets) > 1 and not recipe
+        else [forecast(net, data, steps, **keywords) for net in nets]
     )
     results = [
         report.Result(report.label(net), curve) for net, curve in zip(nets, curves, strict=True)
@@ -52,10 +56,7 @@ def run(args: argparse.Namespace) -> None:
             outputs.append((name, predict(net, data, loaded.data.X_test, step, **keywords)))
         report.write_predictions(args.predictions, loaded, outputs)
     descent = args.discrete or curves[0].method == "scale_model"
-    report.report(
-        args,
-        loaded,
-        nets,
-        results,
-        f"{curves[0].method} forecast of gradient {'descent' if descent else 'flow'}",
-    )
+    how = f"{curves[0].method} forecast of gradient {'descent' if descent else 'flow'}"
+    if recipe:
+        how = " and ".join(dict.fromkeys(report.UNDER_A_RECIPE[curve.method] for curve in curves))
+    report.report(args, loaded, nets, results, how, recipe)

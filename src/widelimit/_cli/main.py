@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import widelimit
-from widelimit._cli import forecast, info, reproduce, risk, train
+from widelimit._cli import forecast, info, reproduce, risk, train, tune
+from widelimit._cli.options import flag
 from widelimit._cli.spelling import spelt
 from widelimit._errors import (
     AccuracyWarning,
@@ -26,6 +27,7 @@ from widelimit._runtime.extras import import_extra
 COMMANDS: dict[str, Any] = {
     "forecast": forecast,
     "train": train,
+    "tune": tune,
     "risk": risk,
     "reproduce": reproduce,
     "info": info,
@@ -53,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _options(args: argparse.Namespace) -> dict[str, str]:
     """The command's option for each of the library's arguments."""
-    own = {name: f"--{name.replace('_', '-')}" for name in vars(args)}
+    own = {name: flag(name) for name in vars(args)}
     return own | getattr(COMMANDS[args.command], "OPTIONS_FOR", {})
 
 

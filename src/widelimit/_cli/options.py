@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import inspect
-from typing import Any
+from typing import Any, NamedTuple
 
 from widelimit import activations
 from widelimit._descriptions.activation import BUILT_INS, Activation
@@ -17,6 +17,10 @@ from widelimit._files.table import ReadOptions
 from widelimit._runtime.config import BACKENDS
 
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _separator(text: str) -> str:
@@ -126,9 +130,7 @@ def load_data(args: argparse.Namespace) -> GaussianMixture | Samples:
         raise InputError("Give either a data file, named first, or --mixture N P SNR.")
     if args.mixture is not None:
         if stray := [name for name in FILE_OPTIONS if getattr(args, name) is not None]:
-            raise InputError(
-                f"--{stray[0].replace('_', '-')} is for a file, so leave it out with --mixture."
-            )
+            raise InputError(f"{flag(stray[0])} is for a file, so leave it out with --mixture.")
         return GaussianMixture(*args.mixture)
     if (args.test or args.test_sheet) and args.test_fraction is not None:
         raise InputError("Give --test or --test-fraction, not both.")
@@ -161,39 +163,47 @@ def load_data(args: argparse.Namespace) -> GaussianMixture | Samples:
     return load_samples(args.file, reading, options)
 
 
-def add_network(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "network (several activations or depths are compared)"
-    ).add_argument
+def add_shape(parser: argparse.ArgumentParser, title: str, widths: str) -> Any:
+    """Returns the function that adds more options to the group."""
+    add = parser.add_argument_group(title).add_argument
     add(
         "--activation",
         **SEVERAL,
         metavar="NAME",
         help=f"{', '.join(BUILT_INS)}, or like leaky_relu:0.1 (default: relu)",
     )
-    add("--depth", **SEVERAL, metavar="L", help="hidden layers (default: 3)")
-    add("--width", **SEVERAL, metavar="UNITS", help="one for all hidden layers, or one for each")
+    add("--depth", **SEVERAL, metavar="L", help="hidden layers (default: 3, except in tune)")
+    add("--width", **SEVERAL, metavar="UNITS", help=widths)
+    return add
+
+
+def add_network(parser: argparse.ArgumentParser) -> None:
+    title = "network (several activations or depths are compared)"
+    add = add_shape(parser, title, "one for all hidden layers, or one for each")
     add("--weight-std", type=float, default=1.0, metavar="W")
     add("--bias-std", type=float, default=0.0, metavar="B")
     add("--centered", action="store_true", help="subtract each activation's mean")
 
 
-def networks(args: argparse.Namespace) -> list[Network]:
+class Shape(NamedTuple):
+    activation: Activation
+    depth: int
+    width: Any
+
+
+def shapes(args: argparse.Namespace) -> list[Shape]:
     widths: list[Any] = numbers(args.width, "--width") if args.width else [None]
+    depths = numbers(args.depth or [str(len(widths)) if len(widths) > 1 else "3"], "--depth")
     return [
-        Network(
-            activation(name),
-            depth,
-            width=widths if len(widths) > 1 else widths[0],
-            weight_std=args.weight_std,
-            bias_std=args.bias_std,
-            centered=args.centered,
-        )
+        Shape(activation(name), depth, widths if len(widths) > 1 else widths[0])
         for name in words(args.activation or ["relu"])
-        for depth in numbers(
-            args.depth or [str(len(widths)) if len(widths) > 1 else "3"], "--depth"
-        )
+        for depth in depths
     ]
+
+
+def networks(args: argparse.Namespace) -> list[Network]:
+    scales = {name: getattr(args, name) for name in ("weight_std", "bias_std", "centered")}
+    return [Network(*shape[:2], width=shape.width, **scales) for shape in shapes(args)]
 
 
 def add_training(parser: argparse.ArgumentParser, default_steps: str, dtype: str) -> Any:
@@ -208,7 +218,8 @@ def add_training(parser: argparse.ArgumentParser, default_steps: str, dtype: str
     add(
         "--lr",
         type=float,
-        help="in the NTK parameterisation (default: half of the largest stable one)",
+        help="a recipe's (default: 0.001), or else in the NTK parameterisation (default: half of "
+        "the largest stable one)",
     )
     add("--reduction", choices=("sum", "mean"), default="sum")
     add("--ridge", type=float, default=0.0)

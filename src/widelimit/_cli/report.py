@@ -15,17 +15,25 @@ import numpy as np
 from widelimit._descriptions.curve import FIELDS, Curve, curve_columns
 from widelimit._descriptions.labels import class_indices
 from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
+from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._files import output
 from widelimit._files.samples import Samples
 from widelimit._plots import style
+from widelimit._plots.curves import LOSS_NAMES
 from widelimit._runtime.extras import import_extra
 from widelimit._theory.coefficients import coefficients
 from widelimit._types import Array
 
 FITTED = 0.01  # the training set counts as fitted at this share of the initial loss
 TABLE_ROWS = 9
+UNDER_A_RECIPE = {
+    "scale_model": "forecast from narrow copies",
+    "train": "real training, since copies would save nothing",
+    "kernel": "forecast from the infinite-width kernel",
+}
 
 
 class Result(NamedTuple):
@@ -33,7 +41,7 @@ class Result(NamedTuple):
     curve: Curve
 
 
-def label(net: Network) -> str:
+def label(net: Network | MLP) -> str:
     return f"{net.activation[0].name} × {net.depth}"
 
 
@@ -54,9 +62,9 @@ def check_predictable(args: argparse.Namespace, data: GaussianMixture | Samples)
         )
 
 
-def warn_if_blind(nets: Sequence[Network], data: GaussianMixture | Samples) -> None:
+def warn_if_blind(nets: Sequence[Any], data: GaussianMixture | Samples) -> None:
     for net in nets if isinstance(data, GaussianMixture) else ():
-        if coefficients(net).beta1 == 0:
+        if isinstance(net, Network) and coefficients(net).beta1 == 0:
             warn(
                 RegimeWarning,
                 f"{label(net)} cannot learn the mixture's signal at infinite width: its tangent "
@@ -100,7 +108,8 @@ def _step(value: Any) -> str:
 
 
 def _value(curve: Curve, field: str, place: int) -> str:
-    value, error = getattr(curve, field)[place], curve.stderr.get(field, np.zeros(place + 1))[place]
+    errors = (curve.error_bar if curve.loss else {}) or curve.stderr
+    value, error = getattr(curve, field)[place], errors.get(field, np.zeros(place + 1))[place]
     if "error" in field:
         return f"{value:.2%}" + (f" ± {error:.2%}" if error >= 5e-5 else "")
     return f"{value:.4g}" + (f" ± {error:.1g}" if error else "")
@@ -110,31 +119,38 @@ def _step_rows(curve: Curve) -> list[dict[str, Any]]:
     places = np.unique(np.linspace(0, len(curve.steps) - 1, TABLE_ROWS).round().astype(int))
     fields = [field for field in FIELDS if getattr(curve, field) is not None]
     return [
-        {"step": _step(curve.steps[i])}
+        ({"epoch": i} if curve.loss else {"step": _step(curve.steps[i])})
         | {field.replace("_", " "): _value(curve, field, i) for field in fields}
         for i in places
     ]
 
 
-def _answers(curve: Curve) -> dict[str, str]:
-    answers = {"lr": f"{curve.lr:.4g}", "max lr": f"{curve.max_lr:.4g}"}
-    if curve.steps.min() == 0:
+def _unit(curve: Curve) -> str:
+    return "epoch" if curve.loss else "step"
+
+
+def answers(curve: Curve) -> dict[str, str]:
+    found = {"lr": f"{curve.lr:.4g}"}
+    if curve.max_lr is not None:
+        found["max lr"] = f"{curve.max_lr:.4g}"
+    if curve.steps.min() == 0 and not curve.loss:
         fitted = curve.steps[curve.train_loss <= FITTED * curve.train_loss[curve.steps.argmin()]]
-        answers["fitted by"] = _step(fitted.min()) if len(fitted) else "not yet"
+        found["fitted by"] = _step(fitted.min()) if len(fitted) else "not yet"
     if curve.test_loss is not None:
         best = int(np.argmin(curve.test_loss))
-        answers |= {
-            "best step": _step(curve.steps[best]),
-            "test loss": _value(curve, "test_loss", best),
-        }
+        found[f"best {_unit(curve)}"] = str(best) if curve.loss else _step(curve.steps[best])
+        found["test loss"] = _value(curve, "test_loss", best)
         if curve.test_error is not None:
-            answers["test error"] = _value(curve, "test_error", best)
-    return answers
+            found["test error"] = _value(curve, "test_error", best)
+    elif curve.loss:
+        found["last train loss"] = _value(curve, "train_loss", len(curve.steps) - 1)
+    return found
 
 
 def _sentences(curve: Curve, sampled: bool) -> list[tuple[str, str]]:
-    found = _answers(curve)
-    lines = [("lr", f"{found['lr']}; the largest stable one (max_lr) is {found['max lr']}")]
+    found, unit, lines = answers(curve), _unit(curve), []
+    if "max lr" in found:
+        lines.append(("lr", f"{found['lr']}; the largest stable one (max_lr) is {found['max lr']}"))
     if "fitted by" in found:
         when = (
             "not within these steps"
@@ -142,33 +158,44 @@ def _sentences(curve: Curve, sampled: bool) -> list[tuple[str, str]]:
             else f"by step {found['fitted by']}"
         )
         lines.append(("fit", f"the training loss falls to {FITTED:.0%} of its start: {when}"))
-    if "best step" in found:
+    if f"best {unit}" in found:
         scores = ", ".join(
             f"{name} {found[name]}" for name in ("test loss", "test error") if name in found
         )
         lines.append(
             (
                 "best",
-                f"stop at step {found['best step']}: {scores}"
-                + " (a little optimistic, since the test set chose that step)" * sampled,
+                f"stop at {unit} {found[f'best {unit}']}: {scores}"
+                + f" (a little optimistic, since the test set chose that {unit})" * sampled,
             )
         )
     return lines
 
 
+def source_name(args: argparse.Namespace, data: GaussianMixture | Samples) -> str:
+    return repr(data) if isinstance(data, GaussianMixture) else Path(args.file).name
+
+
+def describe_data(data: GaussianMixture | Samples) -> list[tuple[str, str]]:
+    return [("data", repr(data))] if isinstance(data, GaussianMixture) else list(data.summary)
+
+
 def _describe(
-    args: argparse.Namespace, data: GaussianMixture | Samples, nets: Sequence[Network], how: str
+    args: argparse.Namespace,
+    nets: Sequence[Any],
+    results: Sequence[Result],
+    how: str,
+    recipe: Recipe | None,
 ) -> list[tuple[str, str]]:
-    lines = [("data", repr(data))] if isinstance(data, GaussianMixture) else list(data.summary)
-    lines += [("" if i else "network", repr(net)) for i, net in enumerate(nets)]
-    loss = "summed" if args.reduction == "sum" else "mean"
-    return [
-        *lines,
-        (
-            "method",
-            f"{how} on the {loss} squared error; learning rates are in the NTK parameterisation",
-        ),
-    ]
+    lines = [("" if i else "network", repr(net)) for i, net in enumerate(nets)]
+    if not recipe:
+        loss = "summed" if args.reduction == "sum" else "mean"
+        how += f" on the {loss} squared error; learning rates are in the NTK parameterisation"
+        return [*lines, ("method", how)]
+    how += f"; the loss is PyTorch's {LOSS_NAMES[str(results[0].curve.loss)]}"
+    if any(result.curve.error_bar for result in results):
+        how += ", and a forecast's ± holds the mean of real runs about 19 times in 20"
+    return [*lines, ("recipe", repr(recipe)), ("method", how)]
 
 
 def _draw(path: str, title: str, results: Sequence[Result]) -> None:
@@ -184,9 +211,10 @@ def _draw(path: str, title: str, results: Sequence[Result]) -> None:
 def report(
     args: argparse.Namespace,
     data: GaussianMixture | Samples,
-    nets: Sequence[Network],
+    nets: Sequence[Any],
     results: Sequence[Result],
     how: str,
+    recipe: Recipe | None = None,
 ) -> None:
     several = len(results) > 1
     if args.csv:
@@ -199,7 +227,7 @@ def report(
             ),
         )
     if args.plot:
-        source = repr(data) if isinstance(data, GaussianMixture) else Path(args.file).name
+        source = source_name(args, data)
         _draw(
             args.plot,
             f"{source}\n{how}"
@@ -207,7 +235,7 @@ def report(
             else f"{nets[0]} on {source}\n{how}, lr={results[0].curve.lr:.3g}",
             results,
         )
-    print_summary(_describe(args, data, nets, how), to_stderr=args.json)
+    print_summary(describe_data(data) + _describe(args, nets, results, how, recipe), args.json)
     if args.json:
         documents = (
             [{"network": name} | curve.to_dict() for name, curve in results]
@@ -219,7 +247,7 @@ def report(
     print()
     sampled = results[0].curve.method != "asymptotic"
     print_table(
-        [{"network": name} | _answers(curve) for name, curve in results]
+        [{"network": name} | answers(curve) for name, curve in results]
         if several
         else _step_rows(results[0].curve)
     )
@@ -227,10 +255,10 @@ def report(
     if several:
         caveat = ", and are a little optimistic since the test set chose it" * sampled
         text = f"'fitted by' is the step at which the training loss reaches {FITTED:.0%} of its"
-        text += " start."
+        text = "" if recipe else text + " start. "
         if results[0].curve.test_loss is not None:
-            text += f" Test figures are at the best step{caveat}."
-        print_summary([("note", text)])
+            text += f"Test figures are at the best {_unit(results[0].curve)}{caveat}."
+        print_summary([("note", text.strip())] if text else [])
     else:
         print_summary(_sentences(results[0].curve, sampled))
 

@@ -1,4 +1,4 @@
-"""Train the real network, by full-batch gradient descent."""
+"""Train the real network, under a recipe or by full-batch gradient descent."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from widelimit._api.forecast import forecast
 from widelimit._api.train import train_with_outputs
-from widelimit._cli import options, report
+from widelimit._cli import options, recipes, report
 from widelimit._descriptions.network import infinitely_wide
 from widelimit._files.samples import Samples
 from widelimit._methods import METHOD_NAMES, resolve
@@ -30,6 +30,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="METHOD",
         help="show a forecast beside the real curve",
     )
+    recipes.add_choice(parser)
     options.add_output(parser)(
         "--predictions", metavar="FILE", help="a CSV of the mean predictions at the best step"
     )
@@ -38,20 +39,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     report.check_outputs(args)
-    args.width, args.steps = args.width or [DEFAULT_WIDTH], args.steps or [DEFAULT_STEPS]
-    nets, steps, loaded = options.networks(args), options.steps(args), options.load_data(args)
+    if not recipes.selected(args):
+        args.width, args.steps = args.width or [DEFAULT_WIDTH], args.steps or [DEFAULT_STEPS]
+    nets, keywords = recipes.chosen(args)
+    recipe, steps, loaded = keywords.get("recipe"), options.steps(args), options.load_data(args)
     report.check_predictable(args, loaded)
     report.warn_if_blind(nets, loaded)
     data = loaded.data if isinstance(loaded, Samples) else loaded
-    keywords = options.training(args)
     results, predictions = [], []
     for net in nets:
         name, expected = report.label(net), []
         if args.forecast:  # first, since it is quick and may refuse
-            seen = infinitely_wide(net) if resolve(args.forecast, data).infinite_width else net
+            limit = not recipe and resolve(args.forecast, data).infinite_width
+            seen = infinitely_wide(net) if limit else net
             settings: dict[str, Any] = keywords | {
                 "dtype": "float64",
-                "discrete": args.forecast != "linearized",
+                "discrete": not recipe and args.forecast != "linearized",
             }
             curve = forecast(seen, data, steps, method=args.forecast, **settings)
             expected = [report.Result(f"{name}, forecast", curve)]
@@ -83,5 +86,7 @@ def run(args: argparse.Namespace) -> None:
         loaded,
         nets,
         results,
-        f"real gradient descent ({args.repeats} run{'s' * (args.repeats > 1)})",
+        f"real {'training' if recipe else 'gradient descent'} ({args.repeats} "
+        f"run{'s' * (args.repeats > 1)})",
+        recipe,
     )

@@ -8,11 +8,15 @@ from typing import Any
 
 from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._descriptions.nonlinearity import Nonlinearity
+from widelimit._descriptions.recipe import OF_ADAM, OF_SGD, Recipe
 from widelimit._errors import InputError
 from widelimit._runtime.extras import import_extra
 
 PLAIN = {"linear": "Identity", "gelu": "GELU", "tanh": "Tanh", "sigmoid": "Sigmoid", "silu": "SiLU"}
 WITH_PARAMETER = {"leaky_relu": "LeakyReLU", "elu": "ELU", "softplus": "Softplus"}
+LOSSES = {"squared": "MSELoss", "softmax": "CrossEntropyLoss", "logistic": "BCEWithLogitsLoss"}
+OPTIMISERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
+SCHEDULES = {"cosine": "(1 + math.cos(math.pi * t / steps)) / 2", "linear": "(1 - t / steps)"}
 
 
 def _activation(activation: Nonlinearity) -> str:
@@ -70,3 +74,37 @@ def build(layers: Layers, p: int, k: int) -> Any:
     names = {"torch": torch, "nn": torch.nn}
     exec(model_code(layers, p, k), names)  # it holds our own words and checked numbers alone
     return names["model"]
+
+
+def training_code(recipe: Recipe, loss: str, n: int) -> str:
+    """What follows `model_code`, and defines train(X, y) for n rows and a named schedule."""
+    changed = {k: v for k, v in (OF_SGD | OF_ADAM).items() if getattr(recipe, k) != v}
+    names = [
+        "lr",
+        *changed,
+        *["weight_decay"] * bool(recipe.weight_decay or recipe.optimizer == "adamw"),
+    ]
+    options = ", ".join(f"{name}={getattr(recipe, name)!r}" for name in names)
+    size = recipe.batch_size or n
+    factors = [SCHEDULES[str(recipe.schedule)]] if recipe.schedule != "constant" else []
+    factors += [f"min(1, (t + 1) / {recipe.warmup})"] if recipe.warmup else []
+    scheduler = [
+        f"steps = {recipe.epochs * -(-n // size)}",
+        "scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: "
+        f"{' * '.join(factors)})",
+    ]
+    lines = [
+        f"optimizer = torch.optim.{OPTIMISERS[recipe.optimizer]}(model.parameters(), {options})",
+        *(scheduler if factors else []),
+        f"loss_fn = nn.{LOSSES[loss]}()",
+        "",
+        "",
+        f"def train(X, y, epochs={recipe.epochs}):",
+        "    for _ in range(epochs):",
+        f"        for rows in torch.randperm(len(X)).split({size}):",
+        "            optimizer.zero_grad()",
+        "            loss_fn(model(X[rows]), y[rows]).backward()",
+        "            optimizer.step()",
+        *["            scheduler.step()"] * bool(factors),
+    ]
+    return "\n".join(lines)

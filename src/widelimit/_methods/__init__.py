@@ -10,6 +10,7 @@ from widelimit._errors import InputError
 from widelimit._methods import asymptotic, equivalent, kernel, linearized, regime, scale_model
 from widelimit._methods.method import Data, Method, Request
 from widelimit._runtime.memory import accounting
+from widelimit._training.task import Task
 from widelimit._wording import named
 
 METHODS: dict[str, Method] = {
@@ -34,7 +35,7 @@ def check_data_support(method: Method, data: Data, request: Request) -> None:
             named("method", method.name)
             + f" needs a {needs}. For a {type(data).__name__}, use "
             + instead
-            + "."
+            + (", or give a recipe." if method.under_recipe else ".")
         )
     if request.solver != "auto" and not method.kernels:
         raise InputError(
@@ -65,3 +66,19 @@ def run(method: Method, layers: Layers, data: Data, request: Request) -> Curve:
     check_support(method, layers, data, request)
     with accounting():
         return method.curve(layers, data, request)
+
+
+def run_recipe(name: str, task: Task, request: Request) -> Curve:
+    method = scale_model.METHOD if name == "auto" else METHODS[name]
+    fault = method.recipe_limit(task) if method.under_recipe else "a recipe"
+    if fault or not method.under_recipe:
+        raise InputError(
+            named("method", name)
+            + f" cannot forecast {fault}. Use "
+            + named("method", scale_model.METHOD.name)
+            + "."
+        )
+    if method.infinite_width:
+        regime.check_width(task.layers, task.data.n)
+    with accounting():
+        return method.under_recipe(task, request)

@@ -17,6 +17,7 @@ from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._methods import regime
 from widelimit._methods.method import Data, KernelMaker, Method, Request
+from widelimit._training.task import Task
 from widelimit._types import Array
 
 if TYPE_CHECKING:
@@ -76,6 +77,28 @@ def _check_regime(data: Data) -> None:
         regime.check_scale(data.X)
 
 
+def _recipe_limit(task: Task) -> str | None:
+    recipe, dense = task.recipe, task.layers.dense
+    faults = {
+        recipe.optimizer: recipe.optimizer != "sgd",
+        "weight decay": recipe.weight_decay > 0,
+        "a norm": any(layer.norm for layer in dense),
+        "dropout": any(layer.dropout for layer in dense),
+        "biases that start away from zero": any(layer.bias.mean for layer in dense),
+        "weights that start at zero": not all(layer.weights.initial for layer in dense),
+    }
+    return next((name for name, found in faults.items() if found), None)
+
+
+def _under_recipe(task: Task, request: Request) -> Curve:
+    from widelimit._training.kernel_runs import DEFAULT_RTOL, kernel_recipe_curve
+
+    samples, backend = samples_of(task.data, request), backend_for(task.data, request)
+    with backend.running():
+        pair = exact_kernels(task.layers, samples.X, request.dtype, backend)
+        return kernel_recipe_curve(task, samples, pair, request.rtol or DEFAULT_RTOL, request.seed)
+
+
 METHOD = Method(
     "kernel",
     functools.partial(curve_from_kernels, "kernel", exact_kernels),
@@ -83,4 +106,6 @@ METHOD = Method(
     infinite_width=True,
     kernels=exact_kernels,
     check_regime=_check_regime,
+    under_recipe=_under_recipe,
+    recipe_limit=_recipe_limit,
 )

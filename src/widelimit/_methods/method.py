@@ -16,6 +16,7 @@ from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.schedule import Schedule
 from widelimit._runtime.memory import ledger
+from widelimit._training.task import Task
 from widelimit._types import Array
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ class Method(NamedTuple):
         kernels: Its kernel matrices, if it has any. It then takes a `solver`, and can `predict`.
         check_regime: Warns of data that its theory does not fit.
         grid: Many curves at once, if that is quicker than one by one.
+        under_recipe: The forecast of a recipe, on either kind of data, if it has one.
+        recipe_limit: What it cannot do in a task, in words, or None.
     """
 
     name: str
@@ -91,3 +94,5 @@ class Method(NamedTuple):
     check_regime: Callable[[Any], None] = lambda data: None
     limit: Limit | None = None
     grid: Callable[[Sequence[Any], Sequence[Any], Request], CurveGrid] | None = None
+    under_recipe: Callable[[Task, Request], Curve] | None = None
+    recipe_limit: Callable[[Task], str | None] = lambda task: None

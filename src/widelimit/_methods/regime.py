@@ -41,7 +41,7 @@ def check_width(layers: Layers, n: int) -> None:
                 f"This is the infinite-width curve, but width={min(layers.widths)} is not far "
                 f"above n={n}. Check it with "
                 + TRAIN
-                + ", or on a mixture use "
+                + ", or on a mixture or under a recipe use "
                 + named("method", "scale_model")
                 + "."
             ),

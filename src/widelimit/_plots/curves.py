@@ -26,12 +26,26 @@ METRICS = {
     "test_loss": ("test loss", {"test_loss": ""}),
     "test_error": ("test error rate", {"test_error": ""}),
     "ensemble_error": ("error rate of the mean prediction", {"ensemble_error": ""}),
+    "train_error": ("training error rate", {"train_error": ""}),
 }
+UNDER_A_RECIPE = METRICS | {"error": ("error rate", {"train_error": "train", "test_error": "test"})}
+LOSS_NAMES = {"cross_entropy": "cross-entropy", "mse": "mean squared error"}
 DECADES_SHOWN = 4  # of a loss that falls without end
 
 
+def _metric(curve: Curve, metric: str) -> tuple[str, dict[str, str]]:
+    label, fields = (UNDER_A_RECIPE if curve.loss else METRICS)[
+        _checks.choice(metric, "metric", METRICS)
+    ]
+    if curve.loss and "loss" in metric:
+        label = (
+            LOSS_NAMES[curve.loss] if metric == "loss" else f"{label} ({LOSS_NAMES[curve.loss]})"
+        )
+    return label, fields
+
+
 def _draw(curve: Curve, ax: Axes, label: str | None, metric: str, colour: Any) -> None:
-    fields = METRICS[_checks.choice(metric, "metric", METRICS)][1]
+    fields = _metric(curve, metric)[1]
     present = {field: name for field, name in fields.items() if getattr(curve, field) is not None}
     if not present:
         raise InputError(
@@ -42,7 +56,10 @@ def _draw(curve: Curve, ax: Axes, label: str | None, metric: str, colour: Any) -
     order = np.argsort(curve.steps)
     finite = order[np.isfinite(curve.steps[order])]
     for (field, name), dashes in zip(present.items(), ("-", "--"), strict=False):
-        values, steps = getattr(curve, field), curve.steps[finite]
+        values, steps = (
+            getattr(curve, field),
+            (curve.steps if curve.epochs is None else curve.epochs)[finite],
+        )
         text = style.literal(", ".join(filter(None, [label, name])))
         ax.plot(
             steps,
@@ -53,7 +70,7 @@ def _draw(curve: Curve, ax: Axes, label: str | None, metric: str, colour: Any) -
             marker="o" if len(steps) < 12 else "",
         )
         if field in curve.stderr:
-            margin = 2 * curve.stderr[field][finite]
+            margin = curve.error_bar.get(field, 2 * curve.stderr[field])[finite]
             ax.fill_between(
                 steps,
                 np.maximum(values[finite] - margin, 0),
@@ -70,7 +87,11 @@ def _scale_axes(ax: Axes, curve: Curve, metric: str) -> None:
     steps = np.unique(curve.steps[np.isfinite(curve.steps) & (curve.steps > 0)])
     if len(steps) > 1 and steps[-1] > 5 * np.median(steps):
         ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(steps[0])), linscale=0.6)
-    ax.set(xlabel="step", ylabel=METRICS[metric][0], xlim=(0, None))
+    ax.set(
+        xlabel="epoch" if curve.loss else "step", ylabel=_metric(curve, metric)[0], xlim=(0, None)
+    )
+    if curve.loss:
+        ax.locator_params(axis="x", integer=True)
     values = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines])
     values = values[np.isfinite(values) & (values > 0)]
     if len(values) and values.max() > 30 * values.min() and "loss" in metric:

@@ -65,6 +65,11 @@ class Tally:
                 values - self.means[name]
             )
 
+    def add_rows(self, arrays: dict[str, Any]) -> None:
+        """Add several runs, which lie along each array's first axis."""
+        for row in zip(*arrays.values(), strict=True):
+            self.add(dict(zip(arrays, row, strict=True)))
+
     @property
     def stderr(self) -> dict[str, Any]:
         pairs = self.count * (self.count - 1)

@@ -57,13 +57,25 @@ def _square_root_times(ck: Kernel, noise: DeviceArray, max_dimension: int) -> De
     return root.result(krylov)
 
 
+def _draws(ck: Kernel, rng: np.random.Generator, count: int, max_dimension: int) -> DeviceArray:
+    draws = ck.draw(rng, count)
+    if draws is None:
+        noise = ck.backend.asarray(rng.standard_normal((len(ck), count)))
+        draws = _square_root_times(ck, noise, max_dimension)
+    return draws
+
+
+def gaussian_draws(ck: Kernel, rng: np.random.Generator, count: int) -> Array:
+    """`count` independent columns that are N(0, CK)."""
+    with ready_for_lanczos(ck, PROBES) as max_dimension:
+        blocks = [_draws(ck, rng, PROBES, max_dimension) for _ in range(0, count, PROBES)]
+    return np.hstack([ck.backend.host(block) for block in blocks])[:, :count]
+
+
 def draw_initial_outputs(ck: Kernel, rng: np.random.Generator, effort: int = 1) -> InitialOutputs:
     backend, rows, probes = ck.backend, len(ck), PROBES * effort
     with ready_for_lanczos(ck, probes) as max_dimension:
-        draws = ck.draw(rng, probes)
-        if draws is None:
-            noise = backend.asarray(rng.standard_normal((rows, probes)))
-            draws = _square_root_times(ck, noise, max_dimension)
+        draws = _draws(ck, rng, probes, max_dimension)
         sketch = backend.asarray(rng.standard_normal((rows, min(DEFLATED * effort, rows))))
         directions = backend.xp.linalg.qr(ck.matmul(sketch))[0]
         image = backend.host(ck.matmul(directions))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any, Protocol
 
 import numpy as np
@@ -104,12 +105,15 @@ class Loop:
         with (
             progress("Training", None if stop else steps, "steps") as advance,
             np.errstate(over="ignore", invalid="ignore"),
+            ExitStack() as threads,
         ):
             for step, rows in zip(range(steps + 1), batches, strict=False):
                 stop_if_cancelled()
                 recorder.before(step)
                 value, errors = self._loss(self._model.forward(rows), rows)
                 values.append(value[None])
+                if not step:
+                    threads.enter_context(backend.crew(errors.shape[1]))
                 if step % STRIDE == 0 or step == steps:
                     seen = range(step + 1 - len(values), step + 1)
                     losses, values = backend.host(backend.xp.concatenate(values)), []

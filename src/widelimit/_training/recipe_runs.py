@@ -187,8 +187,10 @@ def _train_stack(stacks: Sequence[Stack], place: int) -> dict[str, Array]:
     return stacks[place].runs.curves(stacks[place].numbers)
 
 
-def run_all(wanted: Sequence[tuple[Runs, Sequence[int]]]) -> Iterator[tuple[int, dict[str, Array]]]:
-    """Train each network's numbered runs. Yields its place in `wanted`, and a stack's curves."""
+def run_all(
+    wanted: Sequence[tuple[Runs, Sequence[int]]],
+) -> Iterator[tuple[int, int, dict[str, Array]]]:
+    """Train each network's runs. Yields its place in `wanted`, a first number, and the curves."""
     backend = choose_backend(wanted[0][0].backend)
     for runs, _ in wanted:
         runs.require_memory()
@@ -205,15 +207,14 @@ def run_all(wanted: Sequence[tuple[Runs, Sequence[int]]]) -> Iterator[tuple[int,
     places, ordered = zip(*stacks, strict=True)
     job = functools.partial(_train_stack, ordered)  # which takes the data to a Dask worker once
     found = run_repeats(job, range(len(ordered)), min(workers, len(ordered)))
-    return zip(places, found, strict=True)
+    return zip(places, (stack.numbers[0] for stack in ordered), found, strict=True)
 
 
 def mean_of_runs(runs: Runs, repeats: int) -> tuple[Curve, Array | None]:
     """Real training, and if they are kept, the mean test outputs as `Dataset` encodes targets."""
     tally, task = Tally(), runs.task
-    for _, stack in run_all([(runs, range(repeats))]):
-        for copy in range(len(stack["train_loss"])):
-            tally.add({name: values[copy] for name, values in stack.items()})
+    for *_, stack in run_all([(runs, range(repeats))]):
+        tally.add_rows(stack)
     values, stderr = tally.means, tally.stderr
     outputs, _ = values.pop("outputs", None), stderr.pop("outputs", None)
     if outputs is not None and task.loss == "softmax" and task.outputs == 2:

@@ -36,6 +36,7 @@ STEPS_PER_CONTROL = 12
 MAX_CONTROLS_PER_COPY = 16
 FIRST_COPIES = 16
 MAX_COPIES = 2000
+UNSEEN_BEND = 0.5  # of the gap between the two sizes, which cannot show that the trend is straight
 
 
 def _shrink_factor(layers: Layers, mixture: GaussianMixture) -> float:
@@ -151,12 +152,14 @@ class _Copies:
 
 def _extrapolate(
     large: _Copies, small: _Copies, lever: float
-) -> tuple[dict[str, Array], dict[str, Array]]:
+) -> tuple[dict[str, Array], dict[str, Array], dict[str, Array]]:
     """Continue the trend from the small copies through the large ones, as far as it stands out.
 
     The trend is taken in the logarithm, which keeps a loss that falls towards zero positive.
+    Returns the values, their standard errors and their error bars.
     """
     (values, stderr), (small_values, small_stderr) = large.estimate(), small.estimate()
+    bars = {}
     for name, mean in values.items():
         means = np.maximum([mean, small_values[name]], 1e-100)
         noise = np.array([stderr[name], small_stderr[name]]) / means
@@ -165,7 +168,8 @@ def _extrapolate(
         step = lever * signal / np.maximum(signal + np.square(noise).sum(axis=0), 1e-300)
         values[name] = mean * np.exp(step * trend)
         stderr[name] = values[name] * np.hypot((1 + lever) * noise[0], lever * noise[1])
-    return values, stderr
+        bars[name] = 2 * stderr[name] + values[name] * np.expm1(UNSEEN_BEND * np.abs(trend))
+    return values, stderr, bars
 
 
 def scale_model_curve(
@@ -197,7 +201,7 @@ def scale_model_curve(
     while True:
         large.grow_to(copies)
         small.grow_to(SMALLER_BY * copies)
-        values, stderr = _extrapolate(large, small, lever)
+        values, stderr, bars = _extrapolate(large, small, lever)
         loss = values["train_loss"]
         reached = float(
             np.max(stderr["train_loss"] / np.maximum(loss, LOSS_FLOOR * max(loss.max(), 0.5)))
@@ -221,4 +225,5 @@ def scale_model_curve(
         values["test_loss"],
         values["test_error"],
         stderr=stderr,
+        error_bar=bars,
     )

@@ -1,0 +1,67 @@
+"""Choosing among networks and recipes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from widelimit import _checks
+from widelimit._api.recipes import task_of
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.mlp import as_network
+from widelimit._descriptions.ranking import Ranking
+from widelimit._descriptions.recipe import Recipe
+from widelimit._errors import InputError
+from widelimit._methods.method import NO_SCHEDULE, Request
+from widelimit._runtime.memory import accounting
+from widelimit._wording import named
+
+
+def tune(
+    nets: Any,
+    data: Dataset | GaussianMixture,
+    recipes: Recipe | Iterable[Recipe],
+    *,
+    rtol: float | None = None,
+    seed: int | None = 0,
+    backend: str | None = None,
+) -> Ranking:
+    """Rank every network under every recipe by its lowest forecast test loss.
+
+    All get a rough forecast from the same batches. The best third get a better one, and the best
+    three a full one, to `rtol`. A candidate that diverges is marked, and the rest go on. A warning
+    says when the best rate lies at the edge of the grid or of stability.
+
+    Args:
+        nets: An `MLP`, a PyTorch module or a `Network` with a width, or several of them.
+        data: It needs test labels.
+
+    >>> data = wl.GaussianMixture(200, 10, snr=2).sample(n_test=200, seed=0)
+    >>> recipes = [wl.Recipe("sgd", lr=lr, epochs=3, batch_size=32) for lr in (1e-4, 0.03)]
+    >>> wl.tune(wl.MLP("relu", 2, width=1024), data, recipes).best.recipe.lr
+    0.03
+    """
+    from widelimit._training.copies import Copies
+    from widelimit._training.search import search
+
+    each_net, each_recipe = "Each of " + named("nets"), "Each of " + named("recipes")
+    networks = _checks.listed(nets, "nets", lambda net: as_network(net, each_net))
+    ways = _checks.listed(recipes, "recipes", lambda r: _checks.instance(r, each_recipe, Recipe))
+    request = Request.checked(NO_SCHEDULE, "auto", rtol, "float32", seed, backend)
+    tasks = [(net, task_of(net, data, recipe)) for net in networks for recipe in ways]
+    if isinstance(data, Dataset) and data.y_test is None:
+        raise InputError(
+            "Candidates are ranked by their test loss, but the data has no test labels. Hold some "
+            "rows out with " + named("test_fraction", spelt="Dataset.split") + ".",
+            argument="data",
+        )
+    if len({task.loss == "squared" for _, task in tasks}) > 1:
+        raise InputError(
+            "The recipes have different losses, which cannot be compared. Tune each apart.",
+            argument="recipes",
+        )
+    entropy = request.entropy()
+    with accounting():
+        pairs = [(net, Copies(task, entropy, request.backend)) for net, task in tasks]
+        return search(pairs, request.rtol)

@@ -1,0 +1,180 @@
+"""Choose a learning rate, a width, a depth and an optimiser for an ordinary MLP."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._api.tune import tune
+from widelimit._cli import options, recipes, report
+from widelimit._cli.spelling import spelt
+from widelimit._descriptions import ranking, to_torch
+from widelimit._descriptions.mlp import MLP
+from widelimit._descriptions.ranking import Candidate, Ranking
+from widelimit._descriptions.recipe import OF_ADAM, OF_SGD, Recipe
+from widelimit._errors import InputError
+from widelimit._files import output
+from widelimit._files.samples import Samples
+from widelimit._plots import style
+from widelimit._training.task import checked_task
+
+RATES = {"sgd": "1e-3:1", "adam": "3e-5:3e-2", "adamw": "3e-5:3e-2"}
+WIDTHS, DEPTHS = ["256", "1024"], ["1", "2", "3"]
+SMALL_TABLE = 200_000  # rows × (features + 64), up to which widths and depths are searched too
+SHOWN = 12
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser)
+    title = (
+        "networks (every list is an axis; for a small table, several widths and depths are tried)"
+    )
+    add = options.add_shape(parser, title, "512 2048 is two networks, and 512,256 one unequal one")
+    add(
+        "--lr",
+        **options.SEVERAL,
+        help="rates, or LOW:HIGH[:COUNT], by default in steps of about 3 (default: "
+        f"{RATES['adam']}, or {RATES['sgd']} for sgd)",
+    )
+    add("--rtol", type=float, help="the standard error wanted of the finalists")
+    recipes.add_options(parser, "recipes", axes=True)
+    options.add_output(parser)
+    options.add_running(parser)
+
+
+def _round_rate(rate: float) -> float:
+    """1 or 3 times a power of ten, if that is near."""
+    plain = float(f"{10 ** (round(2 * math.log10(rate)) / 2):.1g}")
+    return plain if abs(plain / rate - 1) < 0.12 else float(f"{rate:.3g}")
+
+
+def _rates(words: list[str]) -> list[float]:
+    rates = []
+    for word in options.words(words):
+        fields = options.numbers(word.removesuffix(":log").split(":"), "--lr")
+        low, high = (
+            _checks.number(end, "lr", positive=True) for end in (fields[0], fields[:2][-1])
+        )
+        if len(fields) > 3:
+            raise InputError(f"--lr {word} is not a range. Write LOW:HIGH or LOW:HIGH:COUNT.")
+        usual = max(round(2 * abs(math.log10(high / low))), low != high) + 1
+        count = _checks.integer(fields[2], "The count of --lr", 1, 1000) if fields[2:] else usual
+        spaced = map(_round_rate, np.geomspace(low, high, count)[1:-1])
+        rates += [low, *spaced, high][:count]
+    return list(dict.fromkeys(rates))
+
+
+def _combinations(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _networks(args: argparse.Namespace, small: bool) -> list[MLP]:
+    widths = [options.numbers([w], "--width") for w in args.width or WIDTHS[not small :]]
+    depths = options.numbers(args.depth or (DEPTHS if small else ["2"]), "--depth")
+    shapes = [
+        options.Shape(options.activation(name), depth, width if len(width) > 1 else width[0])
+        for name in options.words(args.activation or ["relu"])
+        for width in widths
+        for depth in (depths if len(width) == 1 else [len(width)])
+    ]
+    if args.depth and (unused := set(depths) - {shape.depth for shape in shapes}):
+        raise InputError(f"--depth {min(unused)} fits no --width. Add a single width, or drop it.")
+    others = _combinations(recipes.given(args, recipes.OF_NETWORK))
+    return list(
+        dict.fromkeys(recipes.mlp(s, each, args.no_bias) for s in shapes for each in others)
+    )
+
+
+def _recipes(args: argparse.Namespace) -> list[Recipe]:
+    shared = recipes.given(args, ["nesterov", "betas", "loss"])
+    mixed = "sgd" in (args.optimizer or []) and len(set(args.optimizer)) > 1
+    found = []
+    for settings in _combinations(recipes.given(args, recipes.OF_RECIPE)):
+        name = settings.get("optimizer", "adam")
+        foreign = (OF_ADAM if name == "sgd" else OF_SGD) if mixed else ()  # the other's settings
+        own = {key: value for key, value in (settings | shared).items() if key not in foreign}
+        found += [recipes.recipe(own | {"lr": lr}) for lr in _rates(args.lr or [RATES[name]])]
+    return list(dict.fromkeys(found))
+
+
+def _code(candidate: Candidate, data: Any) -> str:
+    task = checked_task(candidate.net, data, candidate.recipe)
+    imports = ["import math", ""] * (candidate.recipe.schedule == "cosine")
+    targets = "class numbers from 0, in sorted order"
+    if task.loss != "softmax":
+        targets = f"Dataset's targets, of shape (rows, {task.outputs})"
+    return "\n".join(
+        [
+            *imports,
+            "import torch",
+            "from torch import nn",
+            "",
+            to_torch.model_code(task.layers, data.p, task.outputs),
+            to_torch.training_code(candidate.recipe, task.loss, data.n),
+            "",
+            "",
+            "# X holds the features, encoded and scaled as they were here.",
+            f"# y holds {targets}.",
+        ]
+    )
+
+
+def _table(found: Ranking) -> list[dict[str, Any]]:
+    names, rows = ranking.varying(found.candidates) or ["lr"], []
+    for each in found[:SHOWN]:
+        own = ranking.settings(each)
+        row = {name.replace("_", " "): own[name] for name in names}
+        scores = report.answers(each.curve) if each.curve else {"test loss": "diverged"}
+        rows.append(
+            row | {k: v for k, v in scores.items() if k != "lr"} | {"": "rough" * each.dropped}
+        )
+    return rows
+
+
+def _print(found: Ranking) -> None:
+    best, lost = found.best, sum(each.diverged for each in found)
+    print()
+    report.print_table(_table(found))
+    print()
+    scores = report.answers(best.curve) if best.curve else {}
+    report.print_summary(
+        [
+            (
+                "search",
+                f"{len(found)} candidates, of which {lost} diverged. Those marked rough were "
+                "dropped early. Test figures are a little optimistic, since the test set "
+                "chose them",
+            ),
+            ("best", f"{best.net} under {best.recipe}, stopped at epoch {scores['best epoch']}"),
+            *(("note", spelt(note, {})) for note in found.notes),
+        ]
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    report.check_outputs(args)
+    ways, loaded = _recipes(args), options.load_data(args)
+    data = loaded.data if isinstance(loaded, Samples) else loaded
+    nets = _networks(args, data.n * (data.p + 64) <= SMALL_TABLE)
+    found = tune(nets, data, ways, rtol=args.rtol, seed=args.seed)
+    code = _code(found.best, data)
+    if args.csv:
+        output.write_csv(args.csv, map(ranking.summary, found))
+    if args.plot:
+        figure, (ax,) = style.panels(1, report.source_name(args, loaded))
+        found.plot(ax)
+        output.write_figure(args.plot, figure)
+    report.print_summary(report.describe_data(loaded), to_stderr=args.json)
+    if args.json:
+        report.print_summary([("note", spelt(note, {})) for note in found.notes], to_stderr=True)
+        documents = [each.to_dict() | {"code": _code(each, data)} for each in found]
+        print(json.dumps(documents, allow_nan=False))
+    else:
+        _print(found)
+        print(f"\n# The best, in PyTorch\n{code}")

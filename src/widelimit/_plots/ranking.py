@@ -1,0 +1,49 @@
+"""The candidates of a search, as their lowest test loss against the learning rate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from widelimit._plots import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from widelimit._descriptions.ranking import Candidate
+
+SHOWN = 3  # times the best loss
+
+
+def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | None) -> Axes:
+    """Each family is named, and ascends in its rate. The first holds the best candidate."""
+    ax = style.axes(ax)
+    losses: list[tuple[float, float]] = []
+    for (name, family), colour in zip(families, style.shades(len(families)), strict=True):
+        alive = [each for each in family if not each.diverged]
+        rates, own = [each.recipe.lr for each in alive], [each.test_loss for each in alive]
+        bars = [0 if each.dropped else each.error_bar for each in alive]  # rough ones would clutter
+        ax.errorbar(
+            rates,
+            own,
+            bars,
+            fmt="o-",
+            ms=4,
+            elinewidth=0.6,
+            color=colour,
+            label=style.literal(name),
+        )
+        lost = [each.recipe.lr for each in family if each.diverged]
+        ax.plot(lost, [0.98] * len(lost), "x", color=colour, transform=ax.get_xaxis_transform())
+        losses += zip(own, rates, strict=True)
+    if any(each.diverged for _, family in families for each in family):
+        ax.plot([], [], "x", color="black", label="diverged")
+    ax.set(xscale="log", xlabel="learning rate", ylabel="lowest test loss")
+    if losses:
+        (least, rate), most = min(losses), max(losses)[0]
+        ax.plot(rate, least, "*", ms=15, mfc="none", color="black", label="best")
+        top = min(most, SHOWN * least)
+        margin = 0.15 * (top - least) + 0.1 * least
+        ax.set_ylim(max(least - margin, 0), top + margin)
+    style.legend(ax)
+    return ax
