@@ -1,11 +1,13 @@
 """Ways to run and watch the library, which several test files share."""
 
+import contextlib
 import subprocess
 import sys
 import tracemalloc
 
 import numpy as np
 
+from widelimit import _core
 from widelimit._backends import CPU
 from widelimit._descriptions.network import lower
 from widelimit._descriptions.schedule import Clock
@@ -40,3 +42,13 @@ def descent(net, data, lr=1.0, ridge=0.0, subtract_init=False):
 
 def drawn(net, data, seed=0):
     return descent(net, data).draw(seed, CPU)
+
+
+@contextlib.contextmanager
+def forced(name):
+    before = _core.instruction_set()
+    _core.force_instruction_set(name)
+    try:
+        yield
+    finally:
+        _core.force_instruction_set(before)

@@ -1,12 +1,12 @@
 """The examples in the README, the manual and the docstrings.
 
-In the pages, blocks marked `python` or `console` run here. Those marked `py` or `sh` need PyTorch,
-a cluster or a GPU, or install the package.
+In the pages, blocks marked `python` or `console` run here. Those marked `py` or `sh` are
+fragments, need a cluster or a GPU, or install the package.
 """
 
 import ast
 import doctest
-import importlib
+import importlib.util
 import pkgutil
 import re
 import shlex
@@ -32,6 +32,8 @@ def test_page(page, tmp_path, monkeypatch):
     )
     text, names = page.read_text(), {}
     for code in re.findall(r"```python\n(.*?)```", text, re.S):
+        if "import torch" in code and not importlib.util.find_spec("torch"):
+            break  # and the blocks after it, which use its names
         exec(code, names)
     plt.close("all")
     for command in re.findall(r"^(?:\$ widelimit|\./run(?! test)) (.*)", text, re.M):

@@ -139,3 +139,67 @@ def test_errors_and_warnings_carry_their_figures():
     with pytest.warns(wl.RegimeWarning) as warned:
         wl.forecast(narrow, DATA, 1)
     assert [each.message.argument for each in warned] == ["width"]
+
+
+MLP, RECIPE = wl.MLP(width=[4]), wl.Recipe("sgd", lr=0.1, epochs=1)
+CLASSES = wl.Dataset(X, [0, 1, 2] * 2, X, [0, 1, 2] * 2)
+
+
+def recipe(optimizer="adam", **options):
+    return wl.Recipe(optimizer, **{"lr": 0.1, "epochs": 1} | options)
+
+
+@pytest.mark.parametrize(
+    ("call", "argument", "message"),
+    [
+        (lambda: wl.MLP(width=8), "depth", "Give depth"),
+        (lambda: wl.MLP(width=[8, 8], dropout=[0.1]), "dropout", "lists 1"),
+        (lambda: wl.MLP(width=[8, 8], init=["he", "he"]), "init", "3 with the readout"),
+        (lambda: wl.MLP(width=[8], dropout=1), "dropout", "below 1"),
+        (lambda: wl.MLP(width=[8], norm="group"), "norm", "'layer', 'batch'"),
+        (lambda: wl.MLP(width=[8], norm_after=True), "norm_after", "needs a norm"),
+        (lambda: recipe("rmsprop"), "optimizer", "'sgd', 'adam', 'adamw'"),
+        (lambda: recipe(momentum=0.9), "momentum", "not a setting of adam"),
+        (lambda: recipe("sgd", betas=(0.5, 0.5)), "betas", "not a setting of sgd"),
+        (lambda: recipe("sgd", nesterov=True), "nesterov", "needs a momentum"),
+        (lambda: recipe(epochs=0), "epochs", "whole number"),
+        (lambda: recipe(schedule=lambda share: -1), "schedule", "at least 0"),
+        (lambda: wl.forecast(MLP, DATA), "recipe", "needs a recipe"),
+        (lambda: wl.forecast(NET, DATA, RECIPE), "recipe", "by name"),
+        (lambda: wl.forecast(NET, DATA, recipe=RECIPE), "width", "give it a width"),
+        (lambda: wl.forecast(MLP, DATA, 5, recipe=RECIPE), "steps", "recipe's epochs"),
+        (lambda: wl.forecast(MLP, DATA, recipe=RECIPE, discrete=True), "discrete", "Leave it out"),
+        (lambda: wl.forecast(MLP, DATA, recipe=RECIPE, solver="dense"), "solver", "Leave it out"),
+        (lambda: wl.train(MLP, DATA, recipe=RECIPE, lr=0.1), "lr", "recipe's lr"),
+        (lambda: wl.train(MLP, DATA, recipe=RECIPE, ridge=0.1), "ridge", "weight_decay"),
+        (lambda: wl.forecast(MLP, DATA, recipe=RECIPE, method="linearized"), "method", "a recipe"),
+        (lambda: wl.forecast(MLP, DATA, recipe=recipe(), method="kernel"), "method", "adam"),
+        (
+            lambda: wl.train(MLP, wl.Dataset(X, X), recipe=recipe(loss="cross_entropy")),
+            "loss",
+            "needs classes",
+        ),
+        (lambda: wl.train(wl.MLP(width=[4], outputs=1), CLASSES, recipe=RECIPE), "net", "need 3"),
+        (
+            lambda: wl.train(wl.MLP(width=[4], inputs=9), CLASSES, recipe=RECIPE),
+            "net",
+            "9 features",
+        ),
+        (
+            lambda: wl.train(wl.MLP(width=[4], norm="batch"), CLASSES, recipe=recipe(batch_size=5)),
+            "batch_size",
+            "batch of one",
+        ),
+        (lambda: wl.tune(MLP, wl.Dataset(X, X), RECIPE), "data", "no test labels"),
+        (
+            lambda: wl.tune(MLP, CLASSES, [RECIPE, recipe(loss="mse")]),
+            "recipes",
+            "different losses",
+        ),
+        (lambda: wl.tune(MLP, CLASSES, []), "recipes", "empty"),
+    ],
+)
+def test_bad_networks_and_recipes_name_the_cause(call, argument, message):
+    with pytest.raises(wl.InputError, match=message) as caught:
+        call()
+    assert caught.value.argument == argument

@@ -51,6 +51,8 @@ def interface():
         wl.kernels(net, [[1]]),
         net.activation[0].moments(),
         net.standard_scales(1, 1)[0],
+        wl.Ranking(()),
+        wl.Candidate(net, None, None),
     )
     for result in results:
         yield from _members(type(result).__name__, type(result))

@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 FUNCTIONS = """ascontiguousarray concatenate empty empty_like fill_diagonal isnan matmul
-flatnonzero square subtract sum zeros
+flatnonzero multiply sqrt square subtract take zeros
 linalg.eigh linalg.inv linalg.norm linalg.qr linalg.svd""".split()  # noqa: SIM905
-METHODS = ("astype", "copy", "diagonal", "fill", "max", "mean", "reshape", "sum")
+METHODS = ("astype", "copy", "diagonal", "fill", "max", "mean", "reshape", "sum", "swapaxes")
 SHIM = """
 #include <cmath>
 #include <cstring>

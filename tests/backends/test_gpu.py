@@ -95,6 +95,38 @@ def test_training(device, activation, rng):
     assert_near(found.test_loss, expected.test_loss, 1e-9)
 
 
+@pytest.mark.parametrize(
+    ("network", "recipe", "task"),
+    [
+        ({"norm": "batch", "dropout": 0.2}, {"optimizer": "adamw"}, {"classes": 3}),
+        ({"norm": "layer"}, {"optimizer": "sgd", "momentum": 0.9, "nesterov": True}, {}),
+        ({"outputs": 1}, {"batch_size": None, "weight_decay": 0.1}, {"classes": 2}),
+    ],
+)
+def test_recipes(device, network, recipe, task, rng):
+    recipe = wl.Recipe(**{"lr": 0.01, "epochs": 3, "batch_size": 8} | recipe)
+    problem = wl.MLP("gelu", width=[13, 17], **network), random_data(rng, **task)
+    found, expected = on_both(wl.train, *problem, recipe=recipe, repeats=3, dtype="float64")
+    assert_near(found.train_loss, expected.train_loss, 1e-9)
+    assert_near(found.test_loss, expected.test_loss, 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:This is the infinite-width curve")
+@pytest.mark.parametrize("method", ["scale_model", "kernel"])
+def test_forecasts_of_recipes(device, method, rng):
+    problem = wl.MLP("tanh", 1, width=2000), random_data(rng, classes=3)
+    recipe = wl.Recipe("sgd", lr=0.01, epochs=2, batch_size=16)
+    found, expected = on_both(wl.forecast, *problem, recipe=recipe, method=method, rtol=0.5)
+    assert_near(found.test_loss, expected.test_loss, 1e-4)
+
+
+def test_a_recipe_waits_for_the_device_once_in_ten_steps(stand_in, rng):
+    net, data = wl.MLP(width=[8], norm="batch", dropout=0.1), random_data(rng, n=100, classes=3)
+    before = fake_cupy.state.waits
+    wl.train(net, data, recipe=wl.Recipe(lr=0.01, epochs=2, batch_size=2), backend="gpu")
+    assert fake_cupy.state.waits - before == 11 + 3  # and once for each epoch's scores
+
+
 def test_scale_model_and_estimator(device, rng):
     net = wl.Network("relu", 1, width=130)
     found, expected = on_both(
@@ -209,7 +241,15 @@ def test_cuda_kernels_compile(architecture, dtype):
     finally:
         print(nvrtc.getProgramLog(program))
     binary = nvrtc.getCUBIN(program)
-    for name in b"activation_map", b"advance_tile", b"mehler_series", b"mirror":
+    for name in (
+        b"activation_map",
+        b"advance_tile",
+        b"mehler_series",
+        b"mirror",
+        b"update_map",
+        b"score_map",
+        b"dropout_map",
+    ):
         assert b".text." + name in binary
 
 
@@ -231,6 +271,7 @@ def test_every_call_fits_the_installed_cupy(rng):
         test_forecasts(backend, "kernel", "lanczos", rng)
         test_forecasts(backend, "equivalent", "dense", rng)
         test_training(backend, "relu", rng)
+        test_recipes(backend, {"norm": "batch"}, {}, {}, rng)
         test_scale_model_and_estimator(backend, rng)
         test_two_layer_simulation(backend, "second_layer", "linear")
     offered = {*fake_cupy.FUNCTIONS, *(f"ndarray.{name}" for name in fake_cupy.METHODS)}

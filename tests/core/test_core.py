@@ -3,25 +3,15 @@
 CI also runs this file under AddressSanitizer and UndefinedBehaviorSanitizer.
 """
 
-import contextlib
 import mmap
 
 import numpy as np
 import pytest
+from helpers import forced
 from oracles import FUNCTIONS, assert_near, random_data
 
 import widelimit as wl
 from widelimit import _core
-
-
-@contextlib.contextmanager
-def forced(name):
-    before = _core.instruction_set()
-    _core.force_instruction_set(name)
-    try:
-        yield
-    finally:
-        _core.force_instruction_set(before)
 
 
 @pytest.mark.parametrize("instruction_set", _core.instruction_sets())
@@ -97,7 +87,10 @@ def valid_calls():
     def square():
         return np.full((3, 3), 0.5)
 
-    tanh, layers = (7, 0.0, False), np.array([[0, 8, 1.0], [1, 0, 1], [3, 0, 1]])
+    def stack():
+        return np.full((2, 3, 3), 0.5)
+
+    tanh, layers = (7, 0.0, False), np.array([[0, 8, 1.0, 1, 0], [1, 0, 1, 1, 0], [3, 0, 1, 1, 0]])
     return {
         "filter": [np.ones(3), np.ones(2), 0.1, 0.0, True],
         "asymptotic": [np.full((2, 10), 0.5), np.arange(70.0), True, 1e-6, 2],
@@ -120,6 +113,10 @@ def valid_calls():
             True,
             2,
         ],
+        "multiply": [stack(), stack(), np.ones((2, 1, 3)), stack(), 2],
+        "update": [4, [0.5] * 7, stack(), stack(), stack(), stack(), stack(), 2],
+        "score": [1, stack(), stack(), 1.0, np.ones((2, 2, 3))],
+        "drop_out": [stack(), np.arange(2), 1, 0.5],
         "mirror": [square(), square()],
         "multiply_tile": [square(), square(), square()],
         "closed_form_rows": [4, 0.0, np.ones(3)],

@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import pytest
 from matplotlib.figure import Figure
 
 import widelimit as wl
@@ -30,3 +31,12 @@ def test_plots_draw_their_numbers_on_the_given_axes():
     )
     figure.savefig(io.BytesIO())
     assert all(ax.get_xlabel() and ax.get_ylabel() for ax in figure.axes)
+
+
+def test_a_recipes_plot_has_epochs_and_its_error_bar_as_a_band():
+    recipe = wl.Recipe(lr=1e-3, epochs=4, batch_size=10)
+    curve = wl.forecast(wl.MLP(width=[500]), wl.GaussianMixture(40, 5, 2), recipe=recipe, rtol=0.5)
+    ax = curve.plot(Figure().subplots(), metric="test_loss")
+    assert (ax.get_xlabel(), ax.lines[0].get_xdata().tolist()) == ("epoch", [0, 1, 2, 3, 4])
+    top = ax.collections[0].get_paths()[0].vertices[:, 1].max()
+    assert top == pytest.approx((curve.test_loss + curve.error_bar["test_loss"]).max())

@@ -260,6 +260,22 @@ def train(dtype="float64", **options):
 program(SINGLE, single={"dtype": "float32", "repeats": 2})(train)
 
 
+RECIPES = {
+    "adamw": {"optimizer": "adamw", "schedule": "cosine", "warmup": 2},
+    "sgd": {"optimizer": "sgd", "momentum": 0.9, "loss": "mse"},
+}
+
+
+def _recipe(lr=0.01, **options):
+    return wl.Recipe(lr=lr, epochs=3, batch_size=16, **options)
+
+
+@program(**RECIPES)
+def train_by_recipe(**options):
+    net = wl.MLP("gelu", width=[12, 8], norm=["layer", "batch"], dropout=0.1)
+    return wl.train(net, table(classes=3), recipe=_recipe(**options), repeats=2, dtype="float64")
+
+
 @program(ntk={}, ck={"kernel": "ck", "ridge": 0.1}, early={"time": 0.5, "ridge": 0})
 def estimator(**options):
     data, classes = table(outputs=2), table(classes=3)
@@ -470,6 +486,15 @@ OBJECTS = {
     ),
     "grid of mixtures": (lambda: wl.sweep([NET, SINE], MIXTURE, 2), _use_grid),
     "grid of data sets": (lambda: wl.sweep([NET, SINE], table(8, 3), 2), _use_grid),
+    "mlp": (
+        lambda: wl.MLP(np.tanh, width=[5], norm="layer"),
+        lambda net: wl.train(net, table(), recipe=_recipe(), dtype="float64"),
+    ),
+    "recipe": (_recipe, repr),
+    "ranking": (
+        lambda: wl.tune(wl.MLP(width=[5]), table(), [_recipe(), _recipe(0.1)]),
+        lambda r: [repr(r), r.to_frame()],
+    ),
     "coefficients": (lambda: wl.coefficients(SINE), lambda c: [c, c.layers]),
     "spectrum": (lambda: wl.spectrum(SINE, MIXTURE), lambda s: [s, s.pdf(1.0)]),
     "kernels": (lambda: wl.kernels(NET, table(3).X), plain),

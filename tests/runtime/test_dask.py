@@ -14,6 +14,7 @@ import widelimit as wl
 from widelimit._cli.main import main
 from widelimit._kernels.tiles import TileStore
 from widelimit._solvers.krylov import Krylov
+from widelimit._training.recipe_runs import Runs
 
 NET = wl.Network(["relu", lambda x: np.tanh(x)], bias_std=0.1)  # noqa: PLW0108 (a lambda must travel)
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # the killed worker's sockets
@@ -79,6 +80,16 @@ def test_repeats_run_on_the_workers(client, rng):
     assert tasks() - before >= 6
     assert_near(found[0], expected[0], 1e-5)
     assert found[1] == pytest.approx(expected[1], rel=1e-9)
+
+
+def test_copies_train_on_the_workers(client, monkeypatch, rng):
+    problem = wl.MLP(depth=2, width=1000), random_data(rng, classes=3)
+    recipe = wl.Recipe(lr=1e-4, epochs=2, batch_size=8, schedule=lambda share: 1 - share**2)
+    expected = wl.forecast(*problem, recipe=recipe, rtol=0.5)
+    monkeypatch.delattr(Runs, "curves")  # here, but not in the workers' processes
+    with wl.config(client=client):
+        found = wl.forecast(*problem, recipe=recipe, rtol=0.5)
+    assert_near(found.test_loss, expected.test_loss, 1e-6)
 
 
 def test_scheduler_option(client, capsys):

@@ -20,6 +20,22 @@ def test_import_is_light():
         import sys, widelimit as wl
         wl.forecast(wl.Network("relu", 2), wl.GaussianMixture(200, 200, 1))
         print(*sys.modules)"""
-    assert not {"numba", "scipy", "matplotlib", "pandas", "sklearn", "distributed", "cupy"} & set(
-        run_python(code).split()
-    )
+    assert not {
+        "numba",
+        "scipy",
+        "matplotlib",
+        "pandas",
+        "sklearn",
+        "distributed",
+        "cupy",
+        "torch",
+    } & set(run_python(code).split())
+
+
+def test_recipes_need_no_pytorch():
+    code = """if True:
+        import sys, widelimit as wl
+        recipe, net = wl.Recipe(lr=1e-3, epochs=1), wl.MLP(width=[8])
+        wl.tune(net, wl.GaussianMixture(20, 5, 1), recipe, rtol=0.5)
+        print("torch" in sys.modules)"""
+    assert run_python(code) == "False\n"

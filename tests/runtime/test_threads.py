@@ -32,15 +32,25 @@ def test_four_threads_and_a_forked_child():
         assert pool.apply_async(mixed_work).get(60) == pytest.approx(expected, rel=1e-13)
 
 
-def test_ctrl_c_stops_long_work():
-    code = """if True:
+@pytest.mark.parametrize(
+    ("work", "bar"),
+    [
+        ('wl.ntk(wl.Network("erf", 3000), X)', b"Kernels"),
+        ("wl.train(wl.MLP(width=[999] * 2), data, recipe=recipe)", b"Training"),
+        ("wl.forecast(wl.MLP(width=[999] * 2), data, recipe=recipe)", b"Repeats"),
+    ],
+)
+def test_ctrl_c_stops_long_work(work, bar):
+    code = f"""if True:
         import numpy as np, signal, widelimit as wl
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        X = np.random.default_rng(0).random((16_000, 5))
+        data, recipe = wl.Dataset(X, X), wl.Recipe(lr=1e-5, epochs=10_000, batch_size=64)
         with wl.config(progress=True):
-            wl.ntk(wl.Network("erf", 3000), np.random.default_rng(0).random((16_000, 5)))"""
+            {work}"""
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as child:
         try:
-            assert b"Kernels" in child.stderr.read(12)  # the progress bar
+            assert bar in child.stderr.read(12)  # the progress bar
             time.sleep(0.3)
             child.send_signal(signal.SIGINT)
             assert b"KeyboardInterrupt" in child.communicate(timeout=30)[1]  # it would take minutes

@@ -39,7 +39,7 @@ def test_linearized_matches_the_finite_tangent_kernel(activation, widths, w):
     for seed in range(40):
         data, layers = drawn(net, mixture, seed)
         model = Perceptron(layers, data.X, CPU)
-        residuals = model.forward()[:, 0] - data.y
+        residuals = model.forward()[0, :, 0] - data.y
         values, vectors = np.linalg.eigh(model.tangent_kernel())
         losses.append(
             np.exp(-2 * np.outer(times, values)) @ np.square(residuals @ vectors) / (2 * data.n)

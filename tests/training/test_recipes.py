@@ -1,6 +1,7 @@
 """`train` under a recipe, against PyTorch from the same weights and batches."""
 
 import copy
+import functools
 import math
 
 import numpy as np
@@ -97,7 +98,12 @@ def assert_same_curves(net, data, recipe):
         {},
         {"betas": (0.8, 0.95), "eps": 1e-3, "weight_decay": 0.05, "schedule": "linear"},
         {"optimizer": "adamw"},
-        {"optimizer": "adamw", "weight_decay": 2, "schedule": lambda s: 0.3**s, "warmup": 3},
+        {
+            "optimizer": "adamw",
+            "weight_decay": 2,
+            "schedule": functools.partial(pow, 0.3),
+            "warmup": 3,
+        },
         {"batch_size": None},
         {"batch_size": 1, "epochs": 1},
         {"loss": "mse"},

@@ -38,8 +38,8 @@ def test_steps_follow_finite_differences(name, rng):
     def outputs():
         h = data.X
         for layer in layers[:-1]:
-            h = function(h @ layer.weights.values.T + layer.bias.values) - layer.centre
-        return h @ layers[-1].weights.values.T + layers[-1].bias.values
+            h = function(h @ layer.weights.values[0] + layer.bias.values) - layer.centre
+        return h @ layers[-1].weights.values[0] + layers[-1].bias.values
 
     initial = outputs()
 
@@ -50,7 +50,7 @@ def test_steps_follow_finite_differences(name, rng):
         )
         return (np.square(outputs() - initial - data.y).sum() + ridge * moved) / 2
 
-    loop = run.loop(data, layers, CPU)
+    loop = run.loop(data, run.model(data, layers, CPU), CPU)
     for _ in range(2):  # the ridge acts from the second step on
         expected = [array.copy() for array in arrays]
         for array, after, deviation in zip(arrays, expected, deviations, strict=True):

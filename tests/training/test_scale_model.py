@@ -34,3 +34,13 @@ def test_scale_model_says_when_nothing_can_shrink(sizes, cause):
         wl.forecast(
             wl.Network("sin", 2, width=5000), wl.GaussianMixture(*sizes), 10, method="scale_model"
         )
+
+
+def test_the_mixtures_error_bar_holds_real_training():
+    net, mixture = wl.Network("relu", 2, width=600, centered=True), wl.GaussianMixture(312, 300, 4)
+    curve = wl.forecast(net, mixture, [0, 3, 10, 30], lr=0.05, method="scale_model", rtol=0.05)
+    real = wl.train(net, mixture, [0, 3, 10, 30], lr=0.05, repeats=20, seed=1)
+    for name in "train_loss", "test_loss", "test_error":
+        assert np.all(curve.error_bar[name] >= 2 * curve.stderr[name])
+        gap = np.abs(getattr(curve, name) - getattr(real, name))
+        assert np.all(gap < curve.error_bar[name] + 2 * real.stderr[name]), name

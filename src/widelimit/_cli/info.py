@@ -15,6 +15,7 @@ EXTRAS = {
     "files": ("pandas", "openpyxl", "pyarrow", "scikit-learn"),
     "sklearn": ("scikit-learn",),
     "dask": ("distributed",),
+    "torch": ("torch",),
 }
 
 

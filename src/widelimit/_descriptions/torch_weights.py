@@ -14,7 +14,8 @@ from widelimit._types import Array
 
 DEVIATIONS = 4.5  # standard errors, within which a scale counts as the one expected
 UNIFORM_SCATTER, NORMAL_SCATTER = 0.45, 0.71  # of a root mean square, times √count
-MOST_VALUES = 512  # rows and columns that are looked at, apart from the scale
+MOST_WEIGHTS = 2**20  # about as many of a layer's are read, in evenly spaced rows
+MOST_VALUES = 512  # rows and columns that are searched for signs of training
 
 
 def _values(tensor: Any) -> Array:
@@ -40,9 +41,10 @@ def _fits(values: Array, deviation: float, uniform: bool) -> bool:
 class Linear:
     def __init__(self, link: Link) -> None:
         self.name, module = link.name, link.module
-        self.weights = _values(module.weight)
+        self.fan_out, self.fan_in = module.weight.shape
+        self.weights = _values(module.weight[:: -(-module.weight.numel() // MOST_WEIGHTS)])
         self.bias = None if module.bias is None else _values(module.bias)
-        self.fan_out, self.fan_in = self.weights.shape
+
         size = _root_mean_square(self.weights)
         if not math.isfinite(size + (0 if self.bias is None else _root_mean_square(self.bias))):
             raise refusal(f"{self.name} holds NaN or infinity", "Build it anew.")
@@ -92,14 +94,14 @@ class Linear:
         part /= _root_mean_square(part)
         edge = math.sqrt(3) * (1.01 + DEVIATIONS * UNIFORM_SCATTER / math.sqrt(part.size))
         blurred = np.mean(np.square(np.square(part))) < 2.1 and np.abs(part).max() > edge
-        # A Gaussian matrix's norm is within a few units of this, by Gordon's inequality.
-        return bool(blurred or _norm(part) > sum(map(math.sqrt, part.shape)) + DEVIATIONS)
+        # A random matrix's norm scatters about √rows + √columns by under one unit.
+        return bool(blurred or _norm(part) > sum(map(math.sqrt, part.shape)) + 2)
 
 
 def _norm(matrix: Array) -> float:
     """The largest singular value, from below, and closely if it stands out."""
     vector = matrix[np.square(matrix).sum(axis=1).argmax()]
-    for _ in range(12):
+    for _ in range(30):
         vector = matrix.T @ (matrix @ vector)
         vector /= np.linalg.norm(vector)
     return float(np.linalg.norm(matrix @ vector))

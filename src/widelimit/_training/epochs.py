@@ -78,13 +78,17 @@ def train_epochs(
         return backend.xp.concatenate(scores)
 
     usual = max(float(np.square(data.y).mean()), 1e-30) if task.loss == "squared" else 1.0
-    optimiser = OPTIMISERS[task.recipe.optimizer](task.recipe, task.steps)
+    optimiser = OPTIMISERS[task.recipe.optimizer](
+        task.recipe, task.recipe.epochs * task.steps_per_epoch
+    )
     loop = Loop(model, train, optimiser, backend, usual, lambda step: _divergence(task, data, step))
     recorder = Recorder(range(0, task.steps + 1, task.steps_per_epoch), snapshot)
     loop.run(task.steps, recorder, shuffled_batches(task, orders, backend))
     scores = recorder.results()["snapshots"].transpose(1, 2, 0)
     lost = ~(scores[0] <= LOST * np.maximum(scores[0, :, :1], usual))
-    if lost[:, -1].any() or not np.isfinite(scores[0]).all():
+    if (lost[:, -1].any() and task.epochs == task.recipe.epochs) or not np.isfinite(
+        scores[0]
+    ).all():
         raise _divergence(task, data, int(lost.any(axis=0).argmax()) * task.steps_per_epoch)
     if not np.isfinite(scores).all():
         raise InputError(

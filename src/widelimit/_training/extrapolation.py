@@ -33,10 +33,11 @@ class Estimate(NamedTuple):
     step: Array
 
 
-def _student(count: int) -> float:
+def _student(count: Array) -> Array:
     """Student's 97.5% point for a mean of `count` runs, within 2% from four runs on."""
     freedom = count - 1
-    return 1.96 + 2.37 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3
+    result: Array = 1.96 + 2.37 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3
+    return result
 
 
 def _line(widths: Sequence[int], real: int, first: int) -> Array:
@@ -48,35 +49,46 @@ def _line(widths: Sequence[int], real: int, first: int) -> Array:
     return weights
 
 
+def smoothed(values: Array, factor: float) -> Array:
+    """Along the last axis, the mean over the epochs within a factor of each. NaN stays NaN."""
+    epochs, known = np.arange(values.shape[-1]), ~np.isnan(values)
+    first = np.ceil(epochs / factor).astype(int)
+    stop = np.minimum(epochs * factor, epochs[-1]).astype(int) + 1
+    sums = np.insert(np.cumsum([np.nan_to_num(values), known], axis=-1), 0, 0, axis=-1)
+    total, count = sums[..., stop] - sums[..., first]
+    return np.where(known, total / np.maximum(count, 1), np.nan)
+
+
+def _mean(runs: Array) -> tuple[Array, Array]:
+    """Their mean at each epoch, and its standard error."""
+    count = np.count_nonzero(~np.isnan(runs), axis=0)
+    return np.nanmean(runs, axis=0), np.nanstd(runs, axis=0, ddof=1) / np.sqrt(count)
+
+
 def extrapolate(scores: Array, widths: Sequence[int], real: int, floor: float) -> Estimate:
     """`scores` has shape (widths, runs, epochs), and runs of one number share their batches.
 
-    `floor` is added before taking logarithms, so that scores near zero do not swing them.
+    It is NaN after the end of a short run. `floor` is added before taking logarithms, so that
+    scores near zero do not swing them.
     """
-    count, means = scores.shape[1], scores.mean(axis=1) + floor
-    logs, shares = np.log(means), (scores + floor) / means[:, None]
-
-    def noise(weights: Array) -> Array:
-        result: Array = np.einsum("we,wre->re", weights, shares).std(axis=0, ddof=1) / count**0.5
-        return result
-
+    means = np.nanmean(scores, axis=1) + floor
+    reach = _student(np.count_nonzero(~np.isnan(scores[0]), axis=0))
     if len(widths) == 1:  # these are real runs
-        stderr = means[0] * noise(np.ones_like(logs))
-        return Estimate(
-            scores[0].mean(axis=0), stderr, _student(count) * stderr, 0 * stderr, 0 * stderr
-        )
-    steady, local = (_line(widths, real, first)[:, None] + 0 * logs for first in (0, -2))
-    gap, gap_noise = ((local - steady) * logs).sum(axis=0), noise(local - steady)
-    weights = steady + (local - steady) * gap**2 / (gap**2 + 4 * gap_noise**2 + 1e-300)
-    beyond = weights - np.eye(len(widths))[-1][:, None]
-    step = (beyond * logs).sum(axis=0).clip(-LONGEST_STEP, LONGEST_STEP)
-    value, relative = means[-1] * np.exp(step), noise(weights)
+        value, stderr = _mean(scores[0])
+        return Estimate(value, stderr, reach * stderr, 0 * stderr, 0 * stderr)
+    # Each run's share in the logarithm of the mean, to first order. They average to exactly that.
+    logs = np.log(means)[:, None] + (scores + floor) / means[:, None] - 1
+    steady, local = (np.tensordot(_line(widths, real, first), logs, 1) for first in (0, -2))
+    gaps = smoothed(local - steady, 2)  # a bend changes slowly, and noise does not
+    gap, gap_noise = _mean(gaps)
+    forecasts = steady + gaps * gap**2 / (gap**2 + 2 * gap_noise**2 + 1e-300)
+    (step, step_noise), relative = _mean(forecasts - logs[-1]), _mean(forecasts)[1]
+    value = means[-1] * np.exp(step.clip(-LONGEST_STEP, LONGEST_STEP))
     unseen = STEP_SHARE * np.abs(step) + BEND_SHARE * np.abs(gap) + ALWAYS
-    margin = np.hypot(_student(count) * relative, unseen)
     return Estimate(
         np.maximum(value - floor, 0),
         value * relative,
-        value * np.expm1(np.minimum(margin, LONGEST_STEP)),
-        np.maximum(np.abs(gap) - _student(count) * gap_noise, 0),
-        np.maximum(np.abs(step) - _student(count) * noise(beyond), 0),
+        value * np.expm1(np.minimum(np.hypot(reach * relative, unseen), LONGEST_STEP)),
+        np.maximum(np.abs(gap) - reach * gap_noise, 0),
+        np.maximum(np.abs(step) - reach * step_noise, 0),
     )

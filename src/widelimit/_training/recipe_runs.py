@@ -62,7 +62,7 @@ class Runs(NamedTuple):
         task, (p, first, *_) = self.task, self.task.sizes
         scored = (self.scored_rows or task.data.n) + task.test_rows
         training = task.data.n * (3 * self.weight_count - p * first)
-        return 2.0 * task.recipe.epochs * (training + scored * self.weight_count)
+        return 2.0 * task.epochs * (training + scored * self.weight_count)
 
     def placed(self) -> Runs:
         """With "auto" settled. A Python function as the activation keeps that to the CPU."""
@@ -157,7 +157,7 @@ class Runs(NamedTuple):
         if task.has_batch_norm and task.layers.start_share != 1:
             batch = max(batch, min(task.data.n, CALIBRATION_ROWS))
         each = training_bytes(task.sizes, batch, size, states, norms) + rows * (5 * size * k + 48)
-        each += 8 * (task.recipe.epochs + 1) * (32 + 5 * self.keep_outputs * task.test_rows * k)
+        each += 8 * (task.epochs + 1) * (32 + 5 * self.keep_outputs * task.test_rows * k)
         drawn = isinstance(task.data, GaussianMixture)
         return rows * (task.data.p + k) * (size + 8 * drawn), each
 
@@ -189,8 +189,10 @@ def _train_stack(stacks: Sequence[Stack], place: int) -> dict[str, Array]:
 
 def run_all(
     wanted: Sequence[tuple[Runs, Sequence[int]]],
-) -> Iterator[tuple[int, int, dict[str, Array]]]:
-    """Train each network's runs. Yields its place in `wanted`, a first number, and the curves."""
+) -> Iterator[tuple[int, Sequence[int], dict[str, Array]]]:
+    """Train each network's runs. Yields its place in `wanted`, some numbers, and their curves."""
+    if not wanted:
+        return iter(())
     backend = choose_backend(wanted[0][0].backend)
     for runs, _ in wanted:
         runs.require_memory()
@@ -207,7 +209,7 @@ def run_all(
     places, ordered = zip(*stacks, strict=True)
     job = functools.partial(_train_stack, ordered)  # which takes the data to a Dask worker once
     found = run_repeats(job, range(len(ordered)), min(workers, len(ordered)))
-    return zip(places, (stack.numbers[0] for stack in ordered), found, strict=True)
+    return zip(places, (stack.numbers for stack in ordered), found, strict=True)
 
 
 def mean_of_runs(runs: Runs, repeats: int) -> tuple[Curve, Array | None]:

@@ -21,6 +21,11 @@ class Task(NamedTuple):
     recipe: Recipe
     loss: str  # as cpp/formulas/losses.hpp names it
     outputs: int
+    stop: int | None = None  # the epoch at which to end early, on the whole recipe's schedule
+
+    @property
+    def epochs(self) -> int:
+        return self.stop or self.recipe.epochs
 
     @property
     def sizes(self) -> list[int]:
@@ -36,7 +41,7 @@ class Task(NamedTuple):
 
     @property
     def steps(self) -> int:
-        return self.recipe.epochs * self.steps_per_epoch
+        return self.epochs * self.steps_per_epoch
 
     @property
     def has_classes(self) -> bool:

@@ -1,0 +1,80 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import widelimit as wl
+
+MIXTURE = "--mixture 60 8 2"
+
+
+def test_options_name_the_arguments_of_the_network_and_the_recipe(run):
+    options = "--optimizer SGD --lr 0.05 --momentum 0.9 --nesterov --weight-decay 0.01 --epochs 3 "
+    options += "--batch-size 16 --schedule cosine --warmup 2 --loss mse --width 12 6 --init he "
+    options += "--norm layer --dropout 0.1 --no-bias --activation elu --seed 4"
+    net = wl.MLP("elu", width=[12, 6], init="he", norm="layer", dropout=0.1, bias=False)
+    own = {"momentum": 0.9, "nesterov": True, "weight_decay": 0.01, "schedule": "cosine"}
+    recipe = wl.Recipe("sgd", lr=0.05, epochs=3, batch_size=16, warmup=2, loss="mse", **own)
+    for command, function in ("train", wl.train), ("forecast", wl.forecast):
+        expected = function(net, wl.GaussianMixture(60, 8, 2), recipe=recipe, seed=4).to_dict()
+        assert json.loads(run(f"{command} {MIXTURE} {options} --json").out) == expected
+
+
+def test_defaults_summary_and_outputs(run):
+    text = run("forecast IRIS --epochs 2 --rtol 0.3 --csv c.csv --plot p.png").out
+    assert "MLP('relu', depth=3, width=1024)" in text
+    assert "Recipe('adam', lr=0.001, epochs=2, batch_size=128)" in text
+    assert "stop at epoch 2" in text
+    assert [row["epoch"] for row in csv.DictReader(Path("c.csv").read_text().splitlines())] == list(
+        "012"
+    )
+    command = "train IRIS --optimizer adam --lr 0.02 --width 32 --repeats 2 --forecast"
+    assert "relu × 3, forecast" in run(f"{command} --predictions out.csv --plot p.png").out
+    rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
+    assert np.mean([row["actual"] == row["predicted"] for row in rows]) > 0.85
+
+
+def test_every_list_is_an_axis_of_tune(run):
+    axes = "--lr 1e-2:1e-1 --width 16 12,6 --depth 1 3 --optimizer adam sgd --momentum 0.9"
+    found = json.loads(run(f"tune IRIS {axes} --epochs 3 --json --csv c.csv --plot p.png").out)
+    assert len(found) == len(Path("c.csv").read_text().splitlines()) - 1 == 3 * 3 * 2
+    assert {each["lr"] for each in found} == {0.01, 0.03, 0.1}
+    assert {(str(each["width"]), each["depth"]) for each in found} == {
+        ("16", 1),
+        ("16", 3),
+        ("[12, 6]", 2),
+    }
+    losses = [each["test_loss"] for each in found]
+    assert losses == sorted(losses)
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--optimizer adamw --schedule cosine --warmup 3 --init he"]
+)
+def test_the_winner_is_pytorch_code_that_runs(options, run):
+    torch = pytest.importorskip("torch")
+    text, names = run(f"tune IRIS --width 32 --depth 1 --rtol 0.2 {options}").out, {}
+    exec(text[text.index("# The best, in PyTorch") :], names)
+    X = torch.randn(120, 4, generator=torch.Generator().manual_seed(0))
+    names["train"](X, y := X[:, :3].argmax(1))
+    assert (names["model"](X).argmax(1) == y).float().mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("forecast IRIS --dropout 0.1", "--dropout is for a recipe"),
+        ("forecast IRIS --epochs 2 --steps 5", "--steps does not go with a recipe"),
+        ("forecast IRIS --epochs 2 --bias-std 1", "--bias-std does not go"),
+        ("forecast IRIS --epochs 2 --momentum 0.9", "--momentum is not a setting of adam"),
+        ("forecast IRIS --epochs 2 --predictions p.csv", "widelimit train"),
+        ("train IRIS --optimizer sgd --lr 100 --loss mse", "Try --lr 33"),
+        ("tune IRIS --lr 0:1", "--lr must be"),
+        ("tune IRIS --test-fraction 0", "--test-fraction"),
+        ("tune IRIS --width 8,8 --depth 3", "fits no --width"),
+    ],
+)
+def test_no_option_is_ignored(command, message, run):
+    assert message in run(command, status=2).err

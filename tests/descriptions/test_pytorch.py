@@ -1,0 +1,188 @@
+"""Reading and building PyTorch's modules and optimisers."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from oracles import random_data
+
+import widelimit as wl
+
+torch = pytest.importorskip("torch")
+nn, functional = torch.nn, torch.nn.functional
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def chain(*between, last=()):
+    return nn.Sequential(nn.Linear(8, 40), *between, nn.Linear(40, 3), *last)
+
+
+class Custom(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.a, self.b, self.c, self.steps = (
+            nn.Linear(8, 40),
+            nn.Linear(40, 40),
+            nn.Linear(40, 3),
+            forward,
+        )
+
+    def forward(self, x):
+        return self.steps(self, x)
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        *(wl.MLP(name, 2, width=50) for name in wl.activations.__all__),
+        *(wl.MLP(width=[200, 30], init=name) for name in ("he", "lecun", "glorot")),
+        wl.MLP([wl.activations.leaky_relu(0.2), wl.activations.elu(2)], width=60, bias=False),
+        wl.MLP(width=[30, 20], norm=["layer", "batch"], dropout=[0, 0.3], bias=[True, False, True]),
+        wl.MLP(width=[30], norm="batch", norm_after=True, norm_eps=1e-3, norm_momentum=0.5),
+        wl.MLP(width=[300, 300], init=["he", "torch", "lecun"]),
+    ],
+    ids=repr,
+)
+def test_a_description_survives_the_round_trip(net):
+    module = net.to_torch(70, 4)
+    assert module(torch.zeros(5, 70)).shape == (5, 4)
+    assert wl.MLP.from_torch(module) == net == pickle.loads(pickle.dumps(net))
+
+
+def test_initial_scales_are_read_from_the_weights():
+    module = nn.Sequential(
+        nn.Linear(100, 400), nn.ReLU(), nn.Linear(400, 400), nn.ReLU(), nn.Linear(400, 9)
+    )
+    nn.init.kaiming_normal_(module[0].weight)
+    nn.init.normal_(module[2].weight, std=0.2)
+    nn.init.constant_(module[2].bias, 0.01)
+    nn.init.zeros_(module[4].weight)
+    nn.init.zeros_(module[4].bias)
+    first, second, last = wl.MLP.from_torch(module).init
+    assert first == pytest.approx((2**0.5, 300**-0.5), rel=0.01)
+    assert second == pytest.approx((4, 0, 0.01), rel=0.01)
+    assert last == (0, 0)
+
+
+def test_any_forward_that_is_a_chain():
+    def forward(self, x):
+        h = functional.dropout(torch.relu(self.a(x.view(x.size(0), -1))), 0.25, self.training)
+        return self.c(functional.leaky_relu(self.b(h), negative_slope=0.1)).squeeze()
+
+    expected = wl.MLP(["relu", wl.activations.leaky_relu(0.1)], width=40, dropout=[0.25, 0])
+    assert wl.MLP.from_torch(Custom(forward).eval()) == expected
+    nested = nn.Sequential(
+        nn.Flatten(), chain(nn.Dropout(0.5), nn.ReLU(inplace=True), nn.Identity())
+    )
+    assert wl.MLP.from_torch(nested) == wl.MLP(width=[40], dropout=0.5)
+
+
+def changed(change):
+    module = chain(nn.ReLU(), nn.Linear(40, 40), nn.ReLU(), nn.Linear(40, 40), nn.ReLU())
+    change(module)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (
+            lambda: nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), chain()),
+            "convolution, Conv2d '0'",
+        ),
+        (lambda: Custom(lambda m, x: m.c((h := m.a(x)) + m.b(h))), "skip connection"),
+        (lambda: Custom(lambda m, x: m.c(m.b(m.b(m.a(x))))), "tied"),
+        (lambda: Custom(lambda m, x: m.c(2 * m.a(x))), "it has mul"),
+        (lambda: Custom(lambda m, x: m.c(m.a(x)) if x.sum() else x), "cannot be followed"),
+        (lambda: Custom(lambda m, x: m.c(m.a(x)).log_softmax(1)), "ends in log_softmax"),
+        (lambda: changed(lambda m: setattr(m[4], "weight", m[2].weight)), "'4.weight' is tied"),
+        (lambda: changed(lambda m: m[2].requires_grad_(False)), "'2.weight' is frozen"),
+        (lambda: changed(lambda m: m[2].register_forward_hook(print)), "hook"),
+        (lambda: changed(lambda m: nn.init.constant_(m[2].weight, 0.1)), "not centred"),
+        (lambda: changed(lambda m: nn.init.constant_(m[2].bias, np.nan)), "NaN"),
+        (lambda: chain(nn.ReLU(), last=[nn.Softmax(1)]), "ends in Softmax '3'"),
+        (lambda: chain(nn.ReLU(), last=[nn.ReLU()]), "after the last"),
+        (lambda: nn.Sequential(nn.Dropout(), chain()), "before the first"),
+        (lambda: chain(nn.PReLU()), "PReLU"),
+        (lambda: chain(nn.GELU("tanh")), "approximate"),
+        (lambda: chain(nn.Dropout(), nn.Tanh()), "out of place"),
+        (lambda: chain(nn.LayerNorm(40, elementwise_affine=False)), "lacks its gain"),
+        (lambda: nn.Sequential(nn.LazyLinear(4), nn.Linear(4, 2)), "no values yet"),
+        (lambda: nn.Linear(8, 3), "no hidden layer"),
+    ],
+)
+def test_what_cannot_be_described_is_refused_by_name(make, message):
+    with pytest.raises(wl.InputError, match=message):
+        wl.MLP.from_torch(make())
+
+
+@pytest.mark.parametrize("options", [{}, {"init": "he"}, {"norm": "layer"}], ids=str)
+def test_a_trained_module_draws_a_warning(options, digits):
+    fresh = wl.MLP(width=[256, 256], **options)
+    module = fresh.to_torch(64, 10)
+    optimiser, X = torch.optim.Adam(module.parameters(), 3e-3), torch.tensor(digits.X).float()
+    for rows in torch.randperm(digits.n).split(16):
+        optimiser.zero_grad()
+        functional.cross_entropy(module(X[rows]), torch.tensor(digits.y.argmax(1))[rows]).backward()
+        optimiser.step()
+    loaded = fresh.to_torch(64, 10)
+    loaded.load_state_dict(module.state_dict())
+    with pytest.warns(wl.RegimeWarning, match="looks trained"):
+        wl.MLP.from_torch(loaded)
+
+
+def test_fresh_modules_never_look_trained_or_unusual(rng):
+    for init in ["torch", "he"] * 100:
+        p, width, k = rng.choice([1, 3, 20, 300], 3).tolist()
+        net = wl.MLP(width=[width, 100], init=init)
+        assert wl.MLP.from_torch(net.to_torch(p, k)) == net or init == "he"
+
+
+def test_the_module_the_optimiser_and_the_random_state_are_left_alone(rng):
+    module, data = (
+        chain(nn.BatchNorm1d(40), nn.ReLU(), nn.Dropout()).eval(),
+        random_data(rng, classes=3),
+    )
+    optimiser = torch.optim.AdamW(module.parameters())
+
+    def state():
+        settings = copy.deepcopy(optimiser.state_dict()), module.training, list(vars(module))
+        tensors = [each.tolist() for each in (*module.state_dict().values(), torch.get_rng_state())]
+        return settings, tensors, np.random.get_state()[1].tolist()  # noqa: NPY002
+
+    before, recipe = state(), wl.Recipe.from_torch(optimiser, epochs=2, batch_size=10)
+    for function in wl.train, wl.forecast:
+        assert function(module, data, recipe=recipe).epochs.tolist() == [0, 1, 2]
+    assert wl.tune(module, data, recipe).best.net == wl.MLP.from_torch(module)
+    assert state() == before
+
+
+def test_optimisers_are_read():
+    def read(kind, **options):
+        return wl.Recipe.from_torch(kind(chain().parameters(), **options), epochs=3, batch_size=9)
+
+    both = {"epochs": 3, "batch_size": 9}
+    assert read(torch.optim.Adam) == wl.Recipe(lr=1e-3, **both)
+    assert read(torch.optim.AdamW) == wl.Recipe("adamw", lr=1e-3, **both)
+    sgd = {"lr": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 0.01}
+    assert read(torch.optim.SGD, **sgd) == wl.Recipe("sgd", **sgd, **both)
+    for kind, options, message in (
+        (torch.optim.RMSprop, {}, "RMSprop"),
+        (torch.optim.Adam, {"amsgrad": True}, "amsgrad"),
+    ):
+        with pytest.raises(wl.InputError, match=message):
+            read(kind, **options)
+    with pytest.raises(wl.InputError, match="2 parameter groups"):
+        wl.Recipe.from_torch(
+            torch.optim.Adam([{"params": p} for p in nn.Linear(1, 1).parameters()]), epochs=1
+        )
+    optimiser = torch.optim.SGD(chain().parameters(), 0.1)
+    torch.optim.lr_scheduler.LinearLR(optimiser, 0.5)
+    with pytest.raises(wl.InputError, match="a scheduler drives it"):
+        wl.Recipe.from_torch(optimiser, epochs=1)
+    assert wl.Recipe.from_torch(optimiser, epochs=1, warmup=5).lr == 0.1
