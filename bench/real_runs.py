@@ -1,7 +1,7 @@
 """Real PyTorch training, written without widelimit: python bench/real_runs.py [NAME ...]
 
 It fills data/further_runs.json and data/rate_runs.json, which bench_recipes.py judges forecasts
-against. No setting of the method was chosen on these cases.
+against.  docs/benchmarks.md says which of these cases bore on the method.
 """
 
 import json
@@ -59,6 +59,13 @@ FURTHER = {
     "mixture": SGD
     | {"data": "mixture", "activation": "tanh", "init": "lecun", "loss": "mse", "lr": 0.01}
     | {"batch_size": 130, "epochs": [1, 3, 8, 16], "weak": True},
+    # These were made after the method was last changed.
+    "mnist-he-adam": {"data": "mnist", "width": 1536, "depth": 1, "init": "he", "loss": "mse"}
+    | {"lr": 2e-4, "batch_size": 100, "epochs": [1, 2, 4], "weak": True},
+    "digits-slow-start": SGD
+    | {"data": "digits", "width": 1280, "activation": "silu", "lr": 0.01, "epochs": [1, 2, 4]},
+    "mnist-warm-up": {"data": "mnist", "width": [1024, 512], "optimizer": "adamw", "lr": 2e-4}
+    | {"weight_decay": 0.01, "warmup": 30, "batch_size": 100, "epochs": [1, 2, 4]},
 }
 RATES = {
     "digits-adam": ({"data": "digits", "epochs": [10]}, [3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2]),
@@ -237,8 +244,17 @@ def rates(name):
             runs[lr].append(run(case | {"lr": lr}, data, len(runs[lr]), every)[:, 1])
         return np.mean(runs[lr], axis=0).min() if np.isfinite(runs[lr]).all() else math.inf
 
+    def settled(lr):
+        count = FEWEST_RUNS
+        while lowest(lr, count) < math.inf and count < MOST_RUNS:
+            means = np.mean(runs[lr], axis=0)
+            if _stderr(runs[lr])[means.argmin()] <= STDERR * means.min():
+                break
+            count += 1
+        return lowest(lr, count)
+
     best = min(lowest(lr, 2) for lr in grid)
-    found = [lowest(lr, 10 if lowest(lr, 2) < 1.25 * best else 2) for lr in grid]
+    found = [settled(lr) if lowest(lr, 2) < 1.4 * best else lowest(lr, 2) for lr in grid]
     return {
         "case": case,
         "rates": grid,

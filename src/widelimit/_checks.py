@@ -14,6 +14,8 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 T = TypeVar("T")
+LARGEST, LARGEST_SEED = 2.0**1023, 2**128
+PRECISIONS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def number(value: Any, name: str, *, positive: bool = False, signed: bool = False) -> float:
@@ -21,7 +23,7 @@ def number(value: Any, name: str, *, positive: bool = False, signed: bool = Fals
     if type(value) in (float, int) or (
         isinstance(value, numbers.Real) and not isinstance(value, bool)
     ):
-        result = float(value) if abs(value) < 2**1023 else math.inf
+        result = float(value) if abs(value) < LARGEST else math.inf
         if math.isfinite(result) and (signed or result > 0 or (result == 0 and not positive)):
             return result
     bound = "" if signed else " above 0" if positive else " of at least 0"
@@ -74,7 +76,7 @@ def tolerance(value: Any, default: float) -> float:
 
 
 def seed(value: Any) -> int | None:
-    return None if value is None else integer(value, "seed", 0, 2**128)
+    return None if value is None else integer(value, "seed", 0, LARGEST_SEED)
 
 
 def precision(value: Any) -> np.dtype[Any]:
@@ -82,7 +84,7 @@ def precision(value: Any) -> np.dtype[Any]:
         dtype: np.dtype[Any] = np.dtype(value)
     except TypeError:
         dtype = np.dtype(object)
-    if dtype not in (np.float32, np.float64):
+    if dtype not in PRECISIONS:
         raise InputError(named("dtype") + f" must be 'float32' or 'float64', not {value!r}.")
     return dtype
 
@@ -91,6 +93,8 @@ def any_array(value: Any, name: str) -> Array:
     """A host array of whatever type the values have."""
     if hasattr(value, "toarray"):
         value = value.toarray()
+    elif hasattr(value, "requires_grad") and value.is_floating_point():  # a PyTorch tensor
+        value = value.detach().cpu().double()
     elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
         value = value.get()
     elif getattr(value, "mask", None) is not None and np.ma.is_masked(value):

@@ -70,7 +70,7 @@ def test_the_winner_is_pytorch_code_that_runs(options, run):
         ("forecast IRIS --epochs 2 --bias-std 1", "--bias-std does not go"),
         ("forecast IRIS --epochs 2 --momentum 0.9", "--momentum is not a setting of adam"),
         ("forecast IRIS --epochs 2 --predictions p.csv", "widelimit train"),
-        ("train IRIS --optimizer sgd --lr 100 --loss mse", "Try --lr 33"),
+        ("train IRIS --optimizer sgd --lr 100 --loss mse", "Try --lr 10"),
         ("tune IRIS --lr 0:1", "--lr must be"),
         ("tune IRIS --test-fraction 0", "--test-fraction"),
         ("tune IRIS --width 8,8 --depth 3", "fits no --width"),

@@ -82,6 +82,36 @@ def test_any_forward_that_is_a_chain():
     assert wl.MLP.from_torch(nested) == wl.MLP(width=[40], dropout=0.5)
 
 
+def test_steps_in_place_are_part_of_the_chain():
+    def forward(self, x):
+        h = self.a(x)
+        h.relu_()
+        h = self.b(h)
+        functional.elu(h, inplace=True)
+        return self.c(h)
+
+    assert wl.MLP.from_torch(Custom(forward)) == wl.MLP(["relu", "elu"], width=40)
+
+
+def test_output_biases_that_were_set_are_kept(rng):
+    module, X = chain(nn.ReLU()), rng.standard_normal((50, 8))
+    module[2].bias.data = torch.tensor([13.0, -2.0, 0.5])
+    data = wl.Dataset(torch.tensor(X, requires_grad=True), np.tile([13, -2, 0.5], (50, 1)))
+    assert wl.train(module, data, recipe=wl.Recipe(lr=1e-3, epochs=1)).train_loss[0] < 0.3
+    assert wl.MLP.from_torch(module).to_torch(8, 3)[2].bias.tolist() == [13, -2, 0.5]
+
+
+def test_an_optimiser_over_some_of_the_module_is_refused(rng):
+    module, data = chain(nn.ReLU()), random_data(rng, classes=3)
+    recipe = wl.Recipe.from_torch(torch.optim.Adam(module[2].parameters()), epochs=1)
+    with pytest.raises(wl.InputError, match=r"leaves '0\.weight' frozen"):
+        wl.train(module, data, recipe=recipe)
+    with pytest.raises(wl.InputError, match="frozen"):
+        wl.tune(module, data, recipe)
+    assert pickle.loads(pickle.dumps(recipe)) == recipe
+    assert wl.train(chain(nn.ReLU()), data, recipe=recipe).method == "train"
+
+
 def changed(change):
     module = chain(nn.ReLU(), nn.Linear(40, 40), nn.ReLU(), nn.Linear(40, 40), nn.ReLU())
     change(module)
@@ -109,6 +139,16 @@ def changed(change):
         (lambda: chain(nn.ReLU(), last=[nn.ReLU()]), "after the last"),
         (lambda: nn.Sequential(nn.Dropout(), chain()), "before the first"),
         (lambda: chain(nn.PReLU()), "PReLU"),
+        (lambda: Custom(lambda m, x: m.c(torch.no_grad()(m.a.__call__)(x))), "frozen by no_grad"),
+        (lambda: changed(lambda m: m[0].bias.register_hook(abs)), "hook on its gradient"),
+        (
+            lambda: changed(lambda m: nn.init.eye_(m[2].weight)),
+            "most weights of Linear '2' are zero",
+        ),
+        (lambda: chain(nn.ReLU()).half(), "float16"),
+        (lambda: Custom(lambda m, x: m.c(functional.dropout(m.a(x)))), "stays on in evaluation"),
+        (lambda: Custom(lambda m, x: m.c(m.a(x.view(len(x), -1)))), r"write x.size\(0\)"),
+        (lambda: Custom(lambda m, x: m.c(m.a(x))[:, 0]), "use squeeze"),
         (lambda: chain(nn.GELU("tanh")), "approximate"),
         (lambda: chain(nn.Dropout(), nn.Tanh()), "out of place"),
         (lambda: chain(nn.LayerNorm(40, elementwise_affine=False)), "lacks its gain"),
@@ -186,3 +226,9 @@ def test_optimisers_are_read():
     with pytest.raises(wl.InputError, match="a scheduler drives it"):
         wl.Recipe.from_torch(optimiser, epochs=1)
     assert wl.Recipe.from_torch(optimiser, epochs=1, warmup=5).lr == 0.1
+    optimiser = torch.optim.SGD(chain().parameters(), 0.1)
+    torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.3, total_steps=9, cycle_momentum=False)
+    assert wl.Recipe.from_torch(optimiser, epochs=1, schedule="cosine").lr == 0.3
+    torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.3, total_steps=9)
+    with pytest.raises(wl.InputError, match="cycles the momentum"):
+        wl.Recipe.from_torch(optimiser, epochs=1, schedule="cosine")

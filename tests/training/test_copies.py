@@ -104,7 +104,7 @@ def test_a_short_run_is_the_start_of_a_long_one(rng):
 
 def test_widths_that_disagree_are_widened_and_then_warned_of(monkeypatch):
     data = wl.GaussianMixture(200, 300, 3).sample(100, seed=0)
-    net = wl.MLP(depth=1, width=100_000, init="he")
+    net = wl.MLP(depth=1, width=100_000)
     recipe = wl.Recipe("sgd", lr=1e-3, epochs=2, batch_size=100, loss="mse")
 
     def bending(self, numbers):
@@ -120,6 +120,15 @@ def test_widths_that_disagree_are_widened_and_then_warned_of(monkeypatch):
     with pytest.warns(wl.AccuracyWarning, match="widths 512 to 2048 disagree"):
         wl.forecast(net, data, recipe=recipe)
     assert seen == {64, 128, 256, 512, 1024, 2048}
+
+
+def test_a_large_initial_output_under_the_squared_error_draws_a_warning(rng):
+    net, data = wl.MLP(width=[3000], init="he"), random_data(rng, n=60, classes=8)
+    recipe = wl.Recipe(lr=1e-4, epochs=2, batch_size=20, loss="mse")
+    with pytest.warns(wl.AccuracyWarning, match="initial output is far larger"):
+        curve = wl.forecast(net, data, recipe=recipe, rtol=0.2)
+    real = wl.train(net, data, recipe=recipe, repeats=30)
+    assert np.all(np.abs(curve.test_loss - real.test_loss) < curve.error_bar["test_loss"])
 
 
 def test_runs_that_scatter_too_widely_draw_a_warning(monkeypatch, rng):
@@ -146,7 +155,7 @@ def test_the_memory_budget_holds_or_refuses(rng):
 
 
 def test_an_mlps_kernel_is_the_limit_of_its_own(rng):
-    net, data = wl.MLP("tanh", width=[600, 400]), random_data(rng, n=6, outputs=1)
+    net, data = wl.MLP("tanh", width=[600, 400], init=(0.8, 0.3)), random_data(rng, n=6, outputs=1)
     finite = []
     for number in range(200):
         model = Runs(checked_task(net, data, SGD), 0, data.X.dtype, "cpu").model(

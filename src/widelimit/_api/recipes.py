@@ -11,7 +11,7 @@ from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import check_data
 from widelimit._descriptions.mlp import MLP, as_network, is_module
 from widelimit._descriptions.network import Network
-from widelimit._descriptions.recipe import Recipe
+from widelimit._descriptions.recipe import Recipe, check_covers
 from widelimit._errors import InputError
 from widelimit._methods import regime
 from widelimit._training.task import Task, checked_task
@@ -19,7 +19,7 @@ from widelimit._wording import named
 
 # What belongs to full-batch descent, with its default and what a recipe has in its place.
 REPLACED = {
-    "steps": (None, "Set the recipe's epochs"),
+    "steps": (None, "Set the recipe's " + named("epochs")),
     "lr": (None, "Set the recipe's lr"),
     "discrete": (False, "Leave it out: a recipe always takes real steps"),
     "reduction": ("sum", "Leave it out: a recipe descends the mean over each batch"),
@@ -44,7 +44,9 @@ def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:
     for name, value in others.items():
         default, advice = REPLACED[name]
         if not (value is default or (np.isscalar(value) and value == default)):
-            raise InputError(named(name) + f" does not go with a recipe. {advice}.")
+            raise InputError(named(name) + " does not go with a recipe. " + advice + ".")
+    if is_module(net):
+        check_covers(recipe, net)
     task = checked_task(as_network(net), check_data(data), recipe)
     if isinstance(data, Dataset):
         regime.check_scale(data.X)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,9 +10,9 @@ from widelimit import _checks
 from widelimit._api.recipes import task_of
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.mlp import as_network
+from widelimit._descriptions.mlp import as_network, is_module
 from widelimit._descriptions.ranking import Ranking
-from widelimit._descriptions.recipe import Recipe
+from widelimit._descriptions.recipe import Recipe, check_covers
 from widelimit._errors import InputError
 from widelimit._methods.method import NO_SCHEDULE, Request
 from widelimit._runtime.memory import accounting
@@ -46,8 +47,11 @@ def tune(
     from widelimit._training.search import search
 
     each_net, each_recipe = "Each of " + named("nets"), "Each of " + named("recipes")
-    networks = _checks.listed(nets, "nets", lambda net: as_network(net, each_net))
+    given = _checks.listed(nets, "nets", lambda net: net)
+    networks = [as_network(net, each_net) for net in given]
     ways = _checks.listed(recipes, "recipes", lambda r: _checks.instance(r, each_recipe, Recipe))
+    for module, recipe in itertools.product(filter(is_module, given), ways):
+        check_covers(recipe, module)
     request = Request.checked(NO_SCHEDULE, "auto", rtol, "float32", seed, backend)
     tasks = [(net, task_of(net, data, recipe)) for net in networks for recipe in ways]
     if isinstance(data, Dataset) and data.y_test is None:

@@ -169,6 +169,8 @@ def _sentences(curve: Curve, sampled: bool) -> list[tuple[str, str]]:
                 + f" (a little optimistic, since the test set chose that {unit})" * sampled,
             )
         )
+    if curve.loss and curve.best_epoch == len(curve.steps) - 1:
+        lines.append(("", "That is the last epoch, so more --epochs may do better"))
     return lines
 
 
@@ -195,6 +197,8 @@ def _describe(
     how += f"; the loss is PyTorch's {LOSS_NAMES[str(results[0].curve.loss)]}"
     if any(result.curve.error_bar for result in results):
         how += ", and a forecast's ± holds the mean of real runs about 19 times in 20"
+    if any(result.curve.stderr and not result.curve.error_bar for result in results):
+        how += ". For the mean of some runs, ± is one standard error"
     return [*lines, ("recipe", repr(recipe)), ("method", how)]
 
 

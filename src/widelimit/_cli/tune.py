@@ -108,7 +108,10 @@ def _code(candidate: Candidate, data: Any) -> str:
     imports = ["import math", ""] * (candidate.recipe.schedule == "cosine")
     targets = "class numbers from 0, in sorted order"
     if task.loss != "softmax":
-        targets = f"Dataset's targets, of shape (rows, {task.outputs})"
+        coding = "−1 and +1 for the two classes" if task.outputs == 1 else "one-hot rows less 1/K"
+        targets = (
+            f"{coding if task.has_classes else 'the targets'}, of shape (rows, {task.outputs})"
+        )
     return "\n".join(
         [
             *imports,
@@ -129,8 +132,10 @@ def _table(found: Ranking) -> list[dict[str, Any]]:
     names, rows = ranking.varying(found.candidates) or ["lr"], []
     for each in found[:SHOWN]:
         own = ranking.settings(each)
-        row = {name.replace("_", " "): own[name] for name in names}
+        row = {name.replace("_", " "): own.get(name, "") for name in names}
         scores = report.answers(each.curve) if each.curve else {"test loss": "diverged"}
+        if each.dropped:  # its error bars come from two runs
+            scores = {name: text.partition(" ±")[0] for name, text in scores.items()}
         rows.append(
             row | {k: v for k, v in scores.items() if k != "lr"} | {"": "rough" * each.dropped}
         )
@@ -147,7 +152,7 @@ def _print(found: Ranking) -> None:
         [
             (
                 "search",
-                f"{len(found)} candidates, of which {lost} diverged. Those marked rough were "
+                f"{len(found)} tried, of which {lost} diverged. Those marked rough were "
                 "dropped early. Test figures are a little optimistic, since the test set "
                 "chose them",
             ),

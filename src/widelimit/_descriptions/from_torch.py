@@ -22,6 +22,7 @@ WITH_PARAMETER = {
 }
 NORMS = {"LayerNorm": "layer", "BatchNorm1d": "batch"}
 SCALE_FREE = ("ReLU", "LeakyReLU", "abs")  # so dropout may come before them or after
+HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 KNOWN = {*PLAIN, *WITH_PARAMETER, *NORMS, "Linear", "Dropout", "Reshape", "Identity"}
 
 
@@ -34,8 +35,14 @@ def _check_parameters(module: Any, nn: Any) -> None:
             raise refusal(f"{name!r} has no values yet", "Initialise it, or run it once if lazy.")
         if not parameter.requires_grad:
             raise refusal(f"{name!r} is frozen", "Every parameter must be trained.")
+        if getattr(parameter, "_backward_hooks", None):
+            raise refusal(f"{name!r} has a hook on its gradient", "Remove that.")
+        if parameter.element_size() < 4:
+            raise refusal(
+                f"{name!r} is in {parameter.dtype}", "Train it in float32, with .float()."
+            )
     for name, part in module.named_modules():
-        hooks = [vars(part)[each] for each in ("_forward_hooks", "_forward_pre_hooks")]
+        hooks = [vars(part)[each] for each in HOOKS]
         if any(hooks) or hasattr(part, "parametrizations"):
             raise refusal(f"{name or 'it'} has a hook or a parametrisation", "Remove that.")
 
@@ -51,6 +58,8 @@ def _checked_chain(module: Any, torch: Any) -> list[Link]:
         raise refusal(f"it ends in {chain[-1].name}", remedy)
     seen = set()
     for link in chain:
+        if link.kind == "getitem":
+            raise refusal("it indexes a tensor", "To drop the output's last axis, use squeeze(-1).")
         if link.kind not in KNOWN:
             raise refusal(f"it has {'a convolution, ' * link.kind.startswith('Conv')}{link.name}")
         if link.kind in ("Linear", *NORMS) and link.module in seen:
@@ -121,6 +130,8 @@ def _sign_of_training(chain: Sequence[Link], linears: Sequence[Linear]) -> str |
     for link in chain:
         if link.kind in NORMS and (link.module.weight != 1).any():
             return f"the gains of {link.name} have moved"
+        if link.kind == "Linear" and link.module.weight.grad is not None:
+            return f"{link.name} holds a gradient"
     moved = (f"the weights of {each.name} have moved" for each in linears if each.looks_trained())
     return next(moved, None)
 
@@ -129,6 +140,8 @@ def read_module(module: Any) -> dict[str, Any]:
     torch = import_extra("torch", "torch", "MLP.from_torch")
     if not isinstance(module, torch.nn.Module):
         raise InputError(named("module") + f" must be an nn.Module, not {type(module).__name__}.")
+    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        raise refusal("it is a wrapper for parallel training", "Pass its .module.")
     _check_parameters(module, torch.nn)
     chain = _checked_chain(module, torch)
     places = [place for place, link in enumerate(chain) if link.kind == "Linear"]
@@ -167,6 +180,8 @@ def read_optimiser(optimiser: Any, has_schedule: bool) -> dict[str, Any]:
     for option in "amsgrad", "maximize", "dampening":
         if group.get(option):
             raise refuse(f"it has {option}={group[option]}. Leave that at its default")
+    if "max_momentum" in group:
+        raise refuse("its scheduler cycles the momentum. Build that with cycle_momentum=False")
     if "initial_lr" in group and not has_schedule:
         raise refuse("a scheduler drives it. Say how, with schedule= or warmup=")
     own = {key: group[key] for key in (("momentum", "nesterov") if name == "sgd" else ("eps",))}
@@ -175,7 +190,7 @@ def read_optimiser(optimiser: Any, has_schedule: bool) -> dict[str, Any]:
         | ({} if name == "sgd" else {"betas": tuple(map(float, group["betas"]))})
         | {
             "optimizer": "adamw" if group.get("decoupled_weight_decay") else name,
-            "lr": float(group.get("initial_lr", group["lr"])),
+            "lr": float(group.get("max_lr", group.get("initial_lr", group["lr"]))),
             "weight_decay": float(group["weight_decay"]),
         }
     )

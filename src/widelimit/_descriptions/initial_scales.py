@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -11,12 +12,11 @@ from widelimit._errors import InputError
 from widelimit._wording import named
 
 SCHEMES = ("torch", "he", "lecun", "glorot")
-Init = str | tuple[float, ...]  # a scheme, or what `initial_scales` gives
+Init = str | tuple[Any, ...]  # a scheme, or what `initial_scales` gives
 
 
 def is_one_init(value: Any) -> bool:
-    numeric = isinstance(value, list | tuple) and all(isinstance(x, numbers.Real) for x in value)
-    return numeric or not isinstance(value, list | tuple)
+    return not isinstance(value, list | tuple) or any(isinstance(x, numbers.Real) for x in value)
 
 
 def checked_init(value: Any) -> Init:
@@ -27,10 +27,12 @@ def checked_init(value: Any) -> Init:
             named("init") + " must be a name, or (√fan_in × the weights' deviation, the biases' "
             f"deviation) with their mean as an optional third, not {value!r}."
         )
-    return tuple(_checks.number(x, "init", signed=i == 2) for i, x in enumerate(value))
+    signed = functools.partial(_checks.number, name="init", signed=True)
+    means = (tuple(map(signed, x)) if isinstance(x, list | tuple) else signed(x) for x in value[2:])
+    return *(_checks.number(x, "init") for x in value[:2]), *means
 
 
-def initial_scales(init: Init, fan_in: int, fan_out: int) -> tuple[float, ...]:
+def initial_scales(init: Init, fan_in: int, fan_out: int) -> tuple[Any, ...]:
     """√fan_in × the weights' deviation, and the biases' deviation and mean."""
     if not isinstance(init, str):
         return (*init, 0.0)[:3]

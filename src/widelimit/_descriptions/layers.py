@@ -21,7 +21,7 @@ class Scale(NamedTuple):
     multiplier: float
     gradient_scale: float = 1.0  # the optimiser sees their gradient times this
     uniform: bool = False  # or else they are normal
-    mean: float = 0.0
+    mean: float | tuple[float, ...] = 0.0  # a readout's bias may have one for each output
 
     @property
     def deviation(self) -> float:

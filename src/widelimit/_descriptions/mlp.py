@@ -53,7 +53,7 @@ class MLP(Stored):
         init: "torch" for nn.Linear's own, uniform in ±1/√fan_in. "he", "lecun" or "glorot" for zero
             biases, and normal weights of variance 2/fan_in, 1/fan_in or 2/(fan_in + fan_out). Or
             (w, b) for normal weights of deviation w/√fan_in and biases of deviation b, with the
-            biases' mean as an optional third.
+            biases' mean as an optional third, which for the readout may list one for each output.
         norm: None, "layer" or "batch".
         dropout: The share of units that are dropped in training.
         bias: Whether the linear layers have one.
@@ -173,6 +173,10 @@ def lower_sized(net: Network | MLP, p: int, k: int) -> Layers:
     dense = []
     for i, (fan_in, fan_out) in enumerate(itertools.pairwise([p, *net.width, k])):
         gain, deviation, mean = initial_scales(net.init[i], fan_in, fan_out)
+        if isinstance(mean, tuple) and (i < net.depth or len(mean) != k):
+            raise InputError(
+                named("init") + f" may list the biases' means only for the readout's {k} outputs."
+            )
         root, uniform = math.sqrt(fan_in), net.init[i] == "torch"
         layer = Layer(
             Scale(gain / root, root, uniform=uniform),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widelimit._descriptions.curve import Curve, as_frame, json_ready
-from widelimit._descriptions.recipe import Recipe
+from widelimit._descriptions.recipe import OF_ADAM, OF_SGD, Recipe
 from widelimit._errors import DivergenceError
 from widelimit._stored import Stored
 
@@ -67,7 +67,8 @@ def settings(candidate: Candidate) -> dict[str, Any]:
                 each = tuple(getattr(item, "name", item) for item in value)
                 value = each if len(set(each)) > 1 else each[0]
             found[name] = getattr(value, "__name__", "function") if callable(value) else value
-    return found
+    foreign = OF_ADAM if candidate.recipe.optimizer == "sgd" else OF_SGD
+    return {name: value for name, value in found.items() if name not in foreign}
 
 
 def summary(candidate: Candidate) -> dict[str, Any]:
@@ -86,7 +87,7 @@ def varying(candidates: Sequence[Candidate]) -> list[str]:
     """The settings in which they differ."""
     tables = [settings(each) for each in candidates]
     names = dict.fromkeys(name for table in tables for name in table)
-    return [name for name in names if len({table.get(name) for table in tables}) > 1]
+    return [name for name in names if len({table[name] for table in tables if name in table}) > 1]
 
 
 def label(candidate: Candidate, names: Sequence[str]) -> str:

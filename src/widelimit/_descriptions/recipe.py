@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 from widelimit import _checks
@@ -129,12 +131,36 @@ class Recipe(Stored):
         from widelimit._descriptions.from_torch import read_optimiser
 
         settings = read_optimiser(optimizer, bool({"schedule", "warmup"} & set(others)))
-        return cls(**settings | others, epochs=epochs, batch_size=batch_size)
+        recipe = cls(**settings | others, epochs=epochs, batch_size=batch_size)
+        recipe._stepped.extend(map(weakref.ref, optimizer.param_groups[0]["params"]))
+        return recipe
+
+    @cached_property
+    def _stepped(self) -> list[weakref.ref[Any]]:
+        """The parameters of the optimiser that it was read from."""
+        return []
+
+
+def check_covers(recipe: Recipe, module: Any) -> None:
+    """Refuse a recipe whose optimiser steps some of this module's parameters, but not all."""
+    stepped = {id(each()) for each in recipe._stepped}
+    left = [name for name, each in module.named_parameters() if id(each) not in stepped]
+    if 0 < len(left) < len(list(module.parameters())):
+        raise InputError(
+            f"The recipe's optimiser leaves {left[0]!r} frozen. Give it all the module's "
+            "parameters.",
+            argument="recipe",
+        )
 
 
 def rate_at(recipe: Recipe, step: int, total: int) -> float:
     schedule = recipe.schedule
-    factor = (schedule if callable(schedule) else SCHEDULES[schedule])(step / total)
+    try:
+        factor = (schedule if callable(schedule) else SCHEDULES[schedule])(step / total)
+    except TypeError as error:
+        raise InputError(
+            named("schedule") + f" must take the share of steps done ({error})."
+        ) from error
     if callable(schedule):
         value = factor.item() if hasattr(factor, "item") else factor
         factor = _checks.number(value, named("schedule") + f"'s result at {step / total:.3g}")

@@ -49,6 +49,9 @@ def _parts(layer: Layer, fan_in: int, fan_out: int) -> list[str]:
 def _start(parameter: str, scale: Scale, fan_in: int = 1) -> list[str]:
     if scale.uniform or not scale.multiplier:
         return []  # nn.Linear's own, or absent
+    if isinstance(scale.mean, tuple):
+        drawn = _start(parameter, scale._replace(mean=0.0))
+        return [*drawn, f"{parameter}.data += torch.tensor({list(scale.mean)!r})"]
     if not scale.deviation:
         return [f"nn.init.constant_({parameter}, {scale.mean!r})"]
     return [

@@ -36,13 +36,27 @@ def refusal(what: str, remedy: str = "") -> InputError:
     return InputError(f"The module cannot be described: {what}. {remedy or usual}", argument="net")
 
 
-def _trace(module: Any, torch: Any) -> Any:
-    # Tracing must see training mode, and may set attributes, so it gets a copy of all but tensors.
+def _trace(module: Any, torch: Any, training: bool) -> Any:
+    """The graph of its forward, whose nodes say whether gradients were on."""
+    tracer = torch.fx.Tracer()
+    create = tracer.create_node
+
+    def create_node(*arguments: Any, **keywords: Any) -> Any:
+        node = create(*arguments, **keywords)
+        node.meta["frozen"] = not torch.is_grad_enabled()
+        return node
+
+    tracer.create_node = create_node
+    # Tracing sets the mode, and may set attributes, so it gets a copy of all but the tensors.
     tensors = {id(each): each for each in (*module.parameters(), *module.buffers())}
     try:
-        return torch.fx.symbolic_trace(copy.deepcopy(module, tensors).train())
+        with torch.enable_grad():
+            return tracer.trace(copy.deepcopy(module, tensors).train(training))
     except Exception as error:  # whatever the user's forward raises
-        raise refusal(f"its forward cannot be followed ({error})") from error
+        raise refusal(
+            f"its forward cannot be followed ({str(error).split('. ')[0]})",
+            "It must not branch on its input. For the number of rows, write x.size(0), not len(x).",
+        ) from error
 
 
 def _is_shape(node: Any) -> bool:
@@ -52,9 +66,9 @@ def _is_shape(node: Any) -> bool:
     return bool(node.all_input_nodes) and all(map(_is_shape, node.all_input_nodes))
 
 
-def _link(node: Any, traced: Any, nn: Any) -> Link:
+def _link(node: Any, root: Any, nn: Any) -> Link:
     if node.op == "call_module":
-        module = traced.get_submodule(node.target)
+        module = root.get_submodule(node.target)
         kind = type(module).__name__
         reshapes = kind == "Flatten"
         return Link(f"{kind} {node.target!r}", "Reshape" if reshapes else kind, module)
@@ -70,22 +84,36 @@ def _link(node: Any, traced: Any, nn: Any) -> Link:
     return Link(name, MODULES.get(name, name))
 
 
+def _check_dropout_stops(module: Any, torch: Any) -> None:
+    for node in _trace(module, torch, training=False).nodes:
+        if node.target is torch.nn.functional.dropout and _link(node, module, torch.nn).module.p:
+            raise refusal("its dropout stays on in evaluation", "Pass training=self.training.")
+
+
 def links(module: Any, torch: Any) -> Iterator[Link]:
-    traced, previous = _trace(module, torch), None
-    for node in traced.graph.nodes:
+    current: list[Any] = []  # the nodes that hold the latest value: several, after a step in place
+    for node in _trace(module, torch, training=True).nodes:
         inputs = [each for each in node.all_input_nodes if not _is_shape(each)]
         if node.op == "get_attr":
             raise refusal(f"its forward uses the tensor {node.target!r} directly")
         if node.op == "placeholder":
-            if previous is not None and node.users:
+            if current and node.users:
                 raise refusal(f"its forward takes a second input, {node.target!r}")
-            previous = previous or node
+            current = current or [node]
         elif node.op == "output":
-            if node.args[0] is not previous:
+            if node.args[0] not in current:
                 raise refusal("its forward returns something else than its last layer's output")
         elif not _is_shape(node):
-            link = _link(node, traced, torch.nn)
-            if inputs != [previous]:
+            link = _link(node, module, torch.nn)
+            if len(inputs) != 1 or inputs[0] not in current:
                 raise refusal(f"it has a skip connection or a branch, at {link.name}")
-            previous = node
+            if node.meta["frozen"]:
+                raise refusal(f"{link.name} is frozen by no_grad", "Every layer must be trained.")
+            if node.target is torch.nn.functional.dropout:
+                _check_dropout_stops(module, torch)
+            called = (
+                "" if node.op == "call_module" else getattr(node.target, "__name__", node.target)
+            )
+            in_place = called.endswith("_") or getattr(link.module, "inplace", False)
+            current = [*current, node] if in_place else [node]
             yield link

@@ -52,6 +52,8 @@ class Linear:
             0.5, 1.01 * min(DEVIATIONS / math.sqrt(self.weights.size), 1)
         ):
             raise refusal(f"the weights of {self.name} are not centred on zero", "Draw them so.")
+        if 0 < np.count_nonzero(self.weights) <= self.weights.size / 2:
+            raise refusal(f"most weights of {self.name} are zero", "Draw them all at random.")
         self.gain = size * math.sqrt(self.fan_in)
 
     def _weights_fit(self, scheme: str) -> bool:
@@ -71,12 +73,14 @@ class Linear:
         gains = {each: initial_scales(each, self.fan_in, self.fan_out)[0] for each in found}
         return sorted(found, key=lambda each: abs(gains[each] - self.gain))
 
-    def measured(self) -> Init:
+    def measured(self, readout: bool) -> Init:
         gain = float(f"{self.gain:.4g}")
         if self.bias is None or not self.bias.any():
             return gain, 0.0
         if self._bias_fits("torch"):
             return gain, float(f"{initial_scales('torch', self.fan_in, self.fan_out)[1]:.4g}")
+        if readout and np.ptp(self.bias):  # such as the classes' log-odds, which are no random draw
+            return gain, 0.0, tuple(float(f"{value:.6g}") for value in self.bias)
         mean, deviation = float(self.bias.mean()), float(self.bias.std())
         if abs(mean) * math.sqrt(len(self.bias)) > DEVIATIONS * deviation:
             return (
@@ -94,8 +98,11 @@ class Linear:
         part /= _root_mean_square(part)
         edge = math.sqrt(3) * (1.01 + DEVIATIONS * UNIFORM_SCATTER / math.sqrt(part.size))
         blurred = np.mean(np.square(np.square(part))) < 2.1 and np.abs(part).max() > edge
-        # A random matrix's norm scatters about √rows + √columns by under one unit.
-        return bool(blurred or _norm(part) > sum(map(math.sqrt, part.shape)) + 2)
+        # A random matrix's norm scatters about √rows + √columns on Tracy and Widom's scale.
+        roots = np.sqrt(part.shape)
+        return bool(
+            blurred or _norm(part) > roots.sum() + DEVIATIONS * np.cbrt((1 / roots).sum()) / 2
+        )
 
 
 def _norm(matrix: Array) -> float:
@@ -113,4 +120,7 @@ def read_inits(linears: Sequence[Linear]) -> list[Init]:
     for scheme in max(zip(linears, fitting, strict=True), key=lambda x: x[0].weights.size)[1]:
         if all(scheme in each for each in fitting):
             return [scheme] * len(linears)
-    return [own[0] if own else each.measured() for each, own in zip(linears, fitting, strict=True)]
+    return [
+        own[0] if own else each.measured(each is linears[-1])
+        for each, own in zip(linears, fitting, strict=True)
+    ]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
-from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import InputError
 from widelimit._methods import asymptotic, equivalent, kernel, linearized, regime, scale_model
 from widelimit._methods.method import Data, Method, Request
@@ -18,13 +17,12 @@ METHODS: dict[str, Method] = {
     for module in (asymptotic, equivalent, kernel, linearized, scale_model)
 }
 METHOD_NAMES = ("auto", *METHODS)
-DEFAULTS: dict[type, Method] = {GaussianMixture: asymptotic.METHOD, Dataset: kernel.METHOD}
 
 
 def resolve(name: str, data: Data) -> Method:
     if name != "auto":
         return METHODS[name]
-    return next(method for kind, method in DEFAULTS.items() if isinstance(data, kind))
+    return kernel.METHOD if isinstance(data, Dataset) else asymptotic.METHOD
 
 
 def check_data_support(method: Method, data: Data, request: Request) -> None:
@@ -64,8 +62,7 @@ def check_support(method: Method, layers: Layers, data: Data, request: Request) 
 
 def run(method: Method, layers: Layers, data: Data, request: Request) -> Curve:
     check_support(method, layers, data, request)
-    with accounting():
-        return method.curve(layers, data, request)
+    return method.curve(layers, data, request)
 
 
 def run_recipe(name: str, task: Task, request: Request) -> Curve:

@@ -17,6 +17,7 @@ from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._methods import regime
 from widelimit._methods.method import Data, KernelMaker, Method, Request
+from widelimit._runtime.memory import accounting
 from widelimit._training.task import Task
 from widelimit._types import Array
 
@@ -58,10 +59,11 @@ def curve_from_kernels(
 ) -> Curve:
     from widelimit._solvers.choice import kernel_curve
 
-    samples, backend = samples_of(data, request), backend_for(data, request)
-    if samples.y_test is None:
-        samples = altered(samples, X_test=None)
-    with backend.running():
+    backend = backend_for(data, request)
+    with accounting(), backend.running():
+        samples = samples_of(data, request)
+        if samples.y_test is None:
+            samples = altered(samples, X_test=None)
         problem = kernel_problem(kernels, layers, samples, request, backend)
         return kernel_curve(problem, name, request.solver)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from widelimit._plots import style
 
@@ -45,5 +45,11 @@ def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | No
         top = min(most, SHOWN * least)
         margin = 0.15 * (top - least) + 0.1 * least
         ax.set_ylim(max(least - margin, 0), top + margin)
+        if above := [rate for loss, rate in losses if loss > top + margin]:
+            edge: dict[str, Any] = {
+                "transform": ax.get_xaxis_transform(),
+                "label": "above the chart",
+            }
+            ax.plot(above, [0.98] * len(above), "^", color="0.5", **edge)
     style.legend(ax)
     return ax

@@ -121,7 +121,8 @@ def asymptotic_curve(
     problem = _parameters(
         state, mixture.n, mixture.p, mixture.snr, rate, penalty, schedule.subtract_init
     )
-    found = Outputs(*integrate(np.array([problem]), steps, discrete, rtol)[:, 0])
+    values = integrate(np.array([problem]), steps, discrete, rtol)[:, 0]
+    found = Outputs(*map(values.__getitem__, range(len(values))))  # quicker than NumPy's iterator
     return Curve(steps, lr, max_lr, "asymptotic", *found[:4], {}, found.terms(has_spike(mixture)))
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.dataset import Dataset
 from widelimit._errors import AccuracyWarning, DivergenceError, MemoryBudgetError, warn
 from widelimit._training.epochs import epoch_curve
 from widelimit._training.extrapolation import Estimate, extrapolate, smoothed
@@ -28,6 +29,9 @@ FIRST_EPOCH_RUNS = 16  # at most: that epoch scatters most, and costs least to r
 EARLY_SLACK = 1.15  # of rtol, above which an epoch of the first half gets short runs of its own
 ERROR_PER_RTOL = 0.4  # the standard error allowed in an error rate: one point, by default
 LONG_STEP = 7  # times rtol: an extrapolation beyond this is better made from wider copies
+# Under the squared error, an initial loss this many times the targets' mean square is mostly the
+# network's own noise. Copies then approach the real width slowly, and not from one side.
+LOUD_START, LOUD_ALLOWANCE = 5, 0.2
 SCORED_ROWS = 768  # of the training rows, a different sample in each run
 
 
@@ -43,6 +47,11 @@ class Doubts(NamedTuple):
     overall: float  # the same, as `rtol` bounds it
     bend: float
     step: float
+    error_step: float  # the largest extrapolation of the error rate, in the same units
+    loud: bool
+
+    def ask_for_width(self, rtol: float) -> bool:
+        return max(self.bend, self.step / LONG_STEP, self.error_step) > rtol
 
 
 class Copies:
@@ -111,19 +120,34 @@ class Copies:
             found[name] = extrapolate(scores, self._used, self._real_width, floor)
         return found
 
+    def _starts_loud(self, found: dict[str, Estimate]) -> bool:
+        data = self.task.data
+        power = float(np.square(data.y).mean()) if isinstance(data, Dataset) else 1.0
+        copied = self.task.loss == "squared" and len(self._used) > 1
+        return copied and bool(found["train_loss"].value[0] > LOUD_START * power)
+
     def _doubts(self, at_best: bool) -> Doubts:
         found = self._estimates()
         loss = found.get("test_loss", found["train_loss"])
         # A training loss falls towards zero, and need not be known to a share of itself there.
         size = loss.value if "test_loss" in found else np.maximum(loss.value, loss.value[0] / 20)
         parts = [loss.stderr / np.maximum(size, 1e-300)]
-        if "test_error" in found and not at_best:
-            parts.append(found["test_error"].stderr / ERROR_PER_RTOL)
+        error_step = 0.0
+        if (error := found.get("test_error")) and not at_best:
+            parts.append(error.stderr / ERROR_PER_RTOL)
+            error_step = float((error.step * error.value)[1:].max()) / ERROR_PER_RTOL
         scatter = np.sqrt(smoothed(np.square(parts), 1.4).max(axis=0))
         overall = max(math.sqrt(np.square(scatter[1:]).mean()), _worst(scatter) / 1.6)
         if at_best:
             overall = float(scatter[loss.value.argmin()])
-        return Doubts(scatter, overall, _worst(loss.bend), _worst(loss.step))
+        return Doubts(
+            scatter,
+            overall,
+            _worst(loss.bend),
+            _worst(loss.step),
+            error_step,
+            self._starts_loud(found),
+        )
 
     def _can_widen(self) -> bool:
         if len(self._used) == 1 or 4 * self._narrowest >= WIDEST:
@@ -170,7 +194,8 @@ class Copies:
             doubts = self._doubts(at_best)
             early = doubts.scatter[: 0 if at_best else epochs // 2 + 1]
             noisy = np.flatnonzero(early[1:] > EARLY_SLACK * wanted) + 1
-            if (doubts.bend > wanted or doubts.step > LONG_STEP * wanted) and self._can_widen():
+            too_narrow = doubts.loud and self._narrowest == NARROWEST
+            if (too_narrow or doubts.ask_for_width(wanted)) and self._can_widen():
                 self._narrowest *= 2
                 del self._lengths[first:]
                 for runs in self._scores.values():
@@ -196,9 +221,18 @@ class Copies:
                 "off or more. Heed error_bar, or check with " + TRAIN + "."
             )
             found.append((text, "method"))
+        if doubts.loud:
+            text = (
+                "The network's initial output is far larger than the targets. Under the squared "
+                f"error, copies may then be {LOUD_ALLOWANCE:.0%} off or more. Check with "
+                + TRAIN
+                + ", or start the readout smaller."
+            )
+            found.append((text, "init"))
         if doubts.overall > (rtol or slack):
             text = (
-                f"Runs scatter so widely that after {len(self._lengths)} the standard error is "
+                f"Runs scatter so widely that after {self._count(self.task.epochs)} the "
+                "standard error is "
                 f"{doubts.overall:.1%}. One real run will scatter too: a lower lr would steady it."
             )
             found.append((text, "rtol"))
@@ -212,7 +246,11 @@ class Copies:
         found = self._estimates()
         most = {name: 1 if "error" in name else np.inf for name in found}
         values = {name: each.value.clip(max=most[name]) for name, each in found.items()}
-        bars = {name: each.error_bar.clip(max=most[name]) for name, each in found.items()}
+        doubt = LOUD_ALLOWANCE * self._starts_loud(found)
+        bars = {
+            name: np.hypot(each.error_bar, doubt * each.value).clip(max=most[name])
+            for name, each in found.items()
+        }
         stderr = {name: each.stderr for name, each in found.items()}
         method = "train" if len(self._used) == 1 else "scale_model"
         return epoch_curve(self.task, method, values, stderr=stderr, error_bar=bars)

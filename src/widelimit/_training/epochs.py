@@ -40,16 +40,16 @@ def shuffled_batches(
 def _divergence(task: Task, data: Dataset, step: int) -> DivergenceError:
     lr, epoch = task.recipe.lr, -(-step // task.steps_per_epoch)
     size = float(np.sqrt(np.square(data.y).mean()))
-    message = (
-        f"Training diverged in epoch {epoch} with lr={lr:.4g}. Try "
-        + named("lr", float(f"{lr / 3:.2g}"))
-        + "."
-    )
+    lower = lr / 10 if task.recipe.optimizer == "sgd" else min(lr / 10, 1e-3)
+    message = f"Training diverged in epoch {epoch} with lr={lr:.4g}. Try "
+    message += named("lr", float(f"{lower:.2g}")) + " or less."
     if not step:
-        message = "The network's output overflows before any training. Rescale the features."
-    elif size > LARGE_TARGETS:
+        message = "The loss overflows before any training. Bring the data's scale nearer to 1."
+    if size > LARGE_TARGETS:
         message += f" The targets are as large as {size:.3g}: " + RESCALE_TARGETS + "."
-    return DivergenceError(message, argument="lr" if step else "X", lr=lr, step=step, epoch=epoch)
+    return DivergenceError(
+        message, argument="lr" if step else "data", lr=lr, step=step, epoch=epoch
+    )
 
 
 def train_epochs(

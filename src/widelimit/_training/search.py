@@ -53,7 +53,7 @@ def _edges(candidates: Sequence[Candidate]) -> list[tuple[str, str, bool]]:
     higher = [each for each in along(candidates, best, "lr") if each.recipe.lr > best.recipe.lr]
     if higher and not higher[0].test_loss < EXPLODED * best.test_loss:
         text = (
-            f"The best lr, {best.recipe.lr:g}, is at the edge of stability: "
+            f"The best lr, {best.recipe.lr:g}, may be at the edge of stability: "
             f"{higher[0].recipe.lr:g} "
             f"{'diverges' if higher[0].diverged else 'is far worse'}. The real network diverges a "
             "little sooner than its copies, so check it with " + TRAIN + ", or use a lower rate."
@@ -64,15 +64,17 @@ def _edges(candidates: Sequence[Candidate]) -> list[tuple[str, str, bool]]:
 
 def _ties(candidates: Sequence[Candidate]) -> list[str]:
     best, *others = candidates
+    # A rough forecast's bar is too wide to say anything, so the best's stands in for it.
+    bars = [best.error_bar if each.dropped else each.error_bar for each in others]
     tied = [
         each
-        for each in others
-        if each.test_loss - best.test_loss <= math.hypot(each.error_bar, best.error_bar)
+        for each, bar in zip(others, bars, strict=True)
+        if each.test_loss - best.test_loss <= math.hypot(bar, best.error_bar)
     ]
     if not tied:
         return []
     more = f" and {len(tied) - 1} more" * (len(tied) > 1)
-    rival = label(tied[0], varying([best, tied[0]])) or "its twin"
+    rival = label(tied[0], varying(candidates)) or "its twin"
     return [
         f"The leaders cannot be told apart: the best is within the error bars of {rival}{more}."
     ]
