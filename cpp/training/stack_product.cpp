@@ -14,8 +14,9 @@ namespace {
 
 constexpr Index kRows = 6;  // of a tile, whose sums fill the registers
 constexpr Index kGatheredRows = 48;
-constexpr Index kPackedBytes = 512 << 10;  // of `right`, which stays in the second-level cache
-constexpr Index kStripBytes = 24 << 10;
+constexpr Index kPackedBytes =
+    Index{512} * 1024;  // of `right`, which stays in the second-level cache
+constexpr Index kStripBytes = Index{24} * 1024;
 constexpr Index kPanelBytes = 256;    // of a row of the widest tile
 constexpr double kThreadFlops = 2e7;  // that repay starting a thread
 constexpr double kCrewFlops = 2e6;    // that repay waking one

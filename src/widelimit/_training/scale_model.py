@@ -36,6 +36,7 @@ STEPS_PER_CONTROL = 12
 MAX_CONTROLS_PER_COPY = 16
 FIRST_COPIES = 16
 MAX_COPIES = 2000
+CROWDING_SHARE = 4  # times what a copy adds to snr/p. At snr 32 the worst error was 3.9 times that
 UNSEEN_BEND = 0.5  # of the gap between the two sizes, which cannot show that the trend is straight
 
 
@@ -197,6 +198,7 @@ def scale_model_curve(
     inverse_sizes = [1 / each.data.n for each in (full, *runs)]
     lever = (inverse_sizes[1] - inverse_sizes[0]) / (inverse_sizes[2] - inverse_sizes[1])
     large, small = map(_Copies, runs, np.random.SeedSequence(seed).spawn(2))
+    crowding = mixture.snr * (1 / runs[0].data.p - 1 / mixture.p)
     copies = FIRST_COPIES
     while True:
         large.grow_to(copies)
@@ -225,5 +227,7 @@ def scale_model_curve(
         values["test_loss"],
         values["test_error"],
         stderr=stderr,
-        error_bar=bars,
+        error_bar={
+            name: bar + CROWDING_SHARE * crowding * values[name] for name, bar in bars.items()
+        },
     )
