@@ -89,8 +89,8 @@ def recipe_accuracy_elsewhere():
     yield from _accuracy("further")
 
 
-def recipe_speed():
-    for name, target in ("fashion-wide", ">= 20"), ("fashion-adam", ">= 1.5"):
+def recipe_speed(cases=(("fashion-wide", ">= 20"), ("fashion-adam", ">= 1.5"))):
+    for name, target in cases:
         case = real_runs.DEFAULTS | real_runs.saved("reference")[name]["case"]
         (module, data, recipe), arrays = problem(case), real_runs.load(case["data"])
         every, ours, theirs = range(recipe.epochs + 1), [], []

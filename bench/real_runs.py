@@ -253,8 +253,11 @@ def rates(name):
             count += 1
         return lowest(lr, count)
 
-    best = min(lowest(lr, 2) for lr in grid)
-    found = [settled(lr) if lowest(lr, 2) < 1.4 * best else lowest(lr, 2) for lr in grid]
+    best = math.inf
+    for lr in sorted(grid, key=lambda lr: lowest(lr, 2)):
+        if lowest(lr, 2) < 1.3 * best:
+            best = min(best, settled(lr))
+    found = [lowest(lr, 2) for lr in grid]
     return {
         "case": case,
         "rates": grid,

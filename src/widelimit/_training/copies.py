@@ -21,6 +21,9 @@ from widelimit._wording import TRAIN
 
 DEFAULT_RTOL = 0.025
 NARROWEST, WIDEST = 64, 2048  # three widths are used, each twice the last
+# Beside a network up to this wide those copies cost too much, so ones of half their width are tried
+# first. They serve if the extrapolation from them is below SHORT_STEP times rtol.
+MODEST_WIDTH, SHORT_STEP = 1536, 2
 LEAST_GAIN = 1.5  # the real width over the widest copy's, or else the real network is trained
 FIRST_RUNS, USUAL_MOST_RUNS, MOST_RUNS = 4, 128, 4096
 CHEAP_FLOPS = 1.5e11  # about a second, which is spent on up to CHEAP_RUNS whatever their scatter
@@ -49,6 +52,7 @@ class Doubts(NamedTuple):
     step: float
     error_step: float  # the largest extrapolation of the error rate, in the same units
     loud: bool
+    whole_step: float  # `step` over nearby epochs, with nothing taken off for noise
 
     def ask_for_width(self, rtol: float) -> bool:
         return max(self.bend, self.step / LONG_STEP, self.error_step) > rtol
@@ -61,7 +65,7 @@ class Copies:
         self.task = task
         self._real = Runs(task, entropy, np.dtype(np.float32), backend).placed()
         self._real_width = max(task.sizes[1:-1])
-        self._narrowest = NARROWEST
+        self._narrowest = self._first_width = NARROWEST
         self._used: list[int] = []  # the widths that the estimates come from
         self._lengths: list[int] = []  # of each run, in epochs
         self._scores: dict[int, dict[int, dict[str, Array]]] = defaultdict(dict)  # by width and run
@@ -76,7 +80,7 @@ class Copies:
         whole = self.task._replace(stop=epochs)
         if width == self._real_width:
             return self._real._replace(task=whole)
-        ladder = [NARROWEST << i for i in range((width // NARROWEST).bit_length())]
+        ladder = [self._first_width << i for i in range((width // self._first_width).bit_length())]
         *inner, task = (whole._replace(layers=narrowed(whole.layers, each)) for each in ladder)
         scored = SCORED_ROWS if task.data.n > 2 * SCORED_ROWS else None
         return self._real._replace(task=task, nested=[t.sizes for t in inner], scored_rows=scored)
@@ -147,6 +151,7 @@ class Copies:
             _worst(loss.step),
             error_step,
             self._starts_loud(found),
+            _worst(np.abs(smoothed(loss.whole_step, 2))),
         )
 
     def _can_widen(self) -> bool:
@@ -188,13 +193,16 @@ class Copies:
         self._plan(max(FIRST_RUNS, 2 * int(min(spare, CHEAP_RUNS) / 2)), epochs)
         if not at_best:
             self._plan(min(epochs // 2 * 2, FIRST_EPOCH_RUNS), 1)
+        if not at_best and len(self._widths(NARROWEST)) > 1 and self._real_width <= MODEST_WIDTH:
+            self._narrowest = self._first_width = NARROWEST // 2
         first = len(self._lengths)
         while True:
             self._train()
             doubts = self._doubts(at_best)
             early = doubts.scatter[: 0 if at_best else epochs // 2 + 1]
             noisy = np.flatnonzero(early[1:] > EARLY_SLACK * wanted) + 1
-            too_narrow = doubts.loud and self._narrowest == NARROWEST
+            too_narrow = doubts.loud and self._narrowest <= NARROWEST
+            too_narrow |= self._narrowest < NARROWEST and doubts.whole_step > SHORT_STEP * wanted
             if (too_narrow or doubts.ask_for_width(wanted)) and self._can_widen():
                 self._narrowest *= 2
                 del self._lengths[first:]

@@ -31,6 +31,7 @@ class Estimate(NamedTuple):
     error_bar: Array
     bend: Array
     step: Array
+    whole_step: Array  # with its sign and its noise
 
 
 def _student(count: Array) -> Array:
@@ -75,7 +76,7 @@ def extrapolate(scores: Array, widths: Sequence[int], real: int, floor: float) -
     reach = _student(np.count_nonzero(~np.isnan(scores[0]), axis=0))
     if len(widths) == 1:  # these are real runs
         value, stderr = _mean(scores[0])
-        return Estimate(value, stderr, reach * stderr, 0 * stderr, 0 * stderr)
+        return Estimate(value, stderr, reach * stderr, *np.zeros((3, len(value))))
     # Each run's share in the logarithm of the mean, to first order. They average to exactly that.
     logs = np.log(means)[:, None] + (scores + floor) / means[:, None] - 1
     steady, local = (np.tensordot(_line(widths, real, first), logs, 1) for first in (0, -2))
@@ -91,4 +92,5 @@ def extrapolate(scores: Array, widths: Sequence[int], real: int, floor: float) -
         value * np.expm1(np.minimum(np.hypot(reach * relative, unseen), LONGEST_STEP)),
         np.maximum(np.abs(gap) - reach * gap_noise, 0),
         np.maximum(np.abs(step) - reach * step_noise, 0),
+        step,
     )
