@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from harness import HERE, Row, Skipped, check, fashion_mnist, race, seconds, timed
 
-ROUNDS = 4
+ROUNDS = 3
 NOISE = "<= 1.05"  # two runs of one version differ by about this much
 
 

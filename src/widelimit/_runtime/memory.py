@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cached_property
-from pathlib import Path
 
 from widelimit._errors import MemoryBudgetError
 from widelimit._runtime.config import settings
@@ -21,10 +20,13 @@ _GROUP_FILES = {
 }
 
 
-def container_headroom(root: Path = Path("/")) -> Iterator[int]:
+def container_headroom(root: object = "/") -> Iterator[int]:
     """The bytes left under each limit on this process's control groups and their parents."""
+    from pathlib import Path  # which takes a twentieth of the start-up
+
+    top = Path(str(root))
     try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+        memberships = (top / "proc/self/cgroup").read_text().splitlines()
     except OSError:
         return
     for line in memberships:
@@ -33,7 +35,7 @@ def container_headroom(root: Path = Path("/")) -> Iterator[int]:
             continue
         mount, limit, usage, cache = _GROUP_FILES[controller]
         for group in (Path(path), *Path(path).parents):
-            folder = root / "sys/fs/cgroup" / mount / group.relative_to("/")
+            folder = top / "sys/fs/cgroup" / mount / group.relative_to("/")
             try:
                 left = int((folder / limit).read_text()) - int((folder / usage).read_text())
                 words = (folder / "memory.stat").read_text().split()

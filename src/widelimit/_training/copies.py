@@ -26,6 +26,7 @@ NARROWEST, WIDEST = 64, 2048  # three widths are used, each twice the last
 MODEST_WIDTH, SHORT_STEP = 1536, 2
 LEAST_GAIN = 1.5  # the real width over the widest copy's, or else the real network is trained
 FIRST_RUNS, USUAL_MOST_RUNS, MOST_RUNS = 4, 128, 4096
+FINALIST_RUNS = 24  # at most by default, since a search has several
 CHEAP_FLOPS = 1.5e11  # about a second, which is spent on up to CHEAP_RUNS whatever their scatter
 CHEAP_RUNS = 16
 FIRST_EPOCH_RUNS = 16  # at most: that epoch scatters most, and costs least to repeat
@@ -184,7 +185,8 @@ class Copies:
 
         With `at_best`, only the standard error of the lowest loss counts.
         """
-        wanted, most = rtol or DEFAULT_RTOL, MOST_RUNS if rtol else USUAL_MOST_RUNS
+        wanted = rtol or DEFAULT_RTOL
+        most = MOST_RUNS if rtol else FINALIST_RUNS if at_best else USUAL_MOST_RUNS
         epochs, flops = (
             self.task.epochs,
             sum(self._runs(w).flops for w in self._widths(self._narrowest)),
