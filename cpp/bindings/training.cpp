@@ -1,5 +1,4 @@
 #include <array>
-#include <tuple>
 
 #include "bindings/arrays.hpp"
 #include "support/crew.hpp"
@@ -48,8 +47,10 @@ void update_array(int rule, const std::array<double, 7>& settings, const py::arr
       require(length(found) == values.size(), "an array differs in size from the parameter");
       return found.data();
     };
-    const Update<T> plan{checked, std::apply(step_of<T>, settings), stepped,
-                         alike.template operator()<T>(first), alike.template operator()<T>(second)};
+    const Step<T> step = step_of<T>(settings[0], settings[1], settings[2], settings[3], settings[4],
+                                    settings[5], settings[6]);
+    const Update<T> plan{checked, step, stepped, alike.template operator()<T>(first),
+                         alike.template operator()<T>(second)};
     if (!right) {
       const T* gradient = alike.template operator()<const T>(left);
       const py::gil_scoped_release unlocked;

@@ -219,9 +219,11 @@ class Copies:
                 )
             ):
                 break
-        self._warnings = self._explain(doubts, rtol)
+        # The same scatter between runs draws a warning, whichever default cap stopped them.
+        allowed = rtol or 2 * DEFAULT_RTOL * math.sqrt(USUAL_MOST_RUNS / most)
+        self._warnings = self._explain(doubts, rtol, allowed)
 
-    def _explain(self, doubts: Doubts, rtol: float | None) -> list[tuple[str, str]]:
+    def _explain(self, doubts: Doubts, rtol: float | None, allowed: float) -> list[tuple[str, str]]:
         found, slack = [], 2 * max(rtol or 0, DEFAULT_RTOL)
         if doubts.bend > slack or doubts.step > LONG_STEP * slack:
             text = (
@@ -239,7 +241,7 @@ class Copies:
                 + ", or start the readout smaller."
             )
             found.append((text, "init"))
-        if doubts.overall > (rtol or slack):
+        if doubts.overall > allowed:
             text = (
                 f"Runs scatter so widely that after {self._count(self.task.epochs)} the "
                 "standard error is "
