@@ -4,8 +4,9 @@ option(WIDELIMIT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSani
 function(widelimit_set_flags target)
   set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON
                         CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF EXPORT_COMPILE_COMMANDS ON)
-  if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
-    return()
+  if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
+    message(FATAL_ERROR "widelimit's core uses vector extensions, so it needs GCC or clang, not "
+                        "${CMAKE_CXX_COMPILER_ID}. Point the environment variable CXX to one.")
   endif()
   # These let loops vectorise without reordering arithmetic, as -ffast-math would. There is no
   # -march: cpp/support/instruction_set.hpp chooses at run time. -fopenmp-simd links no OpenMP runtime.

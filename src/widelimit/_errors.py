@@ -44,6 +44,10 @@ class MissingExtraError(BackendError, ImportError):
     """An optional package is not installed."""
 
 
+class NoDeviceError(BackendError):
+    """The machine has no CUDA device, or no driver for one."""
+
+
 class DivergenceError(WidelimitError, RuntimeError):
     """Training diverges at the rate `lr`. Real runs give the `step`, and a recipe's the `epoch`."""
 
@@ -64,13 +68,11 @@ class RegimeWarning(UserWarning):
     argument: str | None = None
 
 
-def warn(
-    category: type[AccuracyWarning | RegimeWarning], message: str, argument: str | None = None
-) -> None:
+def warn(category: type[Warning], message: str, argument: str | None = None) -> None:
     """Warn at the caller's own line, however deep in the package the cause is."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "widelimit":
         frame, level = frame.f_back, level + 1
     warning = category(message)
-    warning.argument = argument
+    vars(warning).update(argument=argument)
     warnings.warn(warning, stacklevel=level)

@@ -38,10 +38,18 @@ template <class To, class From> To recast(From x) { To y; std::memcpy(&y, &x, si
 """
 
 calls = set()  # of (name, number of positional arguments, keywords)
-state = types.SimpleNamespace(waits=0, raising=False, free_bytes=8 * 2**30)
+state = types.SimpleNamespace(waits=0, raising=False, free_bytes=8 * 2**30, products="tf32")
 
 
 class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class CompileException(Exception):
     pass
 
 
@@ -57,6 +65,13 @@ def _wrap(value):
     if isinstance(value, tuple):
         return tuple(map(_wrap, value))
     return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _matmul(left, right, out=None):
+    """It starts as under CUPY_TF32=1, which keeps ten bits of each float32 factor."""
+    if state.products == "tf32" and left.dtype == right.dtype == np.float32:
+        left, right = ((x.view(np.uint32) >> 13 << 13).view(np.float32) for x in (left, right))
+    return np.matmul(left, right, out=out)
 
 
 def _call(name, function, *args, **kwargs):
@@ -109,6 +124,7 @@ for _name in [
     f"__{p}{op}__" for op in ("add", "sub", "mul", "truediv", "matmul") for p in ("", "r", "i")
 ]:
     setattr(DeviceArray, _name, _operator(_name))
+DeviceArray.__matmul__ = lambda *args: _wrap(_matmul(*_unwrap(args)))
 for _name in "__abs__", "__getitem__", "__setitem__":
     setattr(DeviceArray, _name, _operator(_name))
 
@@ -175,19 +191,33 @@ def modules():
     runtime = space(
         memGetInfo=lambda: (state.free_bytes, 2**40),
         getDevice=lambda: 0,
+        getDeviceCount=lambda: 1,
+        CUDARuntimeError=CUDARuntimeError,
         getDeviceProperties=lambda device: {"name": b"stand-in"},
     )
     pool = space(free_bytes=int, used_bytes=int, get_limit=int)
+    products = space(
+        COMPUTE_TYPE_DEFAULT="whole",
+        COMPUTE_TYPE_TF32="tf32",
+        get_compute_type=lambda dtype: state.products,
+        set_compute_type=lambda dtype, kind: setattr(state, "products", kind),
+    )
     cupy = space(
         __version__="0",
         asarray=asarray,
         RawModule=RawModule,
         linalg=space(),
         get_default_memory_pool=lambda: pool,
-        cuda=space(runtime=runtime, memory=space(OutOfMemoryError=OutOfMemoryError)),
+        cuda=space(
+            runtime=runtime,
+            memory=space(OutOfMemoryError=OutOfMemoryError),
+            compiler=space(CompileException=CompileException),
+        ),
+        _core=space(_routines_linalg=products),
     )
     for name in FUNCTIONS:
         owner, source = (cupy.linalg, np.linalg) if "." in name else (cupy, np)
         short = name.split(".")[-1]
         setattr(owner, short, functools.partial(_call, name, getattr(source, short)))
+    cupy.matmul = functools.partial(_call, "matmul", _matmul)
     return {"cupy": cupy, "cupyx": space(errstate=errstate)}

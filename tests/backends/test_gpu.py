@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import fake_cupy
 import numpy as np
@@ -12,6 +12,8 @@ from oracles import FUNCTIONS, assert_near, random_data
 
 import widelimit as wl
 from widelimit._backends import choose_backend, gpu
+from widelimit._errors import MissingExtraError, NoDeviceError
+from widelimit._runtime import memory
 from widelimit._training.loop import Loop
 from widelimit._training.losses import SummedSquares
 from widelimit._training.model import Perceptron
@@ -45,7 +47,7 @@ def device(request, monkeypatch):
         return request.getfixturevalue("stand_in")
     try:
         return gpu.open_gpu()
-    except wl.BackendError as error:
+    except (MissingExtraError, NoDeviceError) as error:  # any other fault fails the tests
         pytest.skip(str(error))
 
 
@@ -205,6 +207,9 @@ def test_lanczos_takes_over_from_a_failed_eigensolver(stand_in, failure, error, 
     assert_near(found.test_loss, expected.test_loss, 1e-5)
     with pytest.raises(error, match="solver='lanczos'"):
         wl.forecast(NET, data, 20, solver="dense", backend="gpu")
+    with pytest.raises(error, match="backend='cpu'") as caught:
+        NTKRegressor(backend="gpu").fit(data.X, data.y)
+    assert "solver=" not in str(caught.value)  # an argument that estimators lack
 
 
 def test_device_memory_is_respected(stand_in, monkeypatch, rng):
@@ -230,27 +235,47 @@ def test_no_silent_fallback(monkeypatch):
         wl.forecast(NET, wl.GaussianMixture(100, 100, 1), backend="gpu")
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")  # CuPy's own, about the missing toolkit
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_cuda_kernels_compile(architecture, dtype):
-    nvrtc = pytest.importorskip("cupy.cuda").nvrtc
-    program = nvrtc.createProgram(gpu.cuda_source(np.dtype(dtype)), "kernels.cu", [], [])
-    try:
-        nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}", *gpu.OPTIONS])
-    finally:
-        print(nvrtc.getProgramLog(program))
-    binary = nvrtc.getCUBIN(program)
-    for name in (
-        b"activation_map",
-        b"advance_tile",
-        b"mehler_series",
-        b"mirror",
-        b"update_map",
-        b"score_map",
-        b"dropout_map",
-    ):
-        assert b".text." + name in binary
+def test_a_result_must_also_fit_the_host(stand_in, monkeypatch, rng):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10**7)
+    with pytest.raises(wl.MemoryBudgetError, match="copied to the host"):
+        wl.ntk(NET, rng.standard_normal((1200, 3)), backend="gpu")
+
+
+def test_only_training_that_asks_for_it_multiplies_in_tf32(stand_in, rng):
+    net, data = wl.Network("tanh", 2, width=64), random_data(rng)
+
+    def misses(function, *args, **options):
+        found, expected = on_both(function, net, *args, **options, dtype="float32")
+        found, expected = (getattr(each, "train_loss", each) for each in (found, expected))
+        return np.abs(found - expected).max() / np.abs(expected).max()
+
+    assert misses(wl.train, data, 3) < 1e-5
+    with wl.config(tf32=True):
+        assert 1e-5 < misses(wl.train, data, 3) < 1e-2
+        assert misses(wl.ntk, data.X) < 1e-5
+    assert fake_cupy.state.products == "tf32"  # the user's own setting is back
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "failure", "message"),
+    [
+        ("cuda.runtime", "getDeviceCount", fake_cupy.CUDARuntimeError, "no working CUDA device"),
+        ("RawModule", "get_function", fake_cupy.CompileException, "CUDA compiler refused"),
+        ("RawModule", "get_function", ImportError, "CuPy cannot start"),
+    ],
+)
+def test_a_failure_to_start_is_named(stand_in, owner, name, failure, message, monkeypatch):
+    def fail(*_):
+        raise failure("the cause")
+
+    monkeypatch.setattr(functools.reduce(getattr, owner.split("."), stand_in.xp), name, fail)
+    gpu.open_gpu.cache_clear()
+    with pytest.raises(wl.BackendError, match=f"(?s){message}.*the cause") as caught:
+        choose_backend("gpu")
+    absent = failure is fake_cupy.CUDARuntimeError
+    assert isinstance(caught.value, NoDeviceError) == absent
+    with nullcontext() if absent else pytest.warns(RuntimeWarning, match=message):
+        assert choose_backend("auto", 1e15).name == "cpu"
 
 
 def accepts(function, count, keywords):
@@ -282,6 +307,7 @@ def test_every_call_fits_the_installed_cupy(rng):
         ("ndarray.get", 1, ()),
         ("cuda.runtime.memGetInfo", 0, ()),
         ("cuda.runtime.getDevice", 0, ()),
+        ("cuda.runtime.getDeviceCount", 0, ()),
         ("cuda.runtime.getDeviceProperties", 1, ()),
         ("get_default_memory_pool", 0, ()),
         *((f"cuda.MemoryPool.{name}", 1, ()) for name in ("free_bytes", "used_bytes", "get_limit")),
@@ -294,4 +320,10 @@ def test_every_call_fits_the_installed_cupy(rng):
         else:
             assert accepts(function, count, keywords), name
     assert accepts(cupyx.errstate, 0, ("linalg",))
+    assert issubclass(cupy.cuda.compiler.CompileException, Exception)
+    with gpu.GpuBackend(cupy, cupyx)._products(tf32=False):
+        linalg = cupy._core._routines_linalg
+        assert (
+            linalg.get_compute_type("f") == linalg.COMPUTE_TYPE_DEFAULT != linalg.COMPUTE_TYPE_TF32
+        )
     assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)

@@ -7,7 +7,8 @@ from helpers import run_python
 from oracles import random_data
 
 import widelimit as wl
-from widelimit._runtime.memory import accounting, container_headroom, ledger
+from widelimit._runtime.container import container_cores, container_headroom
+from widelimit._runtime.memory import accounting, ledger
 
 SOLVERS = ["dense", "lanczos"]
 
@@ -50,14 +51,20 @@ def test_too_large_is_refused_under_a_cap_on_memory_and_time():
                 "a/memory.current": 400,
                 "a/memory.stat": "inactive_file 50",
                 "a/b/memory.max": "max",
+                "a/cpu.max": "250000 100000",
+                "a/b/cpu.max": "max 100000",
             },
         ),
         (
-            "4:memory:/docker/x",
+            "4:memory:/docker/x\n3:cpu,cpuacct:/docker/x\n2:cpuset:/",
             {
                 "memory/memory.limit_in_bytes": 1000,
                 "memory/memory.usage_in_bytes": 350,
                 "memory/memory.stat": "",
+                "cpu,cpuacct/cpu.cfs_quota_us": -1,
+                "cpu,cpuacct/cpu.cfs_period_us": 1000,
+                "cpu,cpuacct/docker/cpu.cfs_quota_us": 3000,
+                "cpu,cpuacct/docker/cpu.cfs_period_us": 1000,
             },
         ),
     ],
@@ -70,6 +77,7 @@ def test_container_limits_are_read(membership, files, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     assert list(container_headroom(tmp_path)) == [650]
+    assert list(container_cores(tmp_path)) == [3]
 
 
 def test_a_thousand_calls_leak_nothing(rng):

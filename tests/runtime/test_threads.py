@@ -10,6 +10,9 @@ import pytest
 from helpers import run_python
 
 import widelimit as wl
+from widelimit._backends import CPU
+from widelimit._runtime import blas, config
+from widelimit._runtime.threads import map_in_threads
 
 RELU = wl.Network("relu", 3)
 
@@ -76,3 +79,42 @@ def test_blas_gets_its_threads_back(work):
         counts = {{each["num_threads"] for each in before}}
         print(threadpoolctl.threadpool_info() == before, counts)"""
     assert run_python(code) == "True {3}\n"
+
+
+@pytest.mark.parametrize(
+    ("variable", "quota", "asked", "expected"),
+    [
+        ("", None, None, 8),
+        ("2", None, None, 2),
+        ("4,2", 6, None, 4),
+        ("64", 3, None, 3),
+        ("1", 3, 5, 5),
+    ],
+)
+def test_quotas_and_joblib_limit_the_threads(variable, quota, asked, expected, monkeypatch):
+    from threadpoolctl import threadpool_info
+
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.setattr(config, "_quota", lambda: quota)
+    monkeypatch.setattr(config, "_visible_cores", lambda: 8)
+    with wl.config(threads=asked), CPU.running():
+        assert CPU.workers() == expected
+        assert expected == 8 or expected in {each["num_threads"] for each in threadpool_info()}
+
+
+def test_each_thread_sets_its_own_limit_under_openmp(monkeypatch):
+    import sklearn.cluster  # noqa: F401 (it loads an OpenMP runtime)
+    from threadpoolctl import ThreadpoolController
+
+    openmp = ThreadpoolController().select(user_api="openmp")
+    monkeypatch.setattr(blas, "_libraries", lambda found=blas._libraries(): (found[0], openmp))  # noqa: B008
+    before = openmp.info()
+    counts = map_in_threads(lambda _: {each["num_threads"] for each in openmp.info()}, range(4), 2)
+    assert list(counts) == [{1}] * 4
+    assert openmp.info() == before
+
+
+def test_a_blas_that_takes_no_limit_is_named(monkeypatch):
+    monkeypatch.setattr(config, "can_limit_blas", lambda: False)
+    with pytest.warns(RuntimeWarning, match="VECLIB_MAXIMUM_THREADS"), wl.config(threads=1):
+        assert CPU.workers() == 1

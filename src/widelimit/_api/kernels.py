@@ -10,7 +10,7 @@ from widelimit._backends import backend_name, choose_backend
 from widelimit._descriptions.dataset import column_names, in_column_order
 from widelimit._descriptions.network import Network, lower
 from widelimit._methods import METHODS
-from widelimit._runtime.memory import accounting
+from widelimit._runtime.memory import accounting, ledger
 from widelimit._types import DeviceArray
 from widelimit._wording import named
 
@@ -42,6 +42,8 @@ def _matrices(
     )
     with accounting(), chosen.running():
         chosen.memory().hold(needed, work, remedy)
+        if chosen.name == "gpu" and not on_device:
+            ledger().hold(needed, f"{work}, copied to the host,", remedy)
         pair = make(layers, rows if columns is None else columns, precision, chosen)
         first, *second = (getattr(pair, name) for name in which)
         if columns is not None:

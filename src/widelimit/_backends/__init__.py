@@ -6,7 +6,7 @@ import os
 
 from widelimit import _checks
 from widelimit._backends.cpu import Backend
-from widelimit._errors import BackendError
+from widelimit._errors import BackendError, MissingExtraError, NoDeviceError, warn
 from widelimit._runtime.config import BACKENDS, settings
 
 __all__ = ["CPU", "Backend", "backend_name", "choose_backend"]
@@ -32,7 +32,9 @@ def choose_backend(requested: str | None, flops: float = 0) -> Backend:
 
     try:
         return open_gpu()
-    except BackendError:
+    except BackendError as error:
         if name == "gpu":
             raise
+        if not isinstance(error, MissingExtraError | NoDeviceError):
+            warn(RuntimeWarning, "The CPU is standing in. " + error.args[0], "backend")
         return CPU

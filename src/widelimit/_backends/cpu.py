@@ -10,9 +10,9 @@ import numpy as np
 
 from widelimit import _core
 from widelimit._descriptions.nonlinearity import Nonlinearity
-from widelimit._runtime.config import settings, thread_count
+from widelimit._runtime.blas import blas_threads
+from widelimit._runtime.config import thread_count, thread_limit
 from widelimit._runtime.memory import Ledger, describe_bytes, ledger
-from widelimit._runtime.threads import blas_threads
 from widelimit._types import Array, DeviceArray
 
 MAX_HELPERS = 15  # a minibatch's product has no work for more
@@ -78,9 +78,9 @@ class Backend:
         """The present call's ledger for this back end's arrays."""
         return ledger()
 
-    def running(self) -> AbstractContextManager[object]:
-        """The context for all work on this back end."""
-        return blas_threads(settings().threads)
+    def running(self, training: bool = False) -> AbstractContextManager[object]:
+        """The context for all work on this back end. Real `training` may multiply in TF32."""
+        return blas_threads(thread_limit())
 
     def crew(self, rows: int) -> AbstractContextManager[object]:
         """Threads that stand by for the many small products of training on batches of this size."""

@@ -14,7 +14,7 @@ import numpy as np
 from widelimit import _core
 from widelimit._backends.cpu import Backend, SeriesRows, TileState
 from widelimit._descriptions.nonlinearity import Nonlinearity
-from widelimit._errors import BackendError, MemoryBudgetError, WidelimitError
+from widelimit._errors import BackendError, MemoryBudgetError, NoDeviceError, WidelimitError
 from widelimit._runtime.config import settings
 from widelimit._runtime.extras import import_extra
 from widelimit._runtime.memory import USABLE_SHARE, Ledger, describe_bytes, ledger
@@ -32,7 +32,8 @@ HEADERS = (
     "losses",
     "dropout",
 )
-OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # the second, for lambdas
+# Lambdas need --device-as-default-execution-space. CuPy adds that, and NVRTC 12 refuses it twice.
+OPTIONS = ("--std=c++17",)
 BLOCK_THREADS = 256
 MAX_BLOCKS = 65_535
 
@@ -81,10 +82,23 @@ class GpuBackend(Backend):
         return min(int(USABLE_SHARE * free), settings().memory or int(free))
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """cuSOLVER's failures are silent unless asked for. All of CUDA's become our own errors."""
+    def _products(self, tf32: bool) -> Iterator[None]:
+        """CUPY_TF32 would leave float32 kernels with three digits, so we choose for ourselves."""
+        linalg = self.xp._core._routines_linalg
+        before = linalg.get_compute_type(np.float32)
+        wanted = linalg.COMPUTE_TYPE_TF32 if tf32 else linalg.COMPUTE_TYPE_DEFAULT
+        linalg.set_compute_type(np.float32, wanted)
         try:
-            with super().running(), self._cupyx.errstate(linalg="raise"):
+            yield
+        finally:
+            linalg.set_compute_type(np.float32, before)
+
+    @contextmanager
+    def running(self, training: bool = False) -> Iterator[None]:
+        """cuSOLVER's failures are silent unless asked for. All of CUDA's become our own errors."""
+        tf32, instead = training and bool(settings().tf32), named("backend", "cpu")
+        try:
+            with super().running(), self._products(tf32), self._cupyx.errstate(linalg="raise"):
                 yield
         except WidelimitError:
             raise
@@ -93,14 +107,16 @@ class GpuBackend(Backend):
                 f"The GPU ran out of memory ({error}). Lower "
                 + MEMORY
                 + ", or use "
-                + named("solver", "lanczos")
-                + ", "
-                + named("dtype", "float32")
-                + " or "
-                + named("backend", "cpu")
+                + instead
                 + ".",
                 argument="memory",
             ) from None
+        except self.xp.cuda.compiler.CompileException as error:
+            raise BackendError(
+                "The CUDA compiler refused widelimit's kernels. Use " + instead + ", and please "
+                f"report this with the output of widelimit info.\n{error}",
+                argument="backend",
+            ) from error
         except Exception as error:
             if not (
                 isinstance(error, np.linalg.LinAlgError)
@@ -108,12 +124,7 @@ class GpuBackend(Backend):
             ):
                 raise
             raise BackendError(
-                f"The GPU failed ({error}). Try "
-                + named("solver", "lanczos")
-                + ", or "
-                + named("backend", "cpu")
-                + ".",
-                argument="backend",
+                f"The GPU failed ({error}). Use " + instead + ".", argument="backend"
             ) from error
 
     def asarray(self, array: Array, dtype: Any = None) -> DeviceArray:
@@ -214,16 +225,27 @@ def open_gpu() -> GpuBackend:
     """The back end, once a product and one of our own kernels have run on the device."""
     purpose = named("backend", "gpu") + " (on CUDA 12, take the extra cuda12 instead)"
     cupy, cupyx = (import_extra(name, "cuda13", purpose) for name in ("cupy", "cupyx"))
-    backend = GpuBackend(cupy, cupyx)
     try:
-        trial = backend.asarray(np.eye(2))
-        backend.mirror(trial @ trial, trial)
-        backend.host(trial)
-    except Exception as error:  # a missing driver, device or library each fails in its own way
-        raise BackendError(
+        cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise NoDeviceError(
             f"There is no working CUDA device ({error}). Check nvidia-smi, or use "
             + named("backend", "cpu")
             + ".",
+            argument="backend",
+        ) from error
+    backend = GpuBackend(cupy, cupyx)
+    try:
+        with backend.running():
+            trial = backend.asarray(np.eye(2))
+            backend.mirror(trial @ trial, trial)
+            backend.host(trial)
+    except WidelimitError:
+        raise
+    except (ImportError, OSError, RuntimeError) as error:  # as CuPy loads its libraries
+        raise BackendError(
+            f"There is a CUDA device, but CuPy cannot start on it ({error}). Install the extra "
+            "cuda12 or cuda13, whichever nvidia-smi's CUDA version is.",
             argument="backend",
         ) from error
     return backend

@@ -3,21 +3,37 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widelimit._errors import BackendError
-from widelimit._kernels.tiles import Product, Tile, Tiled, TileStore
+from widelimit._kernels.tiles import Tile, Tiled, TileStore, fitting_side
 from widelimit._runtime import cluster
+from widelimit._runtime.cluster import Worker
 from widelimit._runtime.config import settings
-from widelimit._runtime.memory import Ledger
+from widelimit._runtime.memory import Ledger, available_bytes
 from widelimit._types import Array
 from widelimit._wording import named
 
-KEPT_SHARE = 0.5  # of a worker's memory limit: Dask starts to spill to disk at 0.6
+# Shares of a worker's memory limit. Dask spills to disk once its data passes 0.6 of that or the
+# process 0.7, and pauses the worker at 0.8.
+KEPT_SHARE = 0.5
+PROCESS_SHARE = 0.6
+SPARE_LOSSES = 3  # beyond one for each worker, before giving up
+
+
+def _build(
+    source: Tiled, tiles: Sequence[Tile], memory: float, worker: Worker, scratch: int
+) -> cluster.Sealed:
+    """Only the worker knows what else its process holds."""
+    import psutil
+
+    used = psutil.Process().memory_info().rss
+    room = min(PROCESS_SHARE * worker.memory_limit - used, KEPT_SHARE * available_bytes())
+    return cluster.Sealed(TileStore(source, tiles, min(memory, room / worker.threads - scratch)))
 
 
 def _multiply(store: TileStore, block: Array) -> Array:
@@ -25,45 +41,97 @@ def _multiply(store: TileStore, block: Array) -> Array:
     return result
 
 
-@contextmanager
-def on_cluster(
-    client: Any, source: Tiled, tiles: Sequence[Tile], inputs: int, scratch: int, share: float
-) -> Iterator[Product]:
-    """Each worker thread gets some of the tiles. Dask rebuilds lost ones elsewhere.
+def _budget(worker: Worker) -> int:
+    return int(min(KEPT_SHARE * worker.memory_limit, settings().memory or math.inf))
 
-    A worker needs `inputs` bytes, and `scratch` for each thread. It keeps tiles in `share` of the
-    rest.
+
+class _Part(NamedTuple):
+    """The tiles that one thread of a worker multiplies by, and the future of their store."""
+
+    address: str
+    tiles: Sequence[Tile]
+    store: Any
+    guest: bool  # whether they come from a lost worker, and are recomputed for each product
+
+
+class ClusterStore:
+    """A kernel's tiles, each tied to the worker that builds it.
+
+    A worker keeps tiles in `share` of what the rows and its scratch space leave of its budget. It
+    recomputes those that it takes over from a lost worker, until a new worker comes to keep them.
     """
-    if source.backend.name != "cpu":
-        raise BackendError(
-            "Kernel tiles on Dask workers use their CPUs. Drop the client, or pass "
-            + named("backend", "cpu")
-            + ".",
-            argument="backend",
-        )
-    from dask.sizeof import sizeof
 
-    sizeof.register(TileStore)(lambda store: store.nbytes)
-    slots = cluster.slots(client)
-
-    shared = cluster.share(client, source)
-    stores = []
-    for place, slot in enumerate(slots):
-        budget = min(KEPT_SHARE * slot.memory_limit, settings().memory or float("inf"))
-        Ledger(functools.partial(int, budget)).require(
-            inputs + slot.threads * scratch, "Each Dask worker", "Give the workers more memory"
-        )
-        memory = share * ((budget - inputs) / slot.threads - scratch)
-        if own := tiles[place :: len(slots)]:
-            stores.append(
-                cluster.submit(client, TileStore, shared, own, memory, worker=slot.address)
+    def __init__(self, client: Any, source: Tiled, share: float) -> None:
+        if source.backend.name != "cpu":
+            raise BackendError(
+                "Kernel tiles on Dask workers use their CPUs. Drop the client, or pass "
+                + named("backend", "cpu")
+                + ".",
+                argument="backend",
             )
+        self._client, self._source, self._share = client, source, share
+        self._workers = cluster.Workers(client)
+        workers = self._workers.awaited()
+        side = min(
+            math.ceil(source.shape[1] / 4),
+            *(fitting_side(source, _budget(w) - source.input_bytes, w.threads) for w in workers),
+        )
+        self._scratch = source.scratch_bytes(side)
+        self._losses_left = len(workers) + SPARE_LOSSES
+        self._parts: list[_Part] = []
+        self._known: set[str] = set()
+        self._deal(source.tiles(side), workers)
 
-    def apply(block: Array) -> Array:
-        products = [cluster.submit(client, _multiply, store, block) for store in stores]
-        return np.asarray(sum(cluster.results(client, products)))
+    def _room(self, worker: Worker) -> float:
+        """For each thread's tiles."""
+        needed = self._source.input_bytes + worker.threads * self._scratch
+        Ledger(functools.partial(_budget, worker)).require(
+            needed, "Each Dask worker", "Give the workers more memory"
+        )
+        return self._share * (_budget(worker) - needed) / worker.threads
 
-    try:
-        yield apply
-    finally:
-        client.cancel([*stores, shared])
+    def _deal(self, tiles: Sequence[Tile], workers: Sequence[Worker]) -> None:
+        newcomers = [worker for worker in workers if worker.address not in self._known]
+        slots = [worker for worker in newcomers or workers for _ in range(worker.threads)]
+        self._known.update(worker.address for worker in newcomers)
+        shared = cluster.share(self._client, self._source, workers=[slots[0].address])
+        for place, worker in enumerate(slots[: len(tiles)]):
+            own, memory = tiles[place :: len(slots)], self._room(worker) if newcomers else 0
+            arguments = shared, own, memory, worker, self._scratch
+            store = cluster.submit(self._client, _build, *arguments, workers=[worker.address])
+            self._parts.append(_Part(worker.address, own, store, not newcomers))
+
+    def _deal_again(self, parts: Sequence[_Part]) -> None:
+        self._parts = [part for part in self._parts if part not in parts]
+        self._client.cancel([part.store for part in parts])  # which may let a paused worker go on
+        self._deal([tile for part in parts for tile in part.tiles], self._workers.awaited())
+
+    def _lost(self) -> list[_Part]:
+        usable = self._workers.usable()
+        lost = [part for part in self._parts if part.address not in usable]
+        # One that is still being built may be waiting for the rows, on the worker that is lost.
+        return lost and [part for part in self._parts if part in lost or not part.store.done()]
+
+    def multiply(self, block: Array) -> Array:
+        guests = [part for part in self._parts if part.guest]
+        if guests and self._workers.usable().keys() - self._known:
+            self._deal_again(guests)
+        while True:
+            products = [
+                cluster.submit(self._client, _multiply, part.store, block, workers=[part.address])
+                for part in self._parts
+            ]
+            try:
+                results = (self._workers.result(p, lambda: bool(self._lost())) for p in products)
+                return np.asarray(sum(results))
+            except cluster.Setback:
+                self._losses_left -= 1
+            finally:
+                self._client.cancel([product for product in products if not product.done()])
+            if self._losses_left < 0:
+                raise cluster.keep_dying()
+            if lost := self._lost():
+                self._deal_again(lost)
+
+    def close(self) -> None:
+        self._client.cancel([part.store for part in self._parts])

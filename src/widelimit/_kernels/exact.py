@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -13,16 +12,15 @@ import numpy as np
 from widelimit._backends.cpu import Backend, TileState
 from widelimit._descriptions.layers import Layers
 from widelimit._kernels import series
-from widelimit._kernels.cluster import on_cluster
+from widelimit._kernels.cluster import ClusterStore
 from widelimit._kernels.kernel import OWN, Kernel, KernelPair, Samples
 from widelimit._kernels.rows import RowRecursion, Stage, keeps_table, table_bytes
-from widelimit._kernels.tiles import Product, Tile, TileStore, blocks, triangle
+from widelimit._kernels.tiles import SMALLEST_SIDE, Tile, TileStore, blocks, fitting_side, triangle
+from widelimit._runtime.blas import blas_threads
 from widelimit._runtime.config import settings
 from widelimit._runtime.progress import progress
-from widelimit._runtime.threads import blas_threads, map_in_threads, stop_if_cancelled
+from widelimit._runtime.threads import map_in_threads, stop_if_cancelled
 from widelimit._types import Array, DeviceArray
-
-SMALLEST_SIDE = 64
 
 
 class LayeredSamples(Samples):
@@ -105,7 +103,7 @@ class LayeredSamples(Samples):
 class ExactKernel(Kernel):
     samples: LayeredSamples
     tangent: bool
-    _product: Product | None = field(default=None, init=False)
+    _store: TileStore | ClusterStore | None = field(default=None, init=False)
 
     @property
     def entry_error(self) -> float:
@@ -116,7 +114,7 @@ class ExactKernel(Kernel):
     def diagonal(self) -> Array:
         return self.samples.prepare()[self.tangent][self.samples.span(self.row_parts)]
 
-    def _tiles(self, side: int) -> list[Tile]:
+    def tiles(self, side: int) -> list[Tile]:
         self.samples.prepare()
         rows, columns = (
             [block for part in parts for block in blocks(part, self.samples.span((part,)), side)]
@@ -127,6 +125,10 @@ class ExactKernel(Kernel):
     @property
     def row_span(self) -> slice:
         return self.samples.span(self.row_parts)
+
+    @property
+    def input_bytes(self) -> int:
+        return self.samples.nbytes
 
     def tile(self, tile: Tile) -> DeviceArray:
         values = self.backend.xp.empty(tile.shape, self.dtype)
@@ -143,7 +145,7 @@ class ExactKernel(Kernel):
         backend, row_span = self.backend, self.row_span
         results = {each.tangent: backend.xp.empty(self.shape, self.dtype) for each in kernels}
         # Smaller tiles give a small matrix work for every thread.
-        tiles = self._tiles(min(backend.tile_side, max(backend.tile_side, *self.shape) // 4 + 1))
+        tiles = self.tiles(min(backend.tile_side, max(backend.tile_side, *self.shape) // 4 + 1))
 
         def compute(tile: Tile) -> None:
             i, j = tile.rows.within(row_span), tile.columns.span
@@ -157,8 +159,7 @@ class ExactKernel(Kernel):
                 advance()
         return [results[each.tangent] for each in kernels]
 
-    def _scratch_bytes(self, side: int) -> int:
-        """What one worker needs while it computes a tile of this side."""
+    def scratch_bytes(self, side: int) -> int:
         side, size = min(side, max(self.shape)), self.dtype.itemsize
         if self.samples.has_series:  # entries out of the series' reach have indices and values
             return side * (side * (5 * size + 64) + series.SCRATCH_PER_ROW)
@@ -169,35 +170,31 @@ class ExactKernel(Kernel):
             return 0, 0
         side, workers, (m, n) = 2 * self.backend.tile_side, self.backend.workers(), self.shape
         entries = n * (n + min(side, n)) // 2 if self.symmetric else m * n
-        most = workers * self._scratch_bytes(side) + entries * self.dtype.itemsize
-        return workers * self._scratch_bytes(SMALLEST_SIDE), most
+        most = workers * self.scratch_bytes(side) + entries * self.dtype.itemsize
+        return workers * self.scratch_bytes(SMALLEST_SIDE), most
 
-    def _local_product(self, memory: int) -> Product:
+    def _local_store(self, memory: int) -> TileStore:
         side, workers = 2 * self.backend.tile_side, self.backend.workers()
         if memory < self.product_bytes()[1]:
-            while side > SMALLEST_SIDE and workers * self._scratch_bytes(side) > memory / 4:
-                side //= 2
-        room = memory - workers * self._scratch_bytes(side)
-        return TileStore(self, self._tiles(side), room).multiply
+            side = fitting_side(self, memory, workers)
+        return TileStore(self, self.tiles(side), memory - workers * self.scratch_bytes(side))
 
     @contextmanager
     def prepared(self, memory: int, share: float = 1.0) -> Iterator[None]:
         with ExitStack() as stack:
             if (client := settings().client) is None:
-                self._product = self._local_product(memory)
+                self._store = self._local_store(memory)
             else:
-                side = min(2 * self.backend.tile_side, math.ceil(self.shape[1] / 4))
-                needs = self.samples.nbytes, self._scratch_bytes(side)
-                self._product = stack.enter_context(
-                    on_cluster(client, self, self._tiles(side), *needs, share)
-                )
-            stack.callback(setattr, self, "_product", None)
+                self._store = stack.enter_context(closing(ClusterStore(client, self, share)))
+            stack.callback(setattr, self, "_store", None)
             yield
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_store": None}
+
     def matmul(self, block: DeviceArray) -> DeviceArray:
-        if self._product is None:
-            return TileStore(self, self._tiles(self.backend.tile_side), 0).multiply(block)
-        return self._product(block)
+        store = self._store or TileStore(self, self.tiles(self.backend.tile_side), 0)
+        return store.multiply(block)
 
 
 def exact_kernels(net: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> KernelPair:

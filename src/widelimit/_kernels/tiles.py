@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,7 +13,7 @@ from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads
 from widelimit._types import DeviceArray
 
-Product = Callable[[DeviceArray], DeviceArray]
+SMALLEST_SIDE = 64
 
 
 class Block(NamedTuple):
@@ -69,7 +69,22 @@ class Tiled(Protocol):
     def symmetric(self) -> bool: ...
     @property
     def row_span(self) -> slice: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def input_bytes(self) -> int: ...
+    def tiles(self, side: int) -> list[Tile]: ...
     def tile(self, tile: Tile) -> DeviceArray: ...
+    def scratch_bytes(self, side: int) -> int:
+        """What one thread needs while it computes a tile of this side."""
+
+
+def fitting_side(source: Tiled, memory: float, threads: int) -> int:
+    """The side of tiles whose scratch space leaves most of `memory` for keeping them."""
+    side = 2 * source.backend.tile_side
+    while side > SMALLEST_SIDE and threads * source.scratch_bytes(side) > memory / 4:
+        side //= 2
+    return side
 
 
 class TileStore:
@@ -90,6 +105,10 @@ class TileStore:
     @property
     def nbytes(self) -> int:
         return sum(values.nbytes for values in self._kept.values())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Dask worker that spills the store is short of memory, and had better recompute it."""
+        return vars(self) | {"_kept": {}}
 
     def multiply(self, block: DeviceArray) -> DeviceArray:
         """These tiles' share of kernel @ block."""

@@ -1,112 +1,173 @@
-"""Running functions on the workers of a Dask client."""
+"""Running functions on the workers of a Dask client, without ever waiting on a stalled one."""
 
 from __future__ import annotations
 
+import pickle
 import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from widelimit._errors import BackendError
-from widelimit._runtime.config import Settings, using
-from widelimit._runtime.threads import blas_threads
+import numpy as np
 
-WORKER_WAIT = 30  # seconds without any worker, before giving up
+from widelimit._errors import BackendError
+from widelimit._runtime.blas import blas_threads
+from widelimit._runtime.config import Settings, using
+from widelimit._types import Array
+
+WORKER_WAIT = 30  # seconds without a usable worker, before giving up
+SILENCE = 20  # seconds without a heartbeat, after which a worker counts as lost
+POLL = 0.5
 NO_LIMIT = 2**62
 
 
-class Slot(NamedTuple):
-    """One thread of a worker."""
-
+class Worker(NamedTuple):
     address: str
     threads: int
     memory_limit: int
 
 
-def slots(client: Any) -> list[Slot]:
-    """All the workers' threads, after waiting a while for the first."""
-    deadline = time.monotonic() + WORKER_WAIT
-    while True:
-        if client.status != "running":
+class Setback(Exception):
+    """A worker that the work depends on has died, paused or fallen silent."""
+
+
+def keep_dying() -> BackendError:
+    return BackendError(
+        "Dask workers keep dying or pausing. Give them more memory.", argument="client"
+    )
+
+
+class Workers:
+    """What the scheduler knows of a client's workers. They are never asked, as one may hang."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.stalled: set[str] = set()  # still in the cluster, but paused or silent
+        self._heard: dict[str, tuple[float, float]] = {}  # its last heartbeat, and when we saw that
+
+    def usable(self) -> dict[str, Worker]:
+        if self.client.status != "running":
             raise BackendError(
-                f"The Dask client is {client.status}. Pass a connected one.", argument="client"
+                f"The Dask client is {self.client.status}. Pass a connected one.", argument="client"
             )
-        if workers := client.nthreads():
-            break
-        if time.monotonic() > deadline:
-            raise BackendError(
-                "The Dask cluster has no workers. Start some, or drop the client.",
-                argument="client",
-            )
-        time.sleep(0.2)
-    limits = client.run(_memory_limit, on_error="ignore")
-    return [
-        Slot(address, threads, limits.get(address) or NO_LIMIT)
-        for address, threads in sorted(workers.items())
-        for _ in range(threads)
-    ]
+        reports, now = self.client.scheduler_info(n_workers=-1)["workers"], time.monotonic()
+        for address, report in reports.items():
+            if self._heard.get(address, [None])[0] != report["last_seen"]:
+                self._heard[address] = report["last_seen"], now
+        found = {
+            address: Worker(address, report["nthreads"], report["memory_limit"] or NO_LIMIT)
+            for address, report in sorted(reports.items())
+            if report["status"] == "running" and now - self._heard[address][1] < SILENCE
+        }
+        self.stalled = reports.keys() - found.keys()
+        return found
+
+    def awaited(self) -> list[Worker]:
+        """The usable workers, after waiting a while for the first."""
+        deadline = time.monotonic() + WORKER_WAIT
+        while not (found := self.usable()):
+            if time.monotonic() > deadline:
+                raise BackendError(
+                    "Every Dask worker is paused or silent. Give them more memory, or restart them."
+                    if self.stalled
+                    else "The Dask cluster has no workers. Start some, or drop the client.",
+                    argument="client",
+                )
+            time.sleep(POLL)
+        return list(found.values())
+
+    def result(self, future: Any, doubt: Callable[[], bool]) -> Any:
+        """Raises `Setback` if `doubt`, which is asked while the result is late, says so."""
+        from distributed import KilledWorker
+
+        patience = POLL
+        while True:
+            try:
+                return future.result(timeout=patience)
+            except KilledWorker as error:
+                raise keep_dying() from error
+            except TimeoutError:
+                if future.status == "error":
+                    future.result()
+                if doubt():
+                    raise Setback from None
+                if future.done():  # a large result takes time to fetch
+                    patience *= 2
 
 
-def _memory_limit(dask_worker: Any) -> int:
-    from widelimit._runtime.memory import available_bytes
+class Sealed:
+    """Keeps Dask from looking inside an argument for tasks, and from misaligning its arrays.
 
-    return int(dask_worker.memory_manager.memory_limit or available_bytes())
-
-
-class _Sealed:
-    """Keeps Dask from looking inside an argument for tasks."""
+    Dask lays arrays end to end in its messages, and the core refuses those at odd addresses.
+    """
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+    def __sizeof__(self) -> int:
+        """Workers weigh their data by this."""
+        return int(getattr(self.value, "nbytes", 0))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        buffers: list[pickle.PickleBuffer] = []
+        header = cloudpickle.dumps(self.value, 5, buffers.append)
+        return _arrived, (header, [np.frombuffer(each.raw(), np.uint8) for each in buffers])
+
+
+def _arrived(header: bytes, buffers: Sequence[Array]) -> Sealed:
+    aligned = [each.copy() if each.ctypes.data % 8 else each for each in buffers]
+    return Sealed(pickle.loads(header, buffers=aligned))
 
 
 def _run(function: Callable[..., Any], *arguments: Any) -> Any:
     # A worker runs a task on each of its threads, so each task keeps to one.
     with using(Settings(backend="cpu", threads=1, progress=False)), blas_threads(1):
-        return function(*(a.value if isinstance(a, _Sealed) else a for a in arguments))
+        return function(*(a.value if isinstance(a, Sealed) else a for a in arguments))
 
 
-def submit(
-    client: Any, function: Callable[..., Any], *arguments: Any, worker: str | None = None
-) -> Any:
+def submit(client: Any, function: Callable[..., Any], *arguments: Any, **placement: Any) -> Any:
     from distributed import Future
 
-    sealed = [a if isinstance(a, Future) else _Sealed(a) for a in arguments]
-    placement = {"workers": [worker], "allow_other_workers": True} if worker else {}
+    sealed = [a if isinstance(a, Future) else Sealed(a) for a in arguments]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         key = f"widelimit{function.__name__}-{uuid.uuid4().hex}"
         return client.submit(_run, function, *sealed, key=key, **placement)
 
 
-def _identity(value: Any) -> Any:
-    return value
+def share(client: Any, value: Any, **placement: Any) -> Any:
+    """A future for `value`. Unlike scattered data, it can survive the loss of its worker."""
+    return submit(client, Sealed, value, **placement)
 
 
-def share(client: Any, value: Any) -> Any:
-    """A future for `value`. Unlike scattered data, it survives the loss of its worker."""
-    return submit(client, _identity, value)
+def _call(job: Callable[[Any], Any], item: Any) -> Any:
+    return job(item)
 
 
-def results(client: Any, futures: Sequence[Any]) -> Iterator[Any]:
-    """Yield the results in order. Fail, and do not wait for ever, if every worker is gone."""
-    from distributed import KilledWorker
+def map_on_cluster(client: Any, job: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """Yield job(item) in order. Dask moves a dead worker's tasks, and we move a stalled one's."""
+    workers, done, avoided = Workers(client), 0, set[str]()
 
-    try:
-        for future in futures:
-            while True:
-                try:
-                    yield future.result(timeout=5)
-                    break
-                except TimeoutError:
-                    if future.done() and future.status == "error":
-                        raise
-                    if not client.nthreads():
-                        slots(client)
-    except KilledWorker as error:
-        raise BackendError(
-            f"Dask workers keep dying ({error}). Give them more memory.", argument="client"
-        ) from error
-    finally:
-        client.cancel([future for future in futures if not future.done()])
+    def newly_stalled() -> bool:
+        workers.awaited()
+        return bool(workers.stalled - avoided)
+
+    while done < len(items):
+        usable = [worker.address for worker in workers.awaited()]
+        avoided.clear()
+        avoided.update(workers.stalled)
+        placement = {"workers": usable, "allow_other_workers": True} if avoided else {}
+        shared = share(client, job, **placement)
+        futures = [submit(client, _call, shared, item, **placement) for item in items[done:]]
+        try:
+            while futures:
+                yield workers.result(futures[0], newly_stalled)
+                del futures[0]
+                done += 1
+        except Setback:
+            continue
+        finally:
+            client.cancel(futures)

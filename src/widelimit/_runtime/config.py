@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -10,7 +11,9 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from widelimit import _checks
-from widelimit._errors import InputError
+from widelimit._errors import InputError, warn
+from widelimit._runtime.blas import can_limit_blas
+from widelimit._runtime.container import container_cores
 from widelimit._wording import named
 
 BACKENDS = ("cpu", "gpu", "auto")
@@ -22,6 +25,7 @@ class Settings(NamedTuple):
     memory: int | None = None
     client: Any = None
     progress: bool | None = None
+    tf32: bool | None = None
 
 
 _SETTINGS = ContextVar("widelimit", default=Settings())  # noqa: B039 (it is immutable)
@@ -31,11 +35,26 @@ def settings() -> Settings:
     return _SETTINGS.get()
 
 
-def thread_count() -> int:
+@functools.cache
+def _quota() -> int | None:
+    return min(container_cores(), default=None)
+
+
+def _visible_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_limit() -> int | None:
+    """The threads that `config`, OMP_NUM_THREADS or a container allow, if any of them has a say."""
     if threads := settings().threads:
         return threads
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return usable or 1
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limits = [limit for limit in (_quota(), outermost.isdecimal() and int(outermost)) if limit]
+    return min(limits) if limits and min(limits) < _visible_cores() else None
+
+
+def thread_count() -> int:
+    return thread_limit() or _visible_cores()
 
 
 def _parse_bytes(value: Any) -> int:
@@ -67,16 +86,20 @@ def config(
     memory: int | float | str | None = None,
     client: Any = None,
     progress: bool | None = None,
+    tf32: bool | None = None,
 ) -> Iterator[None]:
     """Set how work runs inside a `with` block, for the calling thread.
 
     Args:
         backend: "cpu", "gpu" or "auto". A call's own argument wins over this, and this over the
             environment variable WIDELIMIT_BACKEND.
-        threads: CPU threads to use; by default, every core the process may run on.
+        threads: CPU threads to use; by default, every core that the process may run on, within
+            OMP_NUM_THREADS and a container's quota.
         memory: A budget in bytes, or like "4GB" or "4GiB"; by default 80% of what is free.
         client: A Dask client, whose workers then hold kernel tiles and run repeats.
         progress: Whether long work shows a bar; by default it does on a terminal.
+        tf32: Whether real training in float32 on a GPU may multiply in TF32, which is faster and
+            good to about three digits. By default it does not, and kernels never do.
 
     What is left out keeps its value from the enclosing block.
 
@@ -92,7 +115,16 @@ def config(
         None if memory is None else _parse_bytes(memory),
         client,
         None if progress is None else _checks.flag(progress, "progress"),
+        None if tf32 is None else _checks.flag(tf32, "tf32"),
     )
+    if threads is not None and not can_limit_blas():
+        warn(
+            RuntimeWarning,
+            named("threads")
+            + " binds widelimit's own threads, but this NumPy's BLAS takes no limit "
+            "while it runs. For Apple's Accelerate, start Python with VECLIB_MAXIMUM_THREADS set.",
+            "threads",
+        )
     changes = {name: value for name, value in given._asdict().items() if value is not None}
     with using(settings()._replace(**changes)):
         yield

@@ -8,40 +8,11 @@ from functools import cached_property
 
 from widelimit._errors import MemoryBudgetError
 from widelimit._runtime.config import settings
+from widelimit._runtime.container import container_headroom
 from widelimit._wording import MEMORY
 
 USABLE_SHARE = 0.8
 UNASKED = 1e7  # bytes, below which asking the system would take longer than the work
-
-# Where a control group keeps its limit and usage, and the page cache that it could give back.
-_GROUP_FILES = {
-    "": ("", "memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-}
-
-
-def container_headroom(root: object = "/") -> Iterator[int]:
-    """The bytes left under each limit on this process's control groups and their parents."""
-    from pathlib import Path  # which takes a twentieth of the start-up
-
-    top = Path(str(root))
-    try:
-        memberships = (top / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for line in memberships:
-        _, controller, path = line.split(":", 2)
-        if controller not in _GROUP_FILES:
-            continue
-        mount, limit, usage, cache = _GROUP_FILES[controller]
-        for group in (Path(path), *Path(path).parents):
-            folder = top / "sys/fs/cgroup" / mount / group.relative_to("/")
-            try:
-                left = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                words = (folder / "memory.stat").read_text().split()
-            except (OSError, ValueError):  # no such group here, or its limit is "max"
-                continue
-            yield left + (int(words[words.index(cache) + 1]) if cache in words else 0)
 
 
 def available_bytes() -> int:

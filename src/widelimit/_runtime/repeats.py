@@ -16,14 +16,12 @@ MAX_REPEATS = 1_000_000
 Result = TypeVar("Result")
 
 
-def _call(job: Callable[[Any], Result], seed: Any) -> Result:
-    return job(seed)
-
-
 def side_by_side(workers: int) -> int:
     """How many repeats can run at once: `workers` here, or a cluster's threads."""
     client = settings().client
-    return workers if client is None else len(cluster.slots(client))
+    if client is None:
+        return workers
+    return sum(worker.threads for worker in cluster.Workers(client).awaited())
 
 
 def run_repeats(
@@ -37,11 +35,7 @@ def run_repeats(
     if client is None:
         results = map_in_threads(job, seeds, workers if len(seeds) >= workers else 1)
     else:
-        cluster.slots(client)
-        shared = cluster.share(client, job)
-        results = cluster.results(
-            client, [cluster.submit(client, _call, shared, seed) for seed in seeds]
-        )
+        results = cluster.map_on_cluster(client, job, seeds)
     with progress("Repeats", len(seeds), "runs") as advance:
         for result in results:
             yield result

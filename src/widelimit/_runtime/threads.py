@@ -1,49 +1,17 @@
-"""Sharing the cores between our own threads and those of BLAS."""
+"""Running work on our own threads, in place of those of BLAS."""
 
 from __future__ import annotations
 
-import functools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from widelimit._runtime.blas import blas_threads
 from widelimit._runtime.config import settings, using
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-@functools.cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-_BLAS_OWNER = [threading.RLock()]
-if hasattr(os, "register_at_fork"):  # the thread that holds the lock may not exist in a child
-    os.register_at_fork(after_in_child=lambda: _BLAS_OWNER.append(threading.RLock()))
-
-
-@contextmanager
-def blas_threads(count: int | None) -> Iterator[None]:
-    """Hold BLAS to `count` threads; None leaves it alone.
-
-    BLAS has one count for the whole process, and only the thread that set it can safely restore
-    it. While one thread holds a limit, the others run under that one.
-    """
-    owner = _BLAS_OWNER[-1]
-    if count is None or not owner.acquire(blocking=False):
-        yield
-        return
-    try:
-        with _blas().limit(limits=count):
-            yield
-    finally:
-        owner.release()
 
 
 class _Cancellation(threading.local):
@@ -75,7 +43,7 @@ def map_in_threads(
     def run(item: Item) -> Result:
         _CANCELLATION.event = cancelled
         stop_if_cancelled()
-        with using(inner):
+        with using(inner), blas_threads(1):
             return function(item)
 
     with blas_threads(1), ThreadPoolExecutor(workers) as pool:

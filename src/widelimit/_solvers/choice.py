@@ -32,7 +32,11 @@ def _run(
         memory.require(
             needed, f"The dense solver on {problem.n} rows", ("Use " + named("solver", "lanczos"))
         )
-        return by_dense()
+        try:
+            return by_dense()
+        except (BackendError, MemoryBudgetError) as error:
+            error.args = (error.args[0] + " Or try " + named("solver", "lanczos") + ".",)
+            raise
     if solver == "lanczos" or settings().client is not None or needed > memory.free:
         return by_lanczos(None)
     block = problem.outputs + (1 if problem.schedule.subtract_init else PROBES + DEFLATED)

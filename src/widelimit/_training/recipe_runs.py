@@ -138,7 +138,11 @@ class Runs(NamedTuple):
     def curves(self, numbers: Sequence[int]) -> dict[str, Array]:
         """Train these runs side by side. Arrays have a row for each."""
         backend = choose_backend(self.backend)
-        with accounting(), backend.running(), np.errstate(over="ignore", invalid="ignore"):
+        with (
+            accounting(),
+            backend.running(training=True),
+            np.errstate(over="ignore", invalid="ignore"),
+        ):
             data = self.samples(numbers[0])
             model = self.model(numbers, data, backend)
             evaluate = self._evaluation(model, numbers, data, backend)

@@ -87,7 +87,11 @@ class Run(NamedTuple):
     def curves(self, seed: Any) -> dict[str, Array]:
         backend = choose_backend(self.backend)
         steps, order = np.unique(self.clock.steps, return_inverse=True)
-        with accounting(), backend.running(), np.errstate(over="ignore", invalid="ignore"):
+        with (
+            accounting(),
+            backend.running(training=True),
+            np.errstate(over="ignore", invalid="ignore"),
+        ):
             data, blocks = self.draw(seed, backend)
             model, test = self.model(data, blocks, backend), None
             if data.X_test is not None and self.test_rows:
