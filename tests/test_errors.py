@@ -55,7 +55,7 @@ def test_errors_name_the_place(call, message):
         (lambda: wl.Network(["relu"], 2), "activation lists 1"),
         (lambda: wl.Network("relu", 2, width=[4]), "width lists 1"),
         (lambda: wl.Network("relu", 2, weight_std=np.nan), "weight_std"),
-        (lambda: wl.Network(np.sign, 2), "jumps .* at 0"),
+        (lambda: wl.ntk(wl.Network(np.sign, 2), [[1.0]]), "jumps .* at 0"),
         (lambda: wl.Network(np.sum, 2), "element by element"),
         (lambda: wl.Network(np.log, 2), "must be finite"),
         (lambda: wl.Network(lambda x: np.tanh(x.astype("f4")), 2), "too noisy"),
@@ -104,7 +104,7 @@ def test_bad_input_names_the_cause(call, message):
     [
         (lambda: wl.Network("rleu", 2), "activation"),
         (lambda: wl.Network("relu"), "depth"),
-        (lambda: wl.Network(np.sign, 2), "activation"),
+        (lambda: wl.MLP(np.sign, 2, width=4), "activation"),
         (lambda: wl.Network("relu", 2, width=[4]), "width"),
         (lambda: wl.Dataset(X, X[:5]), "y"),
         (lambda: wl.Dataset(X, X, X[:, :1], X), "X_test"),

@@ -3,6 +3,7 @@
 
 #include "bindings/arrays.hpp"
 #include "integrals/hermite.hpp"
+#include "integrals/hinges.hpp"
 #include "integrals/measures.hpp"
 #include "training/activation_map.hpp"
 
@@ -52,6 +53,18 @@ py::object pairs(const py::object& function, const py::object& derivative,
   {
     const py::gil_scoped_release unlocked;
     pair_expectations(values, slopes, kinks, rows, threads, outputs);
+  }
+  return results;
+}
+
+py::object hinges(const Input& terms, const Input& entries, int threads) {
+  const auto table = matrix<const double>(terms, kAny, kHingeFieldCount);
+  const auto columns = matrix<const double>(entries, 3, kAny);
+  py::object results = new_matrix(3, columns.columns);
+  const auto outputs = matrix<double>(results);
+  {
+    const py::gil_scoped_release unlocked;
+    hinge_expectations(table, columns, threads, outputs);
   }
   return results;
 }
@@ -110,6 +123,7 @@ py::tuple over_measure(const py::object& function, double ratio, double snr, boo
 void bind_expectations(py::module_& module) {
   module.def("hermite", &hermite);
   module.def("pair_expectations", &pairs);
+  module.def("hinge_expectations", &hinges);
   module.def("integrate", &over_mesh);
   module.def("integrate_measure", &over_measure);
 }

@@ -33,6 +33,7 @@ def error_probabilities(margins: _Array, deviations: _Array, threads: int, /) ->
 def hermite(
     function: _Function, kinks: Sequence[float], placements: _Array, order: int, threads: int, /
 ) -> _Array: ...
+def hinge_expectations(hinges: _Array, pairs: _Array, threads: int) -> _Array: ...
 def pair_expectations(
     function: _Function,
     derivative: _Function,

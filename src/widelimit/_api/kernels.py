@@ -23,7 +23,7 @@ class Kernels(NamedTuple):
 def _matrices(
     method: str, which: Sequence[str], net: Network, X: Any, Y: Any, dtype: Any, backend: str | None
 ) -> list[DeviceArray]:
-    layers, make = lower(net), METHODS[method].kernels
+    layers, make = lower(net, tangent="ntk" in which), METHODS[method].kernels
     assert make
     precision = _checks.precision(dtype)
     on_device = hasattr(X, "__cuda_array_interface__")

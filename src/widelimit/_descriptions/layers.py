@@ -80,6 +80,10 @@ class Layers:
         return tuple(layer.activation for layer in self.dense if layer.activation)
 
     @cached_property
+    def jumping(self) -> Nonlinearity | None:
+        return next((activation for activation in self.activations if activation.jumps), None)
+
+    @cached_property
     def has_bias(self) -> bool:
         return any(layer.bias.deviation for layer in self.dense)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from widelimit import _checks
 from widelimit._descriptions import to_torch
-from widelimit._descriptions.activation import Activation, nonlinearity
+from widelimit._descriptions.activation import Activation, as_activation, nonlinearity
 from widelimit._descriptions.initial_scales import Init, checked_init, initial_scales, is_one_init
 from widelimit._descriptions.layers import Layer, Layers, Norm, Scale
 from widelimit._descriptions.network import (
@@ -20,7 +20,6 @@ from widelimit._descriptions.network import (
     is_list,
     lower,
     per_layer,
-    trainable_activation,
 )
 from widelimit._errors import InputError
 from widelimit._stored import Stored
@@ -39,6 +38,12 @@ def _for_each_linear(value: Any, name: str, depth: int) -> Any:
             "Give one for each, or a single one for all."
         )
     return value
+
+
+def _trainable_activation(value: Any) -> Activation:
+    activation = as_activation(value)
+    nonlinearity(activation).require_derivative()
+    return activation
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -96,7 +101,7 @@ class MLP(Stored):
         outputs: int | None = None,
     ) -> None:
         hidden: dict[str, Any] = {
-            "activation": (activation, trainable_activation),
+            "activation": (activation, _trainable_activation),
             "width": (width, lambda x: _checks.integer(x, "width")),
             "norm": (norm, lambda x: None if x is None else _checks.choice(x, "norm", NORMS)),
             "dropout": (dropout, lambda x: _checks.share(x, "dropout")),

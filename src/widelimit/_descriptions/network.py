@@ -56,9 +56,10 @@ def per_layer(value: Any, count: int, check: Callable[[Any], T]) -> tuple[T, ...
     return tuple(map(check, value)) if is_list(value) else (check(value),) * count
 
 
-def trainable_activation(value: Any) -> Activation:
+def _searched_activation(value: Any) -> Activation:
+    """One that is too noisy for its kinks to be found is refused here, and not at first use."""
     activation = as_activation(value)
-    nonlinearity(activation).require_derivative()
+    _ = nonlinearity(activation).rough_points
     return activation
 
 
@@ -71,6 +72,7 @@ class Network(Stored):
 
     Args:
         activation: A name, a NumPy function, an `Activation`, or a list with one per hidden layer.
+            One that jumps, such as `np.sign`, has a conjugate kernel (`ck`) and nothing else.
         depth: The number of hidden layers; required unless a list gives it.
         width: Units per hidden layer, as one number or a list. Only `train` and the finite-width
             methods need it.
@@ -101,7 +103,7 @@ class Network(Stored):
     ) -> None:
         lists = {"activation": activation, "width": width}
         depth = hidden_depth(depth, lists, "Network('relu', depth=3)")
-        layers, widths = per_layer(activation, depth, trainable_activation), None
+        layers, widths = per_layer(activation, depth, _searched_activation), None
         if width is not None:
             widths = per_layer(width, depth, lambda units: _checks.integer(units, "width"))
         vars(self).update(
@@ -153,6 +155,9 @@ def infinitely_wide(net: Network) -> Network:
     return Network(net.activation, **options)
 
 
-def lower(net: Any, name: str = "net") -> Layers:
-    """The layers of a network, which it keeps."""
-    return _checks.instance(net, name, Network)._layers
+def lower(net: Any, name: str = "net", *, tangent: bool = True) -> Layers:
+    """The layers of a network, which it keeps. Only without `tangent` may an activation jump."""
+    layers = _checks.instance(net, name, Network)._layers
+    if tangent and layers.jumping:
+        layers.jumping.require_derivative()
+    return layers

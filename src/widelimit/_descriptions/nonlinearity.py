@@ -55,7 +55,7 @@ class Nonlinearity:
             return Checked(self.derivative, f"The activation {self.name!r}'s derivative")
         from widelimit._descriptions.piecewise import NumericalDerivative
 
-        return NumericalDerivative(self.value, self.rough_points[0])
+        return NumericalDerivative(self.value, self.breakpoints)
 
     @cached_property
     def rough_points(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -69,25 +69,42 @@ class Nonlinearity:
         return tuple(sorted([*self.kinks, *new])), jumps
 
     @property
+    def jumps(self) -> tuple[float, ...]:
+        return self.rough_points[1]
+
+    @cached_property
+    def breakpoints(self) -> tuple[float, ...]:
+        """Where quadrature must look: the kinks, and around bends too narrow to meet by chance."""
+        kinks = self.rough_points[0]
+        if self.built_in:
+            return kinks
+        from widelimit._descriptions.piecewise import find_steep_points
+
+        try:
+            return tuple(sorted({*kinks, *find_steep_points(self.value, kinks)}))
+        except InputError:  # it is too noisy to search, and `expand` will report what that costs
+            return kinks
+
+    @property
     def for_core(self) -> tuple[Any, Any, tuple[float, ...]]:
-        """The function, its derivative and its kinks, as the compiled core takes them."""
+        """The function, its derivative and its breakpoints, as the compiled core takes them."""
         if self.built_in:
             formula, parameter, _ = self.built_in.code
             return (formula, parameter, False), (formula, parameter, True), self.kinks
-        return self.value, self.slope, self.rough_points[0]
+        return self.value, np.zeros_like if self.jumps else self.slope, self.breakpoints
 
     def require_derivative(self) -> None:
-        jumps = self.rough_points[1]
-        if jumps:
+        if jumps := self.jumps:
             raise InputError(
                 f"The activation {self.name!r} jumps or has an infinite slope at {jumps[0]:g}, so "
-                "its tangent kernel is infinite. Use a continuous one, such as a steep tanh.",
+                "its tangent kernel is infinite. Use a continuous one, such as a steep tanh, or "
+                "the conjugate kernel alone.",
                 argument="activation",
             )
 
     def _integrate(self, function: Any, placements: Array, order: int) -> tuple[Array, Array]:
         """Hermite coefficients of `function`, and the mean square left by its linear fit."""
-        found = _core.hermite(function, self.rough_points[0], placements, order, thread_count())
+        found = _core.hermite(function, self.breakpoints, placements, order, thread_count())
         if not np.isfinite(found).all():
             raise InputError(
                 f"The moments of {self.name!r} overflow at scale {placements[:, 1].max():.3g}. "
@@ -106,29 +123,32 @@ class Nonlinearity:
                 "cancellation, or bring the scale nearer to 1.",
             )
 
+    def _report_mismatch(self, error: float, scale: float) -> None:
+        """The slopes do not add up to the function's rise."""
+        if self.derivative is None:
+            return self.report_error(error, scale)
+        raise InputError(
+            f"The derivative given for {self.name!r} is not the derivative of its function. "
+            "Correct it, or leave it out to have it found numerically.",
+            argument="derivative",
+        )
+
     def expand(self, scales: Array, order: int, shifts: Array | None = None) -> Expansion:
         """Expand σ′ to `order` terms, at each scale."""
         placements = np.column_stack([np.zeros_like(scales) if shifts is None else shifts, scales])
         function, derivative, _ = self.for_core
-        exact = self.derivative is not None
+        exact = self.derivative is not None and not self.jumps
         terms, nonlinear = self._integrate(function, placements, 2 if exact else order)
         # E σ′ Heₖ = E σ Heₖ₊₁/τ also holds at kinks and jumps, but loses digits when τ is small.
         slope_terms = terms[:, 1:] * np.sqrt(np.arange(1, terms.shape[1])) / scales[:, None]
-        if exact:
-            weak = slope_terms
-            slope_terms, residual = self._integrate(derivative, placements, order - 1)
+        residual = np.full_like(scales, np.inf)
+        if not self.jumps:
+            direct, residual = self._integrate(derivative, placements, order - 1 if exact else 1)
             size = np.sqrt(np.square(terms).sum(axis=1) + nonlinear) + np.abs(placements[:, 0])
-            gaps = np.abs(weak - slope_terms[:, :2]).T * scales
+            gaps = np.abs(slope_terms[:, :2] - direct[:, :2]).T * scales
             if not self.built_in and np.any(gaps > 1e-6 * size + 1e-150):
-                raise InputError(
-                    f"The derivative given for {self.name!r} is not the derivative of its "
-                    "function. Correct it, or leave it out to have it found numerically.",
-                    argument="derivative",
-                )
-        elif self.rough_points[1]:
-            residual = np.full_like(scales, np.inf)
-        else:
-            residual = self._integrate(derivative, placements, 1)[1]
+                self._report_mismatch(float(np.max(gaps / (size + 1e-150))), scales.max())
+            slope_terms = direct if exact else slope_terms
         squares = np.square(slope_terms)
         summed = np.square(scales) * (squares[:, 1:] @ (1 / np.arange(2, order + 1)))
         # Last terms of zero do not show an end: those of sin ωx start only near order ω².

@@ -20,6 +20,9 @@ TOLERANCE = 1e-14
 NARROWEST = 1e-12
 KINK_WIDTH = 1e-3  # a fit that needs narrower pieces than this has met a kink
 MAX_PIECES = 50_000
+STEEP_WIDTH = 0.05  # a bend that needs narrower pieces than this can slip between quadrature nodes
+STEEP_TOLERANCE = 1e-10
+MAX_STEEP_POINTS = 64
 
 
 class Pieces(NamedTuple):
@@ -33,7 +36,7 @@ def _typical_size(function: Function) -> float:
     return float(np.abs(function(points)).max() + 1e-3 * np.abs(function(8 * points)).max())
 
 
-def _fit(function: Function, edges: Array, nodes: Array) -> Pieces:
+def _fit(function: Function, edges: Array, nodes: Array, tolerance: float = TOLERANCE) -> Pieces:
     """Bisect each interval until a polynomial matches the function to rounding error."""
     to_coefficients = np.linalg.inv(chebyshev.chebvander(nodes, TERMS - 1)).T
     floor = _typical_size(function)
@@ -45,7 +48,7 @@ def _fit(function: Function, edges: Array, nodes: Array) -> Pieces:
         values = function((centre[:, None] + radius[:, None] * nodes).ravel()).reshape(-1, TERMS)
         coefficients = values @ to_coefficients
         argument_rounding = np.ptp(values, axis=1) * np.minimum(np.abs(centre) / radius, 1e9)
-        noise = TOLERANCE * (np.abs(values).max(axis=1) + floor + 0.1 * argument_rounding)
+        noise = tolerance * (np.abs(values).max(axis=1) + floor + 0.1 * argument_rounding)
         done = np.abs(coefficients[:, -3:]).max(axis=1) <= noise
         done |= radius < NARROWEST * np.maximum(1, np.abs(centre))
         coefficients[np.abs(coefficients) < 0.05 * noise[:, None]] = 0
@@ -86,6 +89,25 @@ def find_kinks(function: Function) -> tuple[tuple[float, ...], tuple[float, ...]
         if abs(near) > max(0.05 * abs(far), 1e-6 * _typical_size(function)):
             jumps.append(kink)
     return tuple(kinks), tuple(jumps)
+
+
+def find_steep_points(function: Function, kinks: Sequence[float]) -> tuple[float, ...]:
+    """Breakpoints that close in on each narrow bend between the kinks, about 16-fold at a time.
+
+    A function that bends everywhere gets none: quadrature cannot overlook that.
+    """
+    edges = np.unique(np.r_[np.arange(-64, 65, 4), np.arange(-64, 65) / 8, kinks])
+    left, right, _ = _fit(function, edges, chebyshev.chebpts2(TERMS), STEEP_TOLERANCE)
+    widths = right - left
+    halved = ~(np.isin(left, edges) & np.isin(right, edges))
+    narrow = np.flatnonzero((widths < STEEP_WIDTH) & halved)
+    points: set[float] = set()
+    for run in np.split(narrow, np.flatnonzero(np.diff(narrow) > 1) + 1) if len(narrow) else ():
+        best = run[np.argmin(widths[run])]
+        if widths[best] > 100 * NARROWEST * max(1, abs(left[best])):  # or else it is a jump
+            chosen = np.r_[run[0], run[(run - best) % 4 == 0]]
+            points.update(left[chosen].tolist(), [float(right[run[-1]])])
+    return tuple(sorted(points)) if len(points) <= MAX_STEEP_POINTS else ()
 
 
 class NumericalDerivative:

@@ -22,7 +22,6 @@ from widelimit._wording import named
 # process 0.7, and pauses the worker at 0.8.
 KEPT_SHARE = 0.5
 PROCESS_SHARE = 0.6
-SPARE_LOSSES = 3  # beyond one for each worker, before giving up
 
 
 def _build(
@@ -77,7 +76,6 @@ class ClusterStore:
             *(fitting_side(source, _budget(w) - source.input_bytes, w.threads) for w in workers),
         )
         self._scratch = source.scratch_bytes(side)
-        self._losses_left = len(workers) + SPARE_LOSSES
         self._parts: list[_Part] = []
         self._known: set[str] = set()
         self._deal(source.tiles(side), workers)
@@ -125,13 +123,10 @@ class ClusterStore:
                 results = (self._workers.result(p, lambda: bool(self._lost())) for p in products)
                 return np.asarray(sum(results))
             except cluster.Setback:
-                self._losses_left -= 1
+                if lost := self._lost():
+                    self._deal_again(lost)
             finally:
                 self._client.cancel([product for product in products if not product.done()])
-            if self._losses_left < 0:
-                raise cluster.keep_dying()
-            if lost := self._lost():
-                self._deal_again(lost)
 
     def close(self) -> None:
         self._client.cancel([part.store for part in self._parts])

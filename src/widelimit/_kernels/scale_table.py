@@ -54,7 +54,9 @@ class ScaleTable:
         terms = scales[:, None] * found.slope_terms / np.sqrt(np.arange(1, self._order + 1))
         deviation = np.sqrt(np.square(terms[:, 0]) + found.nonlinear_variance)
         slope_power = np.square(found.slope_terms[:, :2]).sum(axis=1) + found.slope_residual
-        return np.column_stack([found.mean, deviation, scales * np.sqrt(slope_power), terms])
+        # With a jump only the CK is taken, and any finite number serves.
+        norm = deviation if self._activation.jumps else scales * np.sqrt(slope_power)
+        return np.column_stack([found.mean, deviation, norm, terms])
 
     def _cover(self, scales: Array, parts: int) -> None:
         if len(scales) <= len(NODES):

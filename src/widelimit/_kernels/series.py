@@ -1,13 +1,15 @@
-"""A kernel layer for any activation: Mehler's series, and quadrature where that is too slow."""
+"""A kernel layer for any activation: Mehler's series, and closed forms or quadrature beyond it."""
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from widelimit import _core
 from widelimit._backends.cpu import Backend, SeriesRows, TileState
+from widelimit._descriptions.hinges import as_hinges
 from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._kernels.scale_table import DEVIATION, MEAN, SLOPE_NORM, TERMS, ScaleTable
 from widelimit._runtime.config import thread_count
@@ -19,6 +21,7 @@ BASE_ORDER = 128
 LONGER_ORDERS = ((1024, 24), (4096, 400))
 LEVELS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 3072, 4096)
 TRUNCATION = 1e-11  # of the diagonal; float32 stops at its own rounding error
+GAUSSIAN_REACH = 37  # deviations
 PAIRS_PER_CALL = 64
 BYTES_PER_ROW = 8 * (BASE_ORDER + 16)
 SCRATCH_PER_ROW = 8 * 3 * LONGER_ORDERS[-1][0]
@@ -32,6 +35,11 @@ def reciprocal(values: Array) -> Array:
     """1/x, with 0 for what is 0 or too small to invert."""
     result: Array = np.divide(1, values, out=np.zeros_like(values), where=values > 1e-308)
     return result
+
+
+def _opposite(gap: Array, epsilon: float) -> Array:
+    """1 + ρ, which is 0 for rows that are opposite but for rounding."""
+    return np.where(2 - gap < 16 * epsilon, 0, 2 - gap)
 
 
 def _levels(order: int) -> list[int]:
@@ -102,6 +110,10 @@ class SeriesLayer:
         found[0, twins] = 0
         found[1, twins] = (self.slope_power[rows] * np.square(reciprocal(self.gain[rows])))[twins]
         found[:, (self.gain[rows] == 0) | (self.gain[columns] == 0)] = [[1], [0]]
+        if self._hinges is not None:
+            with np.errstate(all="ignore"):
+                closed = self._by_hinges(rows, columns, gap, epsilon)
+            found = np.where(np.isnan(found[0]), closed, found)
         for order, worthwhile in LONGER_ORDERS:
             left = np.flatnonzero(np.isnan(found[0]))
             if len(left) >= worthwhile:
@@ -114,6 +126,36 @@ class SeriesLayer:
                 rows[part], columns[part], rho[part], gap[part], epsilon
             )
         return found
+
+    @cached_property
+    def _hinges(self) -> Array | None:
+        activation, reach = self._activation, GAUSSIAN_REACH * self._scales.max()
+        return as_hinges(activation.value, activation.rough_points[0], reach)
+
+    def _hinge_products(self, *pairs: Array) -> Array:
+        assert self._hinges is not None
+        return _core.hinge_expectations(self._hinges, np.array(pairs), thread_count())
+
+    @cached_property
+    def _hinge_precisions(self) -> Array:
+        """1/deviation by the same formula as the entries, so that the means' errors cancel."""
+        squares = self._hinge_products(self._scales, self._scales, 0 * self._scales)[0]
+        result: Array = (squares - np.square(self.mean)) ** -0.5
+        return result
+
+    def _by_hinges(self, rows: Array, columns: Array, gap: Array, epsilon: float) -> Array:
+        """NaN where cancellation leaves too few digits."""
+        poles = np.where(gap < 1, gap, -_opposite(gap, epsilon))
+        products, slopes, errors = self._hinge_products(
+            self._scales[rows], self._scales[columns], poles
+        )
+        unit = self._hinge_precisions[rows] * self._hinge_precisions[columns]
+        lost = 1 - (products - self.mean[rows] * self.mean[columns]) * unit
+        rate, errors = slopes / self.gain[rows] / self.gain[columns], errors * unit
+        # A later kink would take the square root of mere rounding, so that is left out.
+        lost = np.where(lost > errors, lost, np.minimum(gap * rate, errors))
+        lost[~(errors <= truncation_error(self._dtype) / 10)] = np.nan
+        return np.array([lost, rate])
 
     def _by_longer_series(self, order: int, rows: Array, columns: Array, rho: Array) -> Array:
         if order not in self._longer:
@@ -132,13 +174,12 @@ class SeriesLayer:
     def _by_quadrature(
         self, rows: Array, columns: Array, rho: Array, gap: Array, epsilon: float
     ) -> Array:
-        opposite = np.where(2 - gap < 16 * epsilon, 0, 2 - gap)
         sides = [
             part[side]
             for side in (rows, columns)
             for part in (self._scales, self.mean, self.deviation)
         ]
-        pairs = np.column_stack([*sides, rho.clip(-1, 1), np.sqrt(gap * opposite)])
+        pairs = np.column_stack([*sides, rho.clip(-1, 1), np.sqrt(gap * _opposite(gap, epsilon))])
         lost, slopes, errors = _core.pair_expectations(
             *self._activation.for_core, pairs, thread_count()
         ).T

@@ -18,8 +18,10 @@ from widelimit._types import Array
 
 WORKER_WAIT = 30  # seconds without a usable worker, before giving up
 SILENCE = 20  # seconds without a heartbeat, after which a worker counts as lost
+SPARE_SETBACKS = 3  # beyond one for each worker, before giving up
 POLL = 0.5
 NO_LIMIT = 2**62
+KEEP_DYING = "Dask workers keep dying or pausing. Give them more memory."
 
 
 class Worker(NamedTuple):
@@ -32,18 +34,13 @@ class Setback(Exception):
     """A worker that the work depends on has died, paused or fallen silent."""
 
 
-def keep_dying() -> BackendError:
-    return BackendError(
-        "Dask workers keep dying or pausing. Give them more memory.", argument="client"
-    )
-
-
 class Workers:
     """What the scheduler knows of a client's workers. They are never asked, as one may hang."""
 
     def __init__(self, client: Any) -> None:
         self.client = client
         self.stalled: set[str] = set()  # still in the cluster, but paused or silent
+        self.setbacks = self._most = 0
         self._heard: dict[str, tuple[float, float]] = {}  # its last heartbeat, and when we saw that
 
     def usable(self) -> dict[str, Worker]:
@@ -61,6 +58,7 @@ class Workers:
             if report["status"] == "running" and now - self._heard[address][1] < SILENCE
         }
         self.stalled = reports.keys() - found.keys()
+        self._most = max(self._most, len(reports))
         return found
 
     def awaited(self) -> list[Worker]:
@@ -86,11 +84,14 @@ class Workers:
             try:
                 return future.result(timeout=patience)
             except KilledWorker as error:
-                raise keep_dying() from error
+                raise BackendError(KEEP_DYING, argument="client") from error
             except TimeoutError:
                 if future.status == "error":
                     future.result()
                 if doubt():
+                    self.setbacks += 1
+                    if self.setbacks > self._most + SPARE_SETBACKS:
+                        raise BackendError(KEEP_DYING, argument="client") from None
                     raise Setback from None
                 if future.done():  # a large result takes time to fetch
                     patience *= 2
@@ -149,24 +150,24 @@ def _call(job: Callable[[Any], Any], item: Any) -> Any:
 
 def map_on_cluster(client: Any, job: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
     """Yield job(item) in order. Dask moves a dead worker's tasks, and we move a stalled one's."""
-    workers, done, avoided = Workers(client), 0, set[str]()
+    workers, done = Workers(client), 0
+    chosen: list[str] | None = None  # any worker will do, while none has stalled
 
-    def newly_stalled() -> bool:
-        workers.awaited()
-        return bool(workers.stalled - avoided)
+    def in_doubt() -> bool:
+        usable = workers.usable().keys()
+        return not usable >= set(chosen) if chosen else bool(workers.stalled or not usable)
 
     while done < len(items):
         usable = [worker.address for worker in workers.awaited()]
-        avoided.clear()
-        avoided.update(workers.stalled)
-        placement = {"workers": usable, "allow_other_workers": True} if avoided else {}
-        shared = share(client, job, **placement)
-        futures = [submit(client, _call, shared, item, **placement) for item in items[done:]]
+        chosen = usable if workers.stalled else None
+        shared = share(client, job, workers=chosen)
+        futures = [submit(client, _call, shared, item, workers=chosen) for item in items[done:]]
         try:
             while futures:
-                yield workers.result(futures[0], newly_stalled)
+                yield workers.result(futures[0], in_doubt)
                 del futures[0]
                 done += 1
+                workers.setbacks = 0
         except Setback:
             continue
         finally:

@@ -57,7 +57,7 @@ def _growth(activation: Nonlinearity, mean: float, scale: float) -> float:
         result: Array = (activation.value(x) - mean) * activation.slope(x)
         return result
 
-    found = _core.hermite(product, activation.rough_points[0], np.array([[0, scale]]), 1, 1)
+    found = _core.hermite(product, activation.breakpoints, np.array([[0, scale]]), 1, 1)
     return float(found[0, 1]) / scale
 
 
@@ -98,7 +98,7 @@ def _by_conditioning(
     points = [sign * mark for mark in marks for sign in (1, -1)]
     points += [
         (kink + sign * own * offsets) / shared
-        for kink in activation.rough_points[0]
+        for kink in activation.breakpoints
         for sign in (1, -1)
     ]
     mesh = np.unique(np.clip(np.concatenate(points), -25, 25))
