@@ -1,8 +1,12 @@
 """Real training, and the forecasts at finite width."""
 
+import warnings
+
+import mixture_runs
 import numpy as np
 from bench_theory import SINE, quad_loop
-from harness import Row, Skipped, check, race, ratio, seconds, timed
+from harness import Row, Skipped, check, race, ratio, seconds, sized, timed
+from mixture_runs import LR, STEPS
 from real_runs import import_torch
 
 import widelimit as wl
@@ -16,7 +20,6 @@ from widelimit._training.optimisers import GradientDescent
 from widelimit._training.runs import Run
 
 PAPER = wl.Network("sin", 3, width=10_000, centered=True), wl.GaussianMixture(5200, 5000, 32)
-STEPS = [0, 1, 2, 3, *range(5, 101, 5)]
 
 
 def first_draws(net, data, lr, dtype):
@@ -128,48 +131,40 @@ def linearized():
     yield ratio("Linearized, 501 steps: quad loop / ours", *both, ">= 3")
 
 
-def _against_real_training(name, snr, n, seeds, judged):
-    p = round(n / 1.04)
-    problem = wl.Network(name, 3, width=2 * p, centered=True), wl.GaussianMixture(n, p, snr), STEPS
-    what = f"Scale model, {name}, snr {snr}, n = {n:,}"
-    fast, model = timed(lambda: wl.forecast(*problem, lr=0.05, method="scale_model"))
-    runs = [
-        timed(lambda seed=seed: wl.train(*problem, lr=0.05, seed=seed)) for seed in range(seeds)
-    ]
-    if judged:
-        yield ratio(f"{what}: one real run / ours", min(run[0] for run in runs), fast, ">= 10")
+def _real_mean(runs, field):
+    """And its standard error. Short runs add to the first steps."""
+    padded = np.array([run[field] + [np.nan] * (len(STEPS) - len(run[field])) for run in runs])
+    counts = np.isfinite(padded).sum(axis=0)
+    return np.nanmean(padded, axis=0), np.nanstd(padded, axis=0, ddof=1) / np.sqrt(counts)
+
+
+def _against_real_training(name, runs):
+    net, mixture, _ = problem = mixture_runs.problem(name)
+    what, rtol = f"Scale model, {name}", sized(None, 0.06)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fast, model = timed(wl.forecast, *problem, lr=LR, method="scale_model", rtol=rtol)
+    early = sized(10, 2)  # every real step costs the same
+    slow, real = timed(wl.train, net, mixture, STEPS[: np.searchsorted(STEPS, early) + 1], lr=LR)
+    start = timed(wl.train, net, mixture, [0], lr=LR)[0]
+    check(real.train_loss, np.array(runs[0]["train_loss"][: len(real.steps)]), 1e-3)
+    whole = start + (slow - start) * STEPS[-1] / early
+    yield ratio(f"{what}: one real run, from its first {early} steps / ours", whole, fast, ">= 10")
     for field in "train_loss", "test_loss":
-        real = np.mean([getattr(run[1], field) for run in runs], axis=0)
-        misses = np.abs(getattr(model, field) - real) / np.maximum(0.1 * real, 0.002)
-        at = misses.argmax()
+        real, noise = _real_mean(runs, field)
+        gaps = np.abs(getattr(model, field) - real)
+        at = (misses := gaps / np.maximum(0.1 * real, 0.002)).argmax()
         detail = f"step {STEPS[at]}: {getattr(model, field)[at]:.4f} for a real {real[at]:.4f}"
-        yield Row(
-            f"{what}: worst {field} error / max(10%, 0.002)",
-            misses[at],
-            "<= 1" if judged else "",
-            detail,
-        )
+        yield Row(f"{what}: worst {field} error / max(10%, 0.002)", misses[at], "<= 1", detail)
+        widest = f"the widest is {(model.error_bar[field] / getattr(model, field)).max():.0%}"
+        outside = (gaps / np.hypot(model.error_bar[field], 2 * noise)).max()
+        detail = widest + ", with a warning" * bool(caught)
+        yield Row(f"{what}: worst {field} error / `error_bar`", outside, "<= 1", detail)
 
 
 def scale_model():
-    yield from _against_real_training("sin", 0.5, 2080, 3, judged=True)
-
-
-def scale_model_elsewhere():
-    yield from _against_real_training("relu", 0.5, 2080, 3, judged=False)
-    yield from _against_real_training("sin", 32, 2080, 3, judged=False)
-
-
-def scale_model_full_size():
-    steps = np.arange(0, 501, 10)
-    fast, model = timed(lambda: wl.forecast(*PAPER, steps, lr=0.01, method="scale_model"))
-    data, layers = first_draws(*PAPER, 0.01, "float32")
-    ours = our_step(data, layers, 0.01)
-    check(ours(), model.train_loss[0], 0.5)  # one draw of the initial output
-    (step,) = race(ours, rounds=2)
-    yield ratio(
-        "Scale model at the paper's size: 500 real steps, estimated / ours", 500 * step, fast
-    )
+    for name, runs in list(mixture_runs.saved().items())[: sized(None, 1)]:
+        yield from _against_real_training(name, runs)
 
 
 def gpu_table_1():
@@ -198,7 +193,5 @@ BENCHMARKS = [
     descent_step,
     linearized,
     scale_model,
-    scale_model_elsewhere,
-    scale_model_full_size,
     gpu_table_1,
 ]

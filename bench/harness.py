@@ -14,6 +14,11 @@ import numpy as np
 HERE = Path(__file__).resolve().parent
 
 
+def sized(full, quick):
+    """A setting, or its smaller stand-in under `run.py --quick`."""
+    return quick if os.environ.get("BENCH_QUICK") else full
+
+
 class Skipped(Exception):
     """Something that a benchmark needs is missing."""
 

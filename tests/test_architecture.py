@@ -15,6 +15,7 @@ TREES = {
     for path in ROOT.rglob("*.py")
 }
 OF_THE_LANGUAGE = {"_replace", "_fields", "_asdict", "_getframe"}
+OF_CUPY = {"_core", "_routines_linalg"}  # its only switch for TF32
 
 
 def imported_modules(node):
@@ -50,4 +51,4 @@ def test_private_members_stay_in_their_own_file(module):
     own |= {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AnnAssign)}
     own |= {node.attr for node in attributes if ast.unparse(node.value) in ("self", "super()")}
     private = {node.attr for node in attributes if node.attr[0] == "_" and node.attr[1] != "_"}
-    assert private <= own | OF_THE_LANGUAGE
+    assert private <= own | OF_THE_LANGUAGE | OF_CUPY

@@ -14,6 +14,7 @@ from widelimit._solvers.regression import RIDGES
 from widelimit.estimators import NTKClassifier, NTKRegressor
 
 
+@pytest.mark.filterwarnings("ignore:The features have a mean square")  # some checks' are near 100
 @parametrize_with_checks([NTKRegressor(), NTKClassifier()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

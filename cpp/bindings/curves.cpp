@@ -37,14 +37,17 @@ py::tuple asymptotic(const Input& problems, const Input& steps, bool discrete, d
   return py::make_tuple(curves, *std::max_element(errors.begin(), errors.end()));
 }
 
-py::array_t<double> errors(const Input& margins, const Input& deviations, int threads) {
-  const auto spreads = flat<const double>(deviations);
-  const auto rows = matrix<const double>(margins, length(spreads));
-  py::array_t<double> result(deviations.size());
-  const auto values = flat<double>(result);
+py::array_t<double> chances(const Input& outputs, const Input& targets, const Input& variances,
+                            int threads) {
+  const auto labels = matrix<const double>(targets);
+  require(labels.columns > 0, "there are no outputs");
+  const auto noise = matrix<const double>(variances, labels.rows);
+  const auto values = matrix<const double>(outputs, labels.rows, noise.columns * labels.columns);
+  py::array_t<double> result = new_matrix(noise.rows, noise.columns);
+  const auto errors = matrix<double>(result);
   {
     const py::gil_scoped_release unlocked;
-    error_probabilities(rows, spreads, threads, values);
+    error_chances(values, labels, noise, threads, errors);
   }
   return result;
 }
@@ -54,7 +57,7 @@ py::array_t<double> errors(const Input& margins, const Input& deviations, int th
 void bind_curves(py::module_& module) {
   module.def("filter", &filter);
   module.def("asymptotic", &asymptotic);
-  module.def("error_probabilities", &errors);
+  module.def("error_chances", &chances);
 }
 
 }  // namespace widelimit::bindings

@@ -5,6 +5,10 @@
 #include "kernels/mehler.hpp"
 #include "kernels/tile_product.hpp"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace widelimit::bindings {
 namespace {
 
@@ -52,21 +56,34 @@ void mirror_array(const py::array& source, const py::array& target) {
   });
 }
 
-py::tuple multiply(const py::array& tile, const py::array& by_columns, const MaybeArray& by_rows) {
-  return with_precision(tile, [&]<class T>(T) -> py::tuple {
-    const auto entries = matrix<const T>(tile);
-    const auto right = matrix<const T>(by_columns, kAny, entries.columns);
-    const auto left = optional_like<const T>(by_rows, right.rows, entries.rows);
-    const py::array direct = new_matrix<T>(right.rows, entries.rows);
-    const py::array transposed = new_matrix<T>(left.rows, entries.columns);
-    const TileProduct<T> first{right, matrix<T>(direct)};
-    const TileProduct<T> second{left, matrix<T>(transposed)};
-    {
-      const py::gil_scoped_release unlocked;
-      multiply_tile(entries, first, second);
+using Placement = std::tuple<py::array, Index, Index, bool, bool>;
+
+void multiply(const std::vector<Placement>& placements, const py::array& vectors,
+              const py::array& result, int threads) {
+  with_precision(vectors, [&]<class T>(T) {
+    const auto inputs = matrix<const T>(vectors);
+    const auto outputs = matrix<double>(result, inputs.rows);
+    std::vector<PlacedTile<T>> tiles;
+    for (const auto& [array, row, column, direct, transposed] : placements) {
+      const auto values = matrix<const T>(array);
+      const bool as_it_is =
+          row <= outputs.columns - values.rows && column <= inputs.columns - values.columns;
+      const bool turned =
+          row <= inputs.columns - values.rows && column <= outputs.columns - values.columns;
+      require(row >= 0 && column >= 0 && (as_it_is || !direct) && (turned || !transposed),
+              "a tile lies outside the vectors");
+      tiles.push_back({values, row, column, direct, transposed});
     }
-    return py::make_tuple(direct, transposed);
+    const py::gil_scoped_release unlocked;
+    multiply_tiles<T>(tiles, inputs, threads, outputs);
   });
+}
+
+// glibc keeps freed arrays of up to 32 MB for itself, which a small budget cannot afford.
+void release_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 py::object rows_of_layer(int kind, double parameter, const Input& scales) {
@@ -104,9 +121,10 @@ Index series(const py::array& rho, const py::array& row_terms, const py::array& 
 void bind_maps(py::module_& module) {
   module.attr("LAYERS") = py::tuple(py::cast(kLayerNames));
 
+  module.def("release_memory", &release_memory);
   module.def("advance", &advance);
   module.def("mirror", &mirror_array);
-  module.def("multiply_tile", &multiply);
+  module.def("multiply_tiles", &multiply);
   module.def("closed_form_rows", &rows_of_layer);
   module.def("mehler_series", &series);
 }

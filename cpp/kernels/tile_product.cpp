@@ -3,14 +3,20 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <functional>
 #include <vector>
 
 #include "support/instruction_set.hpp"
+#include "support/parallel.hpp"
 
 namespace widelimit {
 namespace {
 
 constexpr Index kGroup = 5;  // vectors whose running sums fit in registers together
+// Columns and vectors are taken so many at a time that they stay in cache.
+constexpr Index kPatchColumns = 1024;
+constexpr Index kMostVectors = 50;
+constexpr double kLeastShare = 1e6;  // multiplications, that make a thread worth its start
 
 // One register's worth of columns, for a group of vectors.
 template <class T, Index kLanes>
@@ -19,8 +25,21 @@ struct alignas(64) Slice {
   std::array<std::array<T, kLanes>, kGroup> results;  // of the transposed product
 };
 
+// By halves, which takes log2(kLanes) additions.
+template <class T, Index kLanes, class Lanes>
+WL_INLINE T sum_of_lanes(const Lanes& lanes) {
+  if constexpr (kLanes == 2) {
+    return lanes[0] + lanes[1];
+  } else {
+    using Half [[gnu::vector_size(kLanes / 2 * sizeof(T))]] = T;
+    Half halves[2];  // NOLINT(*-c-arrays)
+    std::memcpy(&halves, &lanes, sizeof halves);
+    return sum_of_lanes<T, kLanes / 2>(halves[0] + halves[1]);
+  }
+}
+
 // A few rows of the tile against a group of vectors.
-template <class T, Index kLanes, Index kVectors, bool kBoth>
+template <class T, Index kLanes, Index kVectors, bool kDirect, bool kTransposed>
 struct Panel {
   using Lanes [[gnu::vector_size(kLanes * sizeof(T))]] = T;
   static constexpr Index kRows = sizeof(Lanes) == 64 ? 4 : 2;  // AVX-512 has twice the registers
@@ -41,12 +60,14 @@ struct Panel {
     WL_UNROLLED
     for (Index q = 0; q < kVectors; ++q) {
       Lanes value;
-      std::memcpy(&value, slice.vectors[q].data(), sizeof value);
-      WL_UNROLLED
-      for (Index i = 0; i < kRows; ++i) {
-        sums[q][i] += entries[i] * value;
+      if constexpr (kDirect) {
+        std::memcpy(&value, slice.vectors[q].data(), sizeof value);
+        WL_UNROLLED
+        for (Index i = 0; i < kRows; ++i) {
+          sums[q][i] += entries[i] * value;
+        }
       }
-      if constexpr (kBoth) {
+      if constexpr (kTransposed) {
         std::memcpy(&value, slice.results[q].data(), sizeof value);
         WL_UNROLLED
         for (Index i = 0; i < kRows; ++i) {
@@ -73,103 +94,174 @@ struct Panel {
     std::array<std::array<T, kRows>, kVectors> totals{};
     WL_UNROLLED
     for (Index at = 0; at < kVectors * kRows; ++at) {
-      const Lanes sum = sums[at / kRows][at % kRows];
-      WL_UNROLLED
-      for (Index lane = 0; lane < kLanes; ++lane) {
-        totals[at / kRows][at % kRows] += sum[lane];
-      }
+      totals[at / kRows][at % kRows] = sum_of_lanes<T, kLanes>(sums[at / kRows][at % kRows]);
     }
     return totals;
   }
 };
 
-template <class T, Index kLanes, bool kBoth>
+template <class T, Index kLanes>
 class Multiplication {
  public:
-  Multiplication(Matrix<const T> tile, const TileProduct<T>& direct,
-                 const TileProduct<T>& transposed)
-      : tile_(tile),
-        direct_(direct),
-        transposed_(transposed),
-        slices_per_group_((tile.columns + kLanes - 1) / kLanes),
-        slices_((direct.vectors.rows + kGroup - 1) / kGroup * slices_per_group_) {}
+  Multiplication(Matrix<const T> vectors, Matrix<double> result)
+      : vectors_(vectors),
+        result_(result),
+        slices_((vectors.rows + kGroup - 1) / kGroup * kSlicesPerGroup) {}
 
-  WL_INLINE void run() {
-    const Index count = direct_.vectors.rows;
-    for (Index q = 0; q < count; ++q) {
-      for (Index j = 0; j < tile_.columns; j += kLanes) {
-        std::copy_n(direct_.vectors[q] + j, std::min(kLanes, tile_.columns - j),
-                    slices_of(q)[j / kLanes].vectors[q % kGroup].begin());
-      }
-    }
-    for (Index row = 0; row < tile_.rows; row += Panel<T, kLanes, 1, kBoth>::kRows) {
-      for (Index q = 0; q < count; q += kGroup) {
-        run_panel<kGroup>(row, q);
-      }
-    }
-    for (Index q = 0; q < transposed_.result.rows; ++q) {
-      for (Index j = 0; j < tile_.columns; j += kLanes) {
-        std::copy_n(slices_of(q)[j / kLanes].results[q % kGroup].begin(),
-                    std::min(kLanes, tile_.columns - j), transposed_.result[q] + j);
+  WL_INLINE void add(const PlacedTile<T>& tile) {
+    for (Index first = 0; first < tile.values.columns; first += kPatchColumns) {
+      PlacedTile<T> patch = tile;
+      patch.values.data += first;
+      patch.values.columns = std::min(kPatchColumns, tile.values.columns - first);
+      patch.column += first;
+      if (tile.direct && tile.transposed) {
+        run<true, true>(patch);
+      } else if (tile.direct) {
+        run<true, false>(patch);
+      } else if (tile.transposed) {
+        run<false, true>(patch);
       }
     }
   }
 
  private:
+  static constexpr Index kSlicesPerGroup = kPatchColumns / kLanes;
+
   WL_INLINE Slice<T, kLanes>* slices_of(Index vector) {
-    return slices_.data() + vector / kGroup * slices_per_group_;
+    return slices_.data() + vector / kGroup * kSlicesPerGroup;
   }
 
-  template <Index kVectors>
-  WL_INLINE void run_panel(Index row, Index vector) {
+  template <bool kDirect, bool kTransposed>
+  WL_INLINE void run(const PlacedTile<T>& patch) {
+    const Index columns = patch.values.columns;
+    std::fill(slices_.begin(), slices_.end(), Slice<T, kLanes>{});
+    for (Index q = 0; kDirect && q < vectors_.rows; ++q) {
+      for (Index j = 0; j < columns; j += kLanes) {
+        std::copy_n(vectors_[q] + patch.column + j, std::min(kLanes, columns - j),
+                    slices_of(q)[j / kLanes].vectors[q % kGroup].begin());
+      }
+    }
+    constexpr Index kRows = Panel<T, kLanes, 1, kDirect, kTransposed>::kRows;
+    for (Index row = 0; row < patch.values.rows; row += kRows) {
+      for (Index q = 0; q < vectors_.rows; q += kGroup) {
+        run_panel<kGroup, kDirect, kTransposed>(patch, row, q);
+      }
+    }
+    for (Index q = 0; kTransposed && q < vectors_.rows; ++q) {
+      for (Index j = 0; j < columns; j += kLanes) {
+        const auto& sums = slices_of(q)[j / kLanes].results[q % kGroup];
+        for (Index lane = 0; lane < std::min(kLanes, columns - j); ++lane) {
+          result_[q][patch.column + j + lane] += sums[lane];
+        }
+      }
+    }
+  }
+
+  template <Index kVectors, bool kDirect, bool kTransposed>
+  WL_INLINE void run_panel(const PlacedTile<T>& patch, Index row, Index vector) {
     if constexpr (kVectors > 1) {
-      if (vector + kVectors > direct_.vectors.rows) {
-        run_panel<kVectors - 1>(row, vector);
+      if (vector + kVectors > vectors_.rows) {
+        run_panel<kVectors - 1, kDirect, kTransposed>(patch, row, vector);
         return;
       }
     }
-    Panel<T, kLanes, kVectors, kBoth> panel;
+    Panel<T, kLanes, kVectors, kDirect, kTransposed> panel;
     constexpr Index kRows = decltype(panel)::kRows;
-    const Index rows = std::min(kRows, tile_.rows - row);
+    const Matrix<const T>& tile = patch.values;
+    const Index rows = std::min(kRows, tile.rows - row);
     WL_UNROLLED
     for (Index i = 0; i < kRows; ++i) {  // past the end, the last row repeats with no weight
-      panel.rows[i] = tile_[row + std::min(i, rows - 1)];
+      panel.rows[i] = tile[row + std::min(i, rows - 1)];
       WL_UNROLLED
       for (Index q = 0; q < kVectors; ++q) {
-        panel.weights[q][i] = kBoth && i < rows ? transposed_.vectors[vector + q][row + i] : T(0);
+        panel.weights[q][i] =
+            kTransposed && i < rows ? vectors_[vector + q][patch.row + row + i] : T(0);
       }
     }
-    const Index ahead = row + 2 * kRows <= tile_.rows ? kRows * tile_.stride : 0;
-    const auto totals = panel.run(tile_.columns, ahead, slices_of(vector));
-    for (Index q = 0; q < kVectors; ++q) {
-      std::copy_n(totals[q].begin(), rows, direct_.result[vector + q] + row);
+    const Index ahead = row + 2 * kRows <= tile.rows ? kRows * tile.stride : 0;
+    const auto totals = panel.run(tile.columns, ahead, slices_of(vector));
+    for (Index q = 0; kDirect && q < kVectors; ++q) {
+      for (Index i = 0; i < rows; ++i) {
+        result_[vector + q][patch.row + row + i] += totals[q][i];
+      }
     }
   }
 
-  Matrix<const T> tile_;
-  TileProduct<T> direct_;
-  TileProduct<T> transposed_;
-  Index slices_per_group_;
+  Matrix<const T> vectors_;
+  Matrix<double> result_;
   std::vector<Slice<T, kLanes>> slices_;
 };
 
-}  // namespace
-
 template <class T>
-void multiply_tile(Matrix<const T> tile, const TileProduct<T>& direct,
-                   const TileProduct<T>& transposed) {
+Index cost_of_a_row(const PlacedTile<T>& tile) {
+  return std::max<Index>(1, tile.values.columns * (tile.direct && tile.transposed ? 3 : 2));
+}
+
+// The rows of the tiles whose running cost starts between `begin` and `end`.
+template <class T>
+void multiply_share(std::span<const PlacedTile<T>> tiles, Matrix<const T> vectors, Index begin,
+                    Index end, Matrix<double> result) {
   with_register_bytes([&]<Index kBytes>() WL_LAMBDA {
-    if (transposed.vectors.rows > 0) {
-      Multiplication<T, kBytes / sizeof(T), true>(tile, direct, transposed).run();
-    } else {
-      Multiplication<T, kBytes / sizeof(T), false>(tile, direct, transposed).run();
+    Multiplication<T, kBytes / sizeof(T)> product(vectors, result);
+    Index spent = 0;
+    for (PlacedTile<T> tile : tiles) {
+      const Index cost = cost_of_a_row(tile);
+      const Index first = std::clamp<Index>((begin - spent + cost - 1) / cost, 0, tile.values.rows);
+      const Index stop = std::clamp<Index>((end - spent + cost - 1) / cost, 0, tile.values.rows);
+      spent += cost * tile.values.rows;
+      if (first < stop) {
+        tile.values.data = tile.values[first];
+        tile.values.rows = stop - first;
+        tile.row += first;
+        product.add(tile);
+      }
     }
   });
 }
 
-template void multiply_tile(Matrix<const float>, const TileProduct<float>&,
-                            const TileProduct<float>&);
-template void multiply_tile(Matrix<const double>, const TileProduct<double>&,
-                            const TileProduct<double>&);
+template <class T>
+void multiply_some(std::span<const PlacedTile<T>> tiles, Matrix<const T> vectors, int threads,
+                   Matrix<double> result) {
+  Index cost = 0;
+  for (const PlacedTile<T>& tile : tiles) {
+    cost += cost_of_a_row(tile) * tile.values.rows;
+  }
+  const auto worth = static_cast<Index>(static_cast<double>(cost * vectors.rows) / kLeastShare);
+  const Index shares = std::clamp<Index>(worth, 1, std::max(threads, 1));
+  const Index size = result.rows * result.columns;
+  std::vector<std::vector<double>> sums(shares);  // the first share adds to the result itself
+  parallel_for(shares, 1, threads, [&](Index share, Index /*next*/) {
+    sums[share].resize(share == 0 ? 0 : size);
+    const Matrix<double> own{sums[share].data(), result.rows, result.columns, result.columns};
+    multiply_share(tiles, vectors, cost * share / shares, cost * (share + 1) / shares,
+                   share == 0 ? result : own);
+  });
+  parallel_for(result.rows, 1 + 65536 / (1 + shares * result.columns), static_cast<int>(shares),
+               [&](Index begin, Index end) {
+                 for (Index q = begin; q < end; ++q) {
+                   for (Index share = 1; share < shares; ++share) {
+                     const double* own = sums[share].data() + q * result.columns;
+                     std::transform(own, own + result.columns, result[q], result[q], std::plus<>());
+                   }
+                 }
+               });
+}
+
+}  // namespace
+
+template <class T>
+void multiply_tiles(std::span<const PlacedTile<T>> tiles, Matrix<const T> vectors, int threads,
+                    Matrix<double> result) {
+  for (Index first = 0; first < vectors.rows; first += kMostVectors) {
+    const Index count = std::min(kMostVectors, vectors.rows - first);
+    multiply_some<T>(tiles, {vectors[first], count, vectors.columns, vectors.stride}, threads,
+                     {result[first], count, result.columns, result.stride});
+  }
+}
+
+template void multiply_tiles(std::span<const PlacedTile<float>>, Matrix<const float>, int,
+                             Matrix<double>);
+template void multiply_tiles(std::span<const PlacedTile<double>>, Matrix<const double>, int,
+                             Matrix<double>);
 
 }  // namespace widelimit

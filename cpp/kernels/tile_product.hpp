@@ -1,22 +1,28 @@
-// A tile and its transpose, each times a few vectors, from one pass over the tile.
+// Tiles and their transposes, each times a few vectors, from one pass over each tile.
 // BLAS would copy the tile for each product, which costs more than the arithmetic.
 #pragma once
+
+#include <span>
 
 #include "support/matrix.hpp"
 
 namespace widelimit {
 
-// Vectors are rows.
+// With vectors as rows, and the tile's own rows and columns starting at `row` and `column`:
+//   direct:      result[:, rows] += vectors[:, columns] values^T
+//   transposed:  result[:, columns] += vectors[:, rows] values
 template <class T>
-struct TileProduct {
-  Matrix<const T> vectors;
-  Matrix<T> result;
+struct PlacedTile {
+  Matrix<const T> values;
+  Index row = 0;
+  Index column = 0;
+  bool direct = false;
+  bool transposed = false;
 };
 
-// direct.result = direct.vectors tile^T, and transposed.result = transposed.vectors tile.
-// `transposed` may be empty.
+// The order of summation depends only on the shapes and on `threads`.
 template <class T>
-void multiply_tile(Matrix<const T> tile, const TileProduct<T>& direct,
-                   const TileProduct<T>& transposed);
+void multiply_tiles(std::span<const PlacedTile<T>> tiles, Matrix<const T> vectors, int threads,
+                    Matrix<double> result);
 
 }  // namespace widelimit

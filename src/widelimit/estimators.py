@@ -10,7 +10,8 @@ import numpy as np
 from widelimit import _checks, _stored
 from widelimit._backends import choose_backend
 from widelimit._descriptions import labels
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.network import Network, lower
+from widelimit._methods import missing_bias, regime
 from widelimit._runtime.extras import import_extra
 from widelimit._solvers.regression import KernelRegression
 from widelimit._types import Array
@@ -70,6 +71,8 @@ class _NTKEstimator(BaseEstimator):  # type: ignore[misc]
             else _checks.number(self.ridge, named("ridge") + ", unless 'auto',")
         )
         backend = choose_backend(self.backend, len(X) ** 3)
+        if regime.check_scale(X, ", for example with scikit-learn's StandardScaler"):
+            missing_bias.check_bias(lower(net, tangent=kernel == "ntk"), X, targets, kernel)
         self._output_shape = targets.shape[1:]
         self._model = KernelRegression(
             net, kernel, X, targets.reshape(len(X), -1), time, ridge, backend
@@ -78,15 +81,12 @@ class _NTKEstimator(BaseEstimator):  # type: ignore[misc]
         self.dual_coef_ = self._model.weights.reshape(targets.shape)
         return self
 
-    def _outputs(self, X: Any, with_deviation: bool = False) -> tuple[Array, Array]:
+    def _outputs(self, X: Any, with_deviation: bool = False) -> Array:
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, dtype=np.float64, order="C")
         backend = choose_backend(self.backend, X.size * len(self.dual_coef_))
-        mean, deviation = (
-            part.reshape(-1, *self._output_shape)
-            for part in self._model.predict(X, with_deviation, backend)
-        )
-        return mean, deviation
+        found = self._model.predict(X, with_deviation, backend)
+        return found.reshape(*found.shape[:2], *self._output_shape)
 
 
 class NTKRegressor(MultiOutputMixin, RegressorMixin, _NTKEstimator):  # type: ignore[misc]
@@ -119,8 +119,8 @@ class NTKRegressor(MultiOutputMixin, RegressorMixin, _NTKEstimator):  # type: ig
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean output, and if asked, its standard deviation over initialisations."""
-        mean, deviation = self._outputs(X, return_std)
-        return (mean, deviation) if return_std else mean
+        found = self._outputs(X, return_std)
+        return tuple(found) if return_std else found[0]
 
 
 class NTKClassifier(ClassifierMixin, _NTKEstimator):  # type: ignore[misc]
@@ -139,7 +139,7 @@ class NTKClassifier(ClassifierMixin, _NTKEstimator):  # type: ignore[misc]
 
     def decision_function(self, X: Any) -> Array:
         """The mean outputs: of shape (m,) for two classes, and (m, K) otherwise."""
-        return self._outputs(X)[0]
+        return np.asarray(self._outputs(X)[0])
 
     def predict(self, X: Any) -> Array:
         indices = labels.class_indices(self.decision_function(X))

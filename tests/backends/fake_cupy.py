@@ -27,6 +27,8 @@ SHIM = """
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define WL_LANES 1
+#define __shfl_down_sync(mask, value, distance) 0
 using std::copysign; using std::fabs; using std::sqrt;
 struct Dimension { unsigned x; };
 static const Dimension blockIdx{0}, threadIdx{0}, blockDim{1}, gridDim{1};

@@ -33,20 +33,29 @@ def test_activations_match_numpy(name, dtype, instruction_set, rng):
 
 @pytest.mark.parametrize("instruction_set", _core.instruction_sets())
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(1, 1), (8, 32), (21, 257), (130, 7)])
+@pytest.mark.parametrize("shape", [(1, 1), (8, 32), (21, 257), (130, 7), (150, 1100)])
 def test_tile_products_match_numpy(shape, dtype, instruction_set, rng):
     def whole_numbers(rows, columns):  # so that any order of summation is exact
         return rng.integers(-9, 10, (rows, columns + 3)).astype(dtype)[:, 1:-2]
 
-    tile = whole_numbers(*shape)
-    for count in range(13):
-        by_rows, by_columns = (whole_numbers(count, size) for size in shape)
-        with forced(instruction_set):
-            direct, transposed = _core.multiply_tile(tile, by_columns, by_rows)
-            alone = _core.multiply_tile(tile, by_columns, None)[0]
-        assert np.array_equal(direct, by_columns @ tile.T)
-        assert np.array_equal(alone, direct)
-        assert np.array_equal(transposed, by_rows @ tile)
+    tile, size = whole_numbers(*shape), sum(shape) + 2
+    matrix = np.zeros((size, size))
+    matrix[2 : 2 + shape[0], 1 : 1 + shape[1]] = tile
+    for count in *range(13), 53:
+        vectors = whole_numbers(count, size)
+        for direct, transposed in (True, True), (True, False), (False, True):
+            result = np.ones((count, size))
+            with forced(instruction_set):
+                _core.multiply_tiles([(tile, 2, 1, direct, transposed)] * 2, vectors, result, 3)
+            expected = 1 + 2 * (direct * vectors @ matrix.T + transposed * vectors @ matrix)
+            assert np.array_equal(result, expected)
+
+
+@pytest.mark.parametrize("place", [(-1, 0), (0, -1), (2, 0), (0, 3), (2**62, 2**62)])
+@pytest.mark.parametrize("use", [(True, False), (False, True)])
+def test_a_tile_outside_the_vectors_is_refused(place, use):
+    with pytest.raises(ValueError, match="outside"):
+        _core.multiply_tiles([(np.ones((3, 2)), *place, *use)], np.ones((1, 4)), np.ones((1, 4)), 1)
 
 
 def everything():
@@ -94,7 +103,7 @@ def valid_calls():
     return {
         "filter": [np.ones(3), np.ones(2), 0.1, 0.0, True],
         "asymptotic": [np.full((2, 10), 0.5), np.arange(70.0), True, 1e-6, 2],
-        "error_probabilities": [square(), np.ones(3), 2],
+        "error_chances": [np.ones((3, 9)), square(), square(), 2],
         "hermite": [tanh, [0.0], np.ones((2, 2)), 4, 2],
         "pair_expectations": [tanh, np.cos, [0.0], np.array([[1, 0, 1, 1, 0, 1, 1, 0.0]]), 2],
         "integrate": [np.atleast_2d, [0.0, 1.0], 1, 1e-6],
@@ -118,7 +127,7 @@ def valid_calls():
         "score": [1, stack(), stack(), 1.0, np.ones((2, 2, 3))],
         "drop_out": [stack(), np.arange(2), 1, 0.5],
         "mirror": [square(), square()],
-        "multiply_tile": [square(), square(), square()],
+        "multiply_tiles": [[(square(), 0, 0, True, True)], square(), square(), 2],
         "closed_form_rows": [4, 0.0, np.ones(3)],
         "mehler_series": [
             square(),

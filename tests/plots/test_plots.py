@@ -40,3 +40,15 @@ def test_a_recipes_plot_has_epochs_and_its_error_bar_as_a_band():
     assert (ax.get_xlabel(), ax.lines[0].get_xdata().tolist()) == ("epoch", [0, 1, 2, 3, 4])
     top = ax.collections[0].get_paths()[0].vertices[:, 1].max()
     assert top == pytest.approx((curve.test_loss + curve.error_bar["test_loss"]).max())
+
+
+@pytest.mark.parametrize("subtract_init", [False, True])
+def test_a_gap_from_the_initial_output_is_explained(subtract_init, digits, run):
+    net, data = wl.Network("relu", 4, weight_std=2), digits.subset(200)
+    curve = wl.forecast(net, data, subtract_init=subtract_init)
+    assert (curve.test_error[-1] > 2 * curve.ensemble_error[-1]) != subtract_init
+    assert curve.ensemble_loss[-1] == wl.forecast(net, data, subtract_init=True).test_loss[-1]
+    for metric in "loss", "error":
+        assert ("subtract_init" in curve.plot(metric=metric).get_xlabel()) != subtract_init
+    printed = run("forecast IRIS --weight-std 3" + " --subtract-init" * subtract_init).out
+    assert ("random initial output raises" in printed) != subtract_init

@@ -307,10 +307,11 @@ def best_settings():
 
 @program(ITERATIVE, **MODELS)
 def simulate(model):
-    setting = {"ridge": [[0], [0.1]]} if model == "second_layer" else {"time": [[2], [6]]}
+    # One time in each call: the first release let a value depend on the other times asked for.
+    settings = [{"ridge": [[0], [0.1]]}] if model == "second_layer" else [{"time": 2}, {"time": 6}]
     sizes = {"repeats": 2, "n_test": 30, "seed": 2}
     return [
-        two_layer.simulate(model, "tanh", 20, 8, [10, 60], **sizes, **setting),
+        *(two_layer.simulate(model, "tanh", 20, 8, [10, 60], **sizes, **each) for each in settings),
         two_layer.simulate(model, "tanh", 20, 60, 80, teacher="relu", **sizes),
     ]
 

@@ -1,4 +1,5 @@
 import gc
+import sys
 
 import numpy as np
 import psutil
@@ -80,8 +81,8 @@ def test_container_limits_are_read(membership, files, tmp_path):
     assert list(container_cores(tmp_path)) == [3]
 
 
-def test_a_thousand_calls_leak_nothing(rng):
-    data, process = random_data(rng, n=12, m=4), psutil.Process()
+def growth_in_a_thousand_calls():
+    data, process = random_data(np.random.default_rng(0), n=12, m=4), psutil.Process()
 
     def after(count):
         for i in range(count):
@@ -93,7 +94,14 @@ def test_a_thousand_calls_leak_nothing(rng):
         return np.array([process.memory_info().rss, len(gc.get_objects()), process.num_threads()])
 
     before = after(50)
-    assert np.all(after(1000) - before < [2e6, 200, 1])
+    return after(1000) - before
+
+
+def test_a_thousand_calls_leak_nothing():
+    """In a new process, since pages that other tests gave back would count when used again."""
+    code = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as tests; "
+    growth = run_python(code + "print(*tests.growth_in_a_thousand_calls())").split()
+    assert np.all(np.array(growth, int) < [2e6, 200, 1])
 
 
 def test_a_long_list_of_steps_counts_against_the_budget():

@@ -151,7 +151,7 @@ def test_missed_tolerance_warns(rng):
 
 def test_auto_turns_to_dense_when_lanczos_is_slow(rng):
     data = random_data(rng, n=1100, m=10, p=2, outputs=12)
-    with mock.patch.object(lanczos, "converge", wraps=lanczos.converge) as tried:
+    with mock.patch.object(lanczos, "lanczos_curve", wraps=lanczos.lanczos_curve) as tried:
         auto = wl.forecast(NET, data, [np.inf], subtract_init=True)
     dense = wl.forecast(NET, data, [np.inf], subtract_init=True, solver="dense")
     tried.assert_called_once()

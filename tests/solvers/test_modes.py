@@ -57,6 +57,7 @@ def test_curves_do_not_depend_on_the_kernels_scale(w, solver, rng):
     ).all()
 
 
+@pytest.mark.filterwarnings("ignore:The network has no biases")
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_smallest_problems_and_breakdown(solver):
     linear = wl.Network("linear", 1)

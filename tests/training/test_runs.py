@@ -1,3 +1,8 @@
+import dataclasses
+import pickle
+import re
+from unittest import mock
+
 import numpy as np
 import pytest
 from helpers import descent
@@ -5,7 +10,9 @@ from oracles import FUNCTIONS, assert_near, random_data
 
 import widelimit as wl
 from widelimit._backends import CPU
+from widelimit._solvers import choice
 from widelimit._training.loop import Recorder
+from widelimit._training.optimisers import GradientDescent
 
 infinite_width = pytest.mark.filterwarnings("ignore:This is the infinite-width curve")
 
@@ -50,7 +57,7 @@ def test_steps_follow_finite_differences(name, rng):
         )
         return (np.square(outputs() - initial - data.y).sum() + ridge * moved) / 2
 
-    loop = run.loop(data, run.model(data, layers, CPU), CPU)
+    loop = run.loop(data, run.model(data, layers, CPU), GradientDescent(lr, ridge), CPU)
     for _ in range(2):  # the ridge acts from the second step on
         expected = [array.copy() for array in arrays]
         for array, after, deviation in zip(arrays, expected, deviations, strict=True):
@@ -113,3 +120,35 @@ def test_divergence_names_the_step_and_a_stable_rate(activation, rng):
         net, data, 50, lr=float(str(caught.value).split("=")[-1].rstrip("."))
     ).train_loss
     assert losses[-1] < losses[0]
+
+
+@pytest.mark.filterwarnings("ignore:The network has no biases")
+@pytest.mark.parametrize(("lr", "lost"), [(1e-3, True), (0.3, False)])
+def test_updates_lost_to_float32_are_measured(lr, lost, recwarn, rng):
+    net, data = wl.Network("relu", 3, width=2048), random_data(rng, n=40, m=1, p=10, outputs=1)
+    single, double = (
+        -np.diff(wl.train(net, data, [0, 40], lr=lr, reduction="mean", dtype=dtype).train_loss)[0]
+        for dtype in ("float32", "float64")
+    )
+    assert (single < 0.98 * double) == lost == bool(recwarn.list)
+    for warning in recwarn.list:
+        stated = float(re.search(r"about (\d+)% less", str(warning.message))[1]) / 100
+        assert stated == pytest.approx(1 - single / double, abs=0.02)
+
+
+def test_a_given_rate_puts_off_the_kernel(monkeypatch, rng):
+    net, data = wl.Network("tanh", 2, width=16, bias_std=0.1), random_data(rng)
+    expected = wl.forecast(wl.Network("tanh", 2, bias_std=0.1), data, 0).max_lr
+    solver = mock.Mock(wraps=choice.kernel_modes)
+    monkeypatch.setattr(choice, "kernel_modes", solver)
+    curves = [wl.train(net, data, 5, lr=expected / 4) for _ in range(3)]
+    assert repr(curves[0])
+    solver.assert_not_called()
+    stored = pickle.dumps(curves[1])
+    assert solver.call_count == 1
+    assert len(stored) < data.X.nbytes
+    for curve in curves[0], curves[0], pickle.loads(stored), dataclasses.replace(curves[2]):
+        assert curve.max_lr == pytest.approx(expected, rel=1e-9)
+    assert solver.call_count == 3
+    with pytest.raises(wl.DivergenceError, match=f"max_lr={expected:.4g}"):
+        wl.train(net, data, 500, lr=50 * expected)

@@ -44,3 +44,18 @@ def test_the_mixtures_error_bar_holds_real_training():
         assert np.all(curve.error_bar[name] >= 2 * curve.stderr[name])
         gap = np.abs(getattr(curve, name) - getattr(real, name))
         assert np.all(gap < curve.error_bar[name] + 2 * real.stderr[name]), name
+
+
+def test_a_strong_signal_is_corrected_for():
+    """Uncorrected, these copies are a quarter too low after the first step."""
+    net, mixture = wl.Network("sin", 2, width=600, centered=True), wl.GaussianMixture(520, 500, 16)
+    real = wl.train(net, mixture, [1, 3], lr=0.1, repeats=30, seed=1)
+    model = wl.forecast(net, mixture, [1, 3], lr=0.1, method="scale_model", rtol=0.04)
+    np.testing.assert_allclose(model.train_loss, real.train_loss, rtol=0.1)
+    assert np.all(np.abs(model.train_loss - real.train_loss) < model.error_bar["train_loss"])
+
+
+def test_a_wide_error_bar_warns():
+    net, mixture = wl.Network("erf", 1, width=400, bias_std=1), wl.GaussianMixture(400, 400, 20)
+    with pytest.warns(wl.AccuracyWarning, match="the error bar reaches"):
+        wl.forecast(net, mixture, 3, method="scale_model", rtol=0.3)

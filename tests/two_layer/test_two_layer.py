@@ -208,3 +208,8 @@ def test_best_settings_match_scipy(best, name, model):
 def test_bad_arguments(call, message):
     with pytest.raises(wl.InputError, match=message):
         call()
+
+
+def test_a_long_time_does_not_change_the_plateau():
+    found = wl.two_layer.simulate("vanishing", "tanh", 100, 25, 100, time=[500, np.inf], repeats=2)
+    assert found.total == pytest.approx([0.519, 0.393], abs=5e-4)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from widelimit import _checks, _methods
 from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._descriptions.curve import Curve, CurveGrid, stack_curves
 from widelimit._descriptions.dataset import Dataset, altered, new_rows
+from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.recipe import Recipe
@@ -19,11 +20,13 @@ from widelimit._descriptions.schedule import Schedule, check_steps
 from widelimit._errors import InputError
 from widelimit._methods import METHOD_NAMES, METHODS, regime
 from widelimit._methods.kernel import backend_for, kernel_problem, samples_of
-from widelimit._methods.method import NO_SCHEDULE, Request
-from widelimit._runtime.memory import accounting
+from widelimit._methods.method import NO_SCHEDULE, Data, Method, Request
+from widelimit._runtime.memory import accounting, ledger
 from widelimit._runtime.progress import progress
 from widelimit._types import Array
 from widelimit._wording import named
+
+CURVE_ARRAYS, ERROR_ARRAYS = 6, 3  # that a curve holds, and that error rates add
 
 
 def forecast(
@@ -131,7 +134,7 @@ def predict(
     >>> wl.predict(wl.Network("linear", depth=1), data, [[5.0]]).round(9)
     array([15.])
     """
-    from widelimit._solvers.choice import mean_prediction
+    from widelimit._solvers.prediction import mean_prediction
 
     if step is None or _checks.any_array(step, "step").ndim:
         raise InputError(named("step") + f" must be one number, which may be inf, not {step!r}.")
@@ -199,16 +202,30 @@ def sweep(
         for net in networks
         for how, each in zip(methods, datas, strict=True)
     ]
-    curves = []
+    with accounting():
+        return stack_curves(_one_by_one(pairs, request), networks, datas)
+
+
+def _one_by_one(pairs: Sequence[tuple[Method, Layers, Data]], request: Request) -> list[Curve]:
+    def hold_curves(steps: Array) -> None:
+        has_errors = any(getattr(each, "classes", ()) is not None for _, _, each in pairs)
+        arrays = 2 * (CURVE_ARRAYS + ERROR_ARRAYS * has_errors)  # the grid stacks a copy of each
+        work = f"A sweep of {len(pairs)} curves with {len(steps)} points each"
+        ledger().hold(8 * arrays * len(pairs) * len(steps), work, "Use fewer steps")
+
+    schedule, curves = request.schedule, []
+    if schedule.steps is not None:
+        hold_curves(schedule.steps)
     with progress("Sweep", len(pairs), "curves") as advance:
         for pair in pairs:
             curves.append(_methods.run(*pair, request))
             advance()
-    if schedule.steps is None:
-        shared = np.unique(np.concatenate([curve.steps for curve in curves]))
-        request = request._replace(schedule=schedule._replace(steps=shared))
-        curves = [
-            curve if len(curve.steps) == len(shared) else _methods.run(*pair, request)
-            for curve, pair in zip(curves, pairs, strict=True)
-        ]
-    return stack_curves(curves, networks, datas)
+    if schedule.steps is not None:
+        return curves
+    shared = np.unique(np.concatenate([curve.steps for curve in curves]))
+    hold_curves(shared)
+    request = request._replace(schedule=schedule._replace(steps=shared))
+    return [
+        curve if len(curve.steps) == len(shared) else how.curve(layers, data, request)
+        for curve, (how, layers, data) in zip(curves, pairs, strict=True)
+    ]

@@ -48,7 +48,9 @@ def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:
     if is_module(net):
         check_covers(recipe, net)
     task = checked_task(as_network(net), check_data(data), recipe)
-    if isinstance(data, Dataset):
+    if isinstance(net, Network):
+        regime.check_samples(task.layers, data)
+    elif isinstance(data, Dataset):
         regime.check_scale(data.X)
     return task
 

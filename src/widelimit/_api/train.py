@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,14 @@ import numpy as np
 from widelimit import _checks
 from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._backends import choose_backend
-from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.curve import Curve, defer_max_lr
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.network import lower
 from widelimit._descriptions.recipe import Recipe
 from widelimit._descriptions.schedule import Clock, Schedule
-from widelimit._errors import RegimeWarning, warn
+from widelimit._errors import DivergenceError, RegimeWarning, warn
 from widelimit._methods import regime
 from widelimit._methods.kernel import exact_kernels, kernel_problem
 from widelimit._methods.method import NO_SCHEDULE, Data, Request
@@ -32,14 +33,13 @@ def _clock(layers: Layers, data: Data, request: Request) -> Clock:
         return mixture_clock(layers, data, request.schedule)
     from widelimit._solvers.choice import kernel_modes
 
-    regime.check_scale(data.X)
     backend = choose_backend(request.backend, data.n**2 * data.p)
     at_start = request.schedule._replace(steps=np.zeros(1), subtract_init=True)
     probe = request._replace(schedule=at_start, dtype=np.dtype(np.float64), rtol=1e-8)
     with accounting(), backend.running():
         rows = altered(data, X_test=None, y_test=None)
         problem = kernel_problem(exact_kernels, layers, rows, probe, backend)
-        return kernel_modes(problem, "auto").clock(request.schedule, problem.outputs)
+        return kernel_modes(problem, "auto").clock(request.schedule)
 
 
 def train(
@@ -100,6 +100,7 @@ def train_with_outputs(
     keep_outputs: bool = False,
 ) -> tuple[Curve, Array | None]:
     """`train`, and if asked, the mean outputs on a data set's test rows at each step."""
+    from widelimit._training.lost_updates import warn_of_lost_updates
     from widelimit._training.recipe_runs import Runs, mean_of_runs
     from widelimit._training.runs import Run, ensemble_error, has_ensemble
 
@@ -121,7 +122,10 @@ def train_with_outputs(
     data = check_data(data)
     schedule = Schedule.checked(steps, lr, True, reduction, ridge, subtract_init).for_real_descent()
     request = Request.checked(schedule, "auto", None, dtype, seed, backend)
-    clock = _clock(layers, data, request)
+    regime.check_samples(layers, data)
+    settled = functools.cache(functools.partial(_clock, layers, data, request))
+    put_off = isinstance(data, Dataset) and schedule.lr is not None  # it takes a kernel
+    clock = schedule.clock_without_limit(data.n) if put_off else settled()
     run = Run(
         layers,
         data,
@@ -132,22 +136,29 @@ def train_with_outputs(
         ensemble or keep_outputs,
     )
     tally = Tally()
-    for curves in run.placed().repeat(np.random.SeedSequence(request.seed).spawn(repeats)):
-        tally.add(curves)
+    try:
+        for curves in run.placed().repeat(np.random.SeedSequence(request.seed).spawn(repeats)):
+            tally.add(curves)
+    except DivergenceError as error:
+        raise run._replace(clock=settled()).divergence(error.step or 0) from None
     values, stderr = tally.means, tally.stderr
+    warn_of_lost_updates(float(values.pop("lost")))
+    stderr.pop("lost", None)
     outputs = values.pop("outputs", None)
     stderr.pop("outputs", None)
     if ensemble:
         values["ensemble_error"] = ensemble_error(outputs, data)
     first, last = values["train_loss"][[clock.steps.argmin(), clock.steps.argmax()]]
-    if clock.diverges and last > first:
+    if last > first and settled().diverges:
         warn(
             RegimeWarning,
-            f"The loss has risen, and lr={clock.lr:g} is above max_lr={clock.max_lr:.4g}. "
+            f"The loss has risen, and lr={clock.lr:g} is above max_lr={settled().max_lr:.4g}. "
             "Lower it.",
             "lr",
         )
     curve = Curve(clock.steps, clock.lr, clock.max_lr, "train", stderr=stderr, **values)
+    if put_off:
+        defer_max_lr(curve, lambda: settled().max_lr)
     return curve, _shaped(outputs, data) if keep_outputs else None
 
 

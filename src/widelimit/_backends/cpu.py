@@ -37,6 +37,21 @@ class SeriesRows(NamedTuple):
     reach: DeviceArray
 
 
+class Placed(NamedTuple):
+    """A part of a matrix, to multiply by as it is, transposed or both (see tile_product.hpp)."""
+
+    values: DeviceArray
+    row: int
+    column: int
+    direct: bool = True
+    transposed: bool = False
+
+    @property
+    def spans(self) -> tuple[slice, slice]:
+        rows, columns = self.values.shape
+        return slice(self.row, self.row + rows), slice(self.column, self.column + columns)
+
+
 class Step(NamedTuple):
     """One update of a parameter (see cpp/formulas/optimisers.hpp)."""
 
@@ -63,7 +78,6 @@ class Backend:
     xp: Any = np
     tile_side = 512  # large enough for BLAS, small enough to stay in cache for the map
     rows_at_once = 1  # multiples of what a CPU evaluates at a time
-    few_vectors = 24  # up to which the core multiplies by a tile faster than BLAS does
 
     def describe(self) -> str:
         return (
@@ -87,11 +101,19 @@ class Backend:
         helpers = thread_count() - 1 if self.multiplies_in_core(rows) else 0
         return _core.Crew(min(helpers, MAX_HELPERS)) if helpers else nullcontext()
 
+    def standing_by(self) -> AbstractContextManager[object]:
+        """Threads for a run of calls to the core, which would otherwise each start their own."""
+        return _core.Crew(self.workers() - 1) if self.workers() > 1 else nullcontext()
+
     def asarray(self, array: Array, dtype: Any = None) -> DeviceArray:
         return np.asarray(array, dtype)
 
     def host(self, array: DeviceArray) -> Array:
         return np.asarray(array)
+
+    def fetch(self, *arrays: DeviceArray) -> list[Array]:
+        """`host` for several arrays of one type, with a single wait for a device."""
+        return list(arrays)
 
     def eigh(self, matrix: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         values, vectors = self.xp.linalg.eigh(matrix)
@@ -112,13 +134,18 @@ class Backend:
         """target = sourceᵀ; for one and the same square, its lower triangle from its upper."""
         _core.mirror(source, target)
 
-    def multiply_tile(
-        self, tile: DeviceArray, by_columns: DeviceArray, by_rows: DeviceArray | None
-    ) -> tuple[DeviceArray, DeviceArray]:
-        """by_columns @ tileᵀ, and by_rows @ tile if that is given."""
-        if len(by_columns) <= self.few_vectors:
-            return _core.multiply_tile(tile, by_columns, by_rows)
-        return by_columns @ tile.T, None if by_rows is None else by_rows @ tile
+    def multiply_tiles(
+        self, tiles: Sequence[Placed], vectors: DeviceArray, out: DeviceArray
+    ) -> None:
+        """Add the tiles' products to `out`, which is float64. Both hold their vectors as rows."""
+        _core.multiply_tiles(tiles, vectors, out, thread_count())
+
+    def error_chances(
+        self, outputs: DeviceArray, targets: DeviceArray, variances: DeviceArray
+    ) -> DeviceArray:
+        """The chance of a wrong class, (m, steps), when outputs (m, steps, k) have noise added."""
+        flat = outputs.reshape(len(outputs), -1)
+        return _core.error_chances(flat, targets, variances, thread_count())
 
     def take(self, array: DeviceArray, rows: DeviceArray, out: DeviceArray) -> DeviceArray:
         return array.take(rows, 0, out, "clip")  # the default mode would copy twice

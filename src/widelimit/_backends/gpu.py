@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from widelimit import _core
-from widelimit._backends.cpu import Backend, SeriesRows, TileState
+from widelimit._backends.cpu import Backend, Placed, SeriesRows, TileState
 from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._errors import BackendError, MemoryBudgetError, NoDeviceError, WidelimitError
 from widelimit._runtime.config import settings
@@ -31,11 +31,15 @@ HEADERS = (
     "optimisers",
     "losses",
     "dropout",
+    "error_chance",
 )
 # Lambdas need --device-as-default-execution-space. CuPy adds that, and NVRTC 12 refuses it twice.
 OPTIONS = ("--std=c++17",)
 BLOCK_THREADS = 256
 MAX_BLOCKS = 65_535
+PATCH = 256, 128  # the rows and columns that a warp takes in `tile_products`
+WARP = 32
+FEW_VECTORS = 8  # which it keeps in registers. With more, arithmetic outweighs a second reading
 
 
 def cuda_source(dtype: np.dtype[Any]) -> str:
@@ -56,7 +60,6 @@ class GpuBackend(Backend):
     name = "gpu"
     tile_side = 4096
     rows_at_once = 16
-    few_vectors = 0
 
     def __init__(self, cupy: Any, cupyx: Any) -> None:
         self.xp = cupy
@@ -134,12 +137,17 @@ class GpuBackend(Backend):
         result: Array = array.get()
         return result
 
+    def fetch(self, *arrays: DeviceArray) -> list[Array]:
+        joined = self.host(self.xp.concatenate([array.reshape(-1) for array in arrays]))
+        parts = np.split(joined, np.cumsum([array.size for array in arrays[:-1]], dtype=int))
+        return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
     def eigh(self, matrix: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         with self.running():  # here too, so that the caller can turn to another solver
             return super().eigh(matrix)
 
-    def _launch(self, name: str, like: DeviceArray, *arguments: Any) -> None:
-        """Run a kernel over the elements of `like`, whose size is its first argument."""
+    def _launch(self, name: str, like: DeviceArray, *arguments: Any, items: int = 0) -> None:
+        """Run a kernel over `items` or the elements of `like`, whose size is its first argument."""
         if like.dtype not in self._modules:
             self._modules[like.dtype] = self.xp.RawModule(
                 code=cuda_source(like.dtype), options=OPTIONS
@@ -148,7 +156,7 @@ class GpuBackend(Backend):
         typed = tuple(
             scalars[type(a)](a) if type(a) in scalars else a for a in (like.size, *arguments)
         )
-        blocks = min(like.size // BLOCK_THREADS + 1, MAX_BLOCKS)
+        blocks = min((items or like.size) // BLOCK_THREADS + 1, MAX_BLOCKS)
         self._modules[like.dtype].get_function(name)((blocks,), (BLOCK_THREADS,), typed)
 
     def advance(self, layers: Array, table: DeviceArray, tile: TileState, last: bool) -> None:
@@ -189,6 +197,38 @@ class GpuBackend(Backend):
             target,
             _row_stride(target),
         )
+
+    def multiply_tiles(
+        self, tiles: Sequence[Placed], vectors: DeviceArray, out: DeviceArray
+    ) -> None:
+        for tile in tiles:
+            rows, columns = tile.spans
+            if tile.direct and tile.transposed and len(vectors) <= FEW_VECTORS:
+                self._both_products(tile, vectors, out)
+                continue
+            if tile.direct:
+                out[:, rows] += vectors[:, columns] @ tile.values.T
+            if tile.transposed:
+                out[:, columns] += vectors[:, rows] @ tile.values
+
+    def _both_products(self, tile: Placed, vectors: DeviceArray, out: DeviceArray) -> None:
+        values, (rows, columns) = tile.values, tile.spans
+        down, across = (-(-size // side) for size, side in zip(values.shape, PATCH, strict=True))
+        direct = self.xp.empty((across, len(vectors), values.shape[0]), values.dtype)
+        transposed = self.xp.empty((down, len(vectors), values.shape[1]), values.dtype)
+        inputs = len(vectors), _row_stride(vectors), vectors[:, columns], vectors[:, rows]
+        arguments = values, values.shape[1], *inputs, direct, transposed
+        self._launch("tile_products", values, *arguments, items=WARP * down * across)
+        out[:, rows] += direct.sum(axis=0)
+        out[:, columns] += transposed.sum(axis=0)
+
+    def error_chances(
+        self, outputs: DeviceArray, targets: DeviceArray, variances: DeviceArray
+    ) -> DeviceArray:
+        errors, whole = self.xp.empty(variances.shape, np.float64), self.xp.ascontiguousarray
+        arrays = whole(outputs), outputs.shape[2], whole(targets), whole(variances)
+        self._launch("error_map", errors, errors.shape[1], *arrays, errors)
+        return errors
 
     def take(self, array: DeviceArray, rows: DeviceArray, out: DeviceArray) -> DeviceArray:
         return self.xp.take(array, rows, axis=0, out=out)

@@ -42,6 +42,17 @@ extern "C" __global__ void score_map(Index count, Index kind, Real* outputs, Ind
   }
 }
 
+// As error_chances in cpp/curves/error_rate.cpp.
+extern "C" __global__ void error_map(Index count, Index steps, const double* outputs, Index columns,
+                                     const double* targets, const double* variances,
+                                     double* errors) {
+  const NoiseRule rule = noise_rule();
+  for (Index i = first_item(); i < count; i += item_stride()) {
+    const Index label = class_of(targets + i / steps * columns, columns);
+    errors[i] = error_chance(outputs + i * columns, columns, label, variances[i], rule);
+  }
+}
+
 extern "C" __global__ void dropout_map(Index count, Real* values, Index per_copy, const Index* keys,
                                        Index mask, double rate) {
   const auto threshold = static_cast<unsigned>(rate * 4294967296.0);
@@ -111,6 +122,68 @@ extern "C" __global__ void mehler_series(Index count, Index columns, const Real*
       }
       lost[item] = 1 - sum * value;
       rate[item] = slope * value + sum;
+    }
+  }
+}
+
+#ifndef WL_LANES
+#define WL_LANES 32  // the threads of a warp
+#endif
+constexpr int kPatchRows = 256, kPatchColumns = 128, kFewVectors = 8;  // as in gpu.py
+
+// A tile and its transpose times a few vectors, from one reading. A warp takes a patch at a time,
+// and leaves the patch's sums in `direct` (patches across, vectors, rows) and `transposed` (patches
+// down, vectors, columns). Unlike atomic additions, adding those up gives the same bits each time.
+extern "C" __global__ void tile_products(Index count, const Real* tile, Index columns,
+                                         Index vectors, Index vector_stride,
+                                         const Real* by_columns, const Real* by_rows, Real* direct,
+                                         Real* transposed) {
+  constexpr int kEach = kPatchColumns / WL_LANES;
+  const Index rows = count / columns;
+  const Index across = (columns + kPatchColumns - 1) / kPatchColumns;
+  const Index patches = across * ((rows + kPatchRows - 1) / kPatchRows);
+  const Index lane = first_item() % WL_LANES;
+  for (Index patch = first_item() / WL_LANES; patch < patches; patch += item_stride() / WL_LANES) {
+    const Index top = patch / across * kPatchRows;
+    const Index left = patch % across * kPatchColumns + lane;
+    Real inputs[kFewVectors][kEach];
+    Real sums[kFewVectors][kEach] = {};
+#pragma unroll
+    for (int at = 0; at < kFewVectors * kEach; ++at) {
+      const Index q = at / kEach, j = left + at % kEach * WL_LANES;
+      inputs[q][at % kEach] = q < vectors && j < columns ? by_columns[q * vector_stride + j] : 0;
+    }
+    for (Index i = top; i < at_most(top + kPatchRows, rows); ++i) {
+      Real entries[kEach];
+#pragma unroll
+      for (int c = 0; c < kEach; ++c) {
+        entries[c] = left + c * WL_LANES < columns ? tile[i * columns + left + c * WL_LANES] : 0;
+      }
+#pragma unroll
+      for (int q = 0; q < kFewVectors; ++q) {
+        if (q < vectors) {
+          const Real weight = by_rows[q * vector_stride + i];
+          Real sum = 0;
+#pragma unroll
+          for (int c = 0; c < kEach; ++c) {
+            sum += entries[c] * inputs[q][c];
+            sums[q][c] += entries[c] * weight;
+          }
+          for (int distance = WL_LANES / 2; distance > 0; distance /= 2) {
+            sum += __shfl_down_sync(0xffffffffU, sum, distance);
+          }
+          if (lane == 0) {
+            direct[(patch % across * vectors + q) * rows + i] = sum;
+          }
+        }
+      }
+    }
+#pragma unroll
+    for (int at = 0; at < kFewVectors * kEach; ++at) {
+      const Index q = at / kEach, j = left + at % kEach * WL_LANES;
+      if (q < vectors && j < columns) {
+        transposed[(patch / across * vectors + q) * columns + j] = sums[q][at % kEach];
+      }
     }
   }
 }

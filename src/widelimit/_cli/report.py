@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.curve import FIELDS, Curve, curve_columns
+from widelimit._descriptions.curve import FIELDS, Curve, curve_columns, initial_output_gap
 from widelimit._descriptions.labels import class_indices
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.mlp import MLP
@@ -169,6 +169,9 @@ def _sentences(curve: Curve, sampled: bool) -> list[tuple[str, str]]:
                 + f" (a little optimistic, since the test set chose that {unit})" * sampled,
             )
         )
+    if gap := initial_output_gap(curve):
+        text = f"one network's random initial output {gap}. --subtract-init removes that"
+        lines.append(("note", text + ", as would averaging many networks"))
     if curve.loss and curve.best_epoch == len(curve.steps) - 1:
         lines.append(("", "That is the last epoch, so more --epochs may do better"))
     return lines

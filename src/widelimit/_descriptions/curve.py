@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +54,7 @@ class _Curves(Stored):
     train_error: Array | None = None
     epochs: Array | None = None
     loss: str | None = None
+    ensemble_loss: Array | None = None
 
     @property
     def time(self) -> Array:
@@ -74,13 +75,15 @@ class Curve(_Curves):
         train_error: Under a recipe, the error rate on the training rows.
         test_error: The error rate of one network. Tied outputs count as a random guess.
         ensemble_error: The error rate of the mean prediction.
+        ensemble_loss: From kernels without a recipe, the test loss of the mean prediction. That
+            is what `subtract_init` would give, and `test_loss` adds the initial output's share.
         stderr: Standard errors by field name, for whatever is estimated from random draws.
         error_bar: For a scale model, half-widths by field name that hold the real mean about 19
             times in 20. They cover extrapolation as well as sampling.
         terms: Parts of the training loss: "labels" and "init", which sum to it, and the "spike"
             share of "labels" where there is one.
         lr, max_lr: The learning rate, and the largest stable one at infinite width, which is None
-            under a recipe.
+            under a recipe. After `train` with `lr` given, it is computed when it is first read.
         method: What computed the curve.
 
     A field that does not apply is None.
@@ -93,6 +96,21 @@ class Curve(_Curves):
 
     lr: float
     max_lr: float | None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name != "max_lr" or (find := vars(self).get("_find_max_lr")) is None:
+                raise AttributeError(
+                    f"'Curve' object has no attribute {name!r}", name=name, obj=self
+                )
+            vars(self)[name] = find()
+            vars(self).pop("_find_max_lr", None)  # and with it, the data
+            return vars(self)[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        _ = self.max_lr
+        return super().__getstate__()
 
     @property
     def best_step(self) -> float | None:
@@ -122,7 +140,7 @@ class Curve(_Curves):
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain data for strict JSON, in which infinity is the string "inf"."""
         names = ("method", "lr", "max_lr", "best_step", "steps", "time", *FIELDS, "stderr", "terms")
-        more = "error_bar", "epochs", "best_epoch", "loss"
+        more = "error_bar", "epochs", "best_epoch", "loss", "ensemble_loss"
         return {name: json_ready(getattr(self, name)) for name in (*names, *more)}
 
     def to_frame(self) -> Any:
@@ -136,6 +154,12 @@ class Curve(_Curves):
         from widelimit._plots.curves import plot_curve
 
         return plot_curve(self, ax, label, metric)
+
+
+def defer_max_lr(curve: Curve, find: Callable[[], float]) -> None:
+    """Have it computed on first use."""
+    del vars(curve)["max_lr"]
+    vars(curve)["_find_max_lr"] = find
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -198,6 +222,21 @@ class CurveGrid(_Curves):
         return plot_grid(self, ax, metric)
 
 
+def initial_output_gap(curve: Curve) -> str | None:
+    """In words, if the initial output keeps one network far behind the mean prediction."""
+    if curve.test_loss is None or curve.ensemble_loss is None:
+        return None
+    best = int(curve.test_loss.argmin())
+    if curve.test_error is not None and curve.ensemble_error is not None:
+        one, mean = curve.test_error[best], curve.ensemble_error[best]
+        if one > 1.5 * mean + 0.03:
+            return f"raises the test error from {mean:.1%} to {one:.1%}"
+    one, mean = curve.test_loss[best], curve.ensemble_loss[best]
+    if one > 2 * mean and one - mean > 0.05 * curve.ensemble_loss.max():
+        return f"raises the test loss from {mean:.3g} to {one:.3g}"
+    return None
+
+
 def curve_columns(curves: _Curves) -> dict[str, Array]:
     """The arrays by their names in tables."""
     columns = {"epoch": curves.epochs, "step": curves.steps, "time": curves.time} | {
@@ -220,6 +259,7 @@ def stack_curves(curves: Sequence[Curve], nets: Sequence[Any], data: Sequence[An
         names = dict.fromkeys(name for each in dicts for name in each)
         return {name: stacked([each.get(name, zeros) for each in dicts]) for name in names}
 
+    stacked_names = "lr", "max_lr", "ensemble_loss", *FIELDS
     return CurveGrid(
         steps=curves[0].steps,
         method=", ".join(dict.fromkeys(curve.method for curve in curves)),
@@ -229,5 +269,5 @@ def stack_curves(curves: Sequence[Curve], nets: Sequence[Any], data: Sequence[An
         nets=nets,
         data=data,
         _members=curves,
-        **{name: stacked([getattr(c, name) for c in curves]) for name in ("lr", "max_lr", *FIELDS)},
+        **{name: stacked([getattr(c, name) for c in curves]) for name in stacked_names},
     )

@@ -102,5 +102,10 @@ class Layers:
             )
         return self.widths
 
+    def with_bias(self, bias_std: float) -> Layers:
+        """With a `Network`'s biases in every layer."""
+        dense = tuple(layer._replace(bias=Scale(1.0, bias_std)) for layer in self.dense)
+        return replace(self, dense=dense)
+
     def with_widths(self, widths: tuple[int, ...] | None) -> Layers:
         return replace(self, widths=widths)

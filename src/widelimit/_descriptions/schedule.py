@@ -146,6 +146,12 @@ class Schedule(NamedTuple):
         )
         return np.unique(grid.round()) if self.discrete else grid
 
+    def clock_without_limit(self, n: int) -> Clock:
+        """For given steps and a given rate, before max_lr is known."""
+        assert self.steps is not None
+        lr, _, rate, penalty = self.rates(n, 1.0)
+        return Clock(self.steps, lr, math.inf, self.discrete, rate, penalty)
+
     def clock(self, n: int, top: float, horizon: Callable[[float], float]) -> Clock:
         """Settle the schedule. `horizon` maps the penalty to the flow time of convergence."""
         frozen = top + self.ridge == 0  # a kernel of zeros learns nothing, at any rate

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from widelimit._backends import Backend
+from widelimit._backends.cpu import Backend, Placed
 from widelimit._descriptions.layers import Layers
 from widelimit._kernels.kernel import OWN, Kernel, KernelPair, Samples
 from widelimit._theory.coefficients import out_of_range, output_coefficients
@@ -74,19 +74,25 @@ class EquivalentKernel(Kernel):
         self, scale: float, weights: DeviceArray, shared: DeviceArray
     ) -> DeviceArray:
         """scale·X @ weights + F @ shared, over the rows."""
-        backend, parts = self.backend, self.samples.parts
-        rows = weights.astype(self.dtype, copy=False).T  # BLAS is faster with the thin side first
-        products = backend.xp.concatenate([rows @ parts[i].T for i in self.row_parts], axis=1)
-        linear = scale * products.T.astype(np.float64, copy=False)
-        return linear + backend.asarray(self._factors(self.row_parts)) @ shared
+        linear = scale * self._by_features(self.row_parts, weights, transposed=False)
+        return linear + self.backend.asarray(self._factors(self.row_parts)) @ shared
+
+    def _by_features(
+        self, parts: tuple[int, ...], block: DeviceArray, transposed: bool
+    ) -> DeviceArray:
+        """X @ block or Xᵀ @ block, for the rows X of these parts."""
+        samples, xp, span = self.samples, self.backend.xp, self.samples.span(parts)
+        starts = {part: samples.span((part,)).start - span.start for part in parts}
+        tiles = [Placed(samples.parts[i], starts[i], 0, not transposed, transposed) for i in parts]
+        size = samples.p if transposed else span.stop - span.start
+        result = xp.zeros((block.shape[1], size), np.float64)
+        self.backend.multiply_tiles(tiles, xp.ascontiguousarray(block.T, self.dtype), result)
+        return result.T
 
     def matmul(self, block: DeviceArray) -> DeviceArray:
-        samples, rows = self.samples, block.astype(self.dtype, copy=False).T
-        features: DeviceArray = sum(
-            rows[:, samples.span((part,))] @ samples.parts[part] for part in self.column_parts
-        )
+        features = self._by_features(self.column_parts, block, transposed=True)
         shared = self.backend.asarray(self._factors(self.column_parts)).T @ block
-        result = self._from_features(self.gram, features.T, shared)
+        result = self._from_features(self.gram, features, shared)
         if self.symmetric:
             result += self.identity * block
         return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,16 +18,19 @@ from widelimit._kernels.rows import RowRecursion, Stage, keeps_table, table_byte
 from widelimit._kernels.tiles import SMALLEST_SIDE, Tile, TileStore, blocks, fitting_side, triangle
 from widelimit._runtime.blas import blas_threads
 from widelimit._runtime.config import settings
+from widelimit._runtime.memory import accounting
 from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads, stop_if_cancelled
 from widelimit._types import Array, DeviceArray
+
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class LayeredSamples(Samples):
     """Samples with what each goes through alone in a network, from which tiles are computed."""
 
     def __init__(self, net: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> None:
-        self._net = net
+        self.net = net
         self.has_series = any(activation.closed_form is None for activation in net.activations)
         super().__init__(X, dtype, backend)
 
@@ -38,8 +41,12 @@ class LayeredSamples(Samples):
 
     @property
     def nbytes(self) -> int:
-        table = table_bytes(self._net, len(self.squared_norms), self.dtype)
+        table = table_bytes(self.net, len(self.squared_norms), self.dtype)
         return table + sum(int(part.nbytes) for part in self.parts)
+
+    @property
+    def row_bytes(self) -> int:
+        return super().row_bytes + table_bytes(self.net, 1, self.dtype)
 
     def prepare(self) -> tuple[Array, Array]:
         """Take the rows through the layers, once, and return the diagonals of the CK and NTK."""
@@ -47,11 +54,11 @@ class LayeredSamples(Samples):
             self._diagonals, self.stages = self._joined[1].prepare(), self._joined[1].stages
         if self._diagonals is None:
             count = len(self.squared_norms)
-            work = f"Preparing {count} rows for {self._net.depth} layers"
-            needed = table_bytes(self._net, count, self.dtype)
+            work = f"Preparing {count} rows for {self.net.depth} layers"
+            needed = table_bytes(self.net, count, self.dtype)
             self.backend.memory().hold(needed, work, "Use fewer rows")
-            rows = RowRecursion(self._net, self.squared_norms, self.p, self.dtype, self.backend)
-            keep = keeps_table(self._net)
+            rows = RowRecursion(self.net, self.squared_norms, self.p, self.dtype, self.backend)
+            keep = keeps_table(self.net)
             with blas_threads(1):  # after a tiny product, BLAS's threads would spin against ours
                 self.stages = [stage for stage in rows.stages(check_range=True) if keep]
             self._diagonals = rows.diagonals
@@ -86,7 +93,7 @@ class LayeredSamples(Samples):
             norms = np.concatenate(
                 [self.squared_norms[block.span] for block in dict.fromkeys(tile)]
             )
-            stages = RowRecursion(self._net, norms, self.p, self.dtype, backend).stages(
+            stages = RowRecursion(self.net, norms, self.p, self.dtype, backend).stages(
                 check_range=False
             )
             state = state._replace(first_row=0, first_column=len(norms) - tile.shape[1])
@@ -103,7 +110,14 @@ class LayeredSamples(Samples):
 class ExactKernel(Kernel):
     samples: LayeredSamples
     tangent: bool
+    lenders: Sequence[ExactKernel] = ()  # if any, it keeps its tiles in float32
     _store: TileStore | ClusterStore | None = field(default=None, init=False)
+    _side: int = field(default=0, init=False)  # of the tiles in a local store
+    _spare: dict[Tile, DeviceArray] | None = field(default=None, init=False)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return SINGLE if self.lenders else self.samples.dtype
 
     @property
     def entry_error(self) -> float:
@@ -130,10 +144,48 @@ class ExactKernel(Kernel):
     def input_bytes(self) -> int:
         return self.samples.nbytes
 
-    def tile(self, tile: Tile) -> DeviceArray:
-        values = self.backend.xp.empty(tile.shape, self.dtype)
-        self.samples.fill(tile, *((None, values) if self.tangent else (values, None)))
-        return values
+    def tile(self, tile: Tile, out: DeviceArray | None = None) -> DeviceArray:
+        xp, precise = self.backend.xp, self.samples.dtype
+        out = xp.empty(tile.shape, self.dtype) if out is None else out
+        loans = (lender._lend(tile, self.tangent) for lender in self.lenders)
+        values = next((loan for loan in loans if loan is not None), None)
+        if values is None:
+            values = out if self.dtype == precise else xp.empty(tile.shape, precise)
+            other = xp.empty(tile.shape, precise)
+            self.samples.fill(tile, *((other, values) if self.tangent else (values, other)))
+            if self._spare is not None:
+                self._spare[tile] = other.astype(SINGLE, copy=False)
+        if values is not out:
+            out[...] = values
+        return out
+
+    def _lend(self, tile: Tile, tangent: bool) -> DeviceArray | None:
+        if tangent:
+            return self._store.kept(tile) if isinstance(self._store, TileStore) else None
+        return (self._spare or {}).get(tile)
+
+    def spare_ck(self) -> None:
+        self._spare = {}
+
+    def rounded(self, lenders: Sequence[Self]) -> Self:
+        return replace(self, lenders=lenders)
+
+    def rounding(self, rows: Array, own: Array, vectors: Array) -> Array:
+        backend, X, total = self.backend, self.samples.parts[OWN], 0
+        rows = rows.astype(self.dtype).astype(DOUBLE)
+        row_bytes = 3 * self.samples.row_bytes + 8 * (2 * self.samples.p + 6 * len(rows))
+        for part in backend.memory().batches(len(X), row_bytes, 4096):
+            with accounting():
+                some = backend.host(X[part]).astype(DOUBLE)
+                rough, true = (
+                    exact_kernels(self.samples.net, some, dtype, backend)[self.tangent].cross(rows)
+                    for dtype in (self.dtype, DOUBLE)
+                )
+                errors = backend.host(rough.dense() - true.dense())
+            here = np.flatnonzero((own >= part.start) & (own < part.stop))
+            errors[here, own[here] - part.start] = 0  # the diagonal is computed apart, and exactly
+            total += errors @ vectors[part]
+        return np.asarray(total)
 
     def dense(self) -> DeviceArray:
         return self._dense([self])[0]
@@ -160,7 +212,7 @@ class ExactKernel(Kernel):
         return [results[each.tangent] for each in kernels]
 
     def scratch_bytes(self, side: int) -> int:
-        side, size = min(side, max(self.shape)), self.dtype.itemsize
+        side, size = min(side, max(self.shape)), self.samples.dtype.itemsize
         if self.samples.has_series:  # entries out of the series' reach have indices and values
             return side * (side * (5 * size + 64) + series.SCRATCH_PER_ROW)
         return side * side * 3 * size
@@ -177,7 +229,18 @@ class ExactKernel(Kernel):
         side, workers = 2 * self.backend.tile_side, self.backend.workers()
         if memory < self.product_bytes()[1]:
             side = fitting_side(self, memory, workers)
+        self._side = side
         return TileStore(self, self.tiles(side), memory - workers * self.scratch_bytes(side))
+
+    def keep_within(self, memory: int) -> None:
+        scratch = self.backend.workers() * self.scratch_bytes(self._side)
+        if not isinstance(self._store, TileStore) or self._store.nbytes + scratch <= memory:
+            return
+        if scratch <= memory / 2 or self._side <= SMALLEST_SIDE:
+            self._store.evict(memory - scratch)
+        else:  # smaller tiles need less scratch space
+            self._store = None
+            self._store = self._local_store(memory)
 
     @contextmanager
     def prepared(self, memory: int, share: float = 1.0) -> Iterator[None]:
@@ -186,7 +249,7 @@ class ExactKernel(Kernel):
                 self._store = self._local_store(memory)
             else:
                 self._store = stack.enter_context(closing(ClusterStore(client, self, share)))
-            stack.callback(setattr, self, "_store", None)
+            stack.callback(vars(self).update, _store=None, _spare=None)
             yield
 
     def __getstate__(self) -> dict[str, Any]:

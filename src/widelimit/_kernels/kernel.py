@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -24,6 +24,7 @@ class Samples:
         self.dtype, self.backend, self.p = dtype, backend, int(X.shape[1])
         self.parts: tuple[DeviceArray, ...] = ()
         self.squared_norms = np.empty(0)
+        self.copies = X.dtype != dtype or backend.name != "cpu"
         self._add(X)
 
     def _add(self, X: Array) -> None:
@@ -45,6 +46,11 @@ class Samples:
             both._add(X)
             self._joined = X, both
         return self._joined[1]
+
+    @property
+    def row_bytes(self) -> int:
+        """What each further row takes."""
+        return self.copies * self.p * self.dtype.itemsize
 
     def span(self, parts: tuple[int, ...]) -> slice:
         start = len(self.parts[OWN]) * (parts[0] == NEW)
@@ -117,6 +123,23 @@ class Kernel(ABC):
     def prepared(self, memory: int, share: float = 1.0) -> Iterator[None]:
         """Speed up many products, with `memory` here or `share` of what Dask's workers can keep."""
         yield
+
+    def keep_within(self, memory: int) -> None:  # noqa: B027 (most kernels keep nothing)
+        """While it is prepared, give up what it uses beyond `memory`."""
+
+    def spare_ck(self) -> None:  # noqa: B027
+        """When next prepared, keep the CK that comes with this NTK too, for `rounded`."""
+
+    def rounded(self, lenders: Sequence[Self]) -> Self:
+        """A kernel that may multiply in float32, and borrow what these prepared ones have."""
+        return self
+
+    def rounding(self, rows: Array, own: Array, vectors: Array) -> Array:
+        """What rounding adds to k(rows, its own rows) @ vectors, beyond `entry_error`.
+
+        The first of the `rows` are its own, with the numbers `own`.
+        """
+        return np.zeros((len(rows), vectors.shape[1]))
 
     def draw(self, rng: np.random.Generator, count: int) -> DeviceArray | None:
         """Columns that are N(0, kernel), if there is a quicker way than a square root."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from widelimit._backends import Backend
+from widelimit._backends.cpu import Backend, Placed
 from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads
 from widelimit._types import DeviceArray
@@ -74,7 +75,7 @@ class Tiled(Protocol):
     @property
     def input_bytes(self) -> int: ...
     def tiles(self, side: int) -> list[Tile]: ...
-    def tile(self, tile: Tile) -> DeviceArray: ...
+    def tile(self, tile: Tile, out: DeviceArray | None = None) -> DeviceArray: ...
     def scratch_bytes(self, side: int) -> int:
         """What one thread needs while it computes a tile of this side."""
 
@@ -93,40 +94,80 @@ class TileStore:
     def __init__(self, source: Tiled, tiles: Sequence[Tile], memory: float) -> None:
         self._source = source
         self._tiles = tiles
-        sizes = itertools.accumulate(source.dtype.itemsize * t.shape[0] * t.shape[1] for t in tiles)
-        fitting = [tile for tile, total in zip(tiles, sizes, strict=True) if total <= memory]
-        self._kept: dict[Tile, DeviceArray] = {}
-        with progress("Kernel", len(fitting), "tiles") as advance:
-            computed = map_in_threads(source.tile, fitting, source.backend.workers())
-            for values, tile in zip(computed, fitting, strict=True):
-                self._kept[tile] = values
+        sizes = [tile.shape[0] * tile.shape[1] for tile in tiles]
+        self._ends = [0, *itertools.accumulate(sizes)]
+        count, backend = self._fitting(memory), source.backend
+        # The host's allocator keeps small freed arrays, but returns the end of one that shrinks.
+        self._slab = np.empty(self._ends[count], source.dtype) if backend.name == "cpu" else None
+        self._kept = self._places(count)
+        with progress("Kernel", count, "tiles") as advance:
+            for _ in map_in_threads(self._fill, tiles[:count], backend.workers()):
                 advance()
+
+    def _fitting(self, memory: float) -> int:
+        return max(bisect.bisect_right(self._ends, memory / self._source.dtype.itemsize) - 1, 0)
+
+    def _places(self, count: int) -> dict[Tile, DeviceArray]:
+        source, tiles = self._source, self._tiles[:count]
+        if self._slab is None:
+            return {tile: source.backend.xp.empty(tile.shape, source.dtype) for tile in tiles}
+        spans = zip(tiles, itertools.pairwise(self._ends), strict=False)
+        return {tile: self._slab[slice(*ends)].reshape(tile.shape) for tile, ends in spans}
+
+    def _fill(self, tile: Tile) -> None:
+        self._source.tile(tile, self._kept[tile])
 
     @property
     def nbytes(self) -> int:
-        return sum(values.nbytes for values in self._kept.values())
+        return self._ends[len(self._kept)] * self._source.dtype.itemsize
+
+    def kept(self, tile: Tile) -> DeviceArray | None:
+        return self._kept.get(tile)
+
+    def evict(self, memory: float) -> None:
+        """Let the last tiles go, until the rest fit in `memory`."""
+        count = min(self._fitting(memory), len(self._kept))
+        if self._slab is None:
+            self._kept = dict(itertools.islice(self._kept.items(), count))
+        else:
+            self._kept = {}  # the only views of it
+            self._slab.resize(self._ends[count], refcheck=False)
+            self._kept = self._places(count)
 
     def __getstate__(self) -> dict[str, Any]:
         """A Dask worker that spills the store is short of memory, and had better recompute it."""
-        return vars(self) | {"_kept": {}}
+        return vars(self) | {"_kept": {}, "_slab": None}
 
     def multiply(self, block: DeviceArray) -> DeviceArray:
         """These tiles' share of kernel @ block."""
         source, backend, row_span = self._source, self._source.backend, self._source.row_span
         vectors = backend.xp.ascontiguousarray(block.T, source.dtype)
 
-        def products(tile: Tile) -> list[tuple[slice, DeviceArray]]:
-            rows, columns = tile.rows.within(row_span), tile.columns.span
-            mirrored = source.symmetric and not tile.on_diagonal
-            direct, transposed = backend.multiply_tile(
-                self._kept[tile] if tile in self._kept else source.tile(tile),
-                vectors[:, columns],
-                vectors[:, rows] if mirrored else None,
-            )
-            return [(rows, direct), (columns, transposed)] if mirrored else [(rows, direct)]
+        def mirrored(tile: Tile) -> bool:
+            return source.symmetric and not tile.on_diagonal
 
-        result = backend.xp.zeros((len(vectors), row_span.stop - row_span.start), np.float64)
-        for found in map_in_threads(products, self._tiles, backend.workers()):
-            for span, product in found:
-                result[:, span] += product
+        def recomputed(tile: Tile) -> DeviceArray:
+            """Its products for its own rows and then its columns, side by side."""
+            own = Placed(source.tile(tile), 0, tile.shape[0], True, mirrored(tile))
+            inputs = xp.empty((count, sum(tile.shape)), source.dtype)
+            inputs[:, own.column :] = vectors[:, tile.columns.span]
+            if own.transposed:
+                inputs[:, : own.column] = vectors[:, tile.rows.span]
+            products = xp.zeros(inputs.shape, np.float64)
+            backend.multiply_tiles([own], inputs, products)
+            return products
+
+        xp, count = backend.xp, len(vectors)
+        result = xp.zeros((count, row_span.stop - row_span.start), np.float64)
+        kept = [
+            Placed(values, t.rows.start - row_span.start, t.columns.start, True, mirrored(t))
+            for t, values in self._kept.items()
+        ]
+        backend.multiply_tiles(kept, vectors, result)
+        others = self._tiles[len(kept) :]
+        found = map_in_threads(recomputed, others, backend.workers())
+        for products, tile in zip(found, others, strict=True):
+            result[:, tile.rows.within(row_span)] += products[:, : tile.shape[0]]
+            if mirrored(tile):
+                result[:, tile.columns.span] += products[:, tile.shape[0] :]
         return result.T

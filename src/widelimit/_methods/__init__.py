@@ -55,6 +55,7 @@ def check_support(method: Method, layers: Layers, data: Data, request: Request) 
             + named("method", method.limit.otherwise)
             + "."
         )
+    regime.check_samples(layers, data)
     method.check_regime(data)
     if method.infinite_width:
         regime.check_width(layers, data.n)

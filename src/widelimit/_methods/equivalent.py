@@ -30,7 +30,6 @@ def equivalent_kernels(
 
 def _check_regime(data: Data) -> None:
     if isinstance(data, Dataset):
-        regime.check_scale(data.X)
         regime.check_orthogonal(data.X)
     else:
         regime.check_mixture(data)

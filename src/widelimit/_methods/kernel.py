@@ -15,7 +15,6 @@ from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
-from widelimit._methods import regime
 from widelimit._methods.method import Data, KernelMaker, Method, Request
 from widelimit._runtime.memory import accounting
 from widelimit._training.task import Task
@@ -39,7 +38,6 @@ def backend_for(data: Data, request: Request) -> Backend:
 def kernel_problem(
     kernels: KernelMaker, layers: Layers, data: Dataset, request: Request, backend: Backend
 ) -> Problem:
-    from widelimit._solvers.lanczos import DEFAULT_RTOL
     from widelimit._solvers.problem import Problem
 
     return Problem(
@@ -49,7 +47,7 @@ def kernel_problem(
         None if data.y_test is None else data.y_test.reshape(len(data.y_test), -1),
         data.classes is not None,
         request.schedule,
-        request.rtol or DEFAULT_RTOL,
+        request.rtol,
         request.seed,
     )
 
@@ -72,11 +70,6 @@ def exact_kernels(layers: Layers, X: Array, dtype: np.dtype[Any], backend: Backe
     from widelimit._kernels import exact
 
     return exact.exact_kernels(layers, X, dtype, backend)
-
-
-def _check_regime(data: Data) -> None:
-    if isinstance(data, Dataset):
-        regime.check_scale(data.X)
 
 
 def _recipe_limit(task: Task) -> str | None:
@@ -107,7 +100,6 @@ METHOD = Method(
     data=(Dataset, GaussianMixture),
     infinite_width=True,
     kernels=exact_kernels,
-    check_regime=_check_regime,
     under_recipe=_under_recipe,
     recipe_limit=_recipe_limit,
 )

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import RegimeWarning, warn
+from widelimit._methods.missing_bias import check_bias
 from widelimit._types import Array
 from widelimit._wording import TRAIN, named
 
@@ -17,6 +19,7 @@ UNIT_SCALE = (0.01, 100)  # of the features' mean square
 MAX_COSINE = 0.15  # root mean square, between rows
 MAX_NORM_SCATTER = 0.25  # root mean square of ‖x‖²/p − 1
 ROWS_SAMPLED = 256
+STANDARDIZE = named("standardized", spelt=", for example with Dataset.standardized()")
 
 
 def check_mixture(mixture: GaussianMixture) -> None:
@@ -53,17 +56,24 @@ def _some_rows(X: Array) -> Array:
     return X[:: -(-len(X) // ROWS_SAMPLED)]
 
 
-def check_scale(X: Array) -> None:
+def check_scale(X: Array, remedy: str = STANDARDIZE) -> bool:
+    """Whether the features are near unit scale. It warns if not."""
     power = float(np.vdot(X, X)) / X.size
     if not UNIT_SCALE[0] <= power <= UNIT_SCALE[1]:
         warn(
             RegimeWarning,
             f"The features have a mean square of {power:.3g}, but the network is initialised for "
-            "about 1. Rescale them"
-            + named("standardized", spelt=", for example with Dataset.standardized()")
-            + ".",
+            "about 1. Rescale them" + remedy + ".",
             "X",
         )
+        return False
+    return True
+
+
+def check_samples(layers: Layers, data: Dataset | GaussianMixture) -> None:
+    """For a `Network`. Features far from unit scale come first, since they may be the cause."""
+    if isinstance(data, Dataset) and check_scale(data.X):
+        check_bias(layers, data.X, data.y)
 
 
 def check_orthogonal(X: Array) -> None:

@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+import numpy as np
+
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.schedule import Schedule
+from widelimit._methods import asymptotic, kernel
 from widelimit._methods.method import Method, Request
 from widelimit._training.task import Task
+
+if TYPE_CHECKING:
+    from widelimit._training.runs import Run
+
+
+def _limit(run: Run, seed: int | None) -> Curve:
+    clock = run.clock
+    schedule = Schedule(clock.steps, clock.rate, True, False, clock.penalty, run.subtract_init)
+    request = Request(schedule, "auto", None, np.dtype(np.float64), seed, run.backend)
+    method = asymptotic.METHOD if seed is None else kernel.METHOD
+    return method.curve(run.layers, run.data, request)
 
 
 def _curve(layers: Layers, mixture: GaussianMixture, request: Request) -> Curve:
     from widelimit._training.scale_model import DEFAULT_RTOL, scale_model_curve
 
     rtol = request.rtol or DEFAULT_RTOL
-    return scale_model_curve(layers, mixture, request.schedule, rtol, request.seed, request.backend)
+    settings = request.schedule, rtol, request.seed, request.backend
+    return scale_model_curve(layers, mixture, *settings, _limit)
 
 
 def _under_recipe(task: Task, request: Request) -> Curve:

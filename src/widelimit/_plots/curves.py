@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widelimit import _checks
+from widelimit._descriptions.curve import initial_output_gap
 from widelimit._errors import InputError
 from widelimit._plots import style
 
@@ -30,6 +32,10 @@ METRICS = {
 }
 UNDER_A_RECIPE = METRICS | {"error": ("error rate", {"train_error": "train", "test_error": "test"})}
 LOSS_NAMES = {"cross_entropy": "cross-entropy", "mse": "mean squared error"}
+ONE_NETWORK_ON_TEST_ROWS = "loss", "error", "test_loss", "test_error"
+GAP_NOTE = (
+    "(The random initial output raises one network's\ntest scores. subtract_init removes it.)"
+)
 DECADES_SHOWN = 4  # of a loss that falls without end
 
 
@@ -102,11 +108,17 @@ def _scale_axes(ax: Axes, curve: Curve, metric: str) -> None:
     style.legend(ax)
 
 
+def _explain_gap(ax: Axes, curves: Iterable[Curve], metric: str) -> None:
+    if metric in ONE_NETWORK_ON_TEST_ROWS and any(map(initial_output_gap, curves)):
+        ax.set_xlabel(f"{ax.get_xlabel()}\n{GAP_NOTE}")
+
+
 def plot_curve(curve: Curve, ax: Axes | None, label: str | None, metric: str) -> Axes:
     ax = style.axes(ax)
     _draw(curve, ax, label, metric, style.next_colour(ax))
     ax.autoscale(axis="x")
     _scale_axes(ax, curve, metric)
+    _explain_gap(ax, [curve], metric)
     return ax
 
 
@@ -130,4 +142,5 @@ def plot_grid(grid: CurveGrid, ax: Axes | None, metric: str) -> Axes:
     for curve, label, colour in zip(grid, labels, style.shades(len(labels)), strict=True):
         _draw(curve, ax, label, metric, colour)
     _scale_axes(ax, grid[0, 0], metric)
+    _explain_gap(ax, grid, metric)
     return ax

@@ -9,10 +9,10 @@ from widelimit._descriptions.curve import Curve
 from widelimit._errors import BackendError, MemoryBudgetError
 from widelimit._runtime.config import settings
 from widelimit._solvers import dense, lanczos
+from widelimit._solvers.convergence import SlowConvergence
 from widelimit._solvers.initial import DEFLATED, PROBES
 from widelimit._solvers.modes import Modes
 from widelimit._solvers.problem import Problem
-from widelimit._types import Array
 from widelimit._wording import named
 
 ALWAYS_DENSE = 1000  # rows, up to which the exact answer takes well under a second
@@ -25,9 +25,12 @@ def _run(
     problem: Problem,
     solver: str,
     by_dense: Callable[[], Result],
-    by_lanczos: Callable[[int | None], Result],
+    by_lanczos: Callable[[bool], Result],
 ) -> Result:
-    memory, needed = problem.backend.memory(), dense.dense_bytes(problem.n, problem.m)
+    memory, needed = (
+        problem.backend.memory(),
+        dense.dense_bytes(problem.n, problem.m, problem.outputs),
+    )
     if solver == "dense":
         memory.require(
             needed, f"The dense solver on {problem.n} rows", ("Use " + named("solver", "lanczos"))
@@ -38,19 +41,19 @@ def _run(
             error.args = (error.args[0] + " Or try " + named("solver", "lanczos") + ".",)
             raise
     if solver == "lanczos" or settings().client is not None or needed > memory.free:
-        return by_lanczos(None)
+        return by_lanczos(False)
     block = problem.outputs + (1 if problem.schedule.subtract_init else PROBES + DEFLATED)
     if problem.n > max(ALWAYS_DENSE, 2 * USUAL_BLOCKS * block):
         try:
-            return by_lanczos(problem.n // 2)
-        except lanczos.SlowConvergence:
+            return by_lanczos(True)
+        except SlowConvergence:
             pass
     try:
         return by_dense()
     except (BackendError, MemoryBudgetError):
         if problem.backend.name == "cpu":
             raise
-    return by_lanczos(None)  # the device's eigensolver has limits on size that Lanczos avoids
+    return by_lanczos(False)  # the device's eigensolver has limits on size that Lanczos avoids
 
 
 def kernel_curve(problem: Problem, method: str, solver: str) -> Curve:
@@ -58,7 +61,7 @@ def kernel_curve(problem: Problem, method: str, solver: str) -> Curve:
         problem,
         solver,
         lambda: dense.dense_curve(problem, method),
-        lambda limit: lanczos.lanczos_curve(problem, method, limit),
+        lambda impatient: lanczos.lanczos_curve(problem, method, impatient),
     )
 
 
@@ -67,13 +70,6 @@ def kernel_modes(problem: Problem, solver: str) -> Modes:
     return _run(
         problem,
         solver,
-        lambda: dense.decompose(problem.ntk, problem.targets, problem.cross)[0],
-        lambda limit: lanczos.converge(problem, None, limit),
+        lambda: dense.dense_modes(problem),
+        lambda impatient: lanczos.lanczos_modes(problem, impatient),
     )
-
-
-def mean_prediction(problem: Problem, solver: str) -> Array:
-    """Θ* g(Θ) y at the schedule's one step, of shape (m, outputs)."""
-    modes = kernel_modes(problem, solver)
-    clock = modes.checked_clock(problem.schedule, problem.outputs)
-    return modes.learned(modes.filter(clock, clock.steps)[1], problem.outputs)[:, 0]

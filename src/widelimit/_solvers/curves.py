@@ -10,18 +10,21 @@ import numpy as np
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.schedule import Clock
 from widelimit._runtime.progress import progress
-from widelimit._solvers.error_rates import class_margins, error_chances, single_network_error
+from widelimit._solvers.error_rates import error_rate, exact_variances, probed_error_rate
 from widelimit._solvers.initial import InitialOutputs, controlled_mean
-from widelimit._solvers.modes import Modes
+from widelimit._solvers.modes import Modes, slices
 from widelimit._solvers.problem import Problem
-from widelimit._types import Array
+from widelimit._types import Array, DeviceArray
+
+STRETCH = 4096  # steps, whose sums leave a device together
 
 
-def start_vectors(problem: Problem, initial: InitialOutputs | None) -> Array:
-    """The labels, and then the initial outputs on the training rows."""
-    if initial is None:
-        return problem.targets
-    return np.hstack([problem.targets, initial.columns[: problem.n]])
+class Scatter(NamedTuple):
+    """Initial outputs, and the modes whose start vectors they are."""
+
+    outputs: InitialOutputs
+    modes: Modes
+    in_losses: bool = True  # or else they serve only the error rate
 
 
 class Measured(NamedTuple):
@@ -51,7 +54,27 @@ class Measured(NamedTuple):
             ensemble,
             {name.replace("_init", "_loss"): errors for name, errors in self.stderr.items()},
             terms,
+            ensemble_loss=values.get("test_labels"),
         )
+
+
+class MeanOfGroups:
+    """The curves of all the test rows, from those of groups of them.
+
+    Standard errors add in squares if each group has its own probes. If the groups share them, they
+    add as they are, which is an upper bound.
+    """
+
+    def __init__(self, problem: Problem, own_probes: bool) -> None:
+        self._rows, self._add = problem.m, np.hypot if own_probes else np.add
+        self.measured = Measured({}, {})
+
+    def add(self, group: Problem, found: Measured) -> None:
+        share, (values, stderr) = group.m / self._rows if self._rows else 1.0, self.measured
+        for name, each in found.values.items():
+            values[name] = values.get(name, 0) + share * each
+        for name, each in found.stderr.items():
+            stderr[name] = self._add(stderr.get(name, 0), share * each)
 
 
 def _initial_term(
@@ -71,50 +94,92 @@ def _initial_term(
     return factor * total, factor * error
 
 
-def measure(
-    problem: Problem, modes: Modes, clock: Clock, initial: InitialOutputs | None
-) -> Measured:
-    """Apply the filter to `modes`, whose coordinates are those of the problem's start vectors."""
-    n, k = problem.n, problem.outputs
-    columns = k + (0 if initial is None else initial.columns.shape[1])
-    weights = np.square(modes.coordinates[:, :columns])
-    parts: dict[str, list[Array]] = defaultdict(list)
-    with progress("Curves", None, "batches") as advance:
-        for _, residuals, gains in modes.chunks(clock, clock.steps, columns):
-            parts["train"].append(np.square(residuals).T @ weights)
-            advance()
-            if problem.test_targets is None:
-                continue
-            learned = modes.learned(gains, columns)
-            mean = learned[:, :, :k]
-            parts["test"].append(
-                np.square(mean - problem.test_targets[:, None, :]).sum(axis=2).mean(axis=0)
-            )
+def _test_sums(
+    problem: Problem, labels: Modes, gains: Array, scatter: Scatter | None, scatter_gains: Array
+) -> dict[str, Array]:
+    """What the test rows sum to at some steps. It stays on the device until all is known."""
+    backend, xp, n = problem.backend, problem.backend.xp, problem.n
+    assert problem.test_targets is not None
+    targets, on_device = backend.asarray(problem.test_targets), backend.asarray(gains)
+    columns, initial = problem.outputs, None if scatter is None else scatter.outputs
+    if scatter and initial and initial.probes:
+        columns += initial.columns.shape[1]
+        start, scatter_gains = map(backend.asarray, (initial.columns[n:], scatter_gains))
+        own = backend.asarray(np.zeros(problem.m) if initial.own is None else initial.own)[:, None]
+        exact_ones = backend.asarray(np.ones(initial.exact))
+    elif scatter and initial:
+        test_map, start = backend.host(scatter.modes.test_map), initial.columns[n:]
+        exact = exact_variances(test_map, scatter.modes.coordinates, start, scatter_gains)
+        exact = backend.asarray(exact)
+    sums: dict[str, list[DeviceArray]] = defaultdict(list)
+    for part in slices(gains.shape[1], columns * max(problem.m, len(gains), len(scatter_gains))):
+        mean = labels.learned(on_device[:, part])
+        sums["test"].append(xp.square(mean - targets[:, None, :]).sum(axis=0).sum(axis=1))
+        if problem.classification:
+            sums["ensemble"].append(error_rate(mean, targets, backend))
+        if scatter and initial and initial.probes:
+            squares = scatter.modes.learned(scatter_gains[:, part])
+            squares -= start[:, None, :]
+            squares *= squares
+            if scatter.in_losses:
+                sums["left"].append(squares.sum(axis=0))
             if problem.classification:
-                margins = class_margins(mean, problem.test_targets)
-                parts["ensemble"].append(error_chances(margins).mean(axis=0))
-            if initial is not None:
-                squares = np.square(initial.columns[n:, None, :] - learned[:, :, k:])
-                parts["left"].append(squares.sum(axis=0))
-                if problem.classification:
-                    parts["single"].append(
-                        np.column_stack(single_network_error(margins, squares, initial.exact))
-                    )
-    found = {name: np.concatenate(pieces) for name, pieces in parts.items()}
-    values = {"train_labels": found["train"][:, :k].sum(axis=1) / (2 * n)}
-    stderr = {}
-    if "test" in found:
-        values["test_labels"] = found["test"] / 2
-    if "ensemble" in found:
-        values["ensemble_error"] = found["ensemble"]
-    if initial is not None:
+                known = own + squares[:, :, : initial.exact] @ exact_ones
+                probes = squares[:, :, initial.exact :]
+                rate, variance = probed_error_rate(mean, targets, known, probes, backend)
+                sums["single"].append(rate)
+                sums["variance"].append(variance)
+        elif scatter:
+            sums["single"].append(backend.error_chances(mean, targets, exact[:, part]).mean(axis=0))
+    return dict(zip(sums, backend.fetch(*map(xp.concatenate, sums.values())), strict=True))
+
+
+def _measure_stretch(
+    problem: Problem, clock: Clock, steps: Array, labels: Modes, scatter: Scatter | None
+) -> Measured:
+    n, values, stderr = problem.n, {}, {}
+    residuals, gains = labels.filter(clock, steps)
+    values["train_labels"] = (
+        np.square(labels.coordinates).sum(axis=1) @ np.square(residuals) / 2 / n
+    )
+    scatter_gains = gains
+    if scatter:
+        residuals, scatter_gains = scatter.modes.filter(clock, steps)
+    if scatter and scatter.in_losses:
+        energies = np.square(residuals).T @ np.square(scatter.modes.coordinates)
         values["train_init"], stderr["train_init"] = _initial_term(
-            problem, initial, found["train"][:, k:], slice(n)
+            problem, scatter.outputs, energies, slice(n)
         )
-        if "left" in found:
-            values["test_init"], stderr["test_init"] = _initial_term(
-                problem, initial, found["left"], slice(n, None)
-            )
-        if "single" in found:
-            values["test_error"], stderr["test_error"] = found["single"].T
-    return Measured(values, stderr if initial is not None and initial.probes else {})
+    if problem.test_targets is None:
+        return Measured(values, stderr)
+    sums = _test_sums(problem, labels, gains, scatter, scatter_gains)
+    values["test_labels"] = sums["test"] / (2 * problem.m)
+    if "ensemble" in sums:
+        values["ensemble_error"] = sums["ensemble"]
+    if scatter and "left" in sums:
+        values["test_init"], stderr["test_init"] = _initial_term(
+            problem, scatter.outputs, sums["left"], slice(n, None)
+        )
+    if "single" in sums:
+        values["test_error"] = sums["single"].clip(0, 1)
+    if "variance" in sums:
+        stderr["test_error"] = np.sqrt(sums["variance"])
+    return Measured(values, stderr)
+
+
+def measure(problem: Problem, clock: Clock, labels: Modes, scatter: Scatter | None) -> Measured:
+    """Apply the filter to the modes of the labels, and to those of the initial outputs."""
+    longest = max(
+        problem.m, len(labels.coordinates), *(scatter.modes.coordinates.shape if scatter else ())
+    )
+    stretches = []
+    with progress("Curves", None, "batches") as advance:
+        for part in slices(len(clock.steps), 2 * longest, STRETCH):
+            stretches.append(_measure_stretch(problem, clock, clock.steps[part], labels, scatter))
+            advance()
+    return Measured(
+        *(
+            {name: np.concatenate([each[name] for each in kind]) for name in kind[0]}
+            for kind in zip(*stretches, strict=True)
+        )
+    )

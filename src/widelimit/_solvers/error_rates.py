@@ -6,57 +6,73 @@ import math
 
 import numpy as np
 
-from widelimit import _core
-from widelimit._descriptions.labels import class_indices
-from widelimit._runtime.config import thread_count
-from widelimit._types import Array
+from widelimit._backends import Backend
+from widelimit._solvers.modes import slices
+from widelimit._types import Array, DeviceArray
+
+SHAPES_IN_TIME = 96  # gains over thousands of steps are sums of fewer shapes than this
 
 
-def class_margins(outputs: Array, targets: Array) -> Array:
-    """The true class's output less each other class's: (m, steps, k) gives (m, steps, K − 1).
+def error_rate(outputs: DeviceArray, targets: DeviceArray, backend: Backend) -> DeviceArray:
+    """At each step, for outputs of shape (m, steps, k). Tied outputs count as a random guess."""
+    no_noise = backend.xp.zeros(outputs.shape[:2], np.float64)
+    return backend.error_chances(outputs, targets, no_noise).mean(axis=0)
 
-    One output f stands for two classes with the outputs ±f/√2, whose noise is then independent.
+
+def probed_error_rate(
+    outputs: DeviceArray,
+    targets: DeviceArray,
+    known: DeviceArray,
+    probes: DeviceArray,
+    backend: Backend,
+) -> tuple[DeviceArray, DeviceArray]:
+    """One network's error rate at each step, and the variance of that estimate.
+
+    Given the variance of a point's outputs, its chance of error is known exactly. That variance is
+    `known`, of shape (m, steps), plus the mean over the last axis of `probes`.
     """
-    margins: Array
-    if targets.shape[1] == 1:
-        margins = math.sqrt(2) * outputs * targets[:, None, :]
-    else:
-        true = class_indices(targets)[:, None, None]
-        others = np.arange(targets.shape[1] - 1)
-        margins = np.take_along_axis(outputs, true, 2) - np.take_along_axis(
-            outputs, others + (others >= true), 2
-        )
-    return margins
-
-
-def error_chances(margins: Array, variances: Array | float = 0.0) -> Array:
-    """The chance of a wrong class at each point and step, when each output has this variance."""
-    shape = margins.shape[:2]
-    deviations = np.sqrt(np.broadcast_to(variances, shape)).ravel()
-    return _core.error_probabilities(
-        margins.reshape(len(deviations), -1), deviations, thread_count()
-    ).reshape(shape)
-
-
-def single_network_error(margins: Array, squares: Array, exact: int) -> tuple[Array, Array]:
-    """One network's error rate at each step, and its standard error.
-
-    `squares` has shape (m, steps, columns): what each column of `InitialOutputs` leaves in the
-    trained outputs, squared. Given their variance, a point's chance of error is known exactly.
-    """
-    known, probes = squares[:, :, :exact].sum(axis=2), squares[:, :, exact:]
-    count = probes.shape[2]
-    if not count:
-        return error_chances(margins, known).mean(axis=0), np.zeros(margins.shape[1])
-    estimated = probes.mean(axis=2)
+    xp, count = backend.xp, probes.shape[2]
+    estimated = probes @ backend.asarray(np.full(count, 1 / count))
     noise = math.sqrt(2 / count)  # the relative standard error of `estimated`
     low, middle, high = (
-        error_chances(margins, known + estimated * (1 + k * noise)) for k in (-1, 0, 1)
+        backend.error_chances(outputs, targets, known + estimated * (1 + k * noise))
+        for k in (-1, 0, 1)
     )
-    bias = ((low + high) / 2 - middle).mean(
-        axis=0
-    )  # from putting an estimate into a curved function
-    slopes = (high - low) / (2 * noise) / np.where(estimated > 0, estimated, 1)
-    influence = np.einsum("it,its->ts", slopes, probes) / len(margins)
-    variance = influence.var(axis=1, ddof=1) / count + np.square(noise * bias)
-    return np.clip(middle.mean(axis=0) - bias, 0, 1), np.sqrt(variance)
+    bias = ((low + high) / 2 - middle).mean(axis=0)  # of an estimate put into a curved function
+    slopes = xp.ascontiguousarray(((high - low) / (2 * noise) / (estimated + 1e-300)).T)
+    influence = (slopes[:, None, :] @ probes.swapaxes(0, 1))[:, 0] / len(outputs)
+    influence -= influence.mean(axis=1)[:, None]
+    variance = xp.square(influence).sum(axis=1) / (count * (count - 1)) + xp.square(noise * bias)
+    return middle.mean(axis=0) - bias, variance
+
+
+def _shapes_in_time(gains: Array, importance: Array) -> tuple[Array, Array]:
+    """A and H, with gains = AH to rounding, and few columns in A."""
+    scaled = importance[:, None] * gains
+    if gains.shape[1] > SHAPES_IN_TIME:
+        mixing = np.random.default_rng(0).standard_normal((len(gains), SHAPES_IN_TIME))
+        shapes, sizes, _ = np.linalg.svd(scaled.T @ mixing, full_matrices=False)
+        rank = max(1, int(np.count_nonzero(sizes > 1e-12 * sizes[0])))
+        if rank < SHAPES_IN_TIME - 8:  # with columns to spare, the random mixing has missed nothing
+            return gains @ shapes[:, :rank], shapes[:, :rank].T
+    return gains, np.eye(gains.shape[1])
+
+
+def exact_variances(test_map: Array, coordinates: Array, start: Array, gains: Array) -> Array:
+    """‖startᵢ − (Θ*U)ᵢ·diag(g)·coordinates‖² for each test row and step, of shape (m, steps).
+
+    The work grows with the number of shapes that the gains take in time, and hardly with the steps.
+    """
+    importance = np.abs(test_map).max(axis=0) * np.abs(coordinates).max(axis=1, initial=0)
+    amounts, shapes = _shapes_in_time(gains, importance)
+    variances = np.empty((len(test_map), gains.shape[1]))
+    for rows in slices(len(test_map), len(shapes) * max(*coordinates.shape, gains.shape[1])):
+        weights = (test_map[rows, None, :] * amounts.T).reshape(-1, len(gains))
+        learned = (weights @ coordinates).reshape(len(start[rows]), len(shapes), -1)
+        if len(shapes) == gains.shape[1]:
+            variances[rows] = np.square(learned - start[rows, None, :]).sum(axis=2)
+            continue
+        linear = (learned @ start[rows, :, None])[:, :, 0] @ shapes
+        quadratic = np.einsum("ist,st->it", learned @ learned.swapaxes(1, 2) @ shapes, shapes)
+        variances[rows] = np.square(start[rows]).sum(axis=1)[:, None] - 2 * linear + quadratic
+    return np.maximum(variances, 0)

@@ -8,8 +8,9 @@ import numpy as np
 
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._kernels.kernel import Kernel
-from widelimit._solvers.budget import ready_for_lanczos
+from widelimit._solvers.budget import Room
 from widelimit._solvers.krylov import Krylov
+from widelimit._solvers.modes import EPSILON
 from widelimit._solvers.spectral import MatrixFunction, grow
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import MEMORY
@@ -27,6 +28,7 @@ class InitialOutputs(NamedTuple):
 
     columns: Array
     exact: int  # how many of the first columns; the rest are independent probes
+    own: Array | None = None  # each test row's further variance, which no column has
 
     @property
     def probes(self) -> int:
@@ -44,11 +46,11 @@ def factor_whole_kernel(ck: Kernel) -> InitialOutputs:
     return InitialOutputs(vectors[:, kept] * np.sqrt(values[kept]), int(kept.sum()))
 
 
-def _square_root_times(ck: Kernel, noise: DeviceArray, max_dimension: int) -> DeviceArray:
+def _square_root_times(ck: Kernel, noise: Array, room: Room) -> DeviceArray:
     # Judged against what deflation will leave, since that is what the probes estimate.
     root = MatrixFunction(lambda values: np.sqrt(np.maximum(values, 0)), ROOT_TOLERANCE, DEFLATED)
     krylov = Krylov(ck, noise)
-    if not grow(krylov, root, max_dimension, "Initial outputs"):
+    if not grow(krylov, root, room.max_dimension, "Initial outputs", room.make_for):
         warn(
             AccuracyWarning,
             ("The initial outputs did not converge in the memory allowed. Raise " + MEMORY + "."),
@@ -57,36 +59,72 @@ def _square_root_times(ck: Kernel, noise: DeviceArray, max_dimension: int) -> De
     return root.result(krylov)
 
 
-def _draws(ck: Kernel, rng: np.random.Generator, count: int, max_dimension: int) -> DeviceArray:
+def _draws(ck: Kernel, rng: np.random.Generator, count: int, room: Room) -> DeviceArray:
     draws = ck.draw(rng, count)
     if draws is None:
-        noise = ck.backend.asarray(rng.standard_normal((len(ck), count)))
-        draws = _square_root_times(ck, noise, max_dimension)
+        draws = _square_root_times(ck, rng.standard_normal((len(ck), count)), room)
     return draws
 
 
 def gaussian_draws(ck: Kernel, rng: np.random.Generator, count: int) -> Array:
     """`count` independent columns that are N(0, CK)."""
-    with ready_for_lanczos(ck, PROBES) as max_dimension:
-        blocks = [_draws(ck, rng, PROBES, max_dimension) for _ in range(0, count, PROBES)]
-    return np.hstack([ck.backend.host(block) for block in blocks])[:, :count]
+    room = Room(ck, PROBES)
+    with room.holding(ck):
+        blocks = [_draws(ck, rng, PROBES, room) for _ in range(0, count, PROBES)]
+    return np.hstack(ck.backend.fetch(*blocks))[:, :count]
 
 
-def draw_initial_outputs(ck: Kernel, rng: np.random.Generator, effort: int = 1) -> InitialOutputs:
+def draw_initial_outputs(
+    ck: Kernel, rng: np.random.Generator, effort: int = 1, share: float = 1.0
+) -> InitialOutputs:
+    """With `effort` times the usual number of columns, in this `share` of the free memory."""
     backend, rows, probes = ck.backend, len(ck), PROBES * effort
-    with ready_for_lanczos(ck, probes) as max_dimension:
-        draws = _draws(ck, rng, probes, max_dimension)
+    room = Room(ck, probes, share=share)
+    with room.holding(ck):
+        draws = _draws(ck, rng, probes, room)
         sketch = backend.asarray(rng.standard_normal((rows, min(DEFLATED * effort, rows))))
         directions = backend.xp.linalg.qr(ck.matmul(sketch))[0]
-        image = backend.host(ck.matmul(directions))
+        draws, directions, image = backend.fetch(draws, directions, ck.matmul(directions))
     # Conditioning on the outputs along any fixed directions splits the Gaussian exactly.
-    directions = backend.host(directions)
     values, vectors = np.linalg.eigh(directions.T @ image)
     kept = values > 100 * ck.entry_error * values[-1]
     whitening = vectors[:, kept] / np.sqrt(values[kept])
-    exact, draws = image @ whitening, backend.host(draws)
+    exact = image @ whitening
     remainder = draws - exact @ (whitening.T @ (directions.T @ draws))
     return InitialOutputs(np.hstack([exact, remainder]), int(kept.sum()))
+
+
+class ConditionedOutputs:
+    """Initial outputs that are drawn on the training rows alone, so that test rows can stream.
+
+    Given those, a test row's output is K*K⁺f₀, and noise of the variance K** − K*K⁺K*ᵀ.
+    """
+
+    def __init__(self, ck: Kernel, rng: np.random.Generator) -> None:
+        backend = self._backend = ck.backend
+        values, vectors = backend.eigh(ck.dense().astype(np.float64, copy=False))
+        values = backend.host(values)
+        noise = max(len(ck) * EPSILON * values[-1], -2 * values[0])
+        first = min(int(np.searchsorted(values, noise, side="right")), len(ck) - 1)
+        roots = np.sqrt(np.maximum(values[first:], np.finfo(float).tiny))
+        self._exact = min(DEFLATED, len(roots))
+        weights = np.zeros((len(roots), self._exact + PROBES))
+        weights[-self._exact :, : self._exact] = np.eye(self._exact)
+        weights[: -self._exact, self._exact :] = rng.standard_normal(
+            (len(roots) - self._exact, PROBES)
+        )
+        self._weights = backend.asarray(weights)
+        self._train = backend.host(vectors[:, first:] @ backend.asarray(roots[:, None] * weights))
+        self._whitening = vectors[:, first:] / backend.asarray(roots)
+
+    def on(self, cross_ck: DeviceArray, prior: Array) -> InitialOutputs:
+        """For test rows with the CK K*, and diag K**."""
+        whitened = cross_ck @ self._whitening
+        columns = whitened @ self._weights
+        whitened *= whitened
+        columns, explained = self._backend.fetch(columns, whitened.sum(axis=1))
+        own = np.maximum(prior - explained, 0)
+        return InitialOutputs(np.vstack([self._train, columns]), self._exact, own)
 
 
 def controlled_mean(values: Array, controls: Array, expected: float) -> tuple[Array, Array]:

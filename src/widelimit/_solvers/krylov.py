@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widelimit._backends.cpu import Placed
 from widelimit._kernels.kernel import Kernel
 from widelimit._solvers.modes import EPSILON
 from widelimit._types import Array, DeviceArray
@@ -23,120 +24,141 @@ class RitzPairs(NamedTuple):
     leak: Array
 
 
-def basis_bytes(rows: int, extra_rows: int, block: int, dimension: int) -> int:
+def basis_bytes(rows: int, extra_rows: int, block: int, dimension: int, threads: int) -> int:
     """Memory for a basis and its images, two sets of Ritz pairs, and the blocks in flight."""
+    in_flight = (6 + threads) * block + min(PAGE_ROWS, dimension)
     return 8 * (
-        dimension * (rows + 4 * extra_rows + 6 * dimension)
-        + (rows + extra_rows) * (8 * block + min(PAGE_ROWS, dimension))
+        dimension * (rows + 4 * extra_rows + 6 * dimension) + (rows + extra_rows) * in_flight
     )
 
 
 class Krylov:
     """An orthonormal basis Q of span{S, AS, A²S, …}, with T = QᵀAQ.
 
-    Directions that have run out are dropped, so blocks can shrink, and finally be empty.
+    Directions that have run out are dropped, so blocks can shrink, and finally be empty. Inside,
+    vectors are rows. A block waits for a device twice, for the two small matrices that decide that.
     """
 
-    def __init__(self, kernel: Kernel, start: DeviceArray) -> None:
+    def __init__(self, kernel: Kernel, start: Array) -> None:
         self._kernel = kernel
         backend = self.backend = kernel.backend
-        self._pages: list[DeviceArray] = []  # rows of Qᵀ
-        self._columns: list[Array] = []  # of T's upper triangle, a block at a time
-        self._norm = 0.0
+        self._pages: list[Placed] = []  # rows of Qᵀ
+        self._page: DeviceArray = backend.xp.empty((0, len(start)), np.float64)  # the last, whole
+        self._recent: list[Placed] = []  # the last two blocks
+        self._bands: list[tuple[slice, slice, Array]] = []  # of T's lower triangle
+        self._unit = float(kernel.diagonal().max()) or 1.0  # keeps squares in range
+        self._norm = 0.0  # in that unit
         self.dimension = 0
-        sizes = backend.host(abs(start).max(axis=0))
+        sizes = np.abs(start).max(axis=0)
         sizes[sizes == 0] = 1
+        rows = np.ascontiguousarray((start / sizes).T)
         self._block, factor = self._orthonormalise(
-            start / backend.asarray(sizes), EPSILON * len(start)
+            backend.asarray(rows), rows @ rows.T, EPSILON * len(start)
         )
         self._start = factor * sizes
         self._coupling = np.empty((0, 0))
 
     @property
     def block_size(self) -> int:
-        return int(self._block.shape[1])
+        return len(self._block)
 
     @property
     def iterations(self) -> int:
-        return len(self._columns)
+        return len(self._bands)
 
-    def _project_out(self, block: DeviceArray) -> list[DeviceArray]:
-        """Remove the basis from `block` in place, and return what was removed."""
-        parts = [page @ block for page in self._pages]
-        for page, part in zip(self._pages, parts, strict=True):
-            block -= (part.T @ page).T
+    def _project_out(self, block: DeviceArray, basis: list[Placed]) -> DeviceArray:
+        """Remove this much of the basis from `block` in place, and return what was removed."""
+        parts = self.backend.xp.zeros((len(block), self.dimension), np.float64)
+        self.backend.multiply_tiles(basis, block, parts)
+        self.backend.multiply_tiles(_turned(basis), -1 * parts, block)
         return parts
 
-    def _singular_factors(self, block: DeviceArray) -> tuple[DeviceArray, Array, Array, Array]:
-        """B, L, s and R, with block = BL·diag(s)·R, s descending, and BL nearly orthonormal."""
-        backend = self.backend
-        squares, turn = np.linalg.eigh(backend.host(block.T @ block))
+    def _singular_factors(
+        self, block: DeviceArray, gram: Array
+    ) -> tuple[DeviceArray, Array, Array, Array]:
+        """B, L, s and R, with blockᵀ = BᵀL·diag(s)·R, s descending, and BᵀL nearly orthonormal."""
+        squares, turn = np.linalg.eigh(gram)
         if squares[0] > WELL_CONDITIONED * squares[-1] > 0:
             singular, turn = np.sqrt(squares[::-1]), turn[:, ::-1]
             return block, turn / singular, singular, turn.T
-        basis, factor = backend.xp.linalg.qr(block)
-        return basis, *np.linalg.svd(backend.host(factor), full_matrices=False)
+        basis, factor = self.backend.xp.linalg.qr(block.T)
+        return basis.T, *np.linalg.svd(self.backend.host(factor), full_matrices=False)
 
-    def _orthonormalise(self, block: DeviceArray, noise: float) -> tuple[DeviceArray, Array]:
-        """Q and R with block = QR up to `noise`, and Q orthogonal to the basis."""
+    def _orthonormalise(
+        self, block: DeviceArray, gram: Array, noise: float
+    ) -> tuple[DeviceArray, Array]:
+        """Qᵀ and R with blockᵀ = QR up to `noise`, and Q orthogonal to the basis."""
         backend = self.backend
-        room = len(block) - self.dimension
-        basis, left, singular, right = self._singular_factors(block)
+        room = block.shape[1] - self.dimension
+        basis, left, singular, right = self._singular_factors(block, gram)
         rank = min(int(np.count_nonzero(singular > noise)), room)
-        basis, factor = (
-            basis @ backend.asarray(left[:, :rank]),
-            singular[:rank, None] * right[:rank],
-        )
+        basis = backend.asarray(left[:, :rank].T) @ basis
+        factor = singular[:rank, None] * right[:rank]
         if rank:
-            # Normalising magnifies what the first pass left of the basis, so a second follows it.
-            self._project_out(basis)
-            lengths, turn = np.linalg.eigh(backend.host(basis.T @ basis))
+            # Normalising magnifies the rounding along the basis, so the full pass comes after it.
+            self._project_out(basis, self._pages)
+            lengths, turn = np.linalg.eigh(backend.host(basis @ basis.T))
             new = lengths > 0.25  # anything shorter was rounding noise inside the basis
             roots, turn = np.sqrt(lengths[new]), turn[:, new]
-            basis, factor = basis @ backend.asarray(turn / roots), (turn * roots).T @ factor
+            basis, factor = backend.asarray((turn / roots).T) @ basis, (turn * roots).T @ factor
         return basis, factor
+
+    def _append(self, block: DeviceArray) -> None:
+        count = len(block)
+        used = len(self._pages.pop().values) if self._pages else 0
+        if used + count > len(self._page):
+            if used:
+                self._pages.append(Placed(self._page[:used], self.dimension - used, 0))
+            capacity = count * max(1, min(self.dimension, PAGE_ROWS) // count)
+            self._page, used = self.backend.xp.empty((capacity, block.shape[1]), np.float64), 0
+        self._page[used : used + count] = block
+        self._pages.append(Placed(self._page[: used + count], self.dimension - used, 0))
+        newest = Placed(self._page[used : used + count], self.dimension, 0)
+        self._recent = [*self._recent[-1:], newest]
+        self.dimension += count
 
     def extend(self) -> None:
         """Add the next block to the basis."""
-        backend, xp = self.backend, self.backend.xp
-        block = self._block
-        remainder = self._kernel.matmul(block)
-        if self._pages and len(self._pages[-1]) + block.shape[1] <= PAGE_ROWS:
-            self._pages[-1] = xp.concatenate([self._pages[-1], block.T])
-        else:
-            self._pages.append(xp.ascontiguousarray(block.T))
-        self.dimension += block.shape[1]
-        self._columns.append(backend.host(xp.concatenate(self._project_out(remainder))))
-        self._norm = max(self._norm, float(np.abs(self._columns[-1]).max()))
-        unit = self._norm or 1.0  # keeps squares in range, whatever the kernel's scale
-        self._block, factor = self._orthonormalise(
-            remainder / unit, 4 * EPSILON * math.sqrt(len(block))
-        )
-        self._coupling = factor * unit
+        backend = self.backend
+        remainder = backend.xp.ascontiguousarray(self._kernel.matmul(self._block.T).T)
+        remainder /= self._unit
+        self._append(self._block)
+        # But for rounding, the product is orthogonal to all the earlier blocks.
+        span = slice(self._recent[0].row, self.dimension)
+        band = self._project_out(remainder, self._recent)[:, span]
+        band, gram = backend.fetch(band, remainder @ remainder.T)
+        self._bands.append((self._recent[-1].spans[0], span, band * self._unit))
+        self._norm = max(self._norm, float(np.abs(band).max()))
+        noise = 4 * EPSILON * math.sqrt(remainder.shape[1]) * (self._norm or 1.0)
+        self._block, factor = self._orthonormalise(remainder, gram, noise)
+        self._coupling = factor * self._unit
 
     def ritz_pairs(self) -> RitzPairs:
         backend = self.backend
         lower = np.zeros((self.dimension, self.dimension))
-        for column in self._columns:
-            lower[len(column) - column.shape[1] : len(column), : len(column)] = column.T
+        for rows, columns, band in self._bands:
+            lower[rows, columns] = band
         values, vectors = backend.eigh(backend.asarray(lower))
-        first = backend.host(vectors[: len(self._start)])
-        last = backend.host(vectors[self.dimension - self._coupling.shape[1] :])
-        return RitzPairs(
-            backend.host(values), vectors, first.T @ self._start, self._coupling @ last
+        values, first, last = backend.fetch(
+            values, vectors[: len(self._start)], vectors[self.dimension - self._coupling.shape[1] :]
         )
+        return RitzPairs(values, vectors, first.T @ self._start, self._coupling @ last)
 
     def vectors_from(self, first: int) -> Iterator[DeviceArray]:
         """The columns of Q from `first` on, a page at a time."""
         for page in self._pages:
-            if first < len(page):
-                yield page[max(first, 0) :].T
-            first -= len(page)
+            if first < page.row + len(page.values):
+                yield page.values[max(first - page.row, 0) :].T
 
     def combine(self, weights: DeviceArray) -> DeviceArray:
-        """Q @ weights."""
-        ends = np.cumsum([len(page) for page in self._pages]).tolist()
-        return sum(
-            page.T @ weights[end - len(page) : end]
-            for page, end in zip(self._pages, ends, strict=True)
-        )
+        """Q @ weights, where those may be for an earlier and smaller basis."""
+        xp, count = self.backend.xp, weights.shape[1]
+        rows = xp.zeros((count, self.dimension), np.float64)
+        rows[:, : len(weights)] = weights.T
+        result = xp.zeros((count, len(self._kernel)), np.float64)
+        self.backend.multiply_tiles(_turned(self._pages), rows, result)
+        return result.T
+
+
+def _turned(basis: list[Placed]) -> list[Placed]:
+    return [part._replace(direct=False, transposed=True) for part in basis]

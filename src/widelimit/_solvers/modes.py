@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -24,13 +26,19 @@ def chunk_values() -> int:
     return min(2**20, (settings().memory or 2**40) // (8 * 8 * CHUNK_ARRAYS))
 
 
+def slices(count: int, values_each: int, most: int = 2**62) -> Iterator[slice]:
+    """Runs of the items that each fill a working array."""
+    size = max(1, min(most, chunk_values() // values_each))
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
 class Modes:
     """Eigenpairs or Ritz pairs (λ, u) of Θ.
 
     Attributes:
         eigenvalues: Ascending, of shape (d,), with those at the level of rounding set to zero.
-        coordinates: uᵀ times the labels and any other start vectors, of shape (d, columns).
-        test_map: Θ*u, of shape (m, d), on the device.
+        coordinates: uᵀ times the start vectors, such as the labels, of shape (d, columns).
+        combine: Maps weights of shape (d, c) to Σ weight·u, of shape (n, c), on the device.
         leak: For Ritz pairs, the part of Θu outside their span, in an orthonormal basis.
     """
 
@@ -39,13 +47,15 @@ class Modes:
         kernel: Kernel,
         eigenvalues: Array,
         coordinates: Array,
-        test_map: DeviceArray,
+        combine: Callable[[DeviceArray], DeviceArray],
         leak: Array | None = None,
     ) -> None:
         self.backend: Backend = kernel.backend
         self.coordinates = coordinates
-        self.test_map = test_map
+        self.combine = combine
         self.leak = leak
+        self.test_rows = 0
+        self._make_test_map: Callable[[], DeviceArray] | None = None
         self._kernel = kernel
         diagonal = kernel.diagonal()
         self.top = max(float(eigenvalues[-1]), 0.0)
@@ -58,22 +68,50 @@ class Modes:
         self._doubtful = (eigenvalues > noise) & (eigenvalues <= 10 * self.cutoff)
         self._nulls = int(np.searchsorted(eigenvalues, self.cutoff, side="right"))
         self.eigenvalues = np.where(eigenvalues > self.cutoff, eigenvalues, 0.0)
-        # Θ* maps a true null vector, such as the difference of duplicate rows, to rounding noise.
-        images = self.backend.host(abs(test_map[:, : self._nulls])).max(axis=0, initial=0)
-        self._unseen = (images <= self.cutoff) & bool(len(test_map))
 
-    def clock(self, schedule: Schedule, outputs: int) -> Clock:
-        return schedule.clock(
-            len(self._kernel), self.top, lambda penalty: self._horizon(penalty, outputs)
-        )
+    def _copy(self, without: tuple[str, ...], **changes: object) -> Modes:
+        other = copy.copy(self)
+        vars(other).update(changes)
+        for cached in without:
+            vars(other).pop(cached, None)
+        return other
 
-    def _label_weights(self, outputs: int) -> Array:
-        result: Array = np.square(self.coordinates[:, :outputs]).sum(axis=1)
+    def seen_from(self, test_rows: int, test_map: Callable[[], DeviceArray]) -> Modes:
+        """The same, with a way to compute `test_map` if that is ever needed."""
+        return self._copy(("test_map", "_unseen"), test_rows=test_rows, _make_test_map=test_map)
+
+    def of(self, coordinates: Array) -> Modes:
+        """The same, for other start vectors."""
+        return self._copy(("_device_coordinates",), coordinates=coordinates)
+
+    @cached_property
+    def test_map(self) -> DeviceArray:
+        """Θ*u, of shape (m, d), on the device."""
+        assert self._make_test_map
+        return self._make_test_map()
+
+    @cached_property
+    def _unseen(self) -> Array:
+        """Θ* maps a true null vector, such as the difference of duplicate rows, to noise."""
+        if not (self._nulls and self.test_rows):
+            return np.zeros(self._nulls, bool)
+        images = self.backend.host(abs(self.test_map[:, : self._nulls]).max(axis=0))
+        return images <= self.cutoff
+
+    @cached_property
+    def _device_coordinates(self) -> DeviceArray:
+        return self.backend.asarray(self.coordinates)
+
+    def clock(self, schedule: Schedule) -> Clock:
+        return schedule.clock(len(self._kernel), self.top, self._horizon)
+
+    def _label_weights(self) -> Array:
+        result: Array = np.square(self.coordinates).sum(axis=1)
         return result
 
-    def _horizon(self, penalty: float, outputs: int) -> float:
+    def _horizon(self, penalty: float) -> float:
         rates = self.eigenvalues[self._nulls :] + penalty
-        weights = self._label_weights(outputs)[self._nulls :]
+        weights = self._label_weights()[self._nulls :]
         if not len(rates):
             return 0.0
         weights = weights / weights.sum() if weights.any() else np.full(len(rates), 1 / len(rates))
@@ -91,24 +129,16 @@ class Modes:
         gains[: self._nulls][self._unseen[:, None] | unresolved] = 0
         return residuals, gains
 
-    def chunks(
-        self, clock: Clock, steps: Array, columns: int
-    ) -> Iterator[tuple[slice, Array, Array]]:
-        """The filter for a few steps at a time."""
-        size = max(1, chunk_values() // (max(self.test_map.shape) * columns))
-        for start in range(0, len(steps), size):
-            part = slice(start, start + size)
-            yield part, *self.filter(clock, steps[part])
-
-    def learned(self, gains: Array, columns: int | None = None) -> Array:
-        """Θ* g(Θ) times each start vector, of shape (m, steps, columns), on the host."""
-        backend = self.backend
-        weights = (
-            backend.asarray(gains)[:, :, None]
-            * backend.asarray(self.coordinates[:, :columns])[:, None, :]
-        )
-        result = backend.host(self.test_map @ weights.reshape(len(gains), -1))
+    def learned(self, gains: DeviceArray) -> DeviceArray:
+        """Θ* g(Θ) times each start vector, of shape (m, steps, columns), on the device."""
+        weights = gains[:, :, None] * self._device_coordinates[:, None, :]
+        result = self.test_map @ weights.reshape(len(gains), -1)
         return result.reshape(len(result), *weights.shape[1:])
+
+    def dual_weights(self, gains: Array) -> Array:
+        """g(Θ) times each start vector, of shape (n, columns), for the gains of one step."""
+        backend = self.backend
+        return backend.host(self.combine(backend.asarray(gains[:, None] * self.coordinates)))
 
     def _has_collapsed(self) -> bool:
         """Whether rows that point different ways have become one, as in a deep, flat network."""
@@ -117,23 +147,28 @@ class Modes:
         rows = self._kernel.samples.parts[OWN]
         return bool(np.linalg.matrix_rank(self.backend.host(rows[:: len(rows) // 64 + 1])) > 1)
 
-    def checked_clock(self, schedule: Schedule, outputs: int) -> Clock:
+    def checked_clock(self, schedule: Schedule) -> Clock:
         """The clock, after checking that descent is stable and that rounding spares the curve."""
-        clock = self.clock(schedule, outputs)
+        clock = self.clock(schedule)
         check_stability(clock.lr, clock.max_lr, clock.discrete)
+        self.check_resolution(clock)
+        return clock
+
+    def check_resolution(self, clock: Clock, argument: str = "steps") -> None:
+        """Warn if training comes to depend on eigenvalues at the level of rounding."""
         reach = float(clock.steps.max()) * clock.rate * (self.cutoff or math.nan)
         if not reach > 1e-3 or clock.penalty >= 100 * self.cutoff:
-            return clock
-        weights, single = self._label_weights(outputs), self._kernel.dtype == np.float32
+            return
+        weights, single = self._label_weights(), self._kernel.dtype == np.float32
         small = self.eigenvalues <= 10 * self.cutoff
         doubtful = small if single or self._has_collapsed() else self._doubtful
         if weights[doubtful].sum() > (1e-4 if single else 1e-6) * weights.sum():
+            unit, less = ("step", "fewer steps") if argument == "steps" else ("time", "less time")
             warn(
                 AccuracyWarning,
-                f"From about step {1e-3 / clock.rate / self.cutoff:.0e}, training depends on "
+                f"From about {unit} {1e-3 / clock.rate / self.cutoff:.0e}, training depends on "
                 f"eigenvalues too small for {self._kernel.dtype} to resolve. Use "
                 + ((named("dtype", "float64") + ", ") if single else "fewer layers, ")
-                + "a ridge, or fewer steps.",
-                "steps",
+                + f"a ridge, or {less}.",
+                argument,
             )
-        return clock

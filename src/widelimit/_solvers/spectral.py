@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 import numpy as np
 
+from widelimit._runtime.blas import blas_threads
 from widelimit._runtime.progress import progress
 from widelimit._solvers.krylov import Krylov, RitzPairs
 from widelimit._types import Array, DeviceArray
+
+NARROW_BLOCK, SMALL_BASIS = 64, 700
 
 
 class SpectralFunction(Protocol):
@@ -21,22 +25,38 @@ class SpectralFunction(Protocol):
         """Take a new estimate, and say whether it is good enough."""
 
 
-def grow(krylov: Krylov, function: SpectralFunction, max_dimension: int, label: str) -> bool:
-    """True once `function` settles or the space is exhausted, and False if memory fills first."""
+def grow(
+    krylov: Krylov,
+    function: SpectralFunction,
+    max_dimension: int,
+    label: str,
+    make_room: Callable[[int], None] = lambda dimension: None,
+) -> bool:
+    """True once `function` settles or the space is exhausted, and False if memory fills first.
+
+    `make_room` is told each dimension before the basis reaches it.
+    """
 
     def has_room() -> bool:
         return 0 < krylov.block_size <= max_dimension - krylov.dimension
 
-    with progress(label, None, "blocks") as advance:
-        while True:
-            for _ in range(function.blocks_until_check(krylov)):
-                if has_room():
-                    krylov.extend()
-                    advance()
-            if function.settled(krylov, krylov.ritz_pairs()) or not krylov.block_size:
-                return True
-            if not has_room():
-                return False
+    with progress(label, None, "blocks") as advance, krylov.backend.standing_by():
+        while has_room():
+            with _threads_for(krylov.block_size > NARROW_BLOCK):
+                for _ in range(function.blocks_until_check(krylov)):
+                    if has_room():
+                        make_room(krylov.dimension + krylov.block_size)
+                        krylov.extend()
+                        advance()
+            with _threads_for(krylov.dimension > SMALL_BASIS):
+                if function.settled(krylov, krylov.ritz_pairs()) or not krylov.block_size:
+                    return True
+    return False
+
+
+def _threads_for(large: bool) -> AbstractContextManager[None]:
+    """After any use, BLAS's threads spin against the core's for longer than small work takes."""
+    return blas_threads(None if large else 1)
 
 
 class MatrixFunction:

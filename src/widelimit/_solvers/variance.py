@@ -33,6 +33,7 @@ class InitialVariance:
     def _turned(self) -> DeviceArray:
         return self._vectors.T @ (dense64(self._ck) @ self._vectors)
 
+    @cached_property
     def along_modes(self) -> Array:
         """diag(UᵀKU), of which r² is left on the training rows."""
         result: Array = np.maximum(self._backend.host(self._turned.diagonal()), 0)
@@ -48,17 +49,16 @@ class InitialVariance:
         return result
 
     def summed(
-        self, cross_ck: Kernel, test_map: DeviceArray, unit: float
+        self, cross_ck: DeviceArray, prior: float, test_map: DeviceArray, unit: float
     ) -> Callable[[Array], Array]:
-        """Their sum as a function of g, of shape (modes, times), given Θ*U.
+        """Their sum as a function of g, of shape (modes, times), given K*, tr K** and Θ*U.
 
         In units of the largest eigenvalue, products of three kernels stay in range.
         """
         backend, test_map = self._backend, test_map / unit
-        linear = backend.host((test_map * (dense64(cross_ck) @ self._vectors)).sum(axis=0))
+        linear = backend.host((test_map * (cross_ck @ self._vectors)).sum(axis=0))
         quadratic = test_map.T @ test_map
         quadratic *= self._turned
-        prior = cross_ck.diagonal().sum()
 
         def total(gains: Array) -> Array:
             scaled = unit * gains

@@ -20,6 +20,7 @@ from widelimit._types import Array, DeviceArray
 
 BLOW_UP = 1e6  # times the initial loss; a large step can overshoot by less and recover
 STRIDE = 10  # steps between looks at the results, which make the host wait for a device
+WAITING_VALUES = 2**16  # of snapshots, past which it looks sooner
 FULL_BATCH: Iterable[Any] = itertools.repeat(None)
 
 
@@ -44,7 +45,9 @@ class Recorder:
         self,
         wanted: Container[int] = (),
         snapshot: Callable[[], DeviceArray] | None = None,
-        digest: Callable[[Array], dict[str, Array]] = lambda snapshots: {"snapshots": snapshots},
+        digest: Callable[[Array], dict[str, Array]] = lambda some: {
+            "snapshots": some.astype(float)
+        },
     ) -> None:
         self._wanted, self._snapshot, self._digest = wanted, snapshot, digest
         self._waiting: list[DeviceArray] = []
@@ -52,7 +55,11 @@ class Recorder:
 
     def before(self, step: int) -> None:
         if self._snapshot and step in self._wanted:
-            self._waiting.append(self._snapshot()[None].astype(np.float64))
+            self._waiting.append(self._snapshot()[None].copy())
+
+    @property
+    def full(self) -> bool:
+        return bool(self._waiting) and len(self._waiting) * self._waiting[0].size >= WAITING_VALUES
 
     def collect(self, steps: range, losses: Array, backend: Backend) -> None:
         if slots := [slot for slot, step in enumerate(steps) if step in self._wanted]:
@@ -85,7 +92,7 @@ class Loop:
         explain: Callable[[int], DivergenceError],
     ) -> None:
         self._model, self._loss, self._optimiser, self._backend = model, loss, optimiser, backend
-        self._usual_loss, self._explain = usual_loss, explain
+        self.usual_loss, self._explain = usual_loss, explain
         self._states = {each: optimiser.init(each, backend) for each in model.parameters}
 
     def update(self, errors: DeviceArray, step: int) -> None:
@@ -114,11 +121,12 @@ class Loop:
                 values.append(value[None])
                 if not step:
                     threads.enter_context(backend.crew(errors.shape[1]))
-                if step % STRIDE == 0 or step == steps:
+                if step % STRIDE == 0 or step == steps or recorder.full:
                     seen = range(step + 1 - len(values), step + 1)
                     losses, values = backend.host(backend.xp.concatenate(values)), []
                     if not step:
-                        limit = BLOW_UP * np.maximum(losses[0], self._usual_loss)
+                        limit = BLOW_UP * np.maximum(losses[0], self.usual_loss)
+                        self.usual_loss = max(self.usual_loss, float(losses[0].max()))
                     blown = ~(losses <= limit) | np.isinf(losses)
                     if blown.any():
                         raise self._explain(seen[np.argwhere(blown)[0, 0]])

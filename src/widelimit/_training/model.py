@@ -161,11 +161,29 @@ class Perceptron:
             errors, found = stage.backward(errors)
             yield from found
 
-    def tangent_kernel(self, lr: float = 1.0) -> DeviceArray:
-        """lr·Θ of one network with one output, at the parameters of the last `forward`."""
+    def _output_gradients(self) -> Iterator[tuple[Parameter, Gradient]]:
         ones = self._backend.xp.empty((1, len(self.training_rows.X), 1), self._space.dtype)
         ones.fill(1)
+        return self.gradients(ones)
+
+    def tangent_kernel(self, lr: float = 1.0) -> DeviceArray:
+        """lr·Θ of one network with one output, at the parameters of the last `forward`."""
         return sum(
             (errors[0] @ errors[0].T) * (parameter.rate(lr) * (inputs[0].T @ inputs[0]))
-            for parameter, (inputs, errors, _) in self.gradients(ones)
+            for parameter, (inputs, errors, _) in self._output_gradients()
         )
+
+    def top_curvature(self, lr: float) -> float:
+        """The largest eigenvalue of `tangent_kernel`, from the smaller of JJᵀ and JᵀJ."""
+        xp, n = self._backend.xp, len(self.training_rows.X)
+        if sum(each.values.size for each in self.parameters if each.multiplier) >= n:
+            gram = self.tangent_kernel(lr)
+        else:
+            parts = [
+                math.sqrt(parameter.rate(lr)) * (inputs[0][:, None, :] * errors[0].T).reshape(-1, n)
+                for parameter, (inputs, errors, _) in self._output_gradients()
+                if parameter.multiplier
+            ]
+            jacobian = xp.concatenate(parts)
+            gram = jacobian @ jacobian.T
+        return float(np.linalg.eigvalsh(self._backend.host(gram))[-1])

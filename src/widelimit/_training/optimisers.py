@@ -46,12 +46,11 @@ class Optimiser(Protocol):
         backend.update(self.step(parameter, number), parameter.values, state, gradient)
 
 
-@dataclass(frozen=True)
 class GradientDescent(Optimiser):
     """θ ← θ − lr·(gradient + ridge·(θ − θ₀))."""
 
-    lr: float
-    ridge: float = 0.0
+    def __init__(self, lr: float, ridge: float = 0.0) -> None:
+        self.lr, self.ridge = lr, ridge
 
     def init(self, parameter: Parameter, backend: Backend) -> Sequence[DeviceArray]:
         return [self.lr * self.ridge * parameter.values] if self.ridge else []

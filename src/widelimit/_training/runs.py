@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._backends import Backend, choose_backend
+from widelimit._backends import CPU, Backend, choose_backend
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers, Scale
 from widelimit._descriptions.mixture import GaussianMixture, draw_samples, held_out_count
@@ -17,12 +17,14 @@ from widelimit._descriptions.schedule import Clock
 from widelimit._errors import DivergenceError, InputError
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import run_repeats
-from widelimit._solvers.error_rates import class_margins, error_chances
+from widelimit._solvers.error_rates import error_rate
+from widelimit._solvers.modes import slices
 from widelimit._training.epochs import LARGE_TARGETS
-from widelimit._training.loop import STRIDE, Loop, Recorder
+from widelimit._training.loop import WAITING_VALUES, Loop, Recorder
 from widelimit._training.losses import SummedSquares
+from widelimit._training.lost_updates import WatchedDescent
 from widelimit._training.model import Block, Perceptron, Rows, draw_blocks, training_bytes
-from widelimit._training.optimisers import GradientDescent
+from widelimit._training.optimisers import Optimiser
 from widelimit._types import Array
 from widelimit._wording import RESCALE_TARGETS, named
 
@@ -85,6 +87,7 @@ class Run(NamedTuple):
             rows.offsets = -1 * model.evaluate(rows)
 
     def curves(self, seed: Any) -> dict[str, Array]:
+        """By name, with the share of the loss's fall that is "lost" to rounding."""
         backend = choose_backend(self.backend)
         steps, order = np.unique(self.clock.steps, return_inverse=True)
         with (
@@ -98,43 +101,44 @@ class Run(NamedTuple):
                 self._start_at_zero(model, rows := model.rows(data.X_test))
                 test = functools.partial(model.evaluate, rows)
             recorder = Recorder(set(steps.tolist()), test, lambda f: self._scores(f[:, 0], data))
-            self.loop(data, model, backend).run(int(steps[-1]), recorder)
+            descent = WatchedDescent(self.clock.rate, self.clock.penalty)
+            loop = self.loop(data, model, descent, backend)
+            loop.run(int(steps[-1]), recorder)
+            lost = np.array(descent.lost_share(backend, data.n * loop.usual_loss))
         found = recorder.results()
         found = {"train_loss": found.pop("loss")[:, 0]} | found
-        return {name: values[order] for name, values in found.items()}
+        return {name: values[order] for name, values in found.items()} | {"lost": lost}
 
-    def loop(self, data: Dataset, model: Perceptron, backend: Backend) -> Loop:
+    def loop(self, data: Dataset, model: Perceptron, descent: Optimiser, backend: Backend) -> Loop:
         targets = data.y.reshape(data.n, -1)
-
-        power = usual = float(np.square(targets).mean())
+        usual = float(np.square(targets).mean())
         if (offsets := model.training_rows.offsets) is not None:
-            usual = max(power, float(backend.xp.square(offsets.astype(float)).mean()))
+            usual = max(usual, float(backend.xp.square(offsets.astype(float)).mean()))
         return Loop(
             model,
             SummedSquares(targets, self.dtype, backend, self.mean_weight),
-            GradientDescent(self.clock.rate, self.clock.penalty),
+            descent,
             backend,
             max(usual, 1e-30),
-            lambda step: self._divergence(step, power),
+            self.divergence,
         )
 
     def _scores(self, outputs: Array, data: Dataset) -> dict[str, Array]:
         """From test outputs of shape (steps, m, k)."""
-        by_row = self._in_range(outputs.swapaxes(0, 1))
-        scores = {} if data.y_test is None else held_out_scores(by_row, data)
-        return scores | ({"outputs": outputs} if self.keep_outputs else {})
+        self._check_range(outputs)
+        scores = {} if data.y_test is None else held_out_scores(outputs, data)
+        return scores | ({"outputs": outputs.astype(float)} if self.keep_outputs else {})
 
-    def _in_range(self, outputs: Array) -> Array:
-        rows = np.flatnonzero(~np.isfinite(np.square(outputs).sum(axis=(1, 2))))
+    def _check_range(self, outputs: Array) -> None:
+        rows = np.flatnonzero(~np.isfinite(np.einsum("tik,tik->i", outputs, outputs, dtype=float)))
         if len(rows):
             raise InputError(
                 f"The output on row {rows[0]} of X_test (counting from 0) overflows {self.dtype}. "
                 "Bring the test rows to the scale of the training rows.",
                 argument="X_test",
             )
-        return outputs
 
-    def _divergence(self, step: int, target_power: float) -> DivergenceError:
+    def divergence(self, step: int) -> DivergenceError:
         clock = self.clock
         if not step:
             return DivergenceError(
@@ -147,7 +151,10 @@ class Run(NamedTuple):
                 step=0,
                 lr=clock.lr,
             )
-        hint = ""
+        hint, target_power = (
+            "",
+            np.square(self.data.y).mean() if isinstance(self.data, Dataset) else 1,
+        )
         if target_power > LARGE_TARGETS**2:
             hint = (
                 f" Targets as large as these, about {math.sqrt(target_power):.3g}, take a finite "
@@ -169,7 +176,7 @@ class Run(NamedTuple):
         backend = choose_backend(self.backend)
         sizes, m = self.sizes, self.test_rows
         needed = training_bytes(sizes, self.data.n, self.dtype.itemsize)
-        needed += m * (self.dtype.itemsize * sizes[0] + 8 * 4 * STRIDE * sizes[-1])
+        needed += m * self.dtype.itemsize * (sizes[0] + 4 * sizes[-1]) + 8 * 6 * WAITING_VALUES
         needed += 8 * len(self.clock.steps) * (8 + 4 * self.keep_outputs * m * sizes[-1])
         if isinstance(self.data, GaussianMixture):
             needed += 8 * (self.data.n + m) * self.data.p
@@ -182,13 +189,16 @@ class Run(NamedTuple):
 
 
 def held_out_scores(outputs: Array, data: Dataset) -> dict[str, Array]:
-    """The test loss and error rate at each step, from outputs of shape (m, steps, k)."""
+    """The test loss and error rate at each step, from outputs of shape (steps, m, k)."""
     assert data.y_test is not None
-    targets = data.y_test.reshape(len(outputs), -1)
-    scores = {"test_loss": np.square(outputs - targets[:, None]).sum(axis=2).mean(axis=0) / 2}
-    if data.classes is not None:
-        scores["test_error"] = error_chances(class_margins(outputs, targets)).mean(axis=0)
-    return scores
+    steps, m, k = outputs.shape
+    targets, loss, error = data.y_test.reshape(m, k), np.zeros(steps), np.zeros(steps)
+    for rows in slices(m, steps * k, WAITING_VALUES // (steps * k)):
+        some = outputs[:, rows].swapaxes(0, 1).astype(float, order="C")
+        loss += np.square(some - targets[rows, None]).sum(axis=(0, 2)) / (2 * m)
+        if data.classes is not None:
+            error += error_rate(some, targets[rows], CPU) * (len(some) / m)
+    return {"test_loss": loss} | ({} if data.classes is None else {"test_error": error})
 
 
 def has_ensemble(data: Dataset | GaussianMixture, repeats: int) -> bool:
@@ -199,4 +209,4 @@ def has_ensemble(data: Dataset | GaussianMixture, repeats: int) -> bool:
 
 def ensemble_error(mean_outputs: Array, data: Any) -> Array:
     """From outputs of shape (steps, m, k)."""
-    return held_out_scores(mean_outputs.swapaxes(0, 1), data)["test_error"]
+    return held_out_scores(mean_outputs, data)["test_error"]

@@ -1,7 +1,8 @@
 """Real training of a large network, forecast from many small copies.
 
 The curve depends on the sizes mainly through n/p and n/width, so a copy with the same ratios has
-the same curve up to an error of order 1/n. Two sizes of copy remove that error.
+the same curve up to an error of order 1/n, or 1/√n if an activation has a kink. Two sizes of copy
+remove that error. A strong signal adds another, which `crowding` removes.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from widelimit._backends import CPU
-from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.curve import FIELDS, Curve
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.schedule import Schedule, check_stability
@@ -22,6 +23,8 @@ from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import Tally
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._theory.coefficients import output_coefficients
+from widelimit._training.crowding import Crowding, Limit, needs_correcting
+from widelimit._training.lost_updates import MOST_LOST
 from widelimit._training.runs import Run
 from widelimit._types import Array
 from widelimit._wording import TRAIN, named
@@ -36,7 +39,7 @@ STEPS_PER_CONTROL = 12
 MAX_CONTROLS_PER_COPY = 16
 FIRST_COPIES = 16
 MAX_COPIES = 2000
-CROWDING_SHARE = 4  # times what a copy adds to snr/p. At snr 32 the worst error was 3.9 times that
+WIDE_BAR = 0.3  # of a loss, or of its floor
 UNSEEN_BEND = 0.5  # of the gap between the two sizes, which cannot show that the trend is straight
 
 
@@ -66,6 +69,16 @@ def _shrink_factor(layers: Layers, mixture: GaussianMixture) -> float:
     return min(by_size, by_signal)
 
 
+def _has_kinks(layers: Layers) -> bool:
+    """Units then switch on and off in training, as many as 1/√width of them."""
+    for activation in set(layers.activations):
+        points = np.array(activation.rough_points[0], float)
+        left, right = (activation.slope(points + side) for side in (-1e-4, 1e-4))
+        if np.any(np.abs(right - left) > 0.01 * np.abs([left, right]).max(initial=0)):
+            return True
+    return False
+
+
 def _copy(full: Run, factor: float) -> Run:
     """The same run with every size divided by `factor`.
 
@@ -85,7 +98,7 @@ def _copy(full: Run, factor: float) -> Run:
     )
 
 
-def _linearised(run: Run, seed: Any) -> dict[str, Array]:
+def _linearised(run: Run, discrete: bool, seed: Any) -> dict[str, Array]:
     """The training loss of a copy's linearisation, which costs about as much as three steps."""
     clock = run.clock
     with accounting():
@@ -93,12 +106,14 @@ def _linearised(run: Run, seed: Any) -> dict[str, Array]:
     model = run.model(data, blocks, CPU)
     residuals = model.forward()[0, :, 0] - data.y
     values, vectors = np.linalg.eigh(model.tangent_kernel(clock.rate).astype(float))
-    rates = values.clip(0, 1) / clock.rate  # it need only follow the real loss, so keep it stable
-    flow = clock._replace(discrete=False)
+    # It need only follow the real loss, so keep it stable.
+    rates = values.clip(0, 1.9 if discrete else 1) / clock.rate
+    clock = clock._replace(discrete=discrete)
     return {
         "train_loss": np.square(residuals @ vectors)
-        @ np.square(flow.filter(rates, clock.steps)[0])
-        / (2 * data.n)
+        @ np.square(clock.filter(rates, clock.steps)[0])
+        / (2 * data.n),
+        "start": np.square(residuals).mean() / 2,
     }
 
 
@@ -109,46 +124,60 @@ class _Copies:
     linearisations share it. Many more of those, which are cheap, serve as a control variate.
     """
 
-    def __init__(self, run: Run, seeds: np.random.SeedSequence) -> None:
-        self._run = run
+    def __init__(self, run: Run, seeds: np.random.SeedSequence, crowding: Crowding) -> None:
+        self._run, self.crowding = run, crowding
         self._source = seeds
         self._seeds: list[Any] = []
-        self._controls: list[Array] = []
+        self._controls: list[dict[str, Array]] = []
         self._losses: list[Array] = []
         self._tally = Tally()
+        self.lost = 0.0  # the largest share of a copy's fall that rounding took
 
     def grow_to(self, count: int) -> None:
         run = self._run
+        self.crowding.grow_to(count)
         controls = count * int(
             np.clip(run.clock.steps.max() / STEPS_PER_CONTROL, 1, MAX_CONTROLS_PER_COPY)
         )
         self._seeds += self._source.spawn(controls - len(self._seeds))
         for curves in run.repeat(self._seeds[len(self._losses) : count]):
+            self.lost = max(self.lost, float(curves.pop("lost")))
             self._tally.add(curves)
             self._losses.append(curves["train_loss"])
         if controls > count:
-            found = run.repeat(
-                self._seeds[len(self._controls) :], functools.partial(_linearised, run)
-            )
-            self._controls += [curves["train_loss"] for curves in found]
+            # Only a strong signal has a mode so fast that flow cannot stand in for its steps.
+            job = functools.partial(_linearised, run, self.crowding.initial_loss is not None)
+            self._controls += run.repeat(self._seeds[len(self._controls) :], job)
+
+    def _steadied(self, controls: Array) -> Array:
+        """A strong signal scatters the initial loss widely, but the kernel gives its mean."""
+        if self.crowding.initial_loss is None:
+            return controls
+        starts = np.array([each["start"] for each in self._controls], float)
+        slope = (starts - starts.mean()) @ controls / (len(starts) * starts.var() + 1e-300)
+        return np.asarray(controls - np.outer(starts - self.crowding.initial_loss, slope))
 
     def estimate(self) -> tuple[dict[str, Array], dict[str, Array]]:
         """The mean curves, and their standard errors."""
         means, stderr = dict(self._tally.means), self._tally.stderr
         if self._controls:
-            losses, controls = np.array(self._losses), np.array(self._controls)
-            count = len(losses)
+            controls = np.array([each["train_loss"] for each in self._controls])
+            losses, count, steady = (
+                np.array(self._losses),
+                len(self._losses),
+                self._steadied(controls),
+            )
             paired = controls[:count] - controls[:count].mean(axis=0)
             slope = (paired * losses).sum(axis=0) / np.maximum(
                 np.square(paired).sum(axis=0), 1e-300
             )
-            shift = slope * (controls.mean(axis=0) - controls[:count].mean(axis=0))
+            shift = slope * (steady.mean(axis=0) - controls[:count].mean(axis=0))
             means["train_loss"] = np.maximum(means["train_loss"] + shift, 0)
             unexplained = (losses - slope * paired).var(axis=0, ddof=2) / count
             stderr["train_loss"] = np.sqrt(
-                unexplained + np.square(slope) * controls.var(axis=0) / len(controls)
+                unexplained + np.square(slope) * steady.var(axis=0) / len(controls)
             )
-        return means, stderr
+        return self.crowding.removed_from(means, stderr)
 
 
 def _extrapolate(
@@ -173,41 +202,30 @@ def _extrapolate(
     return values, stderr, bars
 
 
-def scale_model_curve(
-    layers: Layers,
-    mixture: GaussianMixture,
-    schedule: Schedule,
-    rtol: float,
-    seed: int | None,
-    backend: str,
-) -> Curve:
-    factor = _shrink_factor(layers, mixture)
-    clock = mixture_clock(layers, mixture, schedule.for_real_descent())
-    check_stability(clock.lr, clock.max_lr, discrete=True)
-    # Sampling noise dwarfs rounding, so copies train in float32 wherever their values fit it.
-    fits = 1e-15 < output_coefficients(layers).tau2 < 1e15
-    full = Run(
-        layers,
-        mixture,
-        clock,
-        schedule.subtract_init,
-        np.dtype(np.float32 if fits else np.float64),
-        backend,
+def _share_of_loss(errors: Array, loss: Array) -> float:
+    return float(np.max(errors / np.maximum(loss, LOSS_FLOOR * max(loss.max(), 0.5))))
+
+
+def _from_copies(full: Run, factor: float, rtol: float, seed: int | None, limit: Limit) -> Curve:
+    first = _copy(full, factor)
+    corrected = needs_correcting(full, first)
+    smaller_by = 2 if corrected else SMALLER_BY  # a quarter would be too crowded to correct
+    runs = [first.placed(), _copy(full, smaller_by * factor).placed()]
+    power = 0.5 if _has_kinks(full.layers) else 1
+    real, near, far = (each.data.n**-power for each in (full, *runs))
+    streams = np.random.SeedSequence(seed).spawn(4)
+    large, small = (
+        _Copies(run, own, Crowding(full, run, limit if corrected else None, lazy))
+        for run, own, lazy in zip(runs, streams[:2], streams[2:], strict=True)
     )
-    runs = [_copy(full, by).placed() for by in (factor, SMALLER_BY * factor)]
-    inverse_sizes = [1 / each.data.n for each in (full, *runs)]
-    lever = (inverse_sizes[1] - inverse_sizes[0]) / (inverse_sizes[2] - inverse_sizes[1])
-    large, small = map(_Copies, runs, np.random.SeedSequence(seed).spawn(2))
-    crowding = mixture.snr * (1 / runs[0].data.p - 1 / mixture.p)
     copies = FIRST_COPIES
     while True:
         large.grow_to(copies)
-        small.grow_to(SMALLER_BY * copies)
-        values, stderr, bars = _extrapolate(large, small, lever)
-        loss = values["train_loss"]
-        reached = float(
-            np.max(stderr["train_loss"] / np.maximum(loss, LOSS_FLOOR * max(loss.max(), 0.5)))
-        )
+        if large.lost > MOST_LOST and full.dtype == np.float32:
+            return _from_copies(full._replace(dtype=np.dtype(float)), factor, rtol, seed, limit)
+        small.grow_to(smaller_by * copies)
+        values, stderr, bars = _extrapolate(large, small, (near - real) / (far - near))
+        reached = _share_of_loss(stderr["train_loss"], values["train_loss"])
         if reached <= rtol or copies >= MAX_COPIES:
             break
         copies = min(MAX_COPIES, 2 * copies, 2 * math.ceil(copies * (reached / rtol) ** 2 / 2) + 2)
@@ -218,16 +236,39 @@ def scale_model_curve(
             f"rtol={rtol:g}. Raise rtol.",
             "rtol",
         )
-    return Curve(
-        clock.steps,
-        clock.lr,
-        clock.max_lr,
-        "scale_model",
-        loss,
-        values["test_loss"],
-        values["test_error"],
-        stderr=stderr,
-        error_bar={
-            name: bar + CROWDING_SHARE * crowding * values[name] for name, bar in bars.items()
-        },
+    bars = {name: bar + large.crowding.doubt(name) * values[name] for name, bar in bars.items()}
+    clock = full.clock
+    fields: dict[str, Any] = values | {"stderr": stderr, "error_bar": bars}
+    return Curve(clock.steps, clock.lr, clock.max_lr, "scale_model", **fields)
+
+
+def scale_model_curve(
+    layers: Layers,
+    mixture: GaussianMixture,
+    schedule: Schedule,
+    rtol: float,
+    seed: int | None,
+    backend: str,
+    limit: Limit,
+) -> Curve:
+    factor = _shrink_factor(layers, mixture)
+    clock = mixture_clock(layers, mixture, schedule.for_real_descent())
+    check_stability(clock.lr, clock.max_lr, discrete=True)
+    # Sampling noise dwarfs rounding, so copies train in float32 wherever their values fit it.
+    fits = 1e-15 < output_coefficients(layers).tau2 < 1e15
+    dtype = np.dtype(np.float32 if fits else np.float64)
+    full = Run(layers, mixture, clock, schedule.subtract_init, dtype, backend)
+    curve = _from_copies(full, factor, rtol, seed, limit)
+    # Sampling noise is as the user's rtol has it, so only the rest of the bar can be too wide.
+    widest = max(
+        _share_of_loss(curve.error_bar[name] - 2 * curve.stderr[name], getattr(curve, name))
+        for name in FIELDS[:2]
     )
+    if widest > WIDE_BAR:
+        warn(
+            AccuracyWarning,
+            f"Small copies stand in poorly for this network and mixture: the error bar reaches "
+            f"{widest:.0%} of the loss. Check the forecast with " + TRAIN + ".",
+            "method",
+        )
+    return curve

@@ -45,6 +45,18 @@ class Experiment(NamedTuple):
     dtype: np.dtype[Any]
     backend: str
 
+    def bytes_needed(self) -> int:
+        """By one repeat. Gram matrices are taken over the samples or the parameters, the fewer."""
+        n, d, widest, rows = self.n, self.d, self.widths[-1], self.n + self.n_test
+        if self.model == "second_layer":
+            side = min(n, widest)
+            solving = 6 * side * (rows if widest >= n else side) + 2 * n * self.n_test
+        else:
+            solving = 6 * n * min(n, d * widest)
+        weights = d * (5 * widest + d * (self.teacher == "relu"))
+        outputs = 2 * self.n_test * len(self.widths) * len(self.settings)
+        return 8 * (rows * (3 * d + 5 * widest) + solving + weights + outputs)
+
     def draw(self, seed: Any) -> Instance:
         rng, n, d = np.random.default_rng(seed), self.n, self.d
         X, noise = (

@@ -12,9 +12,10 @@ from widelimit._descriptions.activation import nonlinearity
 from widelimit._errors import DivergenceError, InputError, NotCoveredError
 from widelimit._training.loop import Loop, Recorder
 from widelimit._training.losses import SummedSquares
+from widelimit._training.lost_updates import WatchedDescent
 from widelimit._training.model import Block, Perceptron
-from widelimit._training.optimisers import GradientDescent, Parameter
-from widelimit._types import Array
+from widelimit._training.optimisers import Parameter
+from widelimit._types import Array, DeviceArray
 from widelimit.two_layer._arguments import FROM_ZERO
 from widelimit.two_layer._experiment import Experiment, Instance, balanced_signs
 from widelimit.two_layer._formulas import rate_from_zero
@@ -22,6 +23,7 @@ from widelimit.two_layer._formulas import rate_from_zero
 FITTED = 1e-4  # the training error, over the noise's variance, at which lazy training stops
 STALLED = 1e-6  # a relative fall in the loss between two checks: it cannot fit any better
 FINE_STEP = 0.025  # over the rate k, for a curve in time; or 1/200 of the time if that is more
+FINE_STEPS = 200
 TRAJECTORY_POINTS = 200
 
 
@@ -74,6 +76,12 @@ class _Fit:
         return error <= self._good_enough or stalled
 
 
+class _Moment(NamedTuple):
+    steps: int
+    weights: DeviceArray
+    path: list[Array]
+
+
 class _Trainer:
     def __init__(
         self,
@@ -100,48 +108,70 @@ class _Trainer:
         self._loss = SummedSquares(labels[:, None], experiment.dtype, backend)
         self._test_rows = self._model.rows(instance.X_test)
         self._model.forward()
-        curvature = np.linalg.eigvalsh(backend.host(self._model.tangent_kernel(1 / len(labels))))[
-            -1
-        ]
-        self._longest_step = 1 / (max(float(curvature), pace.least_curvature) or 1)
-        self._time = 0.0
-        self.cut_short = False
-        self.path = [weights[:, :2].copy()]
+        curvature = self._model.top_curvature(1 / len(labels))
+        self._longest_step = 1 / (max(curvature, pace.least_curvature) or 1)
+        self._start = _Moment(0, self._weights.copy(), [weights[:, :2].copy()])
+        self._furthest = self._start  # by the longest steps
+        self._times = 0
+        self.cut_short, self.lost = False, 0.0
+        self.path: list[Array] = []
+
+    def _resume(self, moment: _Moment) -> None:
+        self._weights[...] = moment.weights
+        self.path = list(moment.path)
 
     def _run(self, step: float, count: int, good_enough: float | None = None) -> bool:
         """Take `count` steps, or stop and say so once the error is `good_enough` or has stalled."""
         moments = range(1, count + 1) if self._experiment.trajectories else ()
         recorder = Recorder(moments, lambda: self._weights[0, :2].T)
-        descent = GradientDescent(step / len(self._labels))
+        descent = WatchedDescent(step / len(self._labels))
         loop = Loop(self._model, self._loss, descent, self._backend, 1e-36, _divergence)
         stopped = loop.run(count, recorder, stop=None if good_enough is None else _Fit(good_enough))
         self.path += list(recorder.results().get("snapshots", ()))
+        if count > 1:
+            lost = descent.lost_share(self._backend, len(self._labels) * loop.usual_loss)
+            self.lost = max(self.lost, lost)
         return stopped
 
     def test_outputs(self) -> Array:
         return self._backend.host(self._model.evaluate(self._test_rows))[0, :, 0]
 
-    def train_until(self, time: float) -> None:
-        experiment, pace = self._experiment, self._pace
-        if time == math.inf and pace.plateau is None:
+    def _run_evenly(self, time: float, step: float) -> None:
+        self._resume(self._start)
+        if count := math.ceil(time / step):
+            self._run(time / count, count)
+
+    def _converge(self) -> None:
+        experiment, plateau, step = self._experiment, self._pace.plateau, self._longest_step
+        if plateau is None:
             scale = max(experiment.noise_var, 0.01 * float(np.square(self._labels).mean()), 1e-12)
-            self.cut_short = not self._run(self._longest_step, experiment.max_steps, FITTED * scale)
-            return
-        step = self._longest_step
-        if pace.plateau is not None and time == math.inf:
-            self.cut_short = pace.plateau - self._time > step * experiment.max_steps
-            time = min(pace.plateau, self._time + step * experiment.max_steps)
+            self._resume(self._start)
+            self.cut_short = not self._run(step, experiment.max_steps, FITTED * scale)
         else:
-            step = min(step, max(FINE_STEP / (pace.rate or 1), time / 200))
-            if time - self._time > step * experiment.max_steps:
-                raise InputError(
-                    f"Reaching time={time:g} takes more than max_steps={experiment.max_steps} "
-                    "steps. Raise that, or stop sooner.",
-                    argument="max_steps",
-                )
-        if (count := math.ceil((time - self._time) / step)) > 0:
-            self._run((time - self._time) / count, count)
-            self._time = time
+            self.cut_short = plateau > step * experiment.max_steps
+            self._run_evenly(min(plateau, step * experiment.max_steps), step)
+
+    def train_until(self, time: float) -> None:
+        """Times must ascend. The steps to each are its own, whatever others were asked for."""
+        step, most = self._longest_step, self._experiment.max_steps
+        fine = max(FINE_STEP / (self._pace.rate or 1), time / FINE_STEPS)
+        self._times += 1
+        if time == math.inf:
+            self._converge()
+        elif time > min(step, fine) * most * self._times:
+            raise InputError(
+                f"Reaching time={time:g} takes more than max_steps={most} steps. Raise that, or "
+                "stop sooner.",
+                argument="max_steps",
+            )
+        elif time <= FINE_STEPS * step:
+            self._run_evenly(time, min(step, fine))
+        else:  # late times share their whole steps
+            count = math.floor(time / step)
+            self._resume(self._furthest)
+            self._run(step, count - self._furthest.steps)
+            self._furthest = _Moment(count, self._weights.copy(), list(self.path))
+            self._run(max(time - count * step, 0), 1)
 
 
 class FirstLayer(NamedTuple):
@@ -160,7 +190,7 @@ class FirstLayer(NamedTuple):
         outputs = np.empty(
             (len(signs), len(experiment.widths), len(experiment.settings), experiment.n_test)
         )
-        cut_short, extras = False, {}
+        cut_short, lost, extras = False, 0.0, {}
         with backend.running(), np.errstate(over="ignore", invalid="ignore"):
             for s, i in np.ndindex(outputs.shape[:2]):
                 labels = instance.clean + signs[s] * instance.noise
@@ -170,7 +200,7 @@ class FirstLayer(NamedTuple):
                 for j, time in enumerate(experiment.settings):
                     trainer.train_until(time)
                     outputs[s, i, j] = trainer.test_outputs()
-                cut_short |= trainer.cut_short
+                cut_short, lost = cut_short or trainer.cut_short, max(lost, trainer.lost)
                 if experiment.trajectories and s == 0:  # most of the movement is early
                     moments = np.unique(
                         np.geomspace(1, len(trainer.path), TRAJECTORY_POINTS).round().astype(int)
@@ -182,4 +212,4 @@ class FirstLayer(NamedTuple):
             "bias": np.square(mean - instance.clean_test).mean(axis=2),
             "variance": np.square(outputs[0] - mean).mean(axis=2),
         }
-        return risks | extras | {"cut_short": cut_short}
+        return risks | extras | {"cut_short": cut_short, "lost": lost}

@@ -77,7 +77,8 @@ def simulate(
     The second layer is solved exactly, and the first is trained by gradient descent. At
     `time=inf`, a network that starts near zero stops on its plateau, at t = 3/(k(1 − √γ)²), and a
     lazy one when its training error is 1e-4 of the noise. `h`, `ridge` and `time` may be arrays,
-    which broadcast and share their random draws. Variances run high by a term of order 1/n.
+    which broadcast and share their random draws. No value depends on the other ridges or times
+    asked for. Variances run high by a term of order 1/n.
 
     Args:
         repeats: Independent draws to average. Two or more give `stderr`.
@@ -94,6 +95,8 @@ def simulate(
     >>> round(float(found.variance), 1)
     1.0
     """
+    from widelimit._training.lost_updates import warn_of_lost_updates
+
     given = training_arguments(model, ridge, time) | {"h": amounts(h, "h", positive=True)}
     shape = grid_shape(given)
     widths, width_of = np.unique(given["h"], return_inverse=True)
@@ -128,20 +131,16 @@ def simulate(
         chosen.name,
     )
     _check_sizes(experiment)
-    rows, widest, memory = n + experiment.n_test, experiment.widths[-1], chosen.memory()
-    needed = 8 * (
-        rows * (3 * d + 5 * widest + 6 * n)
-        + d * (3 * widest + d * (teacher == "relu"))
-        + 2 * n_test * len(widths) * len(settings)
-    )
+    needed, widest, memory = experiment.bytes_needed(), experiment.widths[-1], chosen.memory()
     memory.require(needed, f"Simulating n={n}, d={d}, h={widest}", "Use smaller sizes")
     seeds = np.random.SeedSequence(_checks.seed(seed)).spawn(
         _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
     )
-    tally, paths, cut_short = Tally(), None, False
+    tally, paths, cut_short, lost = Tally(), None, False, 0.0
     for found in run_repeats(_job(experiment), seeds, min(chosen.workers(), memory.free // needed)):
         paths = found.get("trajectories") if paths is None else paths
         cut_short |= found.get("cut_short", False)
+        lost = max(lost, found.get("lost", 0.0))
         tally.add(
             {
                 "bias": found["bias"],
@@ -149,6 +148,7 @@ def simulate(
                 "total": found["bias"] + found["variance"],
             }
         )
+    warn_of_lost_updates(lost)
     if cut_short:
         warn(
             AccuracyWarning,

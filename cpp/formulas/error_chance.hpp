@@ -1,0 +1,71 @@
+// The chance of a wrong class, when independent Gaussian noise is added to a point's outputs.
+#pragma once
+
+#include "elementary.hpp"
+#include "losses.hpp"
+
+namespace widelimit {
+
+// The trapezoidal rule over the true class's noise, which is good to 1e-6 for ten classes.
+struct NoiseRule {
+  static constexpr Index kPoints = 24;
+  float nodes[kPoints];    // NOLINT(*-c-arrays): the CUDA compiler has no std::array
+  float weights[kPoints];  // NOLINT(*-c-arrays)
+};
+
+WL_INLINE NoiseRule noise_rule() {
+  NoiseRule rule{};
+  for (Index i = 0; i < NoiseRule::kPoints; ++i) {
+    rule.nodes[i] = 0.45F * (static_cast<float>(i) - 0.5F * (NoiseRule::kPoints - 1));
+    rule.weights[i] = normal_pdf(rule.nodes[i]);
+  }
+  return rule;
+}
+
+WL_INLINE double chance_with_noise(const double* outputs, Index count, Index label,
+                                   double deviation, const NoiseRule& rule) {
+  NoiseRule right = rule;
+  for (Index j = 0; j < count; ++j) {
+    const double margin = (outputs[label] - outputs[j]) / deviation;
+    const auto lead = static_cast<float>(at_least(at_most(margin, 20.0), -20.0));
+    if (j != label && lead < 8) {
+#ifndef __CUDACC__
+#pragma omp simd
+#endif
+      for (Index i = 0; i < NoiseRule::kPoints; ++i) {
+        right.weights[i] *= normal_cdf(rule.nodes[i] + lead);
+      }
+    }
+  }
+  double wrong = 0;
+  double mass = 0;
+  for (Index i = 0; i < NoiseRule::kPoints; ++i) {
+    wrong += rule.weights[i] - right.weights[i];
+    mass += rule.weights[i];
+  }
+  return wrong / mass;
+}
+
+// One output stands for two classes by its sign. Tied outputs count as a random guess.
+WL_INLINE double error_chance(const double* outputs, Index count, Index label, double variance,
+                              const NoiseRule& rule) {
+  if (count == 1) {
+    const double margin = label == 1 ? outputs[0] : -outputs[0];
+    if (margin == 0) {
+      return 0.5;
+    }
+    return variance == 0 ? static_cast<double>(margin < 0) : normal_cdf(-margin / sqrt(variance));
+  }
+  Index tied = 0;
+  Index ahead = 0;
+  for (Index j = 0; j < count; ++j) {
+    tied += outputs[j] == outputs[label] ? 1 : 0;
+    ahead += outputs[j] > outputs[label] ? 1 : 0;
+  }
+  if (variance == 0 || tied == count) {
+    return ahead > 0 ? 1 : 1 - 1 / static_cast<double>(tied);
+  }
+  return chance_with_noise(outputs, count, label, sqrt(variance), rule);
+}
+
+}  // namespace widelimit

@@ -1,0 +1,68 @@
+"""Whether it is the lack of biases that holds a network's fit back.
+
+Without them a ReLU network has f(cx) = c·f(x), and a tanh network is odd. Whether that matters
+depends on the data, so both networks are tried on some of the rows.
+"""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from widelimit._backends import CPU
+from widelimit._descriptions.layers import Layers
+from widelimit._errors import RegimeWarning, WidelimitError, warn
+from widelimit._runtime.memory import accounting
+from widelimit._types import Array
+from widelimit._wording import named
+
+CENTRE_TARGETS = named("centre_target", spelt="subtract the targets' mean")
+
+FEWEST_ROWS, MOST_ROWS = 12, 160
+TRIED_BIAS = 1.0
+LEAST_GAIN = 0.25  # in R²
+LEAST_RATIO = 1.4  # of the errors
+LEAST_EVIDENCE = 3  # standard errors
+FAR_FROM_ZERO = 3  # the targets' mean, in standard deviations
+
+
+def _errors(layers: Layers, X: Array, targets: Array, kernel: str) -> Array:
+    from widelimit._kernels.exact import exact_kernels
+    from widelimit._solvers.regression import least_errors
+
+    with accounting(), CPU.running():
+        pair = exact_kernels(layers, X, np.dtype(np.float32), CPU)
+        return least_errors(getattr(pair, kernel), targets)
+
+
+def check_bias(layers: Layers, X: Array, targets: Array, kernel: str = "ntk") -> None:
+    if layers.has_bias or len(X) < FEWEST_ROWS:
+        return
+    rows = np.random.default_rng(0).choice(len(X), min(len(X), MOST_ROWS), replace=False)
+    X, targets = X[rows], targets[rows].reshape(len(rows), -1)
+    targets = targets / (np.abs(targets).max() or 1)
+    variance = float(targets.var(axis=0).sum()) or 1e-4 * float(np.square(targets).mean())
+    with suppress(WidelimitError):  # the work itself reports that, if it has the same fault
+        without = _errors(layers, X, targets, kernel)
+        if without.mean() > LEAST_GAIN * variance:
+            biased = _errors(layers.with_bias(TRIED_BIAS), X, targets, kernel)
+            offset = np.square(targets.mean(axis=0)).sum() > FAR_FROM_ZERO**2 * variance
+            _judge(without / variance, biased / variance, bool(offset))
+
+
+def _judge(without: Array, biased: Array, far_from_zero: bool) -> None:
+    gains = without - biased
+    clear = gains.mean() > LEAST_EVIDENCE * gains.std() / math.sqrt(len(gains))
+    if clear and gains.mean() > LEAST_GAIN and without.mean() > LEAST_RATIO * biased.mean():
+        warn(
+            RegimeWarning,
+            f"The network has no biases, and that holds its fit back: on {len(gains)} of the rows, "
+            f"the leave-one-out R² is {1 - without.mean():.2f}, against {1 - biased.mean():.2f} "
+            "with them. Use "
+            + named("bias_std", TRIED_BIAS)
+            + (", and " + CENTRE_TARGETS if far_from_zero else "")
+            + ".",
+            "bias_std",
+        )
