@@ -19,6 +19,7 @@ from widelimit._wording import named
 
 EPSILON = float(np.finfo(np.float64).eps)
 CHUNK_ARRAYS = 6
+FRAGILE = 1e6 * EPSILON  # of the largest eigenvalue. Below it, one has under six digits
 
 
 def chunk_values() -> int:
@@ -64,8 +65,9 @@ class Modes:
             min(len(kernel), 16) * EPSILON * self.top, entry_noise, -2 * float(eigenvalues[0])
         )
         self.cutoff = max(len(kernel) * EPSILON * self.top, noise)
+        self._fragile = max(10 * self.cutoff, FRAGILE * self.top)
         # A clear gap above the noise shows true null directions, such as duplicate rows give.
-        self._doubtful = (eigenvalues > noise) & (eigenvalues <= 10 * self.cutoff)
+        self._doubtful = (eigenvalues > noise) & (eigenvalues <= self._fragile)
         self._nulls = int(np.searchsorted(eigenvalues, self.cutoff, side="right"))
         self.eigenvalues = np.where(eigenvalues > self.cutoff, eigenvalues, 0.0)
 
@@ -156,8 +158,8 @@ class Modes:
 
     def check_resolution(self, clock: Clock, argument: str = "steps") -> None:
         """Warn if training comes to depend on eigenvalues at the level of rounding."""
-        reach = float(clock.steps.max()) * clock.rate * (self.cutoff or math.nan)
-        if not reach > 1e-3 or clock.penalty >= 100 * self.cutoff:
+        onset = 1 / (max(1e3 * self.cutoff, FRAGILE * self.top) or math.nan) / clock.rate
+        if not clock.steps.max() > onset or clock.penalty >= max(100 * self.cutoff, self._fragile):
             return
         weights, single = self._label_weights(), self._kernel.dtype == np.float32
         small = self.eigenvalues <= 10 * self.cutoff
@@ -166,7 +168,7 @@ class Modes:
             unit, less = ("step", "fewer steps") if argument == "steps" else ("time", "less time")
             warn(
                 AccuracyWarning,
-                f"From about {unit} {1e-3 / clock.rate / self.cutoff:.0e}, training depends on "
+                f"From about {unit} {onset:.0e}, training depends on "
                 f"eigenvalues too small for {self._kernel.dtype} to resolve. Use "
                 + ((named("dtype", "float64") + ", ") if single else "fewer layers, ")
                 + f"a ridge, or {less}.",

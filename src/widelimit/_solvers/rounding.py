@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,11 +35,16 @@ def float32_serves(problem: Problem, modes: Modes, clock: Clock) -> bool:
     return bool(noise * np.abs(_last_gains(modes, clock)).max() < 1e-2)
 
 
-def _output_errors(problem: Problem, weights: Array) -> tuple[float, float, float]:
-    """‖(Θ in float32 − Θ in float64)·weights‖ on a sample of the rows.
+class Errors(NamedTuple):
+    """Of the outputs: root mean squares over the training and the test rows, and the largest."""
 
-    Returns its root mean square over the training rows and over the test rows, and its largest.
-    """
+    in_training: float
+    on_new: float
+    largest: float
+
+
+def _output_errors(problem: Problem, weights: Array) -> Errors:
+    """‖(Θ in float32 − Θ in float64)·weights‖, from a sample of the rows."""
     kernel, backend, n = problem.ntk, problem.backend, problem.n
     # The rows that training leans on most are those with close neighbours, and the most at risk.
     heavy = np.argsort(-np.square(weights).sum(axis=1))[: min(SAMPLED_ROWS, n // 2)]
@@ -51,22 +57,32 @@ def _output_errors(problem: Problem, weights: Array) -> tuple[float, float, floa
     of_heavy, of_others, of_new = np.split(squares, [len(heavy), len(own)])
     in_training = (of_heavy.sum() + len(others) * of_others.mean()) / n
     on_new = math.sqrt(of_new.sum() / max(len(of_new), 1))
-    return math.sqrt(in_training), on_new, math.sqrt(squares.max())
+    return Errors(math.sqrt(in_training), on_new, math.sqrt(squares.max()))
+
+
+def _leverage(modes: Modes, gains: Array) -> float:
+    """How much Θ*g(Θ) magnifies noise on the training rows, as a root mean square, or 1."""
+    if not modes.test_rows:
+        return 1.0
+    backend = modes.backend
+    rows = modes.test_map[:: -(-modes.test_rows // 512)] * backend.asarray(gains)
+    return max(1.0, math.sqrt(float(backend.xp.square(rows).sum()) / len(rows)))
 
 
 def _loss_error(
-    problem: Problem, curves: dict[str, Array], last: int, errors: tuple[float, float, float]
+    problem: Problem, curves: dict[str, Array], last: int, errors: Errors, leverage: float
 ) -> float:
     """As a share of its curve's largest value. Training rows' errors add up; new ones cancel."""
-    in_training, on_new, _ = errors
-    shifts = {"train": in_training, "test": in_training + 2 * on_new / math.sqrt(problem.m or 1)}
+    on_new = leverage * errors.in_training + 2 * errors.on_new / math.sqrt(problem.m or 1)
     start = float(np.square(problem.targets).sum()) / (2 * problem.n)
     worst = 0.0
-    for part, shift in shifts.items():
+    for part, shift in ("train", errors.in_training), ("test", on_new):
         if f"{part}_labels" in curves:
             losses = curves[f"{part}_labels"] + curves.get(f"{part}_init", 0)
-            size = max(float(losses.max()), 1e-3 * start) or 1.0
-            worst = max(worst, shift * (math.sqrt(2 * losses[last]) + shift) / size)
+            error = shift * (math.sqrt(2 * losses[last]) + shift)
+            if part == "test" and "test_init" in curves:  # the CK's rounding is magnified twice
+                error += problem.outputs * SINGLE.eps * problem.ck.diagonal().max() * leverage**2
+            worst = max(worst, float(error) / (max(float(losses.max()), 1e-3 * start) or 1.0))
     return LOSS_MARGIN * worst
 
 
@@ -76,11 +92,13 @@ def check_rounding(
     """Warn if the kernel's rounding moves the `curves`, or without them the predictions."""
     if problem.ntk.dtype != np.float32:
         return
-    errors = _output_errors(problem, modes.dual_weights(_last_gains(modes, clock)))
+    gains = _last_gains(modes, clock)
+    errors, leverage = _output_errors(problem, modes.dual_weights(gains)), _leverage(modes, gains)
     if curves is None:
-        error = PREDICTION_MARGIN * errors[2] / (float(np.abs(problem.targets).max()) or 1.0)
+        largest = max(errors.largest, leverage * errors.in_training)
+        error = PREDICTION_MARGIN * largest / (float(np.abs(problem.targets).max()) or 1.0)
     else:
-        error = _loss_error(problem, curves, int(clock.steps.argmax()), errors)
+        error = _loss_error(problem, curves, int(clock.steps.argmax()), errors, leverage)
     if error > (rtol := problem.wanted_rtol or FLOAT32_RTOL):
         warn(
             AccuracyWarning,
