@@ -1,5 +1,6 @@
 """What a user gets without options, and ordinary inputs that must not be slower than their like."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -80,8 +81,9 @@ def kinks():
 
 
 def few_features():
-    for p, options in (2, {}), (3, {}), (2, {"subtract_init": True}), (3, {"subtract_init": True}):
-        net, data = wl.Network("relu", 3, bias_std=0.1), table(sized(2000, 1200), 500, p)
+    warnings.filterwarnings("ignore", "The network has no biases")
+    for options, p in itertools.product([{"subtract_init": True}, {}], (2, 3)):
+        net, data = RELU, table(sized(2000, 1200), 500, p)
         works = [
             lambda solver=solver, net=net, data=data, options=options: wl.forecast(
                 net, data, solver=solver, **options

@@ -1,11 +1,12 @@
 """Kernel matrices."""
 
 import numpy as np
-from harness import Row, check, in_fresh_process, mnist_5k, peak_bytes, race, ratio
+from harness import Row, check, in_fresh_process, mnist_5k, peak_bytes, race, ratio, sized
 from peer import neural_tangents
 
 import widelimit as wl
 
+ROUNDS = sized(5, 1)  # for us and for the peer
 # Against neural-tangents, and against the Gram product alone.
 TARGETS = {
     ("relu", 3): (">= 8", "<= 1.4"),
@@ -20,17 +21,19 @@ def network(name, depth):
 
 
 def rows():
-    return np.random.default_rng(0).standard_normal((4000, 784))
+    return np.random.default_rng(0).standard_normal((sized(4000, 1000), 784))
 
 
 def closed_forms():
     X = rows()
     for (name, depth), (over_peer, over_gram) in TARGETS.items():
         net = network(name, depth)
-        peer, found = neural_tangents(net, X=X), wl.kernels(net, X)
+        peer, found = neural_tangents(net, ROUNDS, X=X), wl.kernels(net, X)
         check(found.ck, peer["ck"], 1e-12)
         check(found.ntk, peer["ntk"], 1e-6)  # its compiled ReLU diagonal is good to 1e-7
-        ours, gram = race(lambda net=net: wl.kernels(net, X), lambda: X @ X.T, rounds=9, pause=0.15)
+        ours, gram = race(
+            lambda net=net: wl.kernels(net, X), lambda: X @ X.T, rounds=ROUNDS, pause=0.15
+        )
         yield ratio(
             f"{name} kernels, depth {depth}: neural-tangents / ours",
             peer["seconds"],
@@ -50,23 +53,24 @@ def memory_over_arrays(name, depth):
 
 
 def kernel_memory():
-    for name, depth in ("relu", 3), ("relu", 10), ("erf", 100), ("relu", 1000):
+    for name, depth in ("relu", 3), ("relu", 10), ("erf", 100), ("relu", sized(1000, 200)):
         growth = in_fresh_process(memory_over_arrays, name, depth)
         yield Row(f"{name} kernels, depth {depth}: memory / inputs and outputs", growth, "<= 1.2")
 
 
 def tanh_kernels():
     data = wl.Dataset(*mnist_5k())
-    small, large = (data.subset(n).standardized().X for n in (500, 4000))
+    small, large = (data.subset(n).standardized().X for n in (sized(500, 100), sized(4000, 1000)))
     net = network("tanh", 3)
-    peer = neural_tangents(net, X=small)
-    # The peer's fixed rule is too coarse to be an oracle, so an independent derivative and
-    # NumPy's own tanh check ours.
-    found = wl.kernels(net, small)
-    check(found.ntk, wl.ntk(network(np.tanh, 3), small), 1e-9)
-    check(found.ck, peer["ck"], 0.2)
+    rounds = sized(2, 1)
+    peer, found = neural_tangents(net, rounds, X=small), wl.kernels(net, small)
+    # The peer's default rule is coarse, so the answers are compared where a fine one converges.
+    mild = np.argsort(np.square(small).sum(axis=1))[:20]
+    fine = neural_tangents(net, 1, points=200, X=small[mild])
+    check(found.ck[np.ix_(mild, mild)], fine["ck"], 1e-6)
+    check(found.ntk[np.ix_(mild, mild)], fine["ntk"], 1e-6)
     error = np.abs(peer["ntk"] - found.ntk).max() / found.ntk.max()
-    (ours,) = race(lambda: wl.kernels(network("tanh", 3), small))
+    (ours,) = race(lambda: wl.kernels(network("tanh", 3), small), rounds=rounds)
     yield ratio("tanh kernels, n = 500: neural-tangents / ours", peer["seconds"], ours, ">= 200")
     yield Row("tanh kernels, n = 500: the error of neural-tangents' NTK", error)
     times = race(lambda: wl.kernels(net, large), lambda: wl.kernels(network("relu", 3), large))

@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import real_runs
-from harness import Row, check, data_file, race, ratio, seconds, timed
+from harness import Row, check, data_file, race, ratio, seconds, sized, timed
 
 import widelimit as wl
 from widelimit._backends import CPU
@@ -29,6 +29,11 @@ TABLES = {
 }
 
 
+def some(cases, quick):
+    """Their items, or under --quick the first few."""
+    return list(cases.items())[: sized(None, quick)]
+
+
 def problem(case):
     """What a user would pass: a new PyTorch module, the data and the recipe."""
     real_runs.import_torch().manual_seed(0)
@@ -44,7 +49,7 @@ def problem(case):
 
 def _accuracy(kind):
     inside, widths = [], []
-    for name, real in real_runs.saved(kind).items():
+    for name, real in some(real_runs.saved(kind), 2):
         case = real_runs.DEFAULTS | real["case"]
         module, data, recipe = problem(case)
         with warnings.catch_warnings(record=True) as warned:
@@ -90,11 +95,13 @@ def recipe_accuracy_elsewhere():
 
 
 def recipe_speed(cases=(("fashion-wide", ">= 20"), ("fashion-adam", ">= 1.5"))):
-    for name, target in cases:
+    for name, target in cases[sized(0, 1) :]:
         case = real_runs.DEFAULTS | real_runs.saved("reference")[name]["case"]
         (module, data, recipe), arrays = problem(case), real_runs.load(case["data"])
         every, ours, theirs = range(recipe.epochs + 1), [], []
-        for seed in 0, 1:  # both score all the epochs, and count the better of two runs
+        for seed in sized(
+            (0, 1), (0,)
+        ):  # both score all the epochs, and count the better of two runs
             ours.append(timed(wl.forecast, module, data, recipe=recipe, seed=SEED))
             theirs.append(timed(real_runs.run, case, arrays, seed, every))
         check(ours[0][1].test_loss[1:], np.mean([run[:, 1] for _, run in theirs], axis=0), 0.15)
@@ -144,7 +151,7 @@ def recipe_step():
 
 
 def tune_choice():
-    for name, real in real_runs.saved("rate").items():
+    for name, real in some(real_runs.saved("rate"), 1):
         problems = [problem(real["case"] | {"lr": lr}) for lr in real["rates"]]
         module, data, _ = problems[0]
         with warnings.catch_warnings():
@@ -161,7 +168,7 @@ def tune_choice():
 
 
 def tune_tables():
-    for name, options in TABLES.items():
+    for name, options in some(TABLES, 1):
         command = [
             sys.executable,
             "-m",

@@ -12,6 +12,7 @@ from harness import (
     race,
     ratio,
     seconds,
+    sized,
     timed,
 )
 from peer import neural_tangents
@@ -26,15 +27,16 @@ def fashion(n, m):
 
 
 def fashion_curves():
-    pixels = fashion_mnist(8000, 2000)
+    sizes = sized((8000, 2000), (1200, 300))
+    pixels = fashion_mnist(*sizes)
     steps = np.geomspace(0.1, 1e6, 500)
 
     def ours():
         return wl.forecast(RELU, wl.Dataset(*pixels).standardized(), steps, subtract_init=True)
 
-    curve, data = ours(), fashion(8000, 2000)
+    curve, data = ours(), fashion(*sizes)
     peer = neural_tangents(
-        RELU, X=data.X, y=data.y, X_test=data.X_test, times=curve.time * data.y.size
+        RELU, 1, X=data.X, y=data.y, X_test=data.X_test, times=curve.time * data.y.size
     )
     for loss, outputs, targets in (
         (curve.train_loss, peer["train"], data.y),
@@ -42,16 +44,19 @@ def fashion_curves():
     ):
         check(loss, np.square(outputs - targets).sum(axis=2).mean(axis=1) / 2, 1e-5)
     yield ratio(
-        "Fashion-MNIST curves, n = 8,000: neural-tangents / ours",
+        f"Fashion-MNIST curves, n = {data.n:,}, `subtract_init`: neural-tangents / ours",
         peer["seconds"],
-        *race(ours, rounds=3),
+        *race(ours, rounds=1),
         ">= 15",
     )
 
 
 def theorem_3():
     net = wl.Network("sin", 3, centered=True)
-    data, found = wl.GaussianMixture(5200, 5000, 32).sample(seed=0), wl.coefficients(net)
+    data, found = (
+        wl.GaussianMixture(*sized((5200, 5000), (2600, 2500)), 32).sample(seed=0),
+        wl.coefficients(net),
+    )
 
     def by_eigh():
         x, vectors = np.linalg.eigh(data.X @ data.X.T / data.p)
@@ -67,7 +72,9 @@ def theorem_3():
 
     (slow, expected), curve = timed(by_eigh), ours()
     assert np.all(np.abs(curve.train_loss - expected) <= 4 * curve.stderr["train_loss"])
-    yield ratio("Theorem 3, n = 5,200: Gram and eigh / ours", slow, *race(ours, rounds=3), ">= 15")
+    yield ratio(
+        f"Theorem 3, n = {data.n:,}: Gram and eigh / ours", slow, *race(ours, rounds=1), ">= 15"
+    )
 
 
 def forecast_fashion(n, m, dtype, memory):
@@ -88,32 +95,38 @@ def full_fashion():
     square = np.random.default_rng(0).standard_normal((4000, 4000), dtype=np.float32)
     other = square.copy()
     rate = 2 * 4000**3 / race(lambda: square @ other)[0]
-    run = in_fresh_process(forecast_fashion, 60000, 10000, "float32", None)
+    n = sized(60000, 12000)
+    run = in_fresh_process(forecast_fashion, n, n // 6, "float32", None)
+    if n == 60000:
+        check(run["accuracy"], 0.9055, 1e-4)  # as the first release found it
     yield ratio(
-        "All of Fashion-MNIST: ours / its Gram triangle at sgemm's rate",
+        "All of Fashion-MNIST, float32, `subtract_init`: ours / its Gram triangle at sgemm's rate",
         run["seconds"],
-        60000**2 * 784 / rate,
-        "<= 25",
+        n**2 * 784 / rate,
+        "<= 5.5",
     )
     yield Row("All of Fashion-MNIST: peak memory in GiB", run["peak"] / 2**30, "<= 14")
     yield Row("All of Fashion-MNIST: test accuracy in %", 100 * run["accuracy"])
 
 
 def growth():
+    n, scale = sized((20000, 1), (6000, 0.1))
     small, large, tight = (
-        in_fresh_process(forecast_fashion, n, n // 10, "float64", budget)
-        for n, budget in ((2000, 4e9), (20000, 4e9), (20000, 2e9))
+        in_fresh_process(forecast_fashion, rows, rows // 10, "float64", scale * budget)
+        for rows, budget in ((n // 10, 4e9), (n, 4e9), (n, 2e9))
     )
     check(tight["accuracy"], large["accuracy"], 1e-9)
     yield Row(
-        "From n = 2,000 to 20,000: exponent of the time",
+        f"From n = {n // 10:,} to {n:,}: exponent of the time",
         np.log10(large["seconds"] / small["seconds"]),
         "<= 2.3",
         f"{seconds(small['seconds'])} to {seconds(large['seconds'])}",
     )
-    for run, budget in (large, 4), (tight, 2):
-        what = f"n = 20,000: memory / a budget of {budget} GB"
+    for run, budget in (large, 4 * scale), (tight, 2 * scale):
+        what = f"n = {n:,}: memory / a budget of {budget:g} GB"
         yield Row(what, run["growth"] / (1e9 * budget), "<= 1", seconds(run["seconds"]))
+    what = f"n = {n:,}: the time with {2 * scale:g} GB / with {4 * scale:g} GB"
+    yield ratio(what, tight["seconds"], large["seconds"], "<= 4")
 
 
 def published_mnist():
@@ -126,14 +139,12 @@ def published_mnist():
     (X, y), (X_test, y_test) = mnist_5k(), images("MNIST", ".", "t10k")
     data = wl.Dataset(each_standardised(X), y)
     model = NTKClassifier(depth=20, weight_std=1.45**0.5, bias_std=0.28**0.5, kernel="ck", ridge=0)
-    subsets = [data.subset(1000, seed) for seed in range(5)]
+    subsets = [data.subset(1000, seed) for seed in range(sized(5, 1))]
     scores = [
         100 * model.fit(s.X, s.y.argmax(axis=1)).score(each_standardised(X_test), y_test)
         for s in subsets
     ]
-    detail = (
-        f"mean {np.mean(scores):.2f}%, five subsets from {min(scores):.2f}% to {max(scores):.2f}%"
-    )
+    detail = f"mean {np.mean(scores):.2f}%, subsets from {min(scores):.2f}% to {max(scores):.2f}%"
     yield Row(
         "MNIST, 1,000 images: points from the published 92.79%",
         abs(np.mean(scores) - 92.79),

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 
 import numpy as np
-from harness import check, race, ratio, timed
+from harness import check, race, ratio, sized, timed
 from scipy.integrate import quad
 
 import widelimit as wl
@@ -52,7 +52,7 @@ def asymptotic():
         rounds=9,
     )
     yield ratio("Asymptotic curves, new mixture: quad loop / ours", slow, known / 200, ">= 2000")
-    yield ratio("The same with a new network too", slow, new / 200)
+    yield ratio("The same with a new network too", slow, new / 200, ">= 2000")
 
 
 def sweep():
@@ -62,7 +62,7 @@ def sweep():
             wl.Network(a, depth, weight_std=w, centered=True)
             for a in names
             for depth in range(1, 11)
-            for w in np.linspace(0.8, 1.6, 20)
+            for w in np.linspace(0.8, 1.6, sized(20, 4))
         ]
 
     mixtures = [
@@ -71,12 +71,14 @@ def sweep():
         for snr in np.geomspace(0.1, 30, 10)
     ]
     wl.sweep(networks()[:1], mixtures, 20)  # compiles the recursion
-    nets = networks()
-    slow, losses = timed(
-        lambda: [[wl.forecast(net, m, 20).test_loss for m in mixtures] for net in nets]
+
+    def loop(nets):
+        return [[wl.forecast(net, m, 20).test_loss for m in mixtures] for net in nets]
+
+    (slow, losses), (fast, grid) = (
+        min((timed(work, networks()) for _ in range(3)), key=lambda run: run[0])
+        for work in (loop, partial(wl.sweep, data=mixtures, steps=20))
     )
-    runs = [timed(partial(wl.sweep, networks(), mixtures, 20)) for _ in range(3)]
-    fast, grid = min(runs, key=lambda run: run[0])
     check(grid.test_loss / losses, 1, 1e-10)
     yield ratio("Sweep of 1,000 × 100 × 20 steps: our loop / sweep", slow, fast, ">= 5")
 

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from harness import check, race, ratio, timed
+from harness import check, race, ratio, sized, timed
 from scipy.optimize import brentq
 
 from widelimit import Activation, two_layer
@@ -50,14 +50,14 @@ def risk_grid():
 
 
 def second_layer_simulation():
-    n, d, widths, repeats = 1000, 500, np.arange(100, 3001, 100), 2
+    n, d, widths, repeats = 1000, 500, np.arange(100, 3001, sized(100, 1000)), 2
 
     def by_pinv(seed):
         rng = np.random.default_rng(seed)  # in the simulator's order, so the draws are the same
         X, _, W = (
             rng.standard_normal((2 * n, d)),
             rng.standard_normal(n),
-            rng.standard_normal((3000, d)) / d**0.5,
+            rng.standard_normal((widths[-1], d)) / d**0.5,
         )
         y, risks = -X.sum(axis=1) / d**0.5, []
         for h in widths:
@@ -75,7 +75,9 @@ def second_layer_simulation():
         lambda: two_layer.simulate("second_layer", "relu", n, d, widths, repeats=repeats)
     )
     check((found.total / expected)[widths != n], 1, 1e-8)
-    yield ratio("Second-layer simulation, 30 widths: pinv loop / ours", slow, fast, ">= 3")
+    yield ratio(
+        f"Second-layer simulation, {len(widths)} widths: pinv loop / ours", slow, fast, ">= 3"
+    )
 
 
 BENCHMARKS = [risk_grid, second_layer_simulation]

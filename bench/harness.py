@@ -50,7 +50,7 @@ def race(*works, rounds=5, pause=0.0):
     A pause lets the previous one's BLAS threads stop spinning.
     """
     times = [[] for _ in works]
-    for _ in range(rounds):
+    for _ in range(sized(rounds, min(rounds, 2))):
         for record, work in zip(times, works, strict=True):
             time.sleep(pause)
             record.append(timed(work)[0])

@@ -27,9 +27,14 @@ def interpreter():
     return python
 
 
-def neural_tangents(net, **arrays):
-    """Both kernels of X; or given y, X_test and times, the mean test predictions."""
-    settings = json.dumps([net.activation[0].name, net.depth, net.weight_std, net.bias_std])
+def neural_tangents(net, rounds, points=25, **arrays):
+    """Both kernels of X; or given y, X_test and times, the mean test predictions.
+
+    The time is the best of `rounds`, after compilation. It integrates tanh with `points`.
+    """
+    settings = json.dumps(
+        [net.activation[0].name, net.depth, net.weight_std, net.bias_std, rounds, points]
+    )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "arrays.npz"
         np.savez(path, **arrays)
@@ -37,7 +42,7 @@ def neural_tangents(net, **arrays):
         return dict(np.load(path))
 
 
-def serve(name, depth, w, b, path):
+def serve(name, depth, w, b, rounds, points, path):
     sys.modules["neural_tangents.experimental"] = types.ModuleType("experimental")  # no TensorFlow
     import jax
 
@@ -46,7 +51,7 @@ def serve(name, depth, w, b, path):
     from neural_tangents import stax
 
     activation = {"relu": stax.Relu, "erf": stax.Erf}.get(
-        name, lambda: stax.ElementwiseNumerical(jax.numpy.tanh, 25)
+        name, lambda: stax.ElementwiseNumerical(jax.numpy.tanh, points)
     )
     layers = [layer for _ in range(depth) for layer in (stax.Dense(1, w, b), activation())]
     kernel = jax.jit(stax.serial(*layers, stax.Dense(1, w, b))[2], static_argnums=2)
@@ -63,8 +68,10 @@ def serve(name, depth, w, b, path):
 
     if "y" in given:
         jax.block_until_ready([kernel(X, None, "ntk"), kernel(given["X_test"], X, "ntk")])
+    else:
+        jax.block_until_ready(kernels())
     times = []
-    for _ in range(1 if "y" in given else 3):  # the first includes compilation
+    for _ in range(rounds):
         start = time.perf_counter()
         answers = jax.block_until_ready(curves() if "y" in given else kernels())
         times.append(time.perf_counter() - start)

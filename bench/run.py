@@ -4,9 +4,12 @@ import argparse
 import importlib
 import os
 import sys
+import time
 from pathlib import Path
 
 from harness import HERE, Skipped
+
+QUICK = "--quick" in sys.argv
 
 SLOWING = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # where set, they halve NumPy's speed
 
@@ -16,11 +19,15 @@ def main():
     benchmarks = {each.__name__: each for module in modules for each in module.BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(benchmarks)}")
+    parser.add_argument("--quick", action="store_true", help="small sizes, in about five minutes")
     names = parser.parse_args().names or benchmarks
     if unknown := set(names) - set(benchmarks):
         parser.error(f"no benchmark is named {', '.join(unknown)}")
+    if QUICK:
+        print("These are small versions. The targets are for the full sizes.\n")
     print("| Measure | Figure | Target | | From |\n|---|---|---|---|---|")
     for name in names:
+        start = time.perf_counter()
         try:
             for row in benchmarks[name]():
                 figure = (
@@ -35,6 +42,7 @@ def main():
                 )
         except Skipped as reason:
             print(f"| {name} | | | skipped | {reason} |", flush=True)
+        print(f"{name}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":
@@ -43,4 +51,5 @@ if __name__ == "__main__":
     for variable in "MNIST", "FASHION_MNIST", "TABLES":
         if variable in os.environ:
             os.environ[variable] = str(Path(os.environ[variable]).resolve())
+    os.environ["BENCH_QUICK"] = "1" * QUICK
     main()

@@ -38,7 +38,7 @@ py::tuple asymptotic(const Input& problems, const Input& steps, bool discrete, d
 }
 
 py::array_t<double> chances(const Input& outputs, const Input& targets, const Input& variances,
-                            int threads) {
+                            bool rough, int threads) {
   const auto labels = matrix<const double>(targets);
   require(labels.columns > 0, "there are no outputs");
   const auto noise = matrix<const double>(variances, labels.rows);
@@ -47,7 +47,7 @@ py::array_t<double> chances(const Input& outputs, const Input& targets, const In
   const auto errors = matrix<double>(result);
   {
     const py::gil_scoped_release unlocked;
-    error_chances(values, labels, noise, threads, errors);
+    error_chances(values, labels, noise, rough, threads, errors);
   }
   return result;
 }

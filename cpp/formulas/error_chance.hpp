@@ -9,36 +9,52 @@ namespace widelimit {
 // The trapezoidal rule over the true class's noise, which is good to 1e-6 for ten classes.
 struct NoiseRule {
   static constexpr Index kPoints = 24;
-  float nodes[kPoints];    // NOLINT(*-c-arrays): the CUDA compiler has no std::array
-  float weights[kPoints];  // NOLINT(*-c-arrays)
+  static constexpr float kSpacing = 0.45F;
+  static constexpr Index kLanes = 32;  // whole registers, the last points having no weight
+  float nodes[kLanes];                 // NOLINT(*-c-arrays): the CUDA compiler has no std::array
+  float weights[kLanes];               // NOLINT(*-c-arrays)
 };
 
 WL_INLINE NoiseRule noise_rule() {
   NoiseRule rule{};
   for (Index i = 0; i < NoiseRule::kPoints; ++i) {
-    rule.nodes[i] = 0.45F * (static_cast<float>(i) - 0.5F * (NoiseRule::kPoints - 1));
+    rule.nodes[i] = NoiseRule::kSpacing * (static_cast<float>(i) - 0.5F * (NoiseRule::kPoints - 1));
     rule.weights[i] = normal_pdf(rule.nodes[i]);
   }
   return rule;
 }
 
+// Multiplies the weights by the chance of keeping ahead of a rival that is `lead` behind.
+struct ByFormula {
+  WL_INLINE void operator()(float lead, NoiseRule& rule) const {
+#ifdef __CUDACC__
+    for (Index i = 0; i < NoiseRule::kPoints; ++i) {
+#else
+#pragma omp simd
+    for (Index i = 0; i < NoiseRule::kLanes; ++i) {
+#endif
+      rule.weights[i] *= normal_cdf(rule.nodes[i] + lead);
+    }
+  }
+};
+
+template <class KeepAhead>
 WL_INLINE double chance_with_noise(const double* outputs, Index count, Index label,
-                                   double deviation, const NoiseRule& rule) {
+                                   double deviation, const NoiseRule& rule,
+                                   const KeepAhead& keep_ahead) {
   NoiseRule right = rule;
   for (Index j = 0; j < count; ++j) {
     const double margin = (outputs[label] - outputs[j]) / deviation;
     const auto lead = static_cast<float>(at_least(at_most(margin, 20.0), -20.0));
     if (j != label && lead < 8) {
-#ifndef __CUDACC__
-#pragma omp simd
-#endif
-      for (Index i = 0; i < NoiseRule::kPoints; ++i) {
-        right.weights[i] *= normal_cdf(rule.nodes[i] + lead);
-      }
+      keep_ahead(lead, right);
     }
   }
   double wrong = 0;
   double mass = 0;
+#ifndef __CUDACC__
+#pragma omp simd reduction(+ : wrong, mass)
+#endif
   for (Index i = 0; i < NoiseRule::kPoints; ++i) {
     wrong += rule.weights[i] - right.weights[i];
     mass += rule.weights[i];
@@ -47,8 +63,9 @@ WL_INLINE double chance_with_noise(const double* outputs, Index count, Index lab
 }
 
 // One output stands for two classes by its sign. Tied outputs count as a random guess.
+template <class KeepAhead>
 WL_INLINE double error_chance(const double* outputs, Index count, Index label, double variance,
-                              const NoiseRule& rule) {
+                              const NoiseRule& rule, const KeepAhead& keep_ahead) {
   if (count == 1) {
     const double margin = label == 1 ? outputs[0] : -outputs[0];
     if (margin == 0) {
@@ -65,7 +82,7 @@ WL_INLINE double error_chance(const double* outputs, Index count, Index label, d
   if (variance == 0 || tied == count) {
     return ahead > 0 ? 1 : 1 - 1 / static_cast<double>(tied);
   }
-  return chance_with_noise(outputs, count, label, sqrt(variance), rule);
+  return chance_with_noise(outputs, count, label, sqrt(variance), rule, keep_ahead);
 }
 
 }  // namespace widelimit

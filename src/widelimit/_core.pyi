@@ -30,7 +30,7 @@ def asymptotic(
     problems: _Array, steps: _Array, discrete: bool, rtol: float, threads: int, /
 ) -> tuple[_Array, float]: ...
 def error_chances(
-    outputs: _Array, targets: _Array, variances: _Array, threads: int, /
+    outputs: _Array, targets: _Array, variances: _Array, rough: bool, threads: int, /
 ) -> _Array: ...
 def hermite(
     function: _Function, kinks: Sequence[float], placements: _Array, order: int, threads: int, /

@@ -1,7 +1,7 @@
 """A strict stand-in for CuPy, which keeps its arrays in host memory.
 
 It refuses any mixing of host and device arrays, offers only the listed functions, records every
-call so that it can be checked against the real CuPy, and counts waits for the device. Raw kernels
+call so that it can be checked against the real CuPy, and counts waits and uploads. Raw kernels
 are the real CUDA source, compiled as C++ and run one thread at a time.
 """
 
@@ -40,7 +40,9 @@ template <class To, class From> To recast(From x) { To y; std::memcpy(&y, &x, si
 """
 
 calls = set()  # of (name, number of positional arguments, keywords)
-state = types.SimpleNamespace(waits=0, raising=False, free_bytes=8 * 2**30, products="tf32")
+state = types.SimpleNamespace(
+    waits=0, uploads=0, raising=False, free_bytes=8 * 2**30, products="tf32"
+)
 
 
 class OutOfMemoryError(MemoryError):
@@ -184,6 +186,7 @@ def asarray(array, dtype=None, order=None):
     calls.add(("asarray", 1, ("dtype", "order")))
     if isinstance(array, DeviceArray):
         return DeviceArray(np.asarray(array.data, dtype, order))
+    state.uploads += 1
     return DeviceArray(np.array(array, dtype, order=order))
 
 

@@ -12,8 +12,12 @@ from oracles import FUNCTIONS, assert_near, random_data
 
 import widelimit as wl
 from widelimit._backends import choose_backend, gpu
+from widelimit._backends.cpu import Placed
+from widelimit._descriptions.network import lower
 from widelimit._errors import MissingExtraError, NoDeviceError
+from widelimit._kernels.exact import exact_kernels
 from widelimit._runtime import memory
+from widelimit._solvers.krylov import Krylov
 from widelimit._training.loop import Loop
 from widelimit._training.losses import SummedSquares
 from widelimit._training.model import Perceptron
@@ -86,6 +90,15 @@ def test_forecasts(device, method, solver, rng):
         wl.forecast, NET, wl.Dataset(data.X, data.y), 3, method=method, solver=solver
     )
     assert_near(untested[0].train_loss, untested[1].train_loss, 1e-6)
+
+
+@pytest.mark.parametrize("solver", ["dense", "lanczos"])
+def test_groups_of_test_rows_and_float32(device, solver, monkeypatch, rng):
+    monkeypatch.setattr("widelimit._solvers.problem.GROUP_ROWS", 1)
+    data = random_data(rng, n=40, m=90, p=30, classes=3)
+    found, expected = on_both(wl.forecast, NET, data, 9, solver=solver, dtype="float32")
+    assert_near(found.test_loss, expected.test_loss, 1e-4)
+    assert_near(found.test_error, expected.test_error, 1e-4)
 
 
 @pytest.mark.parametrize("activation", FUNCTIONS)
@@ -327,3 +340,49 @@ def test_every_call_fits_the_installed_cupy(rng):
             linalg.get_compute_type("f") == linalg.COMPUTE_TYPE_DEFAULT != linalg.COMPUTE_TYPE_TF32
         )
     assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
+
+
+def traffic(work):
+    """How often it waits for the device, and how often it copies to it."""
+    before = fake_cupy.state.waits, fake_cupy.state.uploads
+    work()
+    return fake_cupy.state.waits - before[0], fake_cupy.state.uploads - before[1]
+
+
+def test_a_lanczos_block_waits_twice_and_copies_twice(stand_in, rng):
+    X = rng.standard_normal((200, 30))
+    with stand_in.running():
+        kernel = exact_kernels(lower(NET), X, X.dtype, stand_in).ntk
+        with kernel.prepared(10**9):
+            krylov = Krylov(kernel, X[:, :3])
+            assert [traffic(krylov.extend) for _ in range(12)] == [(2, 2)] * 12
+            assert traffic(krylov.ritz_pairs) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "counts"),
+    [
+        ({"solver": "dense", "subtract_init": True}, (2, 10)),
+        ({"solver": "dense"}, (32, 49)),
+        ({"solver": "lanczos", "subtract_init": True}, (24, 38)),
+        ({"solver": "lanczos"}, (45, 68)),
+    ],
+)
+def test_the_traffic_of_a_forecast_does_not_grow_with_its_steps(stand_in, options, counts, rng):
+    data = random_data(rng, n=400, m=400, p=100, classes=3)
+    for steps in np.linspace(0, 50, 51), np.linspace(0, 50, 1001):
+        work = functools.partial(wl.forecast, NET, data, steps, lr=0.003, backend="gpu", **options)
+        assert traffic(work) == counts
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_reading_of_a_tile_gives_both_products(device, dtype, rng):
+    tile = rng.integers(-9, 10, (300, 261)).astype(dtype)  # whole, so that any order is exact
+    for count in 1, gpu.FEW_VECTORS, gpu.FEW_VECTORS + 1:
+        vectors, out = rng.integers(-9, 10, (count, 570)).astype(dtype), np.zeros((count, 570))
+        found = device.asarray(out)
+        with device.running():
+            placed = Placed(device.asarray(tile), 265, 2, True, True)
+            device.multiply_tiles([placed], device.asarray(vectors), found)
+        out[:, 265:565], out[:, 2:263] = vectors[:, 2:263] @ tile.T, vectors[:, 265:565] @ tile
+        assert np.array_equal(device.host(found), out)

@@ -58,6 +58,15 @@ def test_a_tile_outside_the_vectors_is_refused(place, use):
         _core.multiply_tiles([(np.ones((3, 2)), *place, *use)], np.ones((1, 4)), np.ones((1, 4)), 1)
 
 
+@pytest.mark.parametrize("instruction_set", _core.instruction_sets())
+def test_the_table_of_error_chances_matches_the_formula(instruction_set, rng):
+    outputs, targets = rng.standard_normal((300, 6 * 7)), np.eye(7)[rng.integers(7, size=300)]
+    variances = np.tile([0, 1e-300, 1e-2, 0.3, 10, 1e9], (300, 1))
+    with forced(instruction_set):
+        both = [_core.error_chances(outputs, targets, variances, rough, 2) for rough in (0, 1)]
+    np.testing.assert_allclose(*both, rtol=0, atol=5e-7)
+
+
 def everything():
     data = random_data(np.random.default_rng(0), n=37, m=9, p=3, classes=3)
     net = wl.Network(
@@ -103,7 +112,7 @@ def valid_calls():
     return {
         "filter": [np.ones(3), np.ones(2), 0.1, 0.0, True],
         "asymptotic": [np.full((2, 10), 0.5), np.arange(70.0), True, 1e-6, 2],
-        "error_chances": [np.ones((3, 9)), square(), square(), 2],
+        "error_chances": [np.arange(27.0).reshape(3, 9), square(), square(), True, 2],
         "hermite": [tanh, [0.0], np.ones((2, 2)), 4, 2],
         "pair_expectations": [tanh, np.cos, [0.0], np.array([[1, 0, 1, 1, 0, 1, 1, 0.0]]), 2],
         "integrate": [np.atleast_2d, [0.0, 1.0], 1, 1e-6],

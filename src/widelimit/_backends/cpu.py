@@ -141,11 +141,18 @@ class Backend:
         _core.multiply_tiles(tiles, vectors, out, thread_count())
 
     def error_chances(
-        self, outputs: DeviceArray, targets: DeviceArray, variances: DeviceArray
+        self,
+        outputs: DeviceArray,
+        targets: DeviceArray,
+        variances: DeviceArray,
+        rough: bool = False,
     ) -> DeviceArray:
-        """The chance of a wrong class, (m, steps), when outputs (m, steps, k) have noise added."""
+        """The chance of a wrong class, (m, steps), when outputs (m, steps, k) have noise added.
+
+        It may be `rough`, to 1e-7, if that is quicker.
+        """
         flat = outputs.reshape(len(outputs), -1)
-        return _core.error_chances(flat, targets, variances, thread_count())
+        return _core.error_chances(flat, targets, variances, rough, thread_count())
 
     def take(self, array: DeviceArray, rows: DeviceArray, out: DeviceArray) -> DeviceArray:
         return array.take(rows, 0, out, "clip")  # the default mode would copy twice

@@ -223,7 +223,11 @@ class GpuBackend(Backend):
         out[:, columns] += transposed.sum(axis=0)
 
     def error_chances(
-        self, outputs: DeviceArray, targets: DeviceArray, variances: DeviceArray
+        self,
+        outputs: DeviceArray,
+        targets: DeviceArray,
+        variances: DeviceArray,
+        rough: bool = False,
     ) -> DeviceArray:
         errors, whole = self.xp.empty(variances.shape, np.float64), self.xp.ascontiguousarray
         arrays = whole(outputs), outputs.shape[2], whole(targets), whole(variances)

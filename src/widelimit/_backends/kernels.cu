@@ -49,7 +49,8 @@ extern "C" __global__ void error_map(Index count, Index steps, const double* out
   const NoiseRule rule = noise_rule();
   for (Index i = first_item(); i < count; i += item_stride()) {
     const Index label = class_of(targets + i / steps * columns, columns);
-    errors[i] = error_chance(outputs + i * columns, columns, label, variances[i], rule);
+    errors[i] =
+        error_chance(outputs + i * columns, columns, label, variances[i], rule, ByFormula{});
   }
 }
 
@@ -135,9 +136,8 @@ constexpr int kPatchRows = 256, kPatchColumns = 128, kFewVectors = 8;  // as in 
 // and leaves the patch's sums in `direct` (patches across, vectors, rows) and `transposed` (patches
 // down, vectors, columns). Unlike atomic additions, adding those up gives the same bits each time.
 extern "C" __global__ void tile_products(Index count, const Real* tile, Index columns,
-                                         Index vectors, Index vector_stride,
-                                         const Real* by_columns, const Real* by_rows, Real* direct,
-                                         Real* transposed) {
+                                         Index vectors, Index vector_stride, const Real* by_columns,
+                                         const Real* by_rows, Real* direct, Real* transposed) {
   constexpr int kEach = kPatchColumns / WL_LANES;
   const Index rows = count / columns;
   const Index across = (columns + kPatchColumns - 1) / kPatchColumns;

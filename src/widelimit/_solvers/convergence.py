@@ -23,6 +23,9 @@ from widelimit._wording import MEMORY
 CHECKED_STEPS = 12
 TOP_RTOL = 1e-3  # of the largest eigenvalue, when it only gives max_lr
 NOISE_SHARE = 0.5  # of the probes' standard error, that their last change may be
+# Runs that beat the dense solver have, at these shares of n in dimension, at most these errors.
+# By the first, Lanczos has taken about a sixth of that solver's time.
+MILESTONES = (1 / 20, 0.3), (1 / 8, 0.02), (1 / 2, 0.0)
 
 
 class SlowConvergence(Exception):
@@ -136,7 +139,6 @@ class Iteration:
         self._impatient = impatient
         self.krylov = Krylov(kernel, start)
         self._pairs: deque[RitzPairs] = deque(maxlen=2)
-        self._history: list[tuple[int, float]] = []  # of the dimension and the error
         self._error = math.inf
 
     def modes(self, sought: Sought) -> Modes:
@@ -187,16 +189,20 @@ class Iteration:
         steps = checked_steps(clock.steps)
         if not clock.diverges:
             self._error = max(self._error, _training_error(sought, old, new, clock, steps))
-            self._history.append((self.krylov.dimension, self._error))
             if self._error <= problem.rtol and sought.cross is not None:  # which costs far more
                 self._error = max(self._error, _test_error(sought, old, new, clock, steps))
         return self._error <= problem.rtol
+
+    def _is_behind(self) -> bool:
+        share, early = self.krylov.dimension / self._problem.n, self.krylov.iterations < 10
+        milestones = MILESTONES[-1:] if early else MILESTONES
+        return any(share >= reached and self._error > most for reached, most in milestones)
 
     def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
         self._pairs.append(pairs)
         self._modes.append(self._modes_of(pairs))
         if self._is_good():
             return True
-        if self._impatient and krylov.dimension >= self._problem.n // 2:
+        if self._impatient and self._is_behind():
             raise SlowConvergence
         return False

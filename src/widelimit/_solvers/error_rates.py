@@ -32,10 +32,10 @@ def probed_error_rate(
     `known`, of shape (m, steps), plus the mean over the last axis of `probes`.
     """
     xp, count = backend.xp, probes.shape[2]
-    estimated = probes @ backend.asarray(np.full(count, 1 / count))
+    estimated = probes @ (xp.zeros(count, np.float64) + 1 / count)
     noise = math.sqrt(2 / count)  # the relative standard error of `estimated`
     low, middle, high = (
-        backend.error_chances(outputs, targets, known + estimated * (1 + k * noise))
+        backend.error_chances(outputs, targets, known + estimated * (1 + k * noise), rough=True)
         for k in (-1, 0, 1)
     )
     bias = ((low + high) / 2 - middle).mean(axis=0)  # of an estimate put into a curved function

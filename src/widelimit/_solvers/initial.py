@@ -110,9 +110,10 @@ class ConditionedOutputs:
         self._exact = min(DEFLATED, len(roots))
         weights = np.zeros((len(roots), self._exact + PROBES))
         weights[-self._exact :, : self._exact] = np.eye(self._exact)
-        weights[: -self._exact, self._exact :] = rng.standard_normal(
-            (len(roots) - self._exact, PROBES)
-        )
+        # Drawn for the rows, so that the eigenvectors' arbitrary signs do not matter.
+        draws = backend.asarray(rng.standard_normal((len(ck), PROBES)))
+        rest = vectors[:, first : -self._exact]
+        weights[: -self._exact, self._exact :] = backend.host(rest.T @ draws)
         self._weights = backend.asarray(weights)
         self._train = backend.host(vectors[:, first:] @ backend.asarray(roots[:, None] * weights))
         self._whitening = vectors[:, first:] / backend.asarray(roots)
