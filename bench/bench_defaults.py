@@ -32,6 +32,7 @@ def table(n, m, p, classes=0, seed=0):
     )
     scores += 0.2 * rng.standard_normal(scores.shape)
     y = scores.argmax(axis=1) if classes else scores[:, 0]
+    y[:classes] = range(classes)  # so that the training rows have them all
     return wl.Dataset(
         X[:n], y[:n], X[n:], y[n:], task="classification" if classes else "regression"
     )
@@ -81,7 +82,7 @@ def kinks():
 
 
 def few_features():
-    warnings.filterwarnings("ignore", "The network has no biases")
+    warnings.filterwarnings("ignore", "The network has no biases|From about step")
     for options, p in itertools.product([{"subtract_init": True}, {}], (2, 3)):
         net, data = RELU, table(sized(2000, 1200), 500, p)
         works = [

@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits, load_iris
 import widelimit as wl
 from widelimit._cli.main import main
 
-# HYPOTHESIS_EXAMPLES=6000 pytest tests/test_properties.py is the long run.
+# docs/architecture.md gives the long run, which sets HYPOTHESIS_EXAMPLES.
 settings.register_profile(
     "widelimit",
     max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", "40")),
