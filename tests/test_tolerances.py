@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from oracles import assert_near, random_data
 from scipy.special import erf
@@ -49,6 +49,11 @@ def test_steepness(log_gain, x, cosine):
 
 
 @given(networks, dimensions, st.integers(5, 60), st.sampled_from([0, 1e-3, 0.1]), times, seeds)
+@example(wl.Network("sin", 1, bias_std=1), 3, 25, 0, [np.inf], 1642894)
+@example(wl.Network("sin", 1), 1, 16, 1e-3, [np.inf], 2)
+@example(wl.Network("sin", 1), 1, 5, 1e-3, [np.inf], 1)
+@example(wl.Network("erf", 1, bias_std=1), 2, 37, 0, [np.inf], 397804)
+@example(wl.Network("relu", 3, bias_std=0.1), 1, 30, 0, [np.inf], 941113)
 def test_float32_kernels(net, p, n, ridge, steps, seed):
     data = random_data(np.random.default_rng(seed), n, 20, p, outputs=1)
     steps = [0, *steps]
@@ -64,6 +69,7 @@ def test_float32_kernels(net, p, n, ridge, steps, seed):
 
 
 @given(networks, dimensions, st.integers(5, 80), st.sampled_from([0, 1e-3, 0.1]), times, seeds)
+@example(wl.Network("erf", 1), 1, 5, 0, [np.inf], 0)
 def test_lanczos_in_few_dimensions(net, p, n, ridge, steps, seed):
     data = random_data(np.random.default_rng(seed), n, 20, p, outputs=1)
     options = {"steps": [0, *steps], "ridge": ridge, "subtract_init": True}

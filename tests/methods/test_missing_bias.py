@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from sklearn import datasets
@@ -62,6 +64,23 @@ def test_it_is_silent_otherwise(case, recwarn):
 def test_every_entry_point_warns(call):
     with pytest.warns(wl.RegimeWarning, match="bias_std"):
         call(wl.Network("relu", 2, width=16), wl.Dataset(*HELD_BACK["circles"][1:]))
+
+
+def test_an_ordinary_network_is_told_of_its_own_argument():
+    data, recipe = wl.Dataset(*HELD_BACK["circles"][1:]), wl.Recipe(lr=0.01, epochs=1)
+    with pytest.warns(wl.RegimeWarning, match="Use bias=True"):
+        wl.train(wl.MLP(width=[8], bias=False), data, recipe=recipe)
+
+
+def test_tune_names_a_target_far_from_zero_and_prints_its_scaling(run):
+    y = 100 + CLOUD[:, 0]
+    np.savetxt("level.csv", np.c_[CLOUD, y], delimiter=",")
+    command = "tune level.csv --lr 1e-3 1e-2 --width 16 --depth 1 --epochs 3"
+    assert "--standardize-target" in run(command).err
+    advised = run(command + " --standardize-target")
+    assert "far from zero" not in advised.err
+    found = re.search(r"less ([\d.]+) and then divided by (\d+\.\d+)", advised.out)
+    assert list(map(float, found.groups())) == pytest.approx([y.mean(), y.std()], abs=0.1)
 
 
 def test_the_command_names_its_own_options(run):

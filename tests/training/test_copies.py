@@ -133,7 +133,7 @@ def test_a_large_initial_output_under_the_squared_error_draws_a_warning(rng):
 
 def test_runs_that_scatter_too_widely_draw_a_warning(monkeypatch, rng):
     monkeypatch.setattr(copies, "MOST_RUNS", 20)
-    with pytest.warns(wl.AccuracyWarning, match="after 20 the standard error"):
+    with pytest.warns(wl.AccuracyWarning, match="after 20 of them the standard error"):
         wl.forecast(wl.MLP(width=[8]), random_data(rng), recipe=SGD, rtol=1e-4)
 
 

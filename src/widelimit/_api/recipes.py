@@ -8,12 +8,13 @@ import numpy as np
 
 from widelimit import _checks
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._descriptions.mixture import check_data
 from widelimit._descriptions.mlp import MLP, as_network, is_module
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe, check_covers
 from widelimit._errors import InputError
-from widelimit._methods import regime
+from widelimit._methods import missing_bias, regime
 from widelimit._training.task import Task, checked_task
 from widelimit._wording import named
 
@@ -27,6 +28,16 @@ REPLACED = {
     "solver": ("auto", "Leave it out: a recipe needs none"),
     "subtract_init": (False, "Leave it out: an ordinary network keeps its initial output"),
 }
+
+
+def _check_biases(task: Task, data: Dataset) -> None:
+    """What the functions cannot express does not depend on the scales. A norm has its own shift."""
+    if not any(layer.bias.multiplier or layer.norm for layer in task.layers.dense):
+        dense = (
+            Layer(Scale(1.0, 1.0), Scale(1.0, 0.0), each.activation) for each in task.layers.dense
+        )
+        fix = named("biases", spelt="bias=True")
+        missing_bias.check_bias(Layers(tuple(dense), None), data.X, data.y, fix=fix)
 
 
 def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:
@@ -50,8 +61,8 @@ def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:
     task = checked_task(as_network(net), check_data(data), recipe)
     if isinstance(net, Network):
         regime.check_samples(task.layers, data)
-    elif isinstance(data, Dataset):
-        regime.check_scale(data.X)
+    elif isinstance(data, Dataset) and regime.check_scale(data.X):
+        _check_biases(task, data)
     return task
 
 

@@ -12,6 +12,7 @@ PHRASES = {
     "train": "widelimit train",
     "standardized": ", or leave out --no-standardize",
     "standardize_target": "rescale them to about 1 (--standardize-target)",
+    "biases": "biases, by leaving out --no-bias",
     "centre_target": "subtract the targets' mean (--standardize-target)",
     "sparse_steps": "--steps 0 10 1000 100000",
 }

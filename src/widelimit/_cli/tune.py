@@ -103,7 +103,8 @@ def _recipes(args: argparse.Namespace) -> list[Recipe]:
     return list(dict.fromkeys(found))
 
 
-def _code(candidate: Candidate, data: Any) -> str:
+def _code(candidate: Candidate, loaded: Any) -> str:
+    data = loaded.data if isinstance(loaded, Samples) else loaded
     task = checked_task(candidate.net, data, candidate.recipe)
     imports = ["import math", ""] * (candidate.recipe.schedule == "cosine")
     targets = "class numbers from 0, in sorted order"
@@ -112,6 +113,14 @@ def _code(candidate: Candidate, data: Any) -> str:
         targets = (
             f"{coding if task.has_classes else 'the targets'}, of shape (rows, {task.outputs})"
         )
+    if isinstance(loaded, Samples) and np.any(
+        (loaded.target_mean != 0) | (loaded.target_scale != 1)
+    ):
+        mean, scale = (
+            np.array2string(np.squeeze(each), separator=", ", max_line_width=10**6)
+            for each in (loaded.target_mean, loaded.target_scale)
+        )
+        targets += f", less {mean} and then divided by {scale}"
     return "\n".join(
         [
             *imports,
@@ -168,7 +177,7 @@ def run(args: argparse.Namespace) -> None:
     data = loaded.data if isinstance(loaded, Samples) else loaded
     nets = _networks(args, data.n * (data.p + 64) <= SMALL_TABLE)
     found = tune(nets, data, ways, rtol=args.rtol, seed=args.seed)
-    code = _code(found.best, data)
+    code = _code(found.best, loaded)
     if args.csv:
         output.write_csv(args.csv, map(ranking.summary, found))
     if args.plot:
@@ -178,7 +187,7 @@ def run(args: argparse.Namespace) -> None:
     report.print_summary(report.describe_data(loaded), to_stderr=args.json)
     if args.json:
         report.print_summary([("note", spelt(note, {})) for note in found.notes], to_stderr=True)
-        documents = [each.to_dict() | {"code": _code(each, data)} for each in found]
+        documents = [each.to_dict() | {"code": _code(each, loaded)} for each in found]
         print(json.dumps(documents, allow_nan=False))
     else:
         _print(found)

@@ -222,12 +222,12 @@ class CurveGrid(_Curves):
         return plot_grid(self, ax, metric)
 
 
-def initial_output_gap(curve: Curve) -> str | None:
+def initial_output_gap(curve: Curve, in_errors: bool = True) -> str | None:
     """In words, if the initial output keeps one network far behind the mean prediction."""
     if curve.test_loss is None or curve.ensemble_loss is None:
         return None
     best = int(curve.test_loss.argmin())
-    if curve.test_error is not None and curve.ensemble_error is not None:
+    if in_errors and curve.test_error is not None and curve.ensemble_error is not None:
         one, mean = curve.test_error[best], curve.ensemble_error[best]
         if one > 1.5 * mean + 0.03:
             return f"raises the test error from {mean:.1%} to {one:.1%}"

@@ -22,6 +22,7 @@ CENTRE_TARGETS = named("centre_target", spelt="subtract the targets' mean")
 
 FEWEST_ROWS, MOST_ROWS = 12, 160
 TRIED_BIAS = 1.0
+FIX = named("bias_std", TRIED_BIAS)
 LEAST_GAIN = 0.25  # in R²
 LEAST_RATIO = 1.4  # of the errors
 LEAST_EVIDENCE = 3  # standard errors
@@ -37,7 +38,9 @@ def _errors(layers: Layers, X: Array, targets: Array, kernel: str) -> Array:
         return least_errors(getattr(pair, kernel), targets)
 
 
-def check_bias(layers: Layers, X: Array, targets: Array, kernel: str = "ntk") -> None:
+def check_bias(
+    layers: Layers, X: Array, targets: Array, kernel: str = "ntk", fix: str = FIX
+) -> None:
     if layers.has_bias or len(X) < FEWEST_ROWS:
         return
     rows = np.random.default_rng(0).choice(len(X), min(len(X), MOST_ROWS), replace=False)
@@ -49,10 +52,14 @@ def check_bias(layers: Layers, X: Array, targets: Array, kernel: str = "ntk") ->
         if without.mean() > LEAST_GAIN * variance:
             biased = _errors(layers.with_bias(TRIED_BIAS), X, targets, kernel)
             offset = np.square(targets.mean(axis=0)).sum() > FAR_FROM_ZERO**2 * variance
-            _judge(without / variance, biased / variance, bool(offset))
+            _judge(
+                without / variance,
+                biased / variance,
+                fix + (", and " + CENTRE_TARGETS if offset else ""),
+            )
 
 
-def _judge(without: Array, biased: Array, far_from_zero: bool) -> None:
+def _judge(without: Array, biased: Array, fix: str) -> None:
     gains = without - biased
     clear = gains.mean() > LEAST_EVIDENCE * gains.std() / math.sqrt(len(gains))
     if clear and gains.mean() > LEAST_GAIN and without.mean() > LEAST_RATIO * biased.mean():
@@ -60,9 +67,6 @@ def _judge(without: Array, biased: Array, far_from_zero: bool) -> None:
             RegimeWarning,
             f"The network has no biases, and that holds its fit back: on {len(gains)} of the rows, "
             f"the leave-one-out R² is {1 - without.mean():.2f}, against {1 - biased.mean():.2f} "
-            "with them. Use "
-            + named("bias_std", TRIED_BIAS)
-            + (", and " + CENTRE_TARGETS if far_from_zero else "")
-            + ".",
+            "with them. Use " + fix + ".",
             "bias_std",
         )

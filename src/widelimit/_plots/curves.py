@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -33,9 +34,6 @@ METRICS = {
 UNDER_A_RECIPE = METRICS | {"error": ("error rate", {"train_error": "train", "test_error": "test"})}
 LOSS_NAMES = {"cross_entropy": "cross-entropy", "mse": "mean squared error"}
 ONE_NETWORK_ON_TEST_ROWS = "loss", "error", "test_loss", "test_error"
-GAP_NOTE = (
-    "(The random initial output raises one network's\ntest scores. subtract_init removes it.)"
-)
 DECADES_SHOWN = 4  # of a loss that falls without end
 
 
@@ -109,8 +107,10 @@ def _scale_axes(ax: Axes, curve: Curve, metric: str) -> None:
 
 
 def _explain_gap(ax: Axes, curves: Iterable[Curve], metric: str) -> None:
-    if metric in ONE_NETWORK_ON_TEST_ROWS and any(map(initial_output_gap, curves)):
-        ax.set_xlabel(f"{ax.get_xlabel()}\n{GAP_NOTE}")
+    gaps = (initial_output_gap(curve, in_errors="error" in metric) for curve in curves)
+    if metric in ONE_NETWORK_ON_TEST_ROWS and (gap := next(filter(None, gaps), None)):
+        note = f"The random initial output {gap}. subtract_init removes that."
+        ax.set_xlabel(ax.get_xlabel().partition("\n")[0] + "\n" + textwrap.fill(note, 48))
 
 
 def plot_curve(curve: Curve, ax: Axes | None, label: str | None, metric: str) -> Axes:

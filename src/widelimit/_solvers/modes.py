@@ -19,6 +19,7 @@ from widelimit._wording import named
 
 EPSILON = float(np.finfo(np.float64).eps)
 CHUNK_ARRAYS = 6
+FEW_FEATURES = 10  # on which any smooth kernel has tiny eigenvalues, however shallow
 FRAGILE = 1e6 * EPSILON  # of the largest eigenvalue. Below it, one has under six digits
 
 
@@ -69,6 +70,7 @@ class Modes:
         # A clear gap above the noise shows true null directions, such as duplicate rows give.
         self._doubtful = (eigenvalues > noise) & (eigenvalues <= self._fragile)
         self._nulls = int(np.searchsorted(eigenvalues, self.cutoff, side="right"))
+        self._faint = np.maximum(eigenvalues[: self._nulls], 0)
         self.eigenvalues = np.where(eigenvalues > self.cutoff, eigenvalues, 0.0)
 
     def _copy(self, without: tuple[str, ...], **changes: object) -> Modes:
@@ -128,7 +130,17 @@ class Modes:
         unresolved = (steps * (clock.rate * self.cutoff or 1.0) >= 1) & (
             clock.penalty <= self.cutoff
         )
-        gains[: self._nulls][self._unseen[:, None] | unresolved] = 0
+        nulls, dropped = self._nulls, self._unseen[:, None] | unresolved
+        if nulls and self._kernel.dtype == np.float32:
+            # Real modes lie below so high a cutoff. They count as they are until training magnifies
+            # their noise.
+            mild = gains[:nulls] * self.cutoff <= 0.1
+            for table, own in zip(
+                (residuals, gains), clock.filter(self._faint, steps), strict=True
+            ):
+                np.copyto(table[:nulls], own, where=mild)
+            dropped &= ~mild
+        gains[:nulls][dropped] = 0
         return residuals, gains
 
     def learned(self, gains: DeviceArray) -> DeviceArray:
@@ -141,6 +153,16 @@ class Modes:
         """g(Θ) times each start vector, of shape (n, columns), for the gains of one step."""
         backend = self.backend
         return backend.host(self.combine(backend.asarray(gains[:, None] * self.coordinates)))
+
+    def left_out(self, clock: Clock) -> float:
+        """The least that modes lost in rounding would add to a test row, by the last step."""
+        if not (self._nulls and self.test_rows):
+            return 0.0
+        last, nulls = clock.steps.max(keepdims=True), slice(self._nulls)
+        lost = (self.filter(clock, last)[1][nulls, 0] == 0) & ~self._unseen
+        gain = clock.filter(np.array([self.cutoff]), last)[1].item()
+        images = self.backend.host(abs(self.test_map[:, nulls]).max(axis=0))
+        return float(gain) * math.sqrt((lost * np.square(images)) @ self._label_weights()[nulls])
 
     def _has_collapsed(self) -> bool:
         """Whether rows that point different ways have become one, as in a deep, flat network."""
@@ -164,13 +186,14 @@ class Modes:
         weights, single = self._label_weights(), self._kernel.dtype == np.float32
         small = self.eigenvalues <= 10 * self.cutoff
         doubtful = small if single or self._has_collapsed() else self._doubtful
-        if weights[doubtful].sum() > (1e-4 if single else 1e-6) * weights.sum():
+        if weights[doubtful].sum() > (1e-8 if single else 1e-6) * weights.sum():
             unit, less = ("step", "fewer steps") if argument == "steps" else ("time", "less time")
             warn(
                 AccuracyWarning,
                 f"From about {unit} {onset:.0e}, training depends on "
                 f"eigenvalues too small for {self._kernel.dtype} to resolve. Use "
-                + ((named("dtype", "float64") + ", ") if single else "fewer layers, ")
-                + f"a ridge, or {less}.",
+                + ((named("dtype", "float64") + ", ") if single else "")
+                + f"a ridge or {less}"
+                + (", or fewer layers." if self._kernel.samples.p > FEW_FEATURES else "."),
                 argument,
             )

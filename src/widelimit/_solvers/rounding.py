@@ -94,6 +94,7 @@ def check_rounding(
         return
     gains = _last_gains(modes, clock)
     errors, leverage = _output_errors(problem, modes.dual_weights(gains)), _leverage(modes, gains)
+    errors = Errors(errors.in_training + modes.left_out(clock) / leverage, *errors[1:])
     if curves is None:
         largest = max(errors.largest, leverage * errors.in_training)
         error = PREDICTION_MARGIN * largest / (float(np.abs(problem.targets).max()) or 1.0)

@@ -243,7 +243,7 @@ class Copies:
             found.append((text, "init"))
         if doubts.overall > allowed:
             text = (
-                f"Runs scatter so widely that after {self._count(self.task.epochs)} the "
+                f"Runs scatter so widely that after {self._count(self.task.epochs)} of them the "
                 "standard error is "
                 f"{doubts.overall:.1%}. One real run will scatter too: a lower lr would steady it."
             )

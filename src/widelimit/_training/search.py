@@ -6,11 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.ranking import Candidate, Ranking, along, label, settings, varying
 from widelimit._errors import DivergenceError, RegimeWarning, warn
 from widelimit._runtime.progress import progress
 from widelimit._training.copies import Copies
-from widelimit._wording import TRAIN
+from widelimit._training.epochs import LARGE_TARGETS
+from widelimit._wording import RESCALE_TARGETS, TRAIN
 
 FINALISTS = 3
 KEPT_SHARE = 1 / 3  # after the first look, unless more are surely hopeless
@@ -80,6 +84,19 @@ def _ties(candidates: Sequence[Candidate]) -> list[str]:
     ]
 
 
+def _check_offset(data: Any, best: Candidate) -> None:
+    if isinstance(data, Dataset) and data.classes is None:
+        variance, offset = data.y.var(axis=0).mean(), np.square(data.y.mean(axis=0)).mean()
+        if min(offset / LARGE_TARGETS**2, best.test_loss) > variance:
+            warn(
+                RegimeWarning,
+                "Even the best does worse than the targets' mean, since they lie far from zero: "
+                + RESCALE_TARGETS
+                + ".",
+                "data",
+            )
+
+
 def search(pairs: Sequence[tuple[Any, Copies]], rtol: float | None) -> Ranking:
     entries = [_Entry(*pair) for pair in pairs]
     field, most = entries, max(FINALISTS, math.ceil(KEPT_SHARE * len(entries)))
@@ -105,6 +122,7 @@ def search(pairs: Sequence[tuple[Any, Copies]], rtol: float | None) -> Ranking:
         warn(RegimeWarning, "Every candidate diverged. Try lower rates.", "lr")
         return Ranking(candidates)
     entries[0].copies.warn_of_doubts()
+    _check_offset(entries[0].copies.task.data, candidates[0])
     edges = _edges(candidates)
     for name, text, danger in edges:
         if danger:
