@@ -59,7 +59,7 @@ class Sought(NamedTuple):
         return result
 
 
-def checked_steps(steps: Array) -> Array:
+def _checked_steps(steps: Array) -> Array:
     """A few of the steps, evenly spread in their logarithm, with the last among them."""
     steps = np.unique(steps)
     finite = steps[(steps > 0) & (steps < np.inf)]
@@ -186,7 +186,7 @@ class Iteration:
             clock = new.of(new.coordinates[:, : sought.labels]).clock(problem.schedule)
             top_rtol = problem.rtol if problem.schedule.lr is None else max(TOP_RTOL, problem.rtol)
             self._error = abs(1 - old.top / (new.top or 1)) * problem.rtol / top_rtol
-        steps = checked_steps(clock.steps)
+        steps = _checked_steps(clock.steps)
         if not clock.diverges:
             self._error = max(self._error, _training_error(sought, old, new, clock, steps))
             if self._error <= problem.rtol and sought.cross is not None:  # which costs far more

@@ -12,6 +12,7 @@ from widelimit._solvers.budget import Room
 from widelimit._solvers.krylov import Krylov
 from widelimit._solvers.modes import EPSILON
 from widelimit._solvers.spectral import MatrixFunction, grow
+from widelimit._solvers.variance import dense64
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import MEMORY
 
@@ -102,7 +103,7 @@ class ConditionedOutputs:
 
     def __init__(self, ck: Kernel, rng: np.random.Generator) -> None:
         backend = self._backend = ck.backend
-        values, vectors = backend.eigh(ck.dense().astype(np.float64, copy=False))
+        values, vectors = backend.eigh(dense64(ck))
         values = backend.host(values)
         noise = max(len(ck) * EPSILON * values[-1], -2 * values[0])
         first = min(int(np.searchsorted(values, noise, side="right")), len(ck) - 1)

@@ -151,12 +151,10 @@ class Krylov:
                 yield page.values[max(first - page.row, 0) :].T
 
     def combine(self, weights: DeviceArray) -> DeviceArray:
-        """Q @ weights, where those may be for an earlier and smaller basis."""
-        xp, count = self.backend.xp, weights.shape[1]
-        rows = xp.zeros((count, self.dimension), np.float64)
-        rows[:, : len(weights)] = weights.T
-        result = xp.zeros((count, len(self._kernel)), np.float64)
-        self.backend.multiply_tiles(_turned(self._pages), rows, result)
+        """Q @ weights."""
+        xp = self.backend.xp
+        result = xp.zeros((weights.shape[1], len(self._kernel)), np.float64)
+        self.backend.multiply_tiles(_turned(self._pages), xp.ascontiguousarray(weights.T), result)
         return result.T
 
 

@@ -82,7 +82,9 @@ class Modes:
 
     def seen_from(self, test_rows: int, test_map: Callable[[], DeviceArray]) -> Modes:
         """The same, with a way to compute `test_map` if that is ever needed."""
-        return self._copy(("test_map", "_unseen"), test_rows=test_rows, _make_test_map=test_map)
+        return self._copy(
+            ("test_map", "_null_images"), test_rows=test_rows, _make_test_map=test_map
+        )
 
     def of(self, coordinates: Array) -> Modes:
         """The same, for other start vectors."""
@@ -95,12 +97,15 @@ class Modes:
         return self._make_test_map()
 
     @cached_property
+    def _null_images(self) -> Array:
+        return self.backend.host(abs(self.test_map[:, : self._nulls]).max(axis=0))
+
+    @property
     def _unseen(self) -> Array:
         """Θ* maps a true null vector, such as the difference of duplicate rows, to noise."""
         if not (self._nulls and self.test_rows):
             return np.zeros(self._nulls, bool)
-        images = self.backend.host(abs(self.test_map[:, : self._nulls]).max(axis=0))
-        return images <= self.cutoff
+        return self._null_images <= self.cutoff
 
     @cached_property
     def _device_coordinates(self) -> DeviceArray:
@@ -143,6 +148,10 @@ class Modes:
         gains[:nulls][dropped] = 0
         return residuals, gains
 
+    def last_gains(self, clock: Clock) -> Array:
+        """g at the latest step, of shape (d,)."""
+        return self.filter(clock, clock.steps.max(keepdims=True))[1][:, 0]
+
     def learned(self, gains: DeviceArray) -> DeviceArray:
         """Θ* g(Θ) times each start vector, of shape (m, steps, columns), on the device."""
         weights = gains[:, :, None] * self._device_coordinates[:, None, :]
@@ -158,11 +167,11 @@ class Modes:
         """The least that modes lost in rounding would add to a test row, by the last step."""
         if not (self._nulls and self.test_rows):
             return 0.0
-        last, nulls = clock.steps.max(keepdims=True), slice(self._nulls)
-        lost = (self.filter(clock, last)[1][nulls, 0] == 0) & ~self._unseen
-        gain = clock.filter(np.array([self.cutoff]), last)[1].item()
-        images = self.backend.host(abs(self.test_map[:, nulls]).max(axis=0))
-        return float(gain) * math.sqrt((lost * np.square(images)) @ self._label_weights()[nulls])
+        nulls = slice(self._nulls)
+        lost = (self.last_gains(clock)[nulls] == 0) & ~self._unseen
+        gain = clock.filter(np.array([self.cutoff]), clock.steps.max(keepdims=True))[1].item()
+        squares = lost * np.square(self._null_images)
+        return float(gain) * math.sqrt(squares @ self._label_weights()[nulls])
 
     def _has_collapsed(self) -> bool:
         """Whether rows that point different ways have become one, as in a deep, flat network."""

@@ -22,7 +22,7 @@ def _dual_weights(problem: Problem, solver: str) -> Array:
     modes = kernel_modes(watched, solver)
     clock = modes.checked_clock(problem.schedule)
     check_rounding(watched, modes, clock, None)
-    return modes.dual_weights(modes.filter(clock, clock.steps)[1][:, 0])
+    return modes.dual_weights(modes.last_gains(clock))
 
 
 def mean_prediction(problem: Problem, solver: str) -> Array:

@@ -72,7 +72,7 @@ class KernelRegression:
         clock = Clock(np.array([time]), 1.0, np.inf, False, 1.0, self.ridge)
         if ridge is not None:  # one that is chosen has proved itself on rows left out
             modes.check_resolution(clock, "time")
-        self._gains = modes.filter(clock, clock.steps)[1][:, 0]
+        self._gains = modes.last_gains(clock)
         self.weights = self._vectors @ (self._gains[:, None] * modes.coordinates)
 
     def predict(self, X: Array, with_deviation: bool, backend: Backend) -> Array:

@@ -22,17 +22,13 @@ LOSS_MARGIN, PREDICTION_MARGIN = 3, 10
 SINGLE = np.finfo(np.float32)
 
 
-def _last_gains(modes: Modes, clock: Clock) -> Array:
-    return modes.filter(clock, clock.steps.max(keepdims=True))[1][:, 0]
-
-
 def float32_serves(problem: Problem, modes: Modes, clock: Clock) -> bool:
     """For probes, which need a hundredth: whether training magnifies no rounding to that."""
     diagonals = problem.ntk.diagonal(), problem.whole_ck.diagonal()
     if not all(1e-20 < each.max() < 1e20 for each in diagonals):
         return False
     noise = 8 * float(SINGLE.eps) * math.sqrt(diagonals[0].max() * diagonals[0].sum())
-    return bool(noise * np.abs(_last_gains(modes, clock)).max() < 1e-2)
+    return bool(noise * np.abs(modes.last_gains(clock)).max() < 1e-2)
 
 
 class Errors(NamedTuple):
@@ -92,7 +88,7 @@ def check_rounding(
     """Warn if the kernel's rounding moves the `curves`, or without them the predictions."""
     if problem.ntk.dtype != np.float32:
         return
-    gains = _last_gains(modes, clock)
+    gains = modes.last_gains(clock)
     errors, leverage = _output_errors(problem, modes.dual_weights(gains)), _leverage(modes, gains)
     errors = Errors(errors.in_training + modes.left_out(clock) / leverage, *errors[1:])
     if curves is None:
