@@ -6,10 +6,15 @@ import subprocess
 import sys
 
 import numpy as np
-from harness import HERE, Row, Skipped, check, fashion_mnist, race, seconds, timed
+from harness import HERE, Row, Skipped, check, fashion_mnist, mnist_5k, race, seconds, sized, timed
 
 ROUNDS = 3
 NOISE = "<= 1.05"  # two runs of one version differ by about this much
+OPTIONS = {
+    "MNIST, no options": {},
+    "MNIST, `subtract_init`": {"subtract_init": True},
+    "all of Fashion-MNIST, float32, `subtract_init`": {"subtract_init": True, "dtype": "float32"},
+}
 
 
 def _work(name):
@@ -26,6 +31,13 @@ def _work(name):
         data = wl.Dataset(*fashion_mnist(8000, 2000)).standardized()
         net = wl.Network("relu", 3)
         return lambda: wl.forecast(net, data, subtract_init=True).test_loss, 1
+    if name.startswith("MNIST"):
+        data, options = wl.Dataset(*mnist_5k()).split(0.2, seed=0).standardized(), OPTIONS[name]
+        return lambda: wl.forecast(wl.Network("relu", 3), data, **options).terms["labels"][:40], 2
+    if name.startswith("all of"):
+        data = wl.Dataset(*fashion_mnist(*sized((60000, 10000), (6000, 1000)))).standardized()
+        net = wl.Network("relu", 3, weight_std=2**0.5)
+        return lambda: wl.forecast(net, data, **OPTIONS[name]).test_loss[:40], 1
     activation, rows = ("relu", 4000) if "ReLU" in name else ("tanh", 500)
     X = np.random.default_rng(0).standard_normal((rows, 784))
     return lambda: wl.kernels(wl.Network(activation, 3), X).ntk[0], 4 if rows > 500 else 20
@@ -62,10 +74,12 @@ def against_release():
         "kernels, tanh",
         "Lanczos, n = 8,000",
         "a descent step",
+        *OPTIONS,
     ):
         code = f"from bench_release import measure; measure({name!r})"
-        runs = [[json.loads(_run(python, code)) for python in pythons] for _ in range(ROUNDS)]
-        check(runs[0][0][1], np.array(runs[0][1][1]), 1e-5)
+        rounds = 1 if name.startswith("all of") else ROUNDS
+        runs = [[json.loads(_run(python, code)) for python in pythons] for _ in range(rounds)]
+        check(runs[0][0][1], np.array(runs[0][1][1]), 1e-4 if "float32" in name else 1e-5)
         yield _row(name, *np.min([[run[0] for run in pair] for pair in runs], axis=0))
 
 

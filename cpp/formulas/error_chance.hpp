@@ -43,8 +43,9 @@ WL_INLINE double chance_with_noise(const double* outputs, Index count, Index lab
                                    double deviation, const NoiseRule& rule,
                                    const KeepAhead& keep_ahead) {
   NoiseRule right = rule;
+  const double unit = 1 / deviation;
   for (Index j = 0; j < count; ++j) {
-    const double margin = (outputs[label] - outputs[j]) / deviation;
+    const double margin = (outputs[label] - outputs[j]) * unit;
     const auto lead = static_cast<float>(at_least(at_most(margin, 20.0), -20.0));
     if (j != label && lead < 8) {
       keep_ahead(lead, right);

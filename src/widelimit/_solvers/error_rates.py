@@ -11,6 +11,7 @@ from widelimit._solvers.modes import slices
 from widelimit._types import Array, DeviceArray
 
 SHAPES_IN_TIME = 96  # gains over thousands of steps are sums of fewer shapes than this
+SENSITIVITY_ROWS = 400  # of a group, at least, which show how the probes' noise moves the rate
 
 
 def error_rate(outputs: DeviceArray, targets: DeviceArray, backend: Backend) -> DeviceArray:
@@ -34,16 +35,20 @@ def probed_error_rate(
     xp, count = backend.xp, probes.shape[2]
     estimated = probes @ (xp.zeros(count, np.float64) + 1 / count)
     noise = math.sqrt(2 / count)  # the relative standard error of `estimated`
-    low, middle, high = (
+    chances = backend.error_chances(outputs, targets, known + estimated, rough=True)
+    some = slice(None, None, max(1, len(outputs) // SENSITIVITY_ROWS))
+    outputs, targets = (xp.ascontiguousarray(each[some]) for each in (outputs, targets))
+    known, estimated, probes = known[some], estimated[some], probes[some]
+    low, high = (
         backend.error_chances(outputs, targets, known + estimated * (1 + k * noise), rough=True)
-        for k in (-1, 0, 1)
+        for k in (-1, 1)
     )
-    bias = ((low + high) / 2 - middle).mean(axis=0)  # of an estimate put into a curved function
+    bias = ((low + high) / 2 - chances[some]).mean(axis=0)  # of an estimate in a curved function
     slopes = xp.ascontiguousarray(((high - low) / (2 * noise) / (estimated + 1e-300)).T)
     influence = (slopes[:, None, :] @ probes.swapaxes(0, 1))[:, 0] / len(outputs)
     influence -= influence.mean(axis=1)[:, None]
     variance = xp.square(influence).sum(axis=1) / (count * (count - 1)) + xp.square(noise * bias)
-    return middle.mean(axis=0) - bias, variance
+    return chances.mean(axis=0) - bias, variance
 
 
 def _shapes_in_time(gains: Array, importance: Array) -> tuple[Array, Array]:
