@@ -48,7 +48,7 @@ def main():
 if __name__ == "__main__":
     if any([os.environ.pop(name, None) for name in SLOWING]):  # noqa: C419 (all must be popped)
         os.execv(sys.executable, [sys.executable, *sys.argv])
-    for variable in "MNIST", "FASHION_MNIST", "TABLES":
+    for variable in "MNIST", "FASHION_MNIST", "TABLES", "UCI_FOLDS":
         if variable in os.environ:
             os.environ[variable] = str(Path(os.environ[variable]).resolve())
     os.environ["BENCH_QUICK"] = "1" * QUICK

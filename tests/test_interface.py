@@ -48,6 +48,8 @@ def interface():
     results = (
         wl.coefficients(net),
         wl.spectrum(net, wl.GaussianMixture(1, 1, 1)),
+        wl.spectrum(net, wl.Dataset([[1]], [0.5])),
+        wl.posterior(net, wl.Dataset([[1]], [0.5], [[1]])),
         wl.kernels(net, [[1]]),
         net.activation[0].moments(),
         net.standard_scales(1, 1)[0],

@@ -14,8 +14,11 @@ except ImportError as error:
     ) from error
 
 from widelimit import _stored, activations, two_layer
+from widelimit._api.empirical import empirical_ntk
 from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._api.kernels import ck, equivalent_kernels, kernels, ntk
+from widelimit._api.posterior import posterior
+from widelimit._api.spectrum import spectrum
 from widelimit._api.train import train
 from widelimit._api.tune import tune
 from widelimit._descriptions.activation import Activation
@@ -36,13 +39,16 @@ from widelimit._errors import (
 )
 from widelimit._runtime.config import config
 from widelimit._theory.coefficients import coefficients
+from widelimit._theory.criticality import critical_weight_std
 from widelimit._theory.measures import MarchenkoPastur, SignalMeasure
-from widelimit._theory.spectrum import spectrum
 
 # isort: split
 # Pickles find the classes of results, and of what public objects hold, under these names.
 from widelimit._api.kernels import Kernels  # noqa: F401
+from widelimit._api.posterior import Posterior  # noqa: F401
+from widelimit._api.posterior import Question as _Question  # noqa: F401
 from widelimit._descriptions.activation import Moments  # noqa: F401
+from widelimit._descriptions.data_spectrum import DataSpectrum  # noqa: F401
 from widelimit._descriptions.functions import BuiltIn as _BuiltIn  # noqa: F401
 from widelimit._descriptions.network import LayerScales  # noqa: F401
 from widelimit._descriptions.ranking import Candidate, Ranking  # noqa: F401
@@ -75,10 +81,13 @@ __all__ = [
     "ck",
     "coefficients",
     "config",
+    "critical_weight_std",
+    "empirical_ntk",
     "equivalent_kernels",
     "forecast",
     "kernels",
     "ntk",
+    "posterior",
     "predict",
     "spectrum",
     "sweep",
@@ -90,3 +99,4 @@ _stored.settle(globals(), *__all__, "Coefficients", "Kernels", "LayerScales", "M
 _stored.settle(
     globals(), "Candidate", "Ranking", "_BuiltIn", "_MissingExtraError", "_NotCoveredError", "_Text"
 )
+_stored.settle(globals(), "DataSpectrum", "Posterior", "_Question")

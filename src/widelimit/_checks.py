@@ -89,9 +89,13 @@ def precision(value: Any) -> np.dtype[Any]:
     return dtype
 
 
+def is_sparse(value: Any) -> bool:
+    return hasattr(value, "toarray")
+
+
 def any_array(value: Any, name: str) -> Array:
     """A host array of whatever type the values have."""
-    if hasattr(value, "toarray"):
+    if is_sparse(value):
         value = value.toarray()
     elif hasattr(value, "requires_grad") and value.is_floating_point():  # a PyTorch tensor
         value = value.detach().cpu().double()

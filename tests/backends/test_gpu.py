@@ -9,6 +9,7 @@ import fake_cupy
 import numpy as np
 import pytest
 from oracles import FUNCTIONS, assert_near, random_data
+from scipy import sparse
 
 import widelimit as wl
 from widelimit._backends import choose_backend, gpu
@@ -21,7 +22,7 @@ from widelimit._solvers.krylov import Krylov
 from widelimit._training.loop import Loop
 from widelimit._training.losses import SummedSquares
 from widelimit._training.model import Perceptron
-from widelimit.estimators import NTKRegressor
+from widelimit.estimators import NTKClassifierCV, NTKRegressor
 
 NET = wl.Network("relu", 2, weight_std=1.4, bias_std=0.1)
 
@@ -99,6 +100,31 @@ def test_groups_of_test_rows_and_float32(device, solver, monkeypatch, rng):
     found, expected = on_both(wl.forecast, NET, data, 9, solver=solver, dtype="float32")
     assert_near(found.test_loss, expected.test_loss, 1e-4)
     assert_near(found.test_error, expected.test_error, 1e-4)
+
+
+@pytest.mark.parametrize("solver", ["dense", "lanczos"])
+def test_kernel_tools(device, solver, rng):
+    data = random_data(rng, n=70, classes=3)
+    found, expected = on_both(wl.posterior, NET, data, solver=solver)
+    for name in "mean", "std", "log_marginal_likelihood":
+        assert_near(getattr(found, name), getattr(expected, name), 1e-6)
+    assert_near(found.cov(backend="gpu"), expected.cov(), 1e-6)
+    found, expected = on_both(wl.spectrum, NET, data, solver=solver)
+    assert_near(found.eigenvalues, expected.eigenvalues, 1e-9)
+    assert_near(found.alignment, expected.alignment, 1e-9)
+    labels, weights = data.y.argmax(axis=1), rng.random(70)
+    for X in data.X, sparse.csr_array(5 * data.X * (rng.random(data.X.shape) < 0.09)):
+        models = on_both(NTKClassifierCV, "tanh", [1, 2], bias_stds=0.5, solver=solver)
+        assert_near(*(m.fit(X, labels, weights).predict_proba(data.X_test) for m in models), 1e-5)
+    models = on_both(NTKRegressor, solver=solver, ridge=0.1, bias_std=1)
+    assert_near(*(m.fit(data.X, data.y).predict(data.X_test, True) for m in models), 1e-5)
+
+
+@pytest.mark.parametrize("outputs", ["mean", "full"])
+def test_empirical_kernels(device, outputs, rng):
+    net, X = wl.MLP("gelu", width=[9, 7], norm=["layer", "batch"]), rng.standard_normal((11, 5))
+    for rows in (X,), (X, X[:4]):
+        assert_near(*on_both(wl.empirical_ntk, net, *rows, outputs=outputs, k=3), 1e-10)
 
 
 @pytest.mark.parametrize("activation", FUNCTIONS)
@@ -220,9 +246,7 @@ def test_lanczos_takes_over_from_a_failed_eigensolver(stand_in, failure, error, 
     assert_near(found.test_loss, expected.test_loss, 1e-5)
     with pytest.raises(error, match="solver='lanczos'"):
         wl.forecast(NET, data, 20, solver="dense", backend="gpu")
-    with pytest.raises(error, match="backend='cpu'") as caught:
-        NTKRegressor(backend="gpu").fit(data.X, data.y)
-    assert "solver=" not in str(caught.value)  # an argument that estimators lack
+    assert NTKRegressor(backend="gpu").fit(data.X, data.y).solver_ == "lanczos"
 
 
 def test_device_memory_is_respected(stand_in, monkeypatch, rng):
@@ -309,6 +333,8 @@ def test_every_call_fits_the_installed_cupy(rng):
         test_forecasts(backend, "kernel", "lanczos", rng)
         test_forecasts(backend, "equivalent", "dense", rng)
         test_training(backend, "relu", rng)
+        test_kernel_tools(backend, "lanczos", rng)
+        test_empirical_kernels(backend, "full", rng)
         test_recipes(backend, {"norm": "batch"}, {}, {}, rng)
         test_scale_model_and_estimator(backend, rng)
         test_two_layer_simulation(backend, "second_layer", "linear")

@@ -185,3 +185,10 @@ def test_arguments_are_named_as_options_and_the_users_text_is_left_alone(run):
     assert "--weight-std must be" in run("forecast IRIS --weight-std -1", 2).err
     assert "use --forecast kernel" in run("train IRIS --forecast asymptotic", 2).err
     assert "'weight_std'" in run("forecast IRIS --target weight_std", 2).err
+
+
+def test_scales_for_each_layer_and_the_readout_alone(run):
+    command = "forecast --mixture 300 200 4 --depth 2 --weight-std 1,2,3 --kernel ck --json"
+    net = wl.Network("relu", weight_std=[1, 2, 3])
+    expected = wl.forecast(net, wl.GaussianMixture(300, 200, 4), kernel="ck")
+    assert json.loads(run(command).out) == expected.to_dict()

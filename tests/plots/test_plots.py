@@ -52,3 +52,16 @@ def test_a_gap_from_the_initial_output_is_explained(subtract_init, digits, run):
         assert ("subtract_init" in curve.plot(metric=metric).get_xlabel()) != subtract_init
     printed = run("forecast IRIS --weight-std 3" + " --subtract-init" * subtract_init).out
     assert ("random initial output raises" in printed) != subtract_init
+
+
+def test_a_data_spectrum_shows_the_labels_learned_by_each_step(digits):
+    found = wl.spectrum(wl.Network("relu", 2), digits.subset(200))
+    ax = found.plot(lr=0.5)
+    eigenvalues, learned = ax.lines[0].get_data()
+    np.testing.assert_allclose(learned[1:-1], 1 - found.label_cdf(eigenvalues[1:-1] * (1 - 1e-12)))
+    ax.figure.canvas.draw()
+    step_ten, its_eigenvalue = (
+        ax.child_axes[0].transData.transform((10, 0)),
+        ax.transData.transform((0.2, 0)),
+    )
+    assert step_ten[0] == pytest.approx(its_eigenvalue[0])

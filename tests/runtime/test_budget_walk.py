@@ -9,7 +9,7 @@ from helpers import traced_peak
 from oracles import assert_near, random_data
 
 import widelimit as wl
-from widelimit.estimators import NTKClassifier, NTKRegressor
+from widelimit.estimators import NTKClassifier, NTKClassifierCV, NTKRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning")
 
@@ -29,8 +29,12 @@ def table(n, m, classes=0):
 
 
 def estimated(kind, data, **options):
-    y = data.y.argmax(axis=1) if kind is NTKClassifier else data.y
-    return kind(bias_std=0.1).fit(data.X, y).predict(data.X_test, **options)
+    y = data.y.argmax(axis=1) if data.classes is not None else data.y
+    return (
+        (kind(depths=[1]) if kind is NTKClassifierCV else kind(bias_std=0.1))
+        .fit(data.X, y)
+        .predict(data.X_test, **options)
+    )
 
 
 def simulated(model, n, **options):
@@ -61,6 +65,14 @@ FITS = {
     "equivalent_kernels": ((1300, 1), lambda d: wl.equivalent_kernels(NET, d.X)),
     "NTKRegressor": ((600, 30_000), lambda d: estimated(NTKRegressor, d, return_std=True)),
     "NTKClassifier": ((300, 60_000, 10), lambda d: estimated(NTKClassifier, d)),
+    "NTKRegressor tiles": ((2000, 20), lambda d: estimated(NTKRegressor, d, return_std=True)),
+    "NTKClassifierCV": ((1500, 100, 3), lambda d: estimated(NTKClassifierCV, d)),
+    "posterior dense": ((600, 30_000), lambda d: wl.posterior(NET, d)),
+    "posterior tiles": ((1500, 30), lambda d: wl.posterior(NET, d, kernel="ntk", noise=1)),
+    "posterior covariance": ((500, 1500), lambda d: wl.posterior(NET, d).cov()),
+    "spectrum": ((1500, 1), lambda d: wl.spectrum(NET, d)),
+    "empirical_ntk": ((50, 30_000), lambda d: wl.empirical_ntk(NET, d.X_test, d.X, k=10)),
+    "empirical_ntk full": ((170, 1), lambda d: wl.empirical_ntk(NET, d.X, k=10, outputs="full")),
     "simulate second": ((2, 1), lambda d: simulated("second_layer", 20_000)),
     "simulate first": ((2, 1), lambda d: simulated("lazy_iid", 4000, time=1)),
 }
@@ -69,7 +81,9 @@ TOO_LARGE = {
     "sweep": ((50, 50), lambda d: wl.sweep([NET] * 50, d, 100_000)),
     "train": ((0, 10_000, 100), lambda d: wl.train(NET, d, 500, lr=1e-4, repeats=2)),
     "kernels": ((3000, 1), lambda d: wl.kernels(NET, d.X)),
-    "NTKRegressor": ((3000, 1), lambda d: estimated(NTKRegressor, d)),
+    "NTKRegressor": ((3000, 1), lambda d: NTKRegressor(solver="dense").fit(d.X, d.y)),
+    "posterior": ((100, 3000), lambda d: wl.posterior(NET, d).cov()),
+    "empirical_ntk": ((3000, 1), lambda d: wl.empirical_ntk(NET, d.X)),
 }
 
 

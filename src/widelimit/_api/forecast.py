@@ -12,7 +12,7 @@ from widelimit import _checks, _methods
 from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._descriptions.curve import Curve, CurveGrid, stack_curves
 from widelimit._descriptions.dataset import Dataset, altered, new_rows
-from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.layers import KERNELS, Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.recipe import Recipe
@@ -27,6 +27,12 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 CURVE_ARRAYS, ERROR_ARRAYS = 6, 3  # that a curve holds, and that error rates add
+
+
+def _trained(net: Any, kernel: Any, method: Method) -> Layers:
+    """Only the exact CK needs no derivative of the activation."""
+    tangent = _checks.choice(kernel, "kernel", KERNELS) == "ntk" or method.name != "kernel"
+    return lower(net, tangent=tangent).trained_by(kernel)
 
 
 def forecast(
@@ -46,6 +52,7 @@ def forecast(
     seed: int | None = 0,
     backend: str | None = None,
     recipe: Recipe | None = None,
+    kernel: str = "ntk",
 ) -> Curve:
     """Forecast how a network trains, without training it.
 
@@ -82,6 +89,7 @@ def forecast(
         dtype: "float64" or "float32", for kernel matrices.
         seed: For samples from a mixture and for random probes.
         backend: "cpu", "gpu" or "auto"; see `config`.
+        kernel: "ntk" trains every layer. "ck" trains the readout alone, so that Θ is K.
 
     >>> net = wl.Network("relu", depth=3, centered=True)
     >>> curve = wl.forecast(net, wl.GaussianMixture(1200, 600, snr=2), [0, 50, 500], lr=0.01)
@@ -97,13 +105,14 @@ def forecast(
     name = _checks.choice(method, "method", METHOD_NAMES)
     if wants_recipe(net, recipe, steps):
         others = {"discrete": discrete, "reduction": reduction, "ridge": ridge, "solver": solver}
-        task = task_of(net, data, recipe, steps=steps, lr=lr, subtract_init=subtract_init, **others)
+        others |= {"subtract_init": subtract_init, "kernel": kernel}
+        task = task_of(net, data, recipe, steps=steps, lr=lr, **others)
         request = Request.checked(NO_SCHEDULE, solver, rtol, dtype, seed, backend)
         return _methods.run_recipe(name, task, request)
     schedule = Schedule.checked(steps, lr, discrete, reduction, ridge, subtract_init)
     request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
-    layers = lower(net)
-    return _methods.run(_methods.resolve(name, check_data(data)), layers, data, request)
+    chosen = _methods.resolve(name, check_data(data))
+    return _methods.run(chosen, _trained(net, kernel, chosen), data, request)
 
 
 def predict(
@@ -123,6 +132,7 @@ def predict(
     dtype: Any = "float64",
     seed: int | None = 0,
     backend: str | None = None,
+    kernel: str = "ntk",
 ) -> Array:
     """The mean output Θ(X, train) g(Θ) y on new rows, after training for `step` steps.
 
@@ -143,7 +153,8 @@ def predict(
         check_steps([step], discrete, "step"), lr, discrete, reduction, ridge, True
     )
     _checks.choice(method, "method", ["auto", *(m.name for m in METHODS.values() if m.kernels)])
-    chosen, layers = METHODS["kernel" if method == "auto" else method], lower(net)
+    chosen = METHODS["kernel" if method == "auto" else method]
+    layers = _trained(net, kernel, chosen)
     request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
     _methods.check_support(chosen, layers, check_data(data), request)
     assert chosen.kernels
@@ -171,6 +182,7 @@ def sweep(
     dtype: Any = "float64",
     seed: int | None = 0,
     backend: str | None = None,
+    kernel: str = "ntk",
 ) -> CurveGrid:
     """`forecast` each network on each mixture or data set, at the same steps.
 
@@ -188,7 +200,11 @@ def sweep(
     networks = _checks.listed(nets, "nets", lambda net: _checks.instance(net, each_net, Network))
     datas = _checks.listed(data, "data", check_data)
     first, *others = methods = [_methods.resolve(method, each) for each in datas]
-    if first.grid and all(other is first for other in others):
+    if (
+        _checks.choice(kernel, "kernel", KERNELS) == "ntk"
+        and first.grid
+        and all(other is first for other in others)
+    ):
         for each in datas:
             _methods.check_data_support(first, each, request)
             first.check_regime(each)
@@ -198,7 +214,7 @@ def sweep(
         with accounting():
             return first.grid(networks, datas, request)
     pairs = [
-        (how, lower(net), each)
+        (how, _trained(net, kernel, how), each)
         for net in networks
         for how, each in zip(methods, datas, strict=True)
     ]

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from widelimit import _checks
 from widelimit._backends import backend_name, choose_backend
 from widelimit._descriptions.dataset import column_names, in_column_order
-from widelimit._descriptions.network import Network, lower
+from widelimit._descriptions.mlp import lower_for_kernels
+from widelimit._descriptions.network import Network
 from widelimit._methods import METHODS
 from widelimit._runtime.memory import accounting, ledger
 from widelimit._types import DeviceArray
@@ -21,13 +22,16 @@ class Kernels(NamedTuple):
 
 
 def _matrices(
-    method: str, which: Sequence[str], net: Network, X: Any, Y: Any, dtype: Any, backend: str | None
+    method: str, which: Sequence[str], net: Any, X: Any, Y: Any, dtype: Any, backend: str | None
 ) -> list[DeviceArray]:
-    layers, make = lower(net, tangent="ntk" in which), METHODS[method].kernels
+    make = METHODS[method].kernels
     assert make
     precision = _checks.precision(dtype)
     on_device = hasattr(X, "__cuda_array_interface__")
     rows = _checks.rows(X, "X")
+    if method != "kernel":
+        _checks.instance(net, "net", Network)
+    layers = lower_for_kernels(net, rows.shape[1], None, tangent="ntk" in which)
     symmetric = Y is None or (Y is X and method == "kernel")
     Y = in_column_order(Y, column_names(X), "Y")
     columns = None if symmetric else _checks.rows(Y, "Y", rows.shape[1])
@@ -55,7 +59,7 @@ def _matrices(
 
 
 def kernels(
-    net: Network, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
+    net: Any, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
 ) -> Kernels:
     """The conjugate kernel (CK, or NNGP) and the neural tangent kernel, at infinite width.
 
@@ -63,7 +67,11 @@ def kernels(
 
         K ← w² E σ(u)σ(v) + b²        Θ ← K + w² E σ′(u)σ′(v) ∘ Θ
 
+    An `MLP`'s parameters share one rate, so with F = E σ(u)σ(v), or XYᵀ/p at the input, its own
+    layer adds fan_in·F, and 1 for a bias, to Θ in place of K. Its weights count as normal.
+
     Args:
+        net: A `Network`, or an `MLP` or PyTorch module without norms or dropout.
         X, Y: Samples in rows, of shapes (n, p) and (m, p). Y defaults to X.
         dtype: "float64" or "float32".
 
@@ -78,14 +86,14 @@ def kernels(
 
 
 def ck(
-    net: Network, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
+    net: Any, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
 ) -> DeviceArray:
     """The conjugate kernel alone; see `kernels`."""
     return _matrices("kernel", ["ck"], net, X, Y, dtype, backend)[0]
 
 
 def ntk(
-    net: Network, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
+    net: Any, X: Any, Y: Any = None, *, dtype: Any = "float64", backend: str | None = None
 ) -> DeviceArray:
     """The neural tangent kernel alone; see `kernels`."""
     return _matrices("kernel", ["ntk"], net, X, Y, dtype, backend)[0]

@@ -25,6 +25,7 @@ REPLACED = {
     "discrete": (False, "Leave it out: a recipe always takes real steps"),
     "reduction": ("sum", "Leave it out: a recipe descends the mean over each batch"),
     "ridge": (0.0, "Set the recipe's weight_decay"),
+    "kernel": ("ntk", "Leave it out: a recipe trains every layer"),
     "solver": ("auto", "Leave it out: a recipe needs none"),
     "subtract_init": (False, "Leave it out: an ordinary network keeps its initial output"),
 }

@@ -6,6 +6,7 @@ import argparse
 
 from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._cli import options, recipes, report
+from widelimit._descriptions.layers import KERNELS
 from widelimit._errors import InputError
 from widelimit._files.samples import Samples
 from widelimit._methods import METHOD_NAMES
@@ -20,6 +21,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--discrete", action="store_true", help="follow gradient descent's steps, not gradient flow"
     )
     add("--method", choices=METHOD_NAMES, default="auto")
+    add("--kernel", choices=KERNELS, default="ntk", help="ck trains the readout alone")
     add("--solver", choices=SOLVERS, default="auto")
     add("--rtol", type=float)
     recipes.add_choice(parser)
@@ -39,7 +41,8 @@ def run(args: argparse.Namespace) -> None:
     report.check_predictable(args, loaded)
     report.warn_if_blind(nets, loaded)
     data = loaded.data if isinstance(loaded, Samples) else loaded
-    keywords |= {name: getattr(args, name) for name in ("discrete", "method", "solver", "rtol")}
+    own = "discrete", "method", "solver", "rtol", "kernel"
+    keywords |= {name: getattr(args, name) for name in own}
     curves = (
         list(sweep(nets, data, steps, **keywords))
         if len(nets) > 1 and not recipe
@@ -57,6 +60,7 @@ def run(args: argparse.Namespace) -> None:
         report.write_predictions(args.predictions, loaded, outputs)
     descent = args.discrete or curves[0].method == "scale_model"
     how = f"{curves[0].method} forecast of gradient {'descent' if descent else 'flow'}"
+    how += " on the readout alone" * (args.kernel == "ck")
     if recipe:
         how = " and ".join(dict.fromkeys(report.UNDER_A_RECIPE[curve.method] for curve in curves))
     report.report(args, loaded, nets, results, how, recipe)

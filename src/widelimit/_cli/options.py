@@ -30,6 +30,11 @@ def _separator(text: str) -> str:
     return separator
 
 
+def deviations(text: str) -> float | list[float]:
+    values = [float(word) for word in text.split(",")]
+    return values if len(values) > 1 else values[0]
+
+
 def activation(text: str) -> Activation:
     """A built-in's name, with an optional parameter as in leaky_relu:0.1."""
     name, _, parameter = text.replace("(", ":").rstrip(")").partition(":")
@@ -180,8 +185,9 @@ def add_shape(parser: argparse.ArgumentParser, title: str, widths: str) -> Any:
 def add_network(parser: argparse.ArgumentParser) -> None:
     title = "network (several activations or depths are compared)"
     add = add_shape(parser, title, "one for all hidden layers, or one for each")
-    add("--weight-std", type=float, default=1.0, metavar="W")
-    add("--bias-std", type=float, default=0.0, metavar="B")
+    each = "one for all layers, or like 1.4,1.4,1 for each hidden layer and the readout"
+    add("--weight-std", type=deviations, default=1.0, metavar="W", help=each)
+    add("--bias-std", type=deviations, default=0.0, metavar="B", help="the same for the biases")
     add("--centered", action="store_true", help="subtract each activation's mean")
 
 

@@ -26,14 +26,16 @@ HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pr
 KNOWN = {*PLAIN, *WITH_PARAMETER, *NORMS, "Linear", "Dropout", "Reshape", "Identity"}
 
 
-def _check_parameters(module: Any, nn: Any) -> None:
+def _check_parameters(module: Any, nn: Any, may_freeze: bool) -> None:
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        raise refusal("it is a wrapper for parallel training", "Pass its .module.")
     owners: dict[int, str] = {}
     for name, parameter in module.named_parameters(remove_duplicate=False):
         if owners.setdefault(id(parameter), name) != name:
             raise refusal(f"{name!r} is tied to {owners[id(parameter)]!r}", "Untie the weights.")
         if isinstance(parameter, nn.parameter.UninitializedParameter) or parameter.is_meta:
             raise refusal(f"{name!r} has no values yet", "Initialise it, or run it once if lazy.")
-        if not parameter.requires_grad:
+        if not (may_freeze or parameter.requires_grad):
             raise refusal(f"{name!r} is frozen", "Every parameter must be trained.")
         if getattr(parameter, "_backward_hooks", None):
             raise refusal(f"{name!r} has a hook on its gradient", "Remove that.")
@@ -47,15 +49,7 @@ def _check_parameters(module: Any, nn: Any) -> None:
             raise refusal(f"{name or 'it'} has a hook or a parametrisation", "Remove that.")
 
 
-def _checked_chain(module: Any, torch: Any) -> list[Link]:
-    if isinstance(module, torch.nn.Linear):
-        raise refusal("it has no hidden layer")
-    chain = [link for link in links(module, torch) if link.kind != "Identity"]
-    while chain and chain[-1].kind == "Reshape":
-        chain.pop()
-    if chain and chain[-1].kind in ("Softmax", "LogSoftmax", "Sigmoid"):
-        remedy = "Leave it out: cross-entropy takes logits, and applies that itself."
-        raise refusal(f"it ends in {chain[-1].name}", remedy)
+def _check_links(chain: Sequence[Link]) -> None:
     seen = set()
     for link in chain:
         if link.kind == "getitem":
@@ -65,6 +59,27 @@ def _checked_chain(module: Any, torch: Any) -> list[Link]:
         if link.kind in ("Linear", *NORMS) and link.module in seen:
             raise refusal(f"{link.name} is applied twice, so its weights are tied", "Untie them.")
         seen.add(link.module)
+
+
+def any_chain(module: Any, torch: Any) -> list[Link]:
+    """The known links in any order, frozen or not, for a module that is only to be evaluated."""
+    _check_parameters(module, torch.nn, may_freeze=True)
+    alone = isinstance(module, torch.nn.Linear)
+    chain = list(links(torch.nn.Sequential(module) if alone else module, torch))
+    _check_links(chain)
+    return [link for link in chain if link.kind != "Identity"]
+
+
+def _checked_chain(module: Any, torch: Any) -> list[Link]:
+    if isinstance(module, torch.nn.Linear):
+        raise refusal("it has no hidden layer")
+    chain = [link for link in links(module, torch) if link.kind != "Identity"]
+    while chain and chain[-1].kind == "Reshape":
+        chain.pop()
+    if chain and chain[-1].kind in ("Softmax", "LogSoftmax", "Sigmoid"):
+        remedy = "Leave it out: cross-entropy takes logits, and applies that itself."
+        raise refusal(f"it ends in {chain[-1].name}", remedy)
+    _check_links(chain)
     while chain and chain[0].kind == "Reshape":
         chain.pop(0)
     if sum(link.kind == "Linear" for link in chain) < 2:
@@ -75,7 +90,7 @@ def _checked_chain(module: Any, torch: Any) -> list[Link]:
     return chain
 
 
-def _activation(link: Link) -> Activation:
+def activation_of(link: Link) -> Activation:
     if getattr(link.module, "approximate", "none") != "none":
         raise refusal(f"{link.name} is approximate", "Use the exact GELU.")
     if getattr(link.module, "threshold", 20) < 20:
@@ -121,7 +136,7 @@ def _hidden_layer(between: Sequence[Link]) -> dict[str, Any]:
         if slot == "norm":
             found |= _norm(link, after="activation" in found)
         else:
-            found[slot] = link.module.p if slot == "dropout" else _activation(link)
+            found[slot] = link.module.p if slot == "dropout" else activation_of(link)
     usual = {"activation": "linear", "dropout": 0.0, "norm": None, "norm_after": False}
     return usual | {"norm_eps": 1e-5, "norm_momentum": 0.1} | found
 
@@ -140,9 +155,7 @@ def read_module(module: Any) -> dict[str, Any]:
     torch = import_extra("torch", "torch", "MLP.from_torch")
     if not isinstance(module, torch.nn.Module):
         raise InputError(named("module") + f" must be an nn.Module, not {type(module).__name__}.")
-    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        raise refusal("it is a wrapper for parallel training", "Pass its .module.")
-    _check_parameters(module, torch.nn)
+    _check_parameters(module, torch.nn, may_freeze=False)
     chain = _checked_chain(module, torch)
     places = [place for place, link in enumerate(chain) if link.kind == "Linear"]
     linears = [Linear(chain[place]) for place in places]

@@ -10,6 +10,8 @@ from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._errors import InputError
 from widelimit._wording import named
 
+KERNELS = ("ntk", "ck")
+
 
 class Scale(NamedTuple):
     """An optimiser steps values that start with the deviation `initial`.
@@ -69,6 +71,7 @@ class Layers:
     widths: tuple[int, ...] | None
     label: str = "the network"
     start_share: float = 1.0  # of its random initial output, that the network keeps
+    readout_only: bool = False  # whether only the readout trains, so that the NTK is the CK
     memo: dict[str, Any] = field(default_factory=dict, init=False)  # of what is derived from them
 
     @property
@@ -90,6 +93,21 @@ class Layers:
     @cached_property
     def centered(self) -> bool:
         return all(layer.centered for layer in self.dense[:-1])
+
+    @property
+    def beyond_kernels(self) -> str | None:
+        """What the recursion for infinite-width kernels does not cover, in words."""
+        faults = {
+            "a norm": any(layer.norm for layer in self.dense),
+            "dropout": any(layer.dropout for layer in self.dense),
+            "biases that start away from zero": any(layer.bias.mean for layer in self.dense),
+            "weights that start at zero": not all(layer.weights.initial for layer in self.dense),
+        }
+        return next((name for name, found in faults.items() if found), None)
+
+    def trained_by(self, kernel: str) -> Layers:
+        """With every layer trained for "ntk", or the readout alone for "ck"."""
+        return replace(self, readout_only=True) if kernel == "ck" else self
 
     def finite_widths(self, purpose: str) -> tuple[int, ...]:
         if self.widths is None:

@@ -17,9 +17,9 @@ from widelimit._descriptions.network import (
     ActivationLike,
     Network,
     hidden_depth,
-    is_list,
     lower,
     per_layer,
+    with_readout,
 )
 from widelimit._errors import InputError
 from widelimit._stored import Stored
@@ -28,16 +28,6 @@ from widelimit._wording import named
 NORMS = ("layer", "batch")
 DEFAULTS: dict[str, Any] = {"init": "torch", "norm": None, "dropout": 0, "bias": True}
 DEFAULTS |= {"norm_after": False, "norm_eps": 1e-5, "norm_momentum": 0.1}
-
-
-def _for_each_linear(value: Any, name: str, depth: int) -> Any:
-    if is_list(value) and len(value) != depth + 1:
-        raise InputError(
-            named(name)
-            + f" lists {len(value)} layers, but there are {depth + 1} with the readout. "
-            "Give one for each, or a single one for all."
-        )
-    return value
 
 
 def _trainable_activation(value: Any) -> Activation:
@@ -111,8 +101,8 @@ class MLP(Stored):
         }
         given = {name: value for name, (value, _) in hidden.items()}
         depth = hidden_depth(depth, given, "MLP('relu', depth=2, width=1024)")
-        inits = [init] * (depth + 1) if is_one_init(init) else _for_each_linear(init, "init", depth)
-        biases = _for_each_linear(bias, "bias", depth)
+        inits = [init] * (depth + 1) if is_one_init(init) else with_readout(init, "init", depth)
+        biases = with_readout(bias, "bias", depth)
         vars(self).update(
             {name: per_layer(value, depth, check) for name, (value, check) in hidden.items()},
             depth=depth,
@@ -196,3 +186,27 @@ def lower_sized(net: Network | MLP, p: int, k: int) -> Layers:
             )
         dense.append(layer)
     return Layers(tuple(dense), net.width, repr(net))
+
+
+def lower_for_kernels(net: Any, p: int, k: int | None, *, tangent: bool) -> Layers:
+    """The layers of any network that has infinite-width kernels. `k` may be left to the network."""
+    net = as_network(net)
+    if isinstance(net, Network):
+        return lower(net, tangent=tangent)
+    check_inputs(net.inputs, p)
+    layers = lower_sized(net, p, net.outputs or k or 1)
+    if fault := layers.beyond_kernels:
+        raise InputError(
+            f"There is no infinite-width kernel here for a network with {fault}. Leave that out, "
+            "or take the finite network's own from empirical_ntk.",
+            argument="net",
+        )
+    return layers
+
+
+def check_inputs(inputs: int | None, p: int) -> None:
+    if inputs not in (None, p):
+        raise InputError(
+            f"The network takes {inputs} features, but the data has {p}. Match them.",
+            argument="net",
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -33,7 +34,9 @@ class LayerScales(NamedTuple):
 
 
 def is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | range | np.ndarray)
+    return isinstance(value, list | tuple | range) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
 
 
 def hidden_depth(depth: Any, arguments: dict[str, Any], example: str) -> int:
@@ -56,6 +59,22 @@ def per_layer(value: Any, count: int, check: Callable[[Any], T]) -> tuple[T, ...
     return tuple(map(check, value)) if is_list(value) else (check(value),) * count
 
 
+def with_readout(value: Any, name: str, depth: int) -> Any:
+    """One value, or a list with one for each hidden layer and one for the readout."""
+    if is_list(value) and len(value) != depth + 1:
+        raise InputError(
+            named(name)
+            + f" lists {len(value)} layers, but there are {depth + 1} with the readout. "
+            "Give one for each, or a single one for all."
+        )
+    return value
+
+
+def _deviations(value: Any, name: str, depth: int, positive: bool) -> float | tuple[float, ...]:
+    check = functools.partial(_checks.number, name=name, positive=positive)
+    return tuple(map(check, with_readout(value, name, depth))) if is_list(value) else check(value)
+
+
 def _searched_activation(value: Any) -> Activation:
     """One that is too noisy for its kinks to be found is refused here, and not at first use."""
     activation = as_activation(value)
@@ -76,6 +95,8 @@ class Network(Stored):
         depth: The number of hidden layers; required unless a list gives it.
         width: Units per hidden layer, as one number or a list. Only `train` and the finite-width
             methods need it.
+        weight_std, bias_std: One number, or a list with one for each hidden layer and then one for
+            the readout. A layer whose `bias_std` is 0 has no bias.
         centered: Subtract from each σ its mean for an input with ‖x‖² = p.
 
     The attributes `activation` and `width` hold one entry per hidden layer.
@@ -87,8 +108,8 @@ class Network(Stored):
     activation: tuple[Activation, ...]
     depth: int
     width: tuple[int, ...] | None
-    weight_std: float
-    bias_std: float
+    weight_std: float | tuple[float, ...]
+    bias_std: float | tuple[float, ...]
     centered: bool
 
     def __init__(
@@ -97,11 +118,14 @@ class Network(Stored):
         depth: int | None = None,
         *,
         width: int | Sequence[int] | None = None,
-        weight_std: float = 1.0,
-        bias_std: float = 0.0,
+        weight_std: float | Sequence[float] = 1.0,
+        bias_std: float | Sequence[float] = 0.0,
         centered: bool = False,
     ) -> None:
         lists = {"activation": activation, "width": width}
+        if depth is None and not any(map(is_list, lists.values())):
+            listed: list[Any] = [each for each in (weight_std, bias_std) if is_list(each)]
+            depth = max(len(listed[0]) - 1, 1) if listed else None
         depth = hidden_depth(depth, lists, "Network('relu', depth=3)")
         layers, widths = per_layer(activation, depth, _searched_activation), None
         if width is not None:
@@ -110,8 +134,8 @@ class Network(Stored):
             activation=layers,
             depth=depth,
             width=widths,
-            weight_std=_checks.number(weight_std, "weight_std", positive=True),
-            bias_std=_checks.number(bias_std, "bias_std"),
+            weight_std=_deviations(weight_std, "weight_std", depth, positive=True),
+            bias_std=_deviations(bias_std, "bias_std", depth, positive=False),
             centered=_checks.flag(centered, "centered"),
         )
 
@@ -121,8 +145,10 @@ class Network(Stored):
         if self.width:
             parts.append(f"width={list(self.width) if len(set(self.width)) > 1 else self.width[0]}")
         for name, default in (("weight_std", 1), ("bias_std", 0)):
-            if getattr(self, name) != default:
-                parts.append(f"{name}={getattr(self, name):g}")
+            if is_list(value := getattr(self, name)):
+                parts.append(f"{name}=[{', '.join(f'{each:g}' for each in value)}]")
+            elif value != default:
+                parts.append(f"{name}={value:g}")
         return f"Network({', '.join(parts + ['centered=True'] * self.centered)})"
 
     def standard_scales(self, p: int, lr: float) -> tuple[LayerScales, ...]:
@@ -136,17 +162,24 @@ class Network(Stored):
         LayerScales(weight_std=0.5, weight_lr=0.25, bias_std=0.0, bias_lr=0.0)
         """
         lr = _checks.number(lr, "lr", positive=True)
-        w, b = self.weight_std, self.bias_std
+        fans = _checks.integer(p, "p"), *self._layers.finite_widths("standard_scales")
         return tuple(
             LayerScales(w / math.sqrt(fan_in), lr * w * w / fan_in, b, lr * b * b)
-            for fan_in in (_checks.integer(p, "p"), *self._layers.finite_widths("standard_scales"))
+            for fan_in, (w, b) in zip(fans, self._scales(), strict=True)
         )
+
+    def _scales(self) -> list[tuple[float, float]]:
+        both = (per_layer(each, self.depth + 1, float) for each in (self.weight_std, self.bias_std))
+        return list(zip(*both, strict=True))
 
     @cached_property
     def _layers(self) -> Layers:
-        scales = Scale(1.0, self.weight_std), Scale(1.0, self.bias_std)
-        hidden = (Layer(*scales, nonlinearity(each), self.centered) for each in self.activation)
-        return Layers((*hidden, Layer(*scales)), self.width, repr(self))
+        *scales, last = ((Scale(1.0, w), Scale(1.0, b)) for w, b in self._scales())
+        hidden = (
+            Layer(*own, nonlinearity(each), self.centered)
+            for own, each in zip(scales, self.activation, strict=True)
+        )
+        return Layers((*hidden, Layer(*last)), self.width, repr(self))
 
 
 def infinitely_wide(net: Network) -> Network:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from widelimit._backends.cpu import Backend, TileState
+from widelimit._checks import is_sparse
 from widelimit._descriptions.layers import Layers
 from widelimit._kernels import series
 from widelimit._kernels.cluster import ClusterStore
@@ -42,7 +44,8 @@ class LayeredSamples(Samples):
     @property
     def nbytes(self) -> int:
         table = table_bytes(self.net, len(self.squared_norms), self.dtype)
-        return table + sum(int(part.nbytes) for part in self.parts)
+        values = (part.data if is_sparse(part) else part for part in self.parts)
+        return table + sum(int(each.nbytes) for each in values)
 
     @property
     def row_bytes(self) -> int:
@@ -84,7 +87,7 @@ class LayeredSamples(Samples):
         left, right = (
             self.parts[block.part][block.within(self.span((block.part,)))] for block in tile
         )
-        xp.matmul(left, right.T, out=state.rho)
+        self.inner_products(left, right, state.rho)
         if tile.on_diagonal:  # exactly, whatever the order of summation in BLAS
             norms = self.squared_norms[tile.rows.span]
             xp.fill_diagonal(state.rho, backend.asarray(norms, self.dtype))
@@ -160,12 +163,17 @@ class ExactKernel(Kernel):
         return out
 
     def _lend(self, tile: Tile, tangent: bool) -> DeviceArray | None:
-        if tangent:
+        if tangent == self.tangent:
             return self._store.kept(tile) if isinstance(self._store, TileStore) else None
         return (self._spare or {}).get(tile)
 
+    def on(self, X: Array) -> ExactKernel:
+        """The same kernel with other rows for its own."""
+        samples = LayeredSamples(self.samples.net, X, self.samples.dtype, self.backend)
+        return ExactKernel(samples, (OWN,), (OWN,), self.tangent)
+
     def spare_ck(self) -> None:
-        self._spare = {}
+        self._spare = {} if self.tangent else None
 
     def rounded(self, lenders: Sequence[Self]) -> Self:
         return replace(self, lenders=lenders)
@@ -210,6 +218,18 @@ class ExactKernel(Kernel):
             for _ in map_in_threads(compute, tiles, backend.workers()):
                 advance()
         return [results[each.tangent] for each in kernels]
+
+    def norm(self) -> float:
+        """Frobenius's, from the tiles that are kept and the others one at a time."""
+        unit, xp = float(self.diagonal().max()) or 1.0, self.backend.xp
+
+        def squares(tile: Tile) -> float:
+            kept = self._lend(tile, self.tangent)
+            total = float(xp.square((self.tile(tile) if kept is None else kept) / unit).sum())
+            return total * (2 if self.symmetric and not tile.on_diagonal else 1)
+
+        tiles = self.tiles(self._side or self.backend.tile_side)
+        return unit * math.sqrt(sum(map_in_threads(squares, tiles, self.backend.workers())))
 
     def scratch_bytes(self, side: int) -> int:
         side, size = min(side, max(self.shape)), self.samples.dtype.itemsize
@@ -260,6 +280,12 @@ class ExactKernel(Kernel):
         return store.multiply(block)
 
 
+def exact_kernel(net: Layers, name: str, X: Array, backend: Backend) -> ExactKernel:
+    """The "ck" or the "ntk" alone, in float64."""
+    return ExactKernel(LayeredSamples(net, X, DOUBLE, backend), (OWN,), (OWN,), name == "ntk")
+
+
 def exact_kernels(net: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> KernelPair:
     samples = LayeredSamples(net, X, dtype, backend)
-    return KernelPair(*(ExactKernel(samples, (OWN,), (OWN,), tangent) for tangent in (False, True)))
+    kinds = False, not net.readout_only
+    return KernelPair(*(ExactKernel(samples, (OWN,), (OWN,), tangent) for tangent in kinds))

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from widelimit._backends import Backend
-from widelimit._types import Array, DeviceArray
+from widelimit._checks import is_sparse
+from widelimit._types import Array, DeviceArray, Rows
 
 OWN, NEW = 0, 1  # the parts of `Samples`
 
@@ -27,14 +28,30 @@ class Samples:
         self.copies = X.dtype != dtype or backend.name != "cpu"
         self._add(X)
 
-    def _add(self, X: Array) -> None:
+    def _add(self, X: Rows) -> None:
+        self._joined: tuple[Rows, Self] | None = None
+        if is_sparse(X):  # which stays on the host
+            self.parts = *self.parts, X
+            self.squared_norms = np.append(self.squared_norms, X.multiply(X).sum(axis=1))
+            return
         if X.dtype != self.dtype or self.backend.name != "cpu":
             work = f"Copying {len(X)} rows"
             self.backend.memory().hold(X.size * self.dtype.itemsize, work, "Use fewer rows")
         with np.errstate(over="ignore"):  # the kernels report that, from the norms
             self.parts = *self.parts, self.backend.asarray(X, self.dtype)
             self.squared_norms = np.append(self.squared_norms, X[:, None, :] @ X[:, :, None])
-        self._joined: tuple[Array, Self] | None = None
+
+    def inner_products(self, left: DeviceArray, right: DeviceArray, out: DeviceArray) -> None:
+        """Of two runs of rows from the parts, which are both sparse or both not."""
+        if is_sparse(left):
+            out[...] = self.backend.asarray((left @ right.T).toarray(), self.dtype)
+        else:
+            self.backend.xp.matmul(left, right.T, out=out)
+
+    def on_host(self, rows: slice) -> Array:
+        """Some of their own rows."""
+        some = self.parts[OWN][rows]
+        return np.asarray(some.toarray()) if is_sparse(some) else self.backend.host(some)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_joined": None}
@@ -53,8 +70,8 @@ class Samples:
         return self.copies * self.p * self.dtype.itemsize
 
     def span(self, parts: tuple[int, ...]) -> slice:
-        start = len(self.parts[OWN]) * (parts[0] == NEW)
-        return slice(start, start + sum(len(self.parts[part]) for part in parts))
+        start = self.parts[OWN].shape[0] * (parts[0] == NEW)
+        return slice(start, start + sum(self.parts[part].shape[0] for part in parts))
 
 
 @dataclass(eq=False)

@@ -61,14 +61,14 @@ class RowRecursion:
         """Of the CK and the NTK, after the stages run so far."""
         return np.square(self._scales[: self._count]), self._ntk[: self._count]
 
-    def stages(self, check_range: bool) -> Iterator[Stage]:
+    def stages(self, check_range: bool, length: int = LAYERS_PER_STAGE) -> Iterator[Stage]:
         net = self._net
         limits = np.finfo(self._dtype)
         if not self._scales.max() <= math.sqrt(limits.max):
             raise out_of_range(0, True, self._dtype.name)
-        may_vanish = not (self._scales[: self._count].any() or net.has_bias)
+        may_vanish = not self._scales[: self._count].any()  # rows of zeros, until a bias comes
         with_series = [place for place, a in enumerate(net.activations, 1) if a.closed_form is None]
-        starts = sorted({*range(0, net.depth + 1, LAYERS_PER_STAGE), *with_series, net.depth + 1})
+        starts = sorted({*range(0, net.depth + 1, length), *with_series, net.depth + 1})
         for first, stop in itertools.pairwise(starts):
             layers = np.array(
                 [(0, 0, each.variances[0], *each.tangent_terms) for each in net.dense[first:stop]]
@@ -84,6 +84,7 @@ class RowRecursion:
                     layer[:2] = self._add_layer(place, table, series)
                     if check_range and not self._ntk[: self._count].max() <= limits.max:
                         raise out_of_range(place, True, self._dtype.name)
+                    may_vanish = may_vanish and not net.dense[place].bias.deviation
                     if check_range and not may_vanish and self.diagonals[0].max() < limits.tiny:
                         raise out_of_range(place, False, self._dtype.name)
             yield Stage(

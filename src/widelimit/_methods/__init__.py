@@ -55,6 +55,16 @@ def check_support(method: Method, layers: Layers, data: Data, request: Request) 
             + named("method", method.limit.otherwise)
             + "."
         )
+    if layers.readout_only and not method.infinite_width:
+        raise InputError(
+            named("method", method.name)
+            + " trains every layer. For "
+            + named("kernel", "ck")
+            + ", use "
+            + named("method", kernel.METHOD.name)
+            + ".",
+            argument="kernel",
+        )
     regime.check_samples(layers, data)
     method.check_regime(data)
     if method.infinite_width:

@@ -73,16 +73,9 @@ def exact_kernels(layers: Layers, X: Array, dtype: np.dtype[Any], backend: Backe
 
 
 def _recipe_limit(task: Task) -> str | None:
-    recipe, dense = task.recipe, task.layers.dense
-    faults = {
-        recipe.optimizer: recipe.optimizer != "sgd",
-        "weight decay": recipe.weight_decay > 0,
-        "a norm": any(layer.norm for layer in dense),
-        "dropout": any(layer.dropout for layer in dense),
-        "biases that start away from zero": any(layer.bias.mean for layer in dense),
-        "weights that start at zero": not all(layer.weights.initial for layer in dense),
-    }
-    return next((name for name, found in faults.items() if found), None)
+    if task.recipe.optimizer != "sgd":
+        return task.recipe.optimizer
+    return "weight decay" if task.recipe.weight_decay > 0 else task.layers.beyond_kernels
 
 
 def _under_recipe(task: Task, request: Request) -> Curve:

@@ -15,7 +15,7 @@ from widelimit._backends import CPU
 from widelimit._descriptions.layers import Layers
 from widelimit._errors import RegimeWarning, WidelimitError, warn
 from widelimit._runtime.memory import accounting
-from widelimit._types import Array
+from widelimit._types import Array, Rows
 from widelimit._wording import named
 
 CENTRE_TARGETS = named("centre_target", spelt="subtract the targets' mean")
@@ -29,28 +29,26 @@ LEAST_EVIDENCE = 3  # standard errors
 FAR_FROM_ZERO = 3  # the targets' mean, in standard deviations
 
 
-def _errors(layers: Layers, X: Array, targets: Array, kernel: str) -> Array:
+def _errors(layers: Layers, X: Rows, targets: Array) -> Array:
     from widelimit._kernels.exact import exact_kernels
-    from widelimit._solvers.regression import least_errors
+    from widelimit._solvers.left_out import least_errors
 
     with accounting(), CPU.running():
         pair = exact_kernels(layers, X, np.dtype(np.float32), CPU)
-        return least_errors(getattr(pair, kernel), targets)
+        return least_errors(pair.ntk, targets)
 
 
-def check_bias(
-    layers: Layers, X: Array, targets: Array, kernel: str = "ntk", fix: str = FIX
-) -> None:
-    if layers.has_bias or len(X) < FEWEST_ROWS:
+def check_bias(layers: Layers, X: Rows, targets: Array, fix: str = FIX) -> None:
+    if layers.has_bias or (n := len(targets)) < FEWEST_ROWS:
         return
-    rows = np.random.default_rng(0).choice(len(X), min(len(X), MOST_ROWS), replace=False)
+    rows = np.random.default_rng(0).choice(n, min(n, MOST_ROWS), replace=False)
     X, targets = X[rows], targets[rows].reshape(len(rows), -1)
     targets = targets / (np.abs(targets).max() or 1)
     variance = float(targets.var(axis=0).sum()) or 1e-4 * float(np.square(targets).mean())
     with suppress(WidelimitError):  # the work itself reports that, if it has the same fault
-        without = _errors(layers, X, targets, kernel)
+        without = _errors(layers, X, targets)
         if without.mean() > LEAST_GAIN * variance:
-            biased = _errors(layers.with_bias(TRIED_BIAS), X, targets, kernel)
+            biased = _errors(layers.with_bias(TRIED_BIAS), X, targets)
             offset = np.square(targets.mean(axis=0)).sum() > FAR_FROM_ZERO**2 * variance
             _judge(
                 without / variance,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from widelimit._checks import is_sparse
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import RegimeWarning, warn
 from widelimit._methods.missing_bias import check_bias
-from widelimit._types import Array
+from widelimit._types import Array, Rows
 from widelimit._wording import TRAIN, named
 
 MIN_FEATURES = 100
@@ -56,9 +57,10 @@ def _some_rows(X: Array) -> Array:
     return X[:: -(-len(X) // ROWS_SAMPLED)]
 
 
-def check_scale(X: Array, remedy: str = STANDARDIZE) -> bool:
+def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
     """Whether the features are near unit scale. It warns if not."""
-    power = float(np.vdot(X, X)) / X.size
+    values = X.data if is_sparse(X) else X
+    power = float(np.vdot(values, values)) / (X.shape[0] * X.shape[1])
     if not UNIT_SCALE[0] <= power <= UNIT_SCALE[1]:
         warn(
             RegimeWarning,

@@ -1,13 +1,15 @@
-"""The limiting spectrum against that of a sampled kernel."""
+"""A mixture's limiting spectrum against a sampled one, and a data set's against its labels."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widelimit._api.kernels import ntk
+from widelimit._descriptions.data_spectrum import DataSpectrum
 from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._errors import InputError
 from widelimit._plots import style
 from widelimit._theory.spectrum import Spectrum
 
@@ -59,5 +61,33 @@ def plot_spectrum(spectrum: Spectrum, ax: Axes | None, sample: bool, seed: int |
     if max(spectrum.spikes.values(), default=0) > 4 * high and low > 0:
         ax.set_xscale("log")
     ax.set(xlabel="eigenvalue of the NTK", ylabel="density", ylim=(0, height or 1))
+    style.legend(ax)
+    return ax
+
+
+def plot_data_spectrum(spectrum: DataSpectrum, ax: Axes | None, lr: float | None) -> Axes:
+    seen = spectrum.nodes > 0
+    if not seen.any():
+        raise InputError("The kernel is zero on these rows, so there is no spectrum to plot.")
+    ax, nodes, rate = style.axes(ax), spectrum.nodes[seen], lr or spectrum.max_lr / 2
+    labels = spectrum.label_density[seen]
+    edges = np.geomspace(nodes[-1] / 1.1, nodes[0] * 1.1, 31)
+    heights = np.histogram(nodes, edges, weights=labels)[0]
+    ax.stairs(heights, edges, fill=True, color=style.COLOURS[5], label="labels at this eigenvalue")
+    for shares, name, colour in (
+        (labels, "labels learned by then", style.COLOURS[0]),
+        (spectrum.density[seen], "directions learned by then", style.COLOURS[1]),
+    ):
+        sums = np.cumsum(shares)
+        points = np.r_[edges[-1], nodes, edges[0]], np.r_[0, sums, sums[-1]]
+        ax.step(*points, where="post", color=colour, label=name)
+    ax.set(xscale="log", xlim=(edges[-1], edges[0]), ylim=(0, 1.02), ylabel="share")
+    ax.set_xlabel(f"eigenvalue of the kernel (alignment with the labels: {spectrum.alignment:.2g})")
+
+    def inverse(values: Any) -> Any:
+        return 1 / (rate * np.maximum(values, 1e-150))
+
+    top = ax.secondary_xaxis("top", functions=(inverse, inverse))
+    top.set_xlabel(f"steps to learn a direction, at lr = {rate:.3g}")
     style.legend(ax)
     return ax

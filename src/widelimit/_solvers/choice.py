@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from widelimit._descriptions.curve import Curve
 from widelimit._errors import BackendError, MemoryBudgetError
+from widelimit._kernels.kernel import Kernel
 from widelimit._runtime.config import settings
 from widelimit._solvers import dense, lanczos
 from widelimit._solvers.convergence import SlowConvergence
@@ -21,39 +23,44 @@ USUAL_BLOCKS = 25
 Result = TypeVar("Result")
 
 
+def either(
+    kernel: Kernel,
+    solver: str,
+    dense_bytes: float,
+    by_dense: Callable[[], Result],
+    by_lanczos: Callable[[], Result],
+) -> Result:
+    """The solver that is named, or for "auto" the dense one wherever it can run."""
+    memory = kernel.backend.memory()
+    if solver == "lanczos" or (solver == "auto" and dense_bytes > memory.free):
+        return by_lanczos()
+    work = f"The dense solver on {len(kernel)} rows"
+    memory.require(dense_bytes, work, "Use " + named("solver", "lanczos"))
+    try:
+        return by_dense()
+    except (BackendError, MemoryBudgetError) as error:
+        if solver == "dense":
+            error.args = (error.args[0] + " Or try " + named("solver", "lanczos") + ".",)
+        if solver == "dense" or kernel.backend.name == "cpu":
+            raise
+    return by_lanczos()  # the device's eigensolver has limits on size that Lanczos avoids
+
+
 def _run(
     problem: Problem,
     solver: str,
     by_dense: Callable[[], Result],
     by_lanczos: Callable[[bool], Result],
 ) -> Result:
-    memory, needed = (
-        problem.backend.memory(),
-        dense.dense_bytes(problem.n, problem.m, problem.outputs),
-    )
-    if solver == "dense":
-        memory.require(
-            needed, f"The dense solver on {problem.n} rows", ("Use " + named("solver", "lanczos"))
-        )
-        try:
-            return by_dense()
-        except (BackendError, MemoryBudgetError) as error:
-            error.args = (error.args[0] + " Or try " + named("solver", "lanczos") + ".",)
-            raise
-    if solver == "lanczos" or settings().client is not None or needed > memory.free:
-        return by_lanczos(False)
+    needed = dense.dense_bytes(problem.n, problem.m, problem.outputs)
+    if solver == "auto" and settings().client is not None:
+        solver = "lanczos"
     block = problem.outputs + (1 if problem.schedule.subtract_init else PROBES + DEFLATED)
-    if problem.n > max(ALWAYS_DENSE, 2 * USUAL_BLOCKS * block):
-        try:
+    large = problem.n > max(ALWAYS_DENSE, 2 * USUAL_BLOCKS * block)
+    if solver == "auto" and large and needed <= problem.backend.memory().free:
+        with suppress(SlowConvergence):
             return by_lanczos(True)
-        except SlowConvergence:
-            pass
-    try:
-        return by_dense()
-    except (BackendError, MemoryBudgetError):
-        if problem.backend.name == "cpu":
-            raise
-    return by_lanczos(False)  # the device's eigensolver has limits on size that Lanczos avoids
+    return either(problem.ntk, solver, needed, by_dense, lambda: by_lanczos(False))
 
 
 def kernel_curve(problem: Problem, method: str, solver: str) -> Curve:

@@ -10,15 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._descriptions.schedule import Clock
-from widelimit._errors import AccuracyWarning, warn
 from widelimit._kernels.kernel import Kernel
 from widelimit._solvers.budget import Room
 from widelimit._solvers.krylov import Krylov, RitzPairs
 from widelimit._solvers.modes import Modes, slices
 from widelimit._solvers.problem import Problem
-from widelimit._solvers.spectral import grow
+from widelimit._solvers.spectral import grow, ritz_modes, warn_of_full_memory
 from widelimit._types import Array, DeviceArray
-from widelimit._wording import MEMORY
 
 CHECKED_STEPS = 12
 TOP_RTOL = 1e-3  # of the largest eigenvalue, when it only gives max_lr
@@ -107,7 +105,7 @@ def _test_error(sought: Sought, old: Modes, new: Modes, clock: Clock, steps: Arr
     return float((error - NOISE_SHARE * sought.noise(size)).max() / (largest or 1))
 
 
-class _Images:
+class Images:
     """Θ*Q, for as much of the basis as has been asked for."""
 
     def __init__(self, krylov: Krylov, cross: Kernel) -> None:
@@ -121,10 +119,6 @@ class _Images:
         return self._images[:, : len(vectors)] @ vectors
 
 
-def _combine(krylov: Krylov, vectors: DeviceArray, weights: DeviceArray) -> DeviceArray:
-    return krylov.combine(vectors @ weights)
-
-
 class Iteration:
     """A Krylov space of the prepared `kernel`, which grows as far as each group of test rows needs.
 
@@ -135,7 +129,7 @@ class Iteration:
     def __init__(
         self, problem: Problem, kernel: Kernel, start: Array, room: Room, impatient: bool
     ) -> None:
-        self._problem, self._kernel, self._room = problem, kernel, room
+        self._problem, self._room = problem, room
         self._impatient = impatient
         self.krylov = Krylov(kernel, start)
         self._pairs: deque[RitzPairs] = deque(maxlen=2)
@@ -143,28 +137,20 @@ class Iteration:
 
     def modes(self, sought: Sought) -> Modes:
         krylov, room, self._sought = self.krylov, self._room, sought
-        self._images = None if sought.cross is None else _Images(krylov, sought.cross)
+        self._images = None if sought.cross is None else Images(krylov, sought.cross)
         self._modes = deque(map(self._modes_of, self._pairs), maxlen=2)
         settled = bool(self._pairs) and self._is_good()
         if not (settled or grow(krylov, self, room.max_dimension, "Lanczos", room.make_for)):
             if self._impatient:
                 raise SlowConvergence
-            warn(
-                AccuracyWarning,
-                f"Lanczos filled its memory with an estimated error of {self._error:.1e} or more, "
-                f"above rtol={self._problem.rtol:g}. Raise "
-                + MEMORY
-                + ", add a ridge, or use fewer steps.",
-                "memory",
-            )
+            warn_of_full_memory(self._error, self._problem.rtol, "add a ridge, or use fewer steps")
         found, self._images = self._modes.pop(), None
         self._modes.clear()
         return found
 
     def _modes_of(self, pairs: RitzPairs) -> Modes:
         coordinates, images = pairs.coordinates[:, : len(self._sought.weights)], self._images
-        combine = functools.partial(_combine, self.krylov, pairs.vectors)
-        modes = Modes(self._kernel, pairs.values, coordinates, combine, pairs.leak)
+        modes = ritz_modes(self.krylov, pairs).of(coordinates)
         if images is None or self._sought.cross is None:
             return modes
         test_map = functools.cache(functools.partial(images.times, pairs.vectors))

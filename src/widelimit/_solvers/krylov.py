@@ -40,7 +40,7 @@ class Krylov:
     """
 
     def __init__(self, kernel: Kernel, start: Array) -> None:
-        self._kernel = kernel
+        self.kernel = kernel
         backend = self.backend = kernel.backend
         self._pages: list[Placed] = []  # rows of Qᵀ
         self._page: DeviceArray = backend.xp.empty((0, len(start)), np.float64)  # the last, whole
@@ -52,6 +52,8 @@ class Krylov:
         sizes = np.abs(start).max(axis=0)
         sizes[sizes == 0] = 1
         rows = np.ascontiguousarray((start / sizes).T)
+        if not rows.any():  # any space serves then, with no share of the start in it
+            rows[0], sizes[0] = 1, 0
         self._block, factor = self._orthonormalise(
             backend.asarray(rows), rows @ rows.T, EPSILON * len(start)
         )
@@ -120,7 +122,7 @@ class Krylov:
     def extend(self) -> None:
         """Add the next block to the basis."""
         backend = self.backend
-        remainder = backend.xp.ascontiguousarray(self._kernel.matmul(self._block.T).T)
+        remainder = backend.xp.ascontiguousarray(self.kernel.matmul(self._block.T).T)
         remainder /= self._unit
         self._append(self._block)
         # But for rounding, the product is orthogonal to all the earlier blocks.
@@ -153,7 +155,7 @@ class Krylov:
     def combine(self, weights: DeviceArray) -> DeviceArray:
         """Q @ weights."""
         xp = self.backend.xp
-        result = xp.zeros((weights.shape[1], len(self._kernel)), np.float64)
+        result = xp.zeros((weights.shape[1], len(self.kernel)), np.float64)
         self.backend.multiply_tiles(_turned(self._pages), xp.ascontiguousarray(weights.T), result)
         return result.T
 

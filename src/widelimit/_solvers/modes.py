@@ -12,7 +12,7 @@ import numpy as np
 from widelimit._backends import Backend
 from widelimit._descriptions.schedule import CONVERGED, Clock, Schedule, check_stability
 from widelimit._errors import AccuracyWarning, warn
-from widelimit._kernels.kernel import OWN, Kernel
+from widelimit._kernels.kernel import Kernel
 from widelimit._runtime.config import settings
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import named
@@ -72,6 +72,11 @@ class Modes:
         self._nulls = int(np.searchsorted(eigenvalues, self.cutoff, side="right"))
         self._faint = np.maximum(eigenvalues[: self._nulls], 0)
         self.eigenvalues = np.where(eigenvalues > self.cutoff, eigenvalues, 0.0)
+
+    @property
+    def raw_eigenvalues(self) -> Array:
+        """With those at the level of rounding as they were found, or 0 if negative."""
+        return np.append(self._faint, self.eigenvalues[self._nulls :])
 
     def _copy(self, without: tuple[str, ...], **changes: object) -> Modes:
         other = copy.copy(self)
@@ -163,6 +168,15 @@ class Modes:
         backend = self.backend
         return backend.host(self.combine(backend.asarray(gains[:, None] * self.coordinates)))
 
+    def residuals(self, gains: Array) -> Array:
+        """For each start vector, the length of what g(Θ) of it leaks out of the Ritz pairs' span.
+
+        Where g(λ) = 1/(λ + ridge), that is the residual of the linear system.
+        """
+        if self.leak is None:
+            return np.zeros(self.coordinates.shape[1])
+        return np.asarray(np.linalg.norm((self.leak * gains) @ self.coordinates, axis=0))
+
     def left_out(self, clock: Clock) -> float:
         """The least that modes lost in rounding would add to a test row, by the last step."""
         if not (self._nulls and self.test_rows):
@@ -177,8 +191,8 @@ class Modes:
         """Whether rows that point different ways have become one, as in a deep, flat network."""
         if len(self.eigenvalues) - self._nulls != 1:
             return False
-        rows = self._kernel.samples.parts[OWN]
-        return bool(np.linalg.matrix_rank(self.backend.host(rows[:: len(rows) // 64 + 1])) > 1)
+        rows = self._kernel.samples.on_host(slice(None, None, len(self._kernel) // 64 + 1))
+        return bool(np.linalg.matrix_rank(rows) > 1)
 
     def checked_clock(self, schedule: Schedule) -> Clock:
         """The clock, after checking that descent is stable and that rounding spares the curve."""

@@ -3,102 +3,157 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from widelimit._backends import Backend
+from widelimit._checks import is_sparse
+from widelimit._descriptions.distinct_rows import DistinctRows
 from widelimit._descriptions.network import Network, lower
-from widelimit._descriptions.schedule import Clock
 from widelimit._kernels.exact import exact_kernels
-from widelimit._kernels.kernel import Kernel
+from widelimit._kernels.kernel import KernelPair
+from widelimit._kernels.weighted import weighted
 from widelimit._runtime.memory import accounting, ledger
-from widelimit._solvers import dense
-from widelimit._solvers.modes import Modes
+from widelimit._solvers import calibration, dense
+from widelimit._solvers.budget import Room
+from widelimit._solvers.choice import either
+from widelimit._solvers.fitting import REMEDY, fit_dense, fit_tiled, flow
+from widelimit._solvers.krylov import Krylov
+from widelimit._solvers.problem import DEFAULT_RTOL
+from widelimit._solvers.settling import relative_residual, settle, solve_width
 from widelimit._solvers.variance import InitialVariance
-from widelimit._types import Array
+from widelimit._types import Array, DeviceArray, Rows
 
-RIDGES = np.geomspace(1e-8, 1e2, 41)  # the candidates, relative to the mean eigenvalue
 ENTRIES_PER_BATCH = 2**24
 ARRAYS_FOR_DEVIATION = 6  # of a batch's size
 FLOAT64 = np.dtype(np.float64)
 
-
-def _candidates(modes: Modes) -> Array:
-    return np.asarray((modes.eigenvalues.mean() or 1.0) * RIDGES)
-
-
-def _left_out_errors(modes: Modes, vectors: Array) -> Array:
-    """‖[A⁻¹y]ᵢ/[A⁻¹]ᵢᵢ‖² for A = Θ + ridge, of shape (rows, candidates)."""
-    ridges = _candidates(modes)
-    inverses = ridges / (modes.eigenvalues[:, None] + ridges)
-    diagonals = np.square(vectors) @ inverses
-    errors = (vectors @ (inverses * output[:, None]) / diagonals for output in modes.coordinates.T)
-    return np.asarray(sum(map(np.square, errors)))
-
-
-def best_ridge(modes: Modes, vectors: Array) -> float:
-    """The candidate with the least leave-one-out error."""
-    return float(_candidates(modes)[_left_out_errors(modes, vectors).sum(axis=0).argmin()])
-
-
-def least_errors(kernel: Kernel, targets: Array) -> Array:
-    """Each row's squared error when it is left out, at the best ridge, for a kernel on the CPU."""
-    errors = _left_out_errors(*dense.decompose(kernel, targets))
-    return np.asarray(errors[:, errors.sum(axis=0).argmin()])
+Variances = Callable[[DeviceArray, DeviceArray, Array], Array]  # from Θ*, K* and diag K**
 
 
 class KernelRegression:
-    """It keeps host arrays only, so that it pickles and predicts on any back end."""
+    """It keeps the rows and their weights, on the host, so it pickles and predicts on any back end.
+
+    Attributes:
+        weights: g(Θ) y on the distinct rows.
+        slopes: That turn outputs into probabilities, if it was fitted to `classes`.
+    """
+
+    slopes: Array | None = None
+    # Pickles of 35d289b hold a decomposition in place of the settings that make one.
+    _vectors: Array | None = None
+    _gains: Array
 
     def __init__(
         self,
         net: Network,
         kernel: str,
-        X: Array,
-        targets: Array,
+        rows: DistinctRows,
         time: float,
         ridge: float | None,
+        solver: str,
+        classes: bool,
         backend: Backend,
     ) -> None:
-        self._net, self._kernel, self._X = net, kernel, X
-        layers = lower(net, tangent=kernel == "ntk")
+        self._net, self._kernel, self._X = net, kernel, rows.X
+        self._row_weights, self._time, self._solver = rows.weights, time, solver
         with accounting(), backend.running():
-            trained = getattr(exact_kernels(layers, X, FLOAT64, backend), kernel)
-            remedy = "Use fewer rows, or widelimit.predict, which needs no eigendecomposition"
-            backend.memory().require(dense.dense_bytes(len(X)), f"Fitting {len(X)} rows", remedy)
-            modes, vectors = dense.decompose(trained, targets)
-            self._vectors = backend.host(vectors)
-        self.ridge = best_ridge(modes, self._vectors) if ridge is None else ridge
-        clock = Clock(np.array([time]), 1.0, np.inf, False, 1.0, self.ridge)
-        if ridge is not None:  # one that is chosen has proved itself on rows left out
-            modes.check_resolution(clock, "time")
-        self._gains = modes.last_gains(clock)
-        self.weights = self._vectors @ (self._gains[:, None] * modes.coordinates)
+            problem = self._kernels(backend).ntk, rows, time, ridge, classes
+            needed = dense.dense_bytes(rows.n)
+            fit = either(
+                problem[0], solver, needed, lambda: fit_dense(*problem), lambda: fit_tiled(*problem)
+            )
+        self.ridge, self.weights, self.solver = fit.ridge, fit.weights, fit.solver
+        if classes and fit.outputs is not None:
+            truth = rows.targets[fit.left_out], rows.weights[fit.left_out]
+            self.slopes = calibration.fitted_slopes(fit.outputs, *truth)
 
-    def predict(self, X: Array, with_deviation: bool, backend: Backend) -> Array:
+    def _kernels(self, backend: Backend) -> KernelPair:
+        layers = lower(self._net, tangent=self._kernel == "ntk").trained_by(self._kernel)
+        return exact_kernels(layers, self._X, FLOAT64, backend)
+
+    def weights_by_row(self, rows: DistinctRows) -> Array:
+        """g(Θ) y on the rows as they were given. Differences between repeats have λ = 0."""
+        given, clock = rows.given, flow(self._time, self.ridge)
+        fitted = self._time < math.inf or self.ridge > 0
+        gain = clock.filter(np.zeros(1), clock.steps)[1].item() if fitted else 0.0
+        shared = (self.weights / rows.weights[:, None])[given.places]
+        return np.asarray(given.weights[:, None] * (shared + gain * given.deviations))
+
+    def _like_own(self, X: Rows) -> Rows:
+        if is_sparse(self._X):
+            return type(self._X)(X)
+        return X.toarray() if is_sparse(X) else X
+
+    def predict(self, X: Rows, with_deviation: bool, backend: Backend) -> Array:
         """The mean outputs, and their standard deviations if asked: (1 or 2, m, k)."""
-        n, shape = len(self._X), (1 + with_deviation, len(X), self.weights.shape[1])
+        (n, k), m = self.weights.shape, X.shape[0]
         with accounting(), backend.running():
-            ledger().hold(8 * math.prod(shape), f"Predicting {len(X)} rows", "Use fewer at a time")
-            results = np.empty(shape)
-            pair = exact_kernels(lower(self._net, tangent=False), self._X, FLOAT64, backend)
-            weights, initial = backend.asarray(self.weights), None
-            if with_deviation:
-                backend.memory().hold(8 * n * n, "The deviations", "Leave return_std out")
-                initial = InitialVariance(pair.ck, backend.asarray(self._vectors))
-
-            def predict_rows(rows: slice) -> None:
-                new = X[rows]
-                trained, ck = getattr(pair, self._kernel).cross(new), pair.ck.cross(new)
-                cross = trained.dense_with(ck) if initial else [trained.dense()]
-                results[0, rows] = backend.host(cross[0] @ weights)
-                if initial:
-                    variances = initial.by_row(cross[0], cross[1], ck.diagonal(), self._gains)
-                    results[1, rows] = np.sqrt(variances)[:, None]
-
-            row_bytes = 8 * (n * (ARRAYS_FOR_DEVIATION if initial else 1) + shape[2])
+            work = f"Predicting {m} rows"
+            ledger().hold(8 * (1 + with_deviation) * m * k, work, "Use fewer at a time")
+            results = np.empty((1 + with_deviation, m, k))
+            pair, weights = self._kernels(backend), backend.asarray(self.weights)
+            row_bytes = 8 * (n * (ARRAYS_FOR_DEVIATION if with_deviation else 1) + k)
             row_bytes += 2 * pair.ck.samples.row_bytes
-            for rows in backend.memory().batches(len(X), row_bytes, ENTRIES_PER_BATCH // n):
-                with accounting():
-                    predict_rows(rows)
+            row_bytes += 8 * X.shape[1] * (is_sparse(X) != is_sparse(self._X))
+
+            def stream(variances: Variances | None, most: int = ENTRIES_PER_BATCH // n) -> None:
+                for rows in backend.memory().batches(m, row_bytes, most):
+                    with accounting():
+                        new = self._like_own(X[rows])
+                        trained, ck = pair.ntk.cross(new), pair.ck.cross(new)
+                        cross = trained.dense_with(ck) if variances else [trained.dense()]
+                        results[0, rows] = backend.host(cross[0] @ weights)
+                        if variances:
+                            found = variances(cross[0], cross[1], ck.diagonal())
+                            results[1, rows] = np.sqrt(found)[:, None]
+                    del cross, trained, ck
+
+            if not with_deviation:
+                stream(None)
+            elif self._vectors is not None:
+                stream(self._by_decomposition(pair))
+            else:
+                either(
+                    pair.ntk,
+                    self._solver,
+                    dense.dense_bytes(n),
+                    lambda: stream(self._by_decomposition(pair)),
+                    lambda: self._by_solves(pair, stream),
+                )
         return results
+
+    def _by_decomposition(self, pair: KernelPair) -> Variances:
+        backend, n = pair.ck.backend, len(self.weights)
+        if self._vectors is None:
+            kernel = weighted(pair.ntk, self._row_weights)
+            modes, vectors = dense.decompose(kernel, np.zeros((n, 1)))
+            gains = modes.last_gains(flow(self._time, self.ridge))
+            vectors *= backend.asarray(kernel.roots)[:, None]
+        else:
+            vectors, gains = backend.asarray(self._vectors), self._gains
+        backend.memory().hold(2 * 8 * n * n, "The deviations", "Leave return_std out")
+        initial = InitialVariance(pair.ck, vectors)
+        return lambda cross, cross_ck, prior: initial.by_row(cross, cross_ck, prior, gains)
+
+    def _by_solves(self, pair: KernelPair, stream: Callable[[Variances, int], None]) -> None:
+        kernel, clock = weighted(pair.ntk, self._row_weights), flow(self._time, self.ridge)
+        backend, roots, width = kernel.backend, kernel.roots[:, None], solve_width(pair.ntk)
+        pair.ntk.diagonal()
+        room = Room(pair.ntk, width, share=3 / 4, probed=False)
+
+        def variances(cross: DeviceArray, cross_ck: DeviceArray, prior: Array) -> Array:
+            modes = settle(
+                Krylov(kernel, roots * backend.host(cross).T),
+                room,
+                lambda modes, _: relative_residual(modes, modes.last_gains(clock)),
+                DEFAULT_RTOL / 10,  # of columns that lie mostly along the top mode
+                REMEDY,
+            )
+            learned = backend.asarray(roots * modes.dual_weights(modes.last_gains(clock)))
+            change = (learned * (pair.ck.matmul(learned) - 2 * cross_ck.T)).sum(axis=0)
+            return np.asarray(np.maximum(prior + backend.host(change), 0))
+
+        with room.holding(pair.ntk):
+            stream(variances, width)

@@ -8,10 +8,13 @@ from typing import Protocol
 
 import numpy as np
 
+from widelimit._errors import AccuracyWarning, warn
 from widelimit._runtime.blas import blas_threads
 from widelimit._runtime.progress import progress
 from widelimit._solvers.krylov import Krylov, RitzPairs
+from widelimit._solvers.modes import Modes
 from widelimit._types import Array, DeviceArray
+from widelimit._wording import MEMORY
 
 NARROW_BLOCK, SMALL_BASIS = 64, 700
 
@@ -52,6 +55,22 @@ def grow(
                 if function.settled(krylov, krylov.ritz_pairs()) or not krylov.block_size:
                     return True
     return False
+
+
+def warn_of_full_memory(error: float, rtol: float, remedy: str) -> None:
+    warn(
+        AccuracyWarning,
+        f"Lanczos filled its memory with an estimated error of {error:.1e} or more, above "
+        f"rtol={rtol:g}. Raise " + MEMORY + ", " + remedy + ".",
+        "memory",
+    )
+
+
+def ritz_modes(krylov: Krylov, pairs: RitzPairs) -> Modes:
+    def combine(weights: DeviceArray) -> DeviceArray:
+        return krylov.combine(pairs.vectors @ weights)
+
+    return Modes(krylov.kernel, pairs.values, pairs.coordinates, combine, pairs.leak)
 
 
 def _threads_for(large: bool) -> AbstractContextManager[None]:

@@ -79,6 +79,11 @@ def _checked(state: State, layer: int) -> State:
     return state
 
 
+def _with_ck_as_ntk(state: State) -> State:
+    k, _, alpha0, alpha1, _, _, alpha2, alpha3, _, _, alpha4 = state
+    return k, k, alpha0, alpha1, alpha0, alpha1, alpha2, alpha3, alpha2, alpha3, alpha4
+
+
 def layer_states(layers: Layers) -> list[State]:
     """The recursion's state at the input and after each hidden layer."""
     states: list[State] = layers.memo.get("states", [])
@@ -96,6 +101,8 @@ def layer_states(layers: Layers) -> list[State]:
             resolved = resolved and d >= CLOSEST_RESOLVED * k
         following = recursion.next_state(state, expected, *layers.dense[place].variances, centered)
         states.append(_checked(following, place))
+    if layers.readout_only:
+        states = [_with_ck_as_ntk(state) for state in states]
     if resolved:  # or else the next call must warn again
         layers.memo["states"] = states
     return states

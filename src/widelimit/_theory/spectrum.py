@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -52,15 +53,16 @@ class Spectrum(Stored):
         return plot_spectrum(self, ax, sample, seed)
 
 
-def spectrum(net: Network, mixture: GaussianMixture) -> Spectrum:
-    """The `Spectrum` of a network's tangent kernel as n and p grow in proportion.
+def __getattr__(name: str) -> Any:
+    """Pickles of 35d289b look for the public function here."""
+    if name != "spectrum":
+        raise AttributeError(name)
+    return sys.modules["widelimit"].spectrum
 
-    >>> found = wl.spectrum(wl.Network("sin", 3, centered=True), wl.GaussianMixture(5200, 5000, 32))
-    >>> round(found.spikes["signal"], 2), round(found.critical_snr, 2)
-    (25.56, 0.98)
-    """
+
+def limiting_spectrum(net: Network, mixture: GaussianMixture) -> Spectrum:
     found = coefficients(net)
-    ratio = _checks.instance(mixture, "mixture", GaussianMixture).n / mixture.p
+    ratio = mixture.n / mixture.p
     beta0, beta1 = found.beta0, found.beta1
     strengths = {
         "signal": beta1 * (1 + mixture.snr),

@@ -63,6 +63,22 @@ def draw_blocks(
     return blocks
 
 
+def stages_of(blocks: Sequence[Block], space: Workspace, keys: Array | None = None) -> list[Stage]:
+    """Without `keys` there is no dropout."""
+    stages: list[Stage] = []
+    for place, block in enumerate(blocks):
+        own: list[Stage] = []
+        if block.activation:
+            own.append(Activate(block.activation, block.centre, space))
+        if norm := block.norm:
+            copies, _, units = block.weights.values.shape
+            own.insert(norm.after, NORMS[norm.kind](norm, copies, units, space))
+        if block.dropout and keys is not None:
+            own.append(Dropout(block.dropout, space.backend.asarray(keys + place), space))
+        stages += [Dense(block.weights, block.bias, not place, space), *own]
+    return stages
+
+
 def training_bytes(
     sizes: Sequence[int], batch: int, itemsize: int, states: int = 1, norms: bool = False
 ) -> int:
@@ -90,17 +106,7 @@ class Perceptron:
         space = self._space = Workspace(backend, first.dtype)
         self._backend, self._copies, self._outputs = backend, len(first), last.shape[2]
         self._readout_bias = blocks[-1].bias
-        self._stages: list[Stage] = []
-        for place, block in enumerate(blocks):
-            own: list[Stage] = []
-            if block.activation:
-                own.append(Activate(block.activation, block.centre, space))
-            if norm := block.norm:
-                units = block.weights.values.shape[2]
-                own.insert(norm.after, NORMS[norm.kind](norm, self._copies, units, space))
-            if block.dropout and keys is not None:
-                own.append(Dropout(block.dropout, backend.asarray(keys + place), space))
-            self._stages += [Dense(block.weights, block.bias, not place, space), *own]
+        self._stages = stages_of(blocks, space, keys)
         self.parameters = [each for stage in self._stages for each in stage.parameters]
         self.training_rows = self.rows(X)
         self._inputs, self._offsets = space.buffer(), space.buffer()

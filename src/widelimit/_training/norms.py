@@ -12,15 +12,17 @@ from widelimit._types import DeviceArray
 
 class LayerNorm(Stage):
     axis = 2
+    _own_statistics = True  # whether the last pass took its mean and variance from its input
 
     def __init__(self, norm: Norm, copies: int, units: int, space: Workspace) -> None:
         self._norm, self._space, self._xp = norm, space, space.backend.xp
         self._shape = copies, 1, units
-        self._gain, self._shift = self.parameters = [
-            Parameter(self._filled(value), 1.0, norm.gradient_scale) for value in (1, 0)
-        ]
+        self.take(*(Parameter(self._filled(value), 1.0, norm.gradient_scale) for value in (1, 0)))
         self._normalised, self._weighted, self._errors = (space.buffer() for _ in range(3))
         self.reset()
+
+    def take(self, gain: Parameter, shift: Parameter) -> None:
+        self._gain, self._shift = self.parameters = [gain, shift]
 
     def _filled(self, value: float) -> DeviceArray:
         return self._space.backend.asarray(np.full(self._shape, value), self._space.dtype)
@@ -46,9 +48,10 @@ class LayerNorm(Stage):
         xp, shape, space = self._xp, errors.shape, self._space
         normalised, weighted = self._normalised(*shape), self._weighted(*shape)
         earlier = xp.multiply(errors, self._gain.values, out=self._errors(*shape))
-        along = self._mean(xp.multiply(earlier, normalised, out=weighted))
-        earlier -= self._mean(earlier)
-        earlier -= xp.multiply(normalised, along, out=weighted)
+        if self._own_statistics:
+            along = self._mean(xp.multiply(earlier, normalised, out=weighted))
+            earlier -= self._mean(earlier)
+            earlier -= xp.multiply(normalised, along, out=weighted)
         earlier *= self._inverse
         xp.multiply(errors, normalised, out=weighted)
         return earlier, [(self._gain, space.summed(weighted)), (self._shift, space.summed(errors))]
@@ -60,7 +63,11 @@ class BatchNorm(LayerNorm):
     def reset(self) -> None:
         self._running_mean, self._running_variance = self._filled(0), self._filled(1)
 
+    def adopt(self, mean: DeviceArray, variance: DeviceArray) -> None:
+        self._running_mean, self._running_variance = mean, variance
+
     def _centre(self, values: DeviceArray, centred: DeviceArray, mode: Mode) -> DeviceArray:
+        self._own_statistics = mode is not Mode.EVALUATION
         if mode is Mode.EVALUATION:
             self._xp.subtract(values, self._running_mean, out=centred)
             return self._running_variance

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
-from widelimit._descriptions.mlp import MLP, lower_sized
+from widelimit._descriptions.mlp import MLP, check_inputs, lower_sized
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
 from widelimit._descriptions.schedule import MAX_REAL_STEPS
@@ -80,11 +80,7 @@ def _loss_and_outputs(
 def checked_task(net: Network | MLP, data: Dataset | GaussianMixture, recipe: Recipe) -> Task:
     inputs, given = (net.inputs, net.outputs) if isinstance(net, MLP) else (None, None)
     loss, outputs = _loss_and_outputs(data, recipe.loss, given)
-    if inputs not in (None, data.p):
-        raise InputError(
-            f"The network takes {inputs} features, but the data has {data.p}. Match them.",
-            argument="net",
-        )
+    check_inputs(inputs, data.p)
     if given not in (None, outputs):
         needs = "one for each column of data.y" if loss == "squared" else "one for each class"
         raise InputError(

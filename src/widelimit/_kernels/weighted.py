@@ -1,0 +1,50 @@
+"""A kernel whose rows count unequally."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from widelimit._kernels.kernel import Kernel
+from widelimit._types import Array, DeviceArray, Rows
+
+
+@dataclass(eq=False)
+class WeightedKernel(Kernel):
+    """√s·Θ·√s, which descent on ½ Σ s‖f − y‖² follows with √s·y for its targets.
+
+    New rows have no weight. It is `plain` that is prepared for products.
+    """
+
+    plain: Kernel
+    roots: Array  # √s, for each of its own rows
+
+    @property
+    def entry_error(self) -> float:
+        return self.plain.entry_error
+
+    def cross(self, X: Rows) -> Self:
+        plain = self.plain.cross(X)
+        return replace(self, samples=plain.samples, row_parts=plain.row_parts, plain=plain)
+
+    def diagonal(self) -> Array:
+        return self.plain.diagonal() * (np.square(self.roots) if self.symmetric else 1)
+
+    def dense(self) -> DeviceArray:
+        matrix, roots = self.plain.dense(), self.backend.asarray(self.roots)
+        matrix *= roots
+        if self.symmetric:
+            matrix *= roots[:, None]
+        return matrix
+
+    def matmul(self, block: DeviceArray) -> DeviceArray:
+        roots = self.backend.asarray(self.roots)[:, None]
+        product = self.plain.matmul(roots * block)
+        return roots * product if self.symmetric else product
+
+
+def weighted(kernel: Kernel, weights: Array) -> WeightedKernel:
+    parts = kernel.samples, kernel.row_parts, kernel.column_parts
+    return WeightedKernel(*parts, kernel, np.sqrt(weights))

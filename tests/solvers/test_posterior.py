@@ -1,0 +1,112 @@
+import pickle
+
+import numpy as np
+import pytest
+from oracles import assert_near, random_data
+from scipy import linalg, stats
+
+import widelimit as wl
+
+NET = wl.Network("relu", 2, weight_std=1.4, bias_std=0.3)
+
+
+def by_cholesky(data, noise, kernel=wl.ck, net=NET):
+    K, n = kernel(net, np.vstack([data.X, data.X_test])), data.n
+    A = K[:n, :n] + noise * np.eye(n)
+    learn = linalg.cho_solve(linalg.cho_factor(A), K[:n, n:]).T
+    likelihood = stats.multivariate_normal(cov=A).logpdf(data.y.T).sum()
+    return learn @ data.y, K[n:, n:] - learn @ K[:n, n:], likelihood
+
+
+@pytest.mark.parametrize("rows_at_once", [5, 100])
+@pytest.mark.parametrize(
+    ("kernel", "noise", "classes"), [("ck", 0.1, 0), ("ntk", 0, 2), ("ck", "auto", 3)]
+)
+def test_against_cholesky(kernel, noise, classes, rows_at_once, monkeypatch, rng):
+    monkeypatch.setattr("widelimit._solvers.conditioning.MOST_ROWS", rows_at_once)
+    data = random_data(rng, n=50, classes=classes)
+    found = wl.posterior(NET, data, kernel=kernel, noise=noise)
+    mean, covariance, likelihood = by_cholesky(data, found.noise, getattr(wl, kernel))
+    assert_near(found.mean, mean, 1e-10)
+    assert_near(pickle.loads(pickle.dumps(found)).cov(), covariance, 1e-10)
+    assert_near(found.std.T**2, np.diag(covariance) + 0 * mean.T, 1e-10)
+    assert found.log_marginal_likelihood == pytest.approx(likelihood, rel=1e-10)
+    assert_near(
+        found.mean, wl.predict(NET, data, data.X_test, kernel=kernel, ridge=found.noise), 1e-9
+    )
+
+
+@pytest.mark.parametrize("scale", [0.5, 1, 300])
+def test_automatic_noise_is_the_likeliest(scale, rng):
+    data = random_data(rng, n=80, p=3)
+    data = wl.Dataset(data.X, scale * (data.y + 0.1 * rng.standard_normal((80, 2))), data.X_test)
+    found = wl.posterior(NET, data)
+    for other in [*found.noise * np.array([0.999, 1.001]), *np.geomspace(1e-5, 1e6, 23)]:
+        assert by_cholesky(data, other)[2] < found.log_marginal_likelihood
+
+
+@pytest.mark.parametrize("noise", [0.05, "auto"])
+def test_lanczos_states_its_error(noise, rng):
+    data = random_data(rng, n=900, m=60, p=6)
+    found = wl.posterior(NET, data, noise=noise, solver="lanczos")
+    exact, bars = wl.posterior(NET, data, noise=found.noise), found.error_bar
+    for name in "mean", "std", "log_marginal_likelihood":
+        assert np.all(
+            np.abs(getattr(found, name) - getattr(exact, name)) <= 1.5 * bars[name] + 1e-12
+        )
+    assert_near(found.mean, exact.mean, 1e-4)
+    assert bars["std"].max() < 0.01 * exact.std.max()
+    assert bars["log_marginal_likelihood"] < 0.02 * data.n
+    assert_near(found.cov(), exact.cov(), 1e-4)
+    if noise == "auto":
+        assert (
+            abs(found.noise - wl.posterior(NET, data).noise)
+            < 1.5 * bars["noise"]
+            < 0.1 * found.noise
+        )
+
+
+@pytest.mark.parametrize("solver", ["dense", "lanczos"])
+def test_variances_on_training_rows_without_noise_are_not_negative(solver, rng):
+    data = random_data(rng)
+    found = wl.posterior(NET, data, np.vstack([data.X, data.X[:1]]), noise=0, solver=solver)
+    assert_near(found.mean[:-1], data.y, 1e-8)
+    assert 0 <= found.std.min() <= found.std.max() < 1e-6
+    assert found.cov().diagonal().min() >= 0
+
+
+@pytest.mark.parametrize("solver", ["dense", "lanczos"])
+def test_repeated_rows(solver, rng):
+    data = random_data(rng, n=60, p=2)
+    X, y = np.vstack([data.X, data.X[:20]]), np.vstack([data.y, data.y[:20]])
+    twins = wl.Dataset(X, y, data.X_test)
+    with pytest.raises(wl.InputError, match=r"20 repeated rows.*at least (\S+)\.$") as caught:
+        wl.posterior(NET, twins, noise=0, solver=solver)
+    advised = float(str(caught.value).split()[-1][:-1])
+    assert np.isfinite(wl.posterior(NET, twins, noise=advised, solver=solver).std).all()
+    with pytest.warns(wl.RegimeWarning, match="20 rows repeat"):
+        found = wl.posterior(NET, twins, solver=solver)
+    assert 0.5 < found.noise / wl.posterior(NET, data).noise < 2
+    assert_near(found.mean, by_cholesky(twins, found.noise)[0], 1e-5)
+    conflicting = wl.Dataset(X, y + 0.1 * rng.standard_normal(y.shape), data.X_test)
+    assert 0.01 < wl.posterior(NET, conflicting, solver=solver).noise < 0.04
+
+
+@pytest.mark.parametrize("solver", ["dense", "lanczos"])
+def test_zero_targets_and_rows(solver):
+    found = wl.posterior(
+        wl.Network("relu", 1), wl.Dataset(np.eye(3), np.zeros(3)), np.zeros((1, 3)), solver=solver
+    )
+    assert (found.mean.tolist(), found.std.tolist()) == ([0], [0])
+
+
+def test_refusals_and_warnings(rng):
+    data, linear = random_data(rng), wl.Network("linear", 1, bias_std=1)
+    with pytest.raises(wl.InputError, match="no test rows"):
+        wl.posterior(NET, wl.Dataset(data.X, data.y))
+    with pytest.raises(wl.InputError, match="noise, unless 'auto', must be"):
+        wl.posterior(NET, data, noise=-1)
+    with pytest.raises(wl.InputError, match="singular to rounding"):
+        wl.posterior(linear, data, noise=0)
+    with pytest.warns(wl.AccuracyWarning, match="nearly singular"):
+        wl.posterior(linear, data, noise=1e-11)
