@@ -42,7 +42,8 @@ explains plot widelimit "${paper[@]}" --plot paper.png
 explains dask widelimit "${paper[@]}" --scheduler 127.0.0.1:1
 explains cuda13 widelimit "${paper[@]}" --backend gpu
 explains sklearn python -c "import widelimit.estimators"
-explains files python -c "import widelimit as wl; wl.forecast(wl.Network('sin', 1), wl.GaussianMixture(200, 200, 1)).to_frame()"
+printf '@relation r\n@attribute a real\n@attribute y real\n@data\n1,2\n' >table.arff
+explains files widelimit forecast table.arff
 
 user/bin/pip install -q --no-compile "${wheel}[plot]"
 widelimit "${paper[@]}" --plot paper.png >/dev/null

@@ -1,6 +1,7 @@
 """Ways to run and watch the library, which several test files share."""
 
 import contextlib
+import io
 import subprocess
 import sys
 import tracemalloc
@@ -25,6 +26,12 @@ def run_python(code, **options):
         timeout=120,
         **options,
     ).stdout
+
+
+def saved(write):
+    buffer = io.BytesIO()
+    write(buffer)
+    return buffer.getvalue()
 
 
 def traced_peak(work):

@@ -19,12 +19,12 @@ OF_CUPY = {"_core", "_routines_linalg"}  # its only switch for TF32
 
 
 def imported_modules(node):
-    """Imports of our own modules, even late or for annotations, except inside `plot` methods."""
+    """Our own modules, even late or for annotations, except in `plot` and `from_file`."""
     if isinstance(node, ast.ImportFrom) and node.module.startswith("widelimit"):
         for alias in node.names:
             whole = f"{node.module}.{alias.name}"
             yield whole if whole in TREES or node.module == "widelimit" else node.module
-    if getattr(node, "name", "") != "plot":
+    if getattr(node, "name", "") not in ("plot", "from_file"):
         for child in ast.iter_child_nodes(node):
             yield from imported_modules(child)
 

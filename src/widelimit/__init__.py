@@ -49,6 +49,8 @@ from widelimit._api.posterior import Posterior  # noqa: F401
 from widelimit._api.posterior import Question as _Question  # noqa: F401
 from widelimit._descriptions.activation import Moments  # noqa: F401
 from widelimit._descriptions.data_spectrum import DataSpectrum  # noqa: F401
+from widelimit._descriptions.encoding import Encoding as _Encoding  # noqa: F401
+from widelimit._descriptions.encoding import Layout as _Layout  # noqa: F401
 from widelimit._descriptions.functions import BuiltIn as _BuiltIn  # noqa: F401
 from widelimit._descriptions.network import LayerScales  # noqa: F401
 from widelimit._descriptions.ranking import Candidate, Ranking  # noqa: F401
@@ -100,3 +102,4 @@ _stored.settle(
     globals(), "Candidate", "Ranking", "_BuiltIn", "_MissingExtraError", "_NotCoveredError", "_Text"
 )
 _stored.settle(globals(), "DataSpectrum", "Posterior", "_Question")
+_stored.settle(globals(), "_Encoding", "_Layout")

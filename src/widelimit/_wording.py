@@ -46,4 +46,6 @@ def named(name: str, value: Any = None, *, spelt: str | None = None) -> str:
 MEMORY = named("memory", spelt="config(memory=...)")
 TRAIN = named("train", spelt="train()")
 SIMULATE = named("simulate", spelt="two_layer.simulate")
-RESCALE_TARGETS = named("standardize_target", spelt="rescale them to about 1")
+RESCALE_TARGETS = named(
+    "standardize_target", spelt="rescale them to about 1, as standardized(targets=True) does"
+)

@@ -184,7 +184,7 @@ def test_risk_simulates_where_no_formula_applies(run):
 def test_arguments_are_named_as_options_and_the_users_text_is_left_alone(run):
     assert "--weight-std must be" in run("forecast IRIS --weight-std -1", 2).err
     assert "use --forecast kernel" in run("train IRIS --forecast asymptotic", 2).err
-    assert "'weight_std'" in run("forecast IRIS --target weight_std", 2).err
+    assert "--target weight_std is not" in run("forecast IRIS --target weight_std", 2).err
 
 
 def test_scales_for_each_layer_and_the_readout_alone(run):

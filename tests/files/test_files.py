@@ -2,20 +2,24 @@
 
 import bz2
 import gzip
-import io
 import lzma
 import pickle
 import struct
+import warnings
 import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
+import xlwt
+from helpers import saved, traced_peak
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from scipy.io import savemat
+from scipy.sparse import csc_array
 from sklearn.datasets import dump_svmlight_file
 
 import widelimit as wl
-from widelimit._files.samples import SampleOptions, load_samples
-from widelimit._files.table import ReadOptions
 
 X = np.random.default_rng(0).normal(0, 900, (24, 3)).round(2)
 LABELS = np.array(["café", "tea"] * 12)
@@ -26,28 +30,17 @@ HEADER, BODY = CLEAN.split("\n", 1)
 
 @pytest.fixture
 def load(tmp_path):
+    """`Dataset.from_file`, with contents in place of paths."""
+
     def write(name, content):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return str(tmp_path / name)
+        return tmp_path / name
 
-    def read(content, test=None, **options):
-        if "labels" in options:
-            options["labels"] = write("labels", options["labels"])
-        reading = ReadOptions(
-            **{key: options.pop(key) for key in ReadOptions._fields if key in options}
-        )
-        defaults = {"test": write("test", test)} if test else {"test_fraction": 0}
-        return load_samples(
-            write("data", content), reading, SampleOptions(standardize=False, **defaults | options)
-        )
+    def read(content, test=None, labels=None, **options):
+        files = {"test": test and write("test", test), "labels": labels and write("labels", labels)}
+        return wl.Dataset.from_file(write("data", content), **files, **options)
 
     return read
-
-
-def saved(write):
-    buffer = io.BytesIO()
-    write(buffer)
-    return buffer.getvalue()
 
 
 def zipped(buffer):
@@ -55,6 +48,22 @@ def zipped(buffer):
         archive.writestr("data.csv", CLEAN)
 
 
+def old_workbook(buffer):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("drinks")
+    for (row, column), value in np.ndenumerate(np.vstack([FRAME.columns, FRAME.values])):
+        sheet.write(row, column, value)
+    book.save(buffer)
+
+
+ARFF = """% Drinks
+@relation drinks
+@attribute a real
+@attribute 'b b' real
+@attribute c real
+@attribute drink {café,tea}
+@data
+"""
 FORMS = {
     "clean": CLEAN,
     "tabs": FRAME.to_csv(index=False, sep="\t"),
@@ -85,6 +94,24 @@ FORMS = {
     "xz": lzma.compress(CLEAN.encode()),
     "zip": saved(zipped),
     "xlsx": saved(lambda buffer: FRAME.to_excel(buffer, index=False, startrow=2, startcol=1)),
+    "xls": saved(old_workbook),
+    "arff": ARFF + BODY,
+    "arff with comments, ranges and tabs": ARFF.upper()
+    .replace("{CAFÉ,TEA}", "{ café, 'tea', '5%'} % a drink")
+    .replace(" REAL", "\tREAL [-9999,9999]")
+    + BODY.replace("\n", " % it's a row\n"),
+    "sparse arff": ARFF
+    + "".join(
+        f"{{0 {a}, 1 {b}, 2 {c}{', 3 tea' * (y == 'tea')}}}\n" for a, b, c, y in FRAME.values
+    ),
+    "matlab": saved(lambda buffer: savemat(buffer, {"X": X, "y": LABELS.astype(object)})),
+    "sparse matlab": saved(lambda buffer: savemat(buffer, {"x": csc_array(X), "Y": LABELS})),
+    "decomposed letters": CLEAN.replace("é", "e\u0301", 5),
+    "pandas' index": FRAME.to_csv(),
+    "a shuffled index": FRAME.set_axis(np.arange(24) ** 3).to_csv(),
+    "R's write.csv": FRAME.set_axis([f"row {i}" for i in range(24)]).to_csv(quoting=2),
+    "R's write.table": FRAME.to_csv(index_label=False, sep=" "),
+    "an index in a workbook": saved(FRAME.to_excel),
     "parquet": saved(FRAME.set_axis(np.arange(24) ** 2).to_parquet),
     "npz": saved(lambda buffer: np.savez(buffer, X=X, y=LABELS)),
 }
@@ -92,7 +119,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_result(form, load):
-    data = load(FORMS[form]).data
+    data = load(FORMS[form])
     assert np.array_equal(data.X, X)
     assert np.array_equal(data.classes[(data.y > 0).astype(int)], LABELS)
 
@@ -102,7 +129,7 @@ def test_libsvm_with_a_narrower_test_file(load):
         saved(lambda b, rows=rows: dump_svmlight_file(rows, [1, -1] * 12, b, zero_based=False))
         for rows in (X, X * [1, 1, 0])
     )
-    data = load(train, test).data
+    data = load(train, test)
     np.testing.assert_allclose([data.X, data.X_test], [X, X * [1, 1, 0]])
 
 
@@ -112,11 +139,11 @@ def test_idx_images_with_their_labels(load):
         struct.pack(">4i", 2051, 24, 2, 3) + pixels.tobytes(),
         struct.pack(">2i", 2049, 24) + bytes([3, 8] * 12),
     )
-    data = load(gzip.compress(images), labels=labels).data
+    data = load(gzip.compress(images), labels=labels)
     assert np.array_equal(data.X, pixels.reshape(24, 6))
     assert data.classes.tolist() == [3, 8]
     for content, options, message in (
-        (images, {}, "--labels"),
+        (images, {}, "label file with labels"),
         (images[:-1], {"labels": labels}, "cut short"),
     ):
         with pytest.raises(wl.InputError, match=message):
@@ -125,10 +152,10 @@ def test_idx_images_with_their_labels(load):
 
 def test_columns_are_chosen_and_matched_by_name(load):
     shuffled = FRAME[["Drink", "c", "a", "b b"]].rename(columns=str.upper).query("DRINK == 'tea'")
-    data = load(CLEAN, shuffled.to_csv(index=False), target=[" dRINK"], drop=["2"]).data
+    data = load(CLEAN, shuffled.to_csv(index=False), target=[" dRINK"], drop=["2"])
     assert np.array_equal(data.X_test, X[1::2, ::2])
     assert data.y_test.tolist() == [1] * 12
-    assert load(CLEAN, FRAME.drop(columns="Drink").to_csv(index=False)).data.y_test is None
+    assert load(CLEAN, FRAME.drop(columns="Drink").to_csv(index=False)).y_test is None
 
 
 def test_headers_over_spaced_columns(load):
@@ -136,12 +163,12 @@ def test_headers_over_spaced_columns(load):
     by_numpy = saved(lambda buffer: np.savetxt(buffer, table, header="a b c Drink"))
     by_pandas = FRAME.rename(columns={"a": "cups per day"}).to_string(index=False, col_space=14)
     for content in by_numpy, by_pandas:
-        assert np.array_equal(load(content, target=["drink"]).data.X, X)
-    assert np.array_equal(load(saved(lambda buffer: np.savez(buffer, table))).data.X, X)
+        assert np.array_equal(load(content, target=["drink"]).X, X)
+    assert np.array_equal(load(saved(lambda buffer: np.savez(buffer, table))).X, X)
 
 
 def test_a_test_file_takes_the_decimal_mark_that_it_leaves_open(load):
-    data = load("a;y\n1,5;x\n2.000;y\n", "a;y\n1.020;x\n").data
+    data = load("a;y\n1,5;x\n2.000;y\n", "a;y\n1.020;x\n")
     assert data.X_test.tolist() == [[1020]]
 
 
@@ -150,55 +177,144 @@ def test_classes_and_categories_keep_their_spelling(codes, load):
     frame = FRAME.assign(a=codes * 12, Drink=codes * 12)
     test = frame[::2].to_csv(index=False)
     for content in frame.to_csv(index=False), saved(frame.to_parquet):
-        data = load(content, test, task="classification", categorical=["a"]).data
+        data = load(content, test, task="classification", categorical=["a"])
         assert data.classes.tolist() == codes
         assert np.array_equal(data.X_test, data.X[::2])
 
 
 def test_blank_test_targets_count_as_absent(load):
-    data = load(CLEAN, FRAME.assign(Drink="?").to_csv(index=False)).data
+    data = load(CLEAN, FRAME.assign(Drink="?").to_csv(index=False))
     assert data.y_test is None
     assert np.array_equal(data.X_test, X)
 
 
 def test_text_features_are_one_hot_and_reported(load):
     samples = load(CLEAN, target=["a", "c"])
-    assert np.array_equal(samples.data.X, np.c_[X[:, 1], LABELS == "café", LABELS == "tea"])
-    assert np.array_equal(samples.data.y, X[:, ::2])
-    assert "'Drink' one-hot encoded into 2" in str(samples.summary)
+    assert np.array_equal(samples.X, np.c_[X[:, 1], LABELS == "café", LABELS == "tea"])
+    assert np.array_equal(samples.y, X[:, ::2])
+    assert "'Drink' one-hot encoded into 2" in str(samples.notes)
 
 
 @pytest.mark.parametrize("mark", ["?", "NA", ""])
 def test_missing_values(mark, load):
     content = CLEAN.replace(f",{X[4, 1]},", f",{mark},")
     with pytest.raises(
-        wl.InputError, match=r"row 6, column 'b b' is missing.*--missing drop.*--missing mean"
+        wl.InputError, match=r"row 6, column 'b b' is missing.*missing='drop'.*missing='mean'"
     ):
         load(content)
     dropped = load(content, missing="drop")
-    assert np.array_equal(dropped.data.X, np.delete(X, 4, axis=0))
-    assert "dropped 1 row" in str(dropped.summary)
-    filled = load(CLEAN, content, missing="mean").data
+    assert np.array_equal(dropped.X, np.delete(X, 4, axis=0))
+    assert "dropped 1 row" in str(dropped.notes)
+    filled = load(CLEAN, content, missing="mean")
     assert filled.X_test[4, 1] == pytest.approx(X[:, 1].mean())
+
+
+def test_ids_draw_a_warning(load):
+    content = FRAME.set_axis(np.arange(24) ** 3 % 997 + 10**6).to_csv(header=False)
+    with pytest.warns(wl.RegimeWarning, match="drop='1'"):
+        assert load(content).p == 4
+    assert np.array_equal(load(content, drop="1").X, X)
+
+
+@pytest.mark.parametrize("content", [FRAME.to_csv(), FRAME.to_csv(index_label=False)])
+def test_a_nameless_index_is_skipped_aloud_and_may_still_be_named(content, load):
+    assert "nameless index" in str(load(content).notes)
+    assert np.array_equal(load(content, drop=1).X, X)
+    assert load(content, target=1, task="regression").y.tolist() == list(range(24))
+
+
+@pytest.mark.parametrize("units", ["kg,cm,s,", "kg,cm,s,name", "(kg),[cm],-,-"])
+def test_a_row_of_units_is_named_or_passed_over(units, load):
+    content = CLEAN.replace("\n", f"\n{units}\n", 1)
+    with pytest.raises(wl.InputError, match="row of units"):
+        load(content, target="Drink")
+    try:
+        data = load(content)
+    except wl.InputError as error:
+        data = error
+    assert "row of units" in str(data) or np.array_equal(data.X, X)
+
+
+def test_arff_declarations_decide_what_is_a_class(load):
+    header = "@relation r\n@attribute a {1,2,3}\n@attribute b real\n@attribute y integer\n@data\n"
+    data = load(header + "1,0.5,0\n3,1.5,1\n1,2.5,1\n")
+    assert (data.task, data.X.tolist()) == ("regression", [[1, 0, 0.5], [0, 1, 1.5], [1, 0, 2.5]])
 
 
 @pytest.mark.parametrize(
     "content",
+    [CLEAN.replace(f"{X[4, 1]}", "-999.0"), saved(FRAME.replace(X[4, 1], -999).to_parquet)],
+)
+def test_a_number_may_mean_missing(content, load):
+    assert np.array_equal(load(content, na_values="-999", missing="drop").X, np.delete(X, 4, 0))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    ["\n".join(LABELS), "drink\n" + "\n".join(LABELS), saved(lambda b: np.save(b, LABELS))],
+)
+@pytest.mark.parametrize(
+    "content",
     [
-        FRAME.to_csv(),
-        FRAME.to_csv(index_label=False),
-        FRAME.set_axis(np.arange(24) ** 3 % 997 + 10**6).to_csv(header=False),
+        FRAME.iloc[:, :3].to_csv(index=False),
+        saved(lambda b: np.save(b, X)),
+        saved(lambda b: np.savez(b, X=X, y=X[:, 0])),
     ],
 )
-def test_row_numbers_and_ids_draw_a_warning(content, load):
-    with pytest.warns(wl.RegimeWarning, match="--drop"):
-        assert load(content).data.p == 4
-    assert np.array_equal(load(content, drop=["1"]).data.X, X)
+def test_labels_go_with_any_format(content, labels, load):
+    data = load(content, labels=labels)
+    assert np.array_equal(data.X, X)
+    assert np.array_equal(data.decode(data.y), LABELS)
+
+
+@pytest.mark.parametrize(
+    ("form", "option"),
+    [
+        ("clean", {"sheet": "one"}),
+        ("clean", {"test_labels": "y.npy"}),
+        ("xlsx", {"separator": ";"}),
+        ("xls", {"encoding": "utf-8"}),
+        ("parquet", {"header": False}),
+        ("npz", {"decimal": ","}),
+        ("arff", {"separator": ";"}),
+        ("clean", {"categorical": "Drink"}),
+    ],
+)
+def test_an_option_that_cannot_apply_says_so(form, option, load):
+    with pytest.warns(wl.RegimeWarning, match="does nothing") as caught:
+        assert np.array_equal(load(FORMS[form], **option).X, X)
+    assert [each.message.argument for each in caught] == list(option)
+
+
+@given(st.lists(st.floats(-1e300, 1e300), min_size=2, max_size=9), st.sampled_from([",", ";"]))
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_numbers_are_read_to_the_last_bit(load, values, separator):
+    mark = {",": ".", ";": ","}[separator]
+    rows = [
+        f"{value!r}{separator}{'xy'[i % 2]}".replace(".", mark) for i, value in enumerate(values)
+    ]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", wl.RegimeWarning)  # whole numbers may look like ids
+        data = load("\n".join([f"a{separator}y", *rows]), decimal=mark)
+    assert data.X.ravel().tolist() == values
+
+
+def test_reading_stays_within_the_budget(load, rng):
+    table = pd.DataFrame(rng.integers(100, size=(100_000, 4)), columns=list("abcy"))
+    content = table.to_csv(index=False).encode()
+    with wl.config(memory="25MB"):
+        data, peak = traced_peak(lambda: load(content, task="regression"))
+    assert np.array_equal(np.c_[data.X, data.y], table)
+    assert peak < 25e6
 
 
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("the input was unpickled",)
+
+
+def uncalculated(buffer):
+    FRAME.assign(c=[f"=A{i + 2}*2" for i in range(24)]).to_excel(buffer, index=False)
 
 
 def two_sheets(buffer):
@@ -210,16 +326,16 @@ def two_sheets(buffer):
 @pytest.mark.parametrize(
     ("content", "message", "option"),
     [
-        ("a;y\n" + "1,234;x\n2,500;y\n" * 3, "--decimal", {"decimal": ","}),
-        ("1.5,2.5,3.5,kind\n" + BODY, "--header", {"header": True}),
-        ("a;y\n" + "396;x\n1.842;y\n" * 3, "'1.842'.*--decimal", {"decimal": ","}),
+        ("a;y\n" + "1,234;x\n2,500;y\n" * 3, "decimal=','", {"decimal": ","}),
+        ("1.5,2.5,3.5,kind\n" + BODY, "header=True", {"header": True}),
+        ("a;y\n" + "396;x\n1.842;y\n" * 3, "'1.842'.*decimal=", {"decimal": ","}),
         (
             "200000,300000,400000,500000\n"
             + FRAME.assign(Drink=X[:, 0]).to_csv(header=False, index=False),
-            "--header",
+            "header=True",
             {"header": True},
         ),
-        (CLEAN.replace("tea", "NA"), "--na-values", {"na_values": ["?"]}),
+        (CLEAN.replace("tea", "NA"), "na_values", {"na_values": ["?"]}),
         (
             "n,,n,y,x\ny,y,,y,y\n" + "y,n,n,n,x\nn,y,y,y,y\n" * 11,
             "row 1, column 2 is missing",
@@ -228,7 +344,7 @@ def two_sheets(buffer):
         ("a b y\n" + "1.5 2 green tea\n2.5 1 black tea\n" * 9, "quote values", None),
         (FRAME.assign(a=[f"{i % 12} °C" for i in range(24)]).to_csv(index=False), "units", None),
         (FRAME.assign(a=[f"May {i % 12}" for i in range(24)]).to_csv(index=False), "dates", None),
-        (saved(two_sheets), "--sheet", {"sheet": "TWO"}),
+        (saved(two_sheets), "Choose one with sheet", {"sheet": "TWO"}),
         (
             CLEAN.replace(f"{X[4, 1]}", "12..5"),
             r"row 6, column 'b b' has '12\.\.5'",
@@ -241,10 +357,33 @@ def two_sheets(buffer):
         ),
         (
             FRAME.assign(a=[f"name{i}" for i in range(24)]).to_csv(index=False),
-            "--drop 'a'",
+            "drop='a'",
             {"drop": ["a"]},
         ),
-        (FRAME.assign(Drink=np.arange(24)).to_csv(index=False), "--task", {"task": "regression"}),
+        (
+            FRAME.assign(Drink=np.arange(24)).to_csv(index=False),
+            "task='regression'",
+            {"task": "regression"},
+        ),
+        (CLEAN.replace("tea", "te\0a", 1), r"row 3 has the control byte 0x00 \(NUL\)", None),
+        (CLEAN + "\0" * 99, "row 26 .*NUL", None),
+        (saved(uncalculated), "never calculated", {"drop": "c"}),
+        ("1,3 1:0.5 2:1\n2 1:1 3:4\n" * 3, "row 1 has several labels", None),
+        (saved(FRAME.assign(a=list(X)).to_parquet), "'a' .* a list .*drop='a'", {"drop": "a"}),
+        (b"MATLAB 7.3 MAT-file" + bytes(200), "-v7", None),
+        (saved(lambda buffer: savemat(buffer, {"A": X, "B": X})), "holds A, B.*X and y", None),
+        (ARFF + "1,2,3,milk\n", "milk", None),
+        (
+            ARFF + BODY.replace(f"{X[4, 1]}", "?"),
+            "row 12, column 'b b' is missing",
+            {"missing": "mean"},
+        ),
+        (
+            ARFF.replace("a real", "a date yyyy")
+            + "".join(f"2020-03-{i + 1},1,{i},{y}\n" for i, y in enumerate(LABELS)),
+            "dates",
+            {"drop": "a"},
+        ),
         (CLEAN + "1,2\n", "row 26 has 2 fields", None),
         (CLEAN.replace("tea", '"tea', 1), "quotation mark", None),
         (CLEAN.replace(f"{X[4, 1]}", "inf"), "row 6, column 'b b' is infinite", None),
@@ -268,7 +407,7 @@ def test_doubt_names_the_cause_and_its_option_settles_it(content, message, optio
     with pytest.raises(wl.InputError, match=message):
         load(content)
     if option:
-        assert load(content, **option).data.n in (6, 24)
+        assert load(content, **option).n in (6, 24)
 
 
 def test_a_file_that_expands_past_the_budget_is_refused(load):

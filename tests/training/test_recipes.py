@@ -63,7 +63,10 @@ def torch_curves(model, data, recipe, order, groups=None):
         scores.append(
             [x.item() for part in parts for x in torch_loss(model.eval(), recipe, data, *part)]
         )
-    names = "train_loss", "train_error", "test_loss", "test_error"
+        rows = zip(data.X_test[:, None], data.y_test[:, None], strict=True)
+        by_row = [torch_loss(model, recipe, data, *row)[0].item() for row in rows]
+        scores[-1].append(np.std(by_row) / np.mean(by_row))
+    names = "train_loss", "train_error", "test_loss", "test_error", "test_spread"
     return dict(zip(names, np.transpose(scores), strict=True))
 
 
@@ -85,7 +88,7 @@ def assert_same_curves(net, data, recipe):
     curve, runs = wl.train(net, data, recipe=recipe, dtype="float64"), first_runs(net, data, recipe)
     expected = torch_curves(twin(runs, net), data, recipe, runs.generator(0, ORDER))
     for name, values in expected.items():
-        if "loss" in name or data.classes is not None:
+        if "error" not in name or data.classes is not None:
             np.testing.assert_allclose(getattr(curve, name), values, rtol=1e-9, err_msg=name)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from widelimit import _checks
 from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._backends import choose_backend
-from widelimit._descriptions.curve import Curve, defer_max_lr
+from widelimit._descriptions.curve import FIELDS, Curve, defer_max_lr
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
@@ -143,9 +143,8 @@ def train_with_outputs(
         raise run._replace(clock=settled()).divergence(error.step or 0) from None
     values, stderr = tally.means, tally.stderr
     warn_of_lost_updates(float(values.pop("lost")))
-    stderr.pop("lost", None)
     outputs = values.pop("outputs", None)
-    stderr.pop("outputs", None)
+    stderr = {name: errors for name, errors in stderr.items() if name in FIELDS}
     if ensemble:
         values["ensemble_error"] = ensemble_error(outputs, data)
     first, last = values["train_loss"][[clock.steps.argmin(), clock.steps.argmax()]]

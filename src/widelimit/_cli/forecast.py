@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import functools
+from collections.abc import Sequence
 
 from widelimit._api.forecast import forecast, predict, sweep
-from widelimit._cli import options, recipes, report
+from widelimit._cli import options, recipes, report, samples
 from widelimit._descriptions.layers import KERNELS
 from widelimit._errors import InputError
-from widelimit._files.samples import Samples
 from widelimit._methods import METHOD_NAMES
 from widelimit._methods.method import SOLVERS
+from widelimit._types import Array
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -37,26 +39,31 @@ def run(args: argparse.Namespace) -> None:
     recipe = keywords.get("recipe")
     if recipe and args.predictions:
         raise InputError("A recipe's forecast has no --predictions. Get them from widelimit train.")
-    steps, loaded = options.steps(args), options.load_data(args)
+    steps, loaded = options.steps(args), samples.load(args)
     report.check_predictable(args, loaded)
     report.warn_if_blind(nets, loaded)
-    data = loaded.data if isinstance(loaded, Samples) else loaded
     own = "discrete", "method", "solver", "rtol", "kernel"
     keywords |= {name: getattr(args, name) for name in own}
-    curves = (
-        list(sweep(nets, data, steps, **keywords))
+    firsts = (
+        list(sweep(nets, loaded.data, steps, **keywords))
         if len(nets) > 1 and not recipe
-        else [forecast(net, data, steps, **keywords) for net in nets]
+        else [forecast(net, loaded.data, steps, **keywords) for net in nets]
     )
+    curves = [
+        loaded.with_other_folds(first, functools.partial(forecast, net, **keywords))
+        for net, first in zip(nets, firsts, strict=True)
+    ]
     results = [
         report.Result(report.label(net), curve) for net, curve in zip(nets, curves, strict=True)
     ]
-    if args.predictions and isinstance(loaded, Samples):
-        outputs = []
+    if args.predictions:
+        outputs: dict[str, Sequence[Array]] = {}
         for net, (name, curve) in zip(nets, results, strict=True):
             step = curve.steps.max() if curve.best_step is None else curve.best_step
             keywords["lr"] = curve.lr
-            outputs.append((name, predict(net, data, loaded.data.X_test, step, **keywords)))
+            outputs[name] = [
+                predict(net, fold, fold.X_test, step, **keywords) for fold in loaded.folds
+            ]
         report.write_predictions(args.predictions, loaded, outputs)
     descent = args.discrete or curves[0].method == "scale_model"
     how = f"{curves[0].method} forecast of gradient {'descent' if descent else 'flow'}"

@@ -12,7 +12,7 @@ from widelimit._errors import BackendError
 
 EXTRAS = {
     "plot": ("matplotlib",),
-    "files": ("pandas", "openpyxl", "pyarrow", "scikit-learn"),
+    "files": ("openpyxl", "xlrd", "pyarrow", "liac-arff", "scikit-learn"),
     "sklearn": ("scikit-learn",),
     "dask": ("distributed",),
     "torch": ("torch",),
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         "default backend": backend_name(None),
         "cpu backend": CPU.describe(),
         "gpu backend": gpu,
-        "libraries": _versions(("numpy", "scipy", "numba")),
+        "libraries": _versions(("numpy", "scipy", "numba", "pandas")),
     }
     for extra, packages in EXTRAS.items():
         try:

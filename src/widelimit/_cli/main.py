@@ -12,8 +12,7 @@ from typing import Any, NoReturn
 
 import widelimit
 from widelimit._cli import forecast, info, reproduce, risk, train, tune
-from widelimit._cli.options import flag
-from widelimit._cli.spelling import spelt
+from widelimit._cli.spelling import options_of, spelt
 from widelimit._errors import (
     AccuracyWarning,
     BackendError,
@@ -23,6 +22,7 @@ from widelimit._errors import (
 )
 from widelimit._runtime.config import config
 from widelimit._runtime.extras import import_extra
+from widelimit._runtime.memory import accounting
 
 COMMANDS: dict[str, Any] = {
     "forecast": forecast,
@@ -51,12 +51,6 @@ def _parser() -> argparse.ArgumentParser:
             )
         )
     return parser
-
-
-def _options(args: argparse.Namespace) -> dict[str, str]:
-    """The command's option for each of the library's arguments."""
-    own = {name: flag(name) for name in vars(args)}
-    return own | getattr(COMMANDS[args.command], "OPTIONS_FOR", {})
 
 
 def _tell(kind: str, problem: object, options: dict[str, str]) -> None:
@@ -96,6 +90,8 @@ def _run(args: argparse.Namespace, options: dict[str, str]) -> None:
                 client=client,
             )
         )
+        if given.get("memory"):  # which then covers the table too
+            stack.enter_context(accounting())
         COMMANDS[args.command].run(args)
         sys.stdout.flush()
 
@@ -107,7 +103,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options: dict[str, str] = {}
     try:
         args = _parser().parse_args(arguments)
-        options = _options(args)
+        options = options_of(args) | getattr(COMMANDS[args.command], "OPTIONS_FOR", {})
         _run(args, options)
     except WidelimitError as error:
         _tell("error", error, options)

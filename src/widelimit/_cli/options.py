@@ -8,26 +8,12 @@ from typing import Any, NamedTuple
 
 from widelimit import activations
 from widelimit._descriptions.activation import BUILT_INS, Activation
-from widelimit._descriptions.dataset import TASKS
-from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.choices import MISSING, TASKS
 from widelimit._descriptions.network import Network
 from widelimit._errors import InputError
-from widelimit._files.samples import SampleOptions, Samples, load_samples
-from widelimit._files.table import ReadOptions
 from widelimit._runtime.config import BACKENDS
 
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def _separator(text: str) -> str:
-    separator = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}.get(text.lower(), text)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise argparse.ArgumentTypeError("give one character, 'tab' or 'space'")
-    return separator
 
 
 def deviations(text: str) -> float | list[float]:
@@ -63,13 +49,13 @@ def numbers(values: list[str], option: str) -> list[Any]:
         ) from None
 
 
-def add_data(parser: argparse.ArgumentParser) -> None:
+def add_data(parser: argparse.ArgumentParser, folds: bool = True) -> None:
     add = parser.add_argument_group("data").add_argument
     add(
         "file",
         nargs="?",
         metavar="FILE",
-        help="a table (CSV, TSV, xlsx, Parquet), .npz, LIBSVM or IDX file",
+        help="a table (CSV, TSV, xlsx, xls, Parquet, ARFF), or a NumPy, MATLAB, LIBSVM or IDX file",
     )
     add(
         "--mixture",
@@ -92,6 +78,8 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         metavar="F",
         help="the share of rows to test on (default: 0.2)",
     )
+    if folds:
+        add("--folds", type=int, metavar="K", help="test on every row, by K-fold cross-validation")
     add("--drop", **SEVERAL, metavar="COLUMN", help="columns to leave out")
     add(
         "--categorical",
@@ -101,10 +89,16 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--missing",
-        choices=("drop", "mean"),
+        choices=MISSING,
         help="drop rows with missing values, or fill in training means",
     )
     add("--no-standardize", action="store_true", default=None, help="use the features as they are")
+    add(
+        "--common-scale",
+        action="store_true",
+        default=None,
+        help="one scale for all the features, as suits images",
+    )
     add(
         "--standardize-target",
         action="store_true",
@@ -112,60 +106,15 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         help="give regression targets mean 0 and variance 1",
     )
     add = parser.add_argument_group("reading a file, where its form is ambiguous").add_argument
-    add("--separator", type=_separator, help="one character, 'tab' or 'space'")
+    add("--separator", help="one character, 'tab' or 'space'")
     add("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
     add("--header", choices=("yes", "no"))
     add("--encoding")
     add("--na-values", nargs="*", metavar="MARK", help="what means missing, besides an empty cell")
     add("--sheet", help="of a workbook")
     add("--test-sheet", metavar="SHEET")
-    add("--labels", metavar="FILE", help="the labels of IDX images")
+    add("--labels", metavar="FILE", help="the targets, as .npy, IDX or one on each line")
     add("--test-labels", metavar="FILE")
-
-
-FILE_OPTIONS = [
-    name
-    for name in (*ReadOptions._fields, *SampleOptions._fields, "no_standardize")
-    if name not in ("usual_decimal", "standardize", "seed")
-]
-
-
-def load_data(args: argparse.Namespace) -> GaussianMixture | Samples:
-    if (args.file is None) == (args.mixture is None):
-        raise InputError("Give either a data file, named first, or --mixture N P SNR.")
-    if args.mixture is not None:
-        if stray := [name for name in FILE_OPTIONS if getattr(args, name) is not None]:
-            raise InputError(f"{flag(stray[0])} is for a file, so leave it out with --mixture.")
-        return GaussianMixture(*args.mixture)
-    if (args.test or args.test_sheet) and args.test_fraction is not None:
-        raise InputError("Give --test or --test-fraction, not both.")
-    if args.test_sheet and not args.test:
-        args.test = args.file
-    header = None if args.header is None else args.header == "yes"
-    reading = ReadOptions(
-        args.separator,
-        args.decimal,
-        args.encoding,
-        header,
-        args.sheet,
-        args.labels,
-        args.target or (),
-        args.na_values,
-    )
-    options = SampleOptions(
-        args.test,
-        args.test_labels,
-        args.test_fraction,
-        args.task or "auto",
-        args.drop or (),
-        args.categorical or (),
-        args.missing,
-        args.test_sheet,
-        args.standardize_target,
-        not args.no_standardize,
-        args.seed,
-    )
-    return load_samples(args.file, reading, options)
 
 
 def add_shape(parser: argparse.ArgumentParser, title: str, widths: str) -> Any:

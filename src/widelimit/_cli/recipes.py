@@ -6,6 +6,7 @@ import argparse
 from typing import Any
 
 from widelimit._cli import options
+from widelimit._cli.spelling import flag
 from widelimit._descriptions.initial_scales import SCHEMES
 from widelimit._descriptions.mlp import MLP, NORMS
 from widelimit._descriptions.recipe import LOSSES, OPTIMIZERS, SCHEDULES, Recipe
@@ -53,7 +54,7 @@ def add_options(parser: argparse.ArgumentParser, title: str, axes: bool = False)
     add = parser.add_argument_group(title).add_argument
     for name, settings in (OF_RECIPE | OF_NETWORK | SINGLE).items():
         several = options.SEVERAL if axes and name not in SINGLE else {}
-        add(options.flag(name), **settings, **several)
+        add(flag(name), **settings, **several)
 
 
 def add_choice(parser: argparse.ArgumentParser) -> None:
@@ -68,11 +69,11 @@ def selected(args: argparse.Namespace) -> bool:
     """Whether the options ask for a recipe, after refusing those that would be ignored."""
     if args.optimizer is None and args.epochs is None:
         for name in given(args, OF_RECIPE | OF_NETWORK | SINGLE):
-            raise InputError(f"{options.flag(name)} is for a recipe. Add --optimizer or --epochs.")
+            raise InputError(f"{flag(name)} is for a recipe. Add --optimizer or --epochs.")
         return False
     for name, default in OF_FULL_BATCH.items():
         if getattr(args, name) != default:
-            raise InputError(f"{options.flag(name)} does not go with a recipe. Use --init.")
+            raise InputError(f"{flag(name)} does not go with a recipe. Use --init.")
     return True
 
 

@@ -12,15 +12,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.curve import FIELDS, Curve, curve_columns, initial_output_gap
-from widelimit._descriptions.labels import class_indices
-from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._cli import verdict
+from widelimit._cli.samples import Lines, Samples
+from widelimit._cli.scores import Score, score
+from widelimit._descriptions.curve import (
+    FIELDS,
+    Curve,
+    curve_columns,
+    initial_output_gap,
+    json_ready,
+)
+from widelimit._descriptions.dataset import encoding_of
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._files import output
-from widelimit._files.samples import Samples
 from widelimit._plots import style
 from widelimit._plots.curves import LOSS_NAMES
 from widelimit._runtime.extras import import_extra
@@ -29,6 +36,8 @@ from widelimit._types import Array
 
 FITTED = 0.01  # the training set counts as fitted at this share of the initial loss
 TABLE_ROWS = 9
+FEW_TEST_ROWS = 200
+INFINITELY_WIDE = "kernel", "equivalent", "asymptotic"
 UNDER_A_RECIPE = {
     "scale_model": "forecast from narrow copies",
     "train": "real training, since copies would save nothing",
@@ -54,16 +63,16 @@ def check_outputs(args: argparse.Namespace) -> None:
         import_extra("matplotlib", "plot", "--plot")
 
 
-def check_predictable(args: argparse.Namespace, data: GaussianMixture | Samples) -> None:
-    if args.predictions and (isinstance(data, GaussianMixture) or data.data.X_test is None):
+def check_predictable(args: argparse.Namespace, samples: Samples) -> None:
+    if args.predictions and not samples.rows:
         raise InputError(
             "--predictions needs test rows from a file. Give a file, with --test or a "
             "--test-fraction above 0."
         )
 
 
-def warn_if_blind(nets: Sequence[Any], data: GaussianMixture | Samples) -> None:
-    for net in nets if isinstance(data, GaussianMixture) else ():
+def warn_if_blind(nets: Sequence[Any], samples: Samples) -> None:
+    for net in () if samples.from_file else nets:
         if isinstance(net, Network) and coefficients(net).beta1 == 0:
             warn(
                 RegimeWarning,
@@ -107,20 +116,12 @@ def _step(value: Any) -> str:
     return f"{value:.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
 
 
-def _value(curve: Curve, field: str, place: int) -> str:
-    errors = (curve.error_bar if curve.loss else {}) or curve.stderr
-    value, error = getattr(curve, field)[place], errors.get(field, np.zeros(place + 1))[place]
-    if "error" in field:
-        return f"{value:.2%}" + (f" ± {error:.2%}" if error >= 5e-5 else "")
-    return f"{value:.4g}" + (f" ± {error:.1g}" if error else "")
-
-
-def _step_rows(curve: Curve) -> list[dict[str, Any]]:
+def _step_rows(curve: Curve, rows: int) -> list[dict[str, Any]]:
     places = np.unique(np.linspace(0, len(curve.steps) - 1, TABLE_ROWS).round().astype(int))
     fields = [field for field in FIELDS if getattr(curve, field) is not None]
     return [
         ({"epoch": i} if curve.loss else {"step": _step(curve.steps[i])})
-        | {field.replace("_", " "): _value(curve, field, i) for field in fields}
+        | {field.replace("_", " "): str(score(curve, field, i, rows)) for field in fields}
         for i in places
     ]
 
@@ -129,7 +130,7 @@ def _unit(curve: Curve) -> str:
     return "epoch" if curve.loss else "step"
 
 
-def answers(curve: Curve) -> dict[str, str]:
+def answers(curve: Curve, rows: int) -> dict[str, str]:
     found = {"lr": f"{curve.lr:.4g}"}
     if curve.max_lr is not None:
         found["max lr"] = f"{curve.max_lr:.4g}"
@@ -139,16 +140,17 @@ def answers(curve: Curve) -> dict[str, str]:
     if curve.test_loss is not None:
         best = int(np.argmin(curve.test_loss))
         found[f"best {_unit(curve)}"] = str(best) if curve.loss else _step(curve.steps[best])
-        found["test loss"] = _value(curve, "test_loss", best)
+        found["test loss"] = str(score(curve, "test_loss", best, rows))
         if curve.test_error is not None:
-            found["test error"] = _value(curve, "test_error", best)
+            found["test error"] = str(score(curve, "test_error", best, rows))
     elif curve.loss:
-        found["last train loss"] = _value(curve, "train_loss", len(curve.steps) - 1)
+        found["last train loss"] = str(score(curve, "train_loss", len(curve.steps) - 1, rows))
     return found
 
 
-def _sentences(curve: Curve, sampled: bool) -> list[tuple[str, str]]:
-    found, unit, lines = answers(curve), _unit(curve), []
+def _sentences(curve: Curve, rows: int) -> Lines:
+    found, unit, lines = answers(curve, rows), _unit(curve), []
+    sampled = curve.method != "asymptotic"
     if "max lr" in found:
         lines.append(("lr", f"{found['lr']}; the largest stable one (max_lr) is {found['max lr']}"))
     if "fitted by" in found:
@@ -177,12 +179,8 @@ def _sentences(curve: Curve, sampled: bool) -> list[tuple[str, str]]:
     return lines
 
 
-def source_name(args: argparse.Namespace, data: GaussianMixture | Samples) -> str:
-    return repr(data) if isinstance(data, GaussianMixture) else Path(args.file).name
-
-
-def describe_data(data: GaussianMixture | Samples) -> list[tuple[str, str]]:
-    return [("data", repr(data))] if isinstance(data, GaussianMixture) else list(data.summary)
+def source_name(args: argparse.Namespace, samples: Samples) -> str:
+    return Path(args.file).name if samples.from_file else repr(samples.data)
 
 
 def _describe(
@@ -191,106 +189,146 @@ def _describe(
     results: Sequence[Result],
     how: str,
     recipe: Recipe | None,
-) -> list[tuple[str, str]]:
-    lines = [("" if i else "network", repr(net)) for i, net in enumerate(nets)]
-    if not recipe:
-        loss = "summed" if args.reduction == "sum" else "mean"
-        how += f" on the {loss} squared error; learning rates are in the NTK parameterisation"
-        return [*lines, ("method", how)]
-    how += f"; the loss is PyTorch's {LOSS_NAMES[str(results[0].curve.loss)]}"
-    if any(result.curve.error_bar for result in results):
-        how += ", and a forecast's ± holds the mean of real runs about 19 times in 20"
-    if any(result.curve.stderr and not result.curve.error_bar for result in results):
-        how += ". For the mean of some runs, ± is one standard error"
-    return [*lines, ("recipe", repr(recipe)), ("method", how)]
+) -> Lines:
+    first = results[0].curve
+    wide = ", infinitely wide" * (first.method in INFINITELY_WIDE)
+    lines = [("" if i else "network", f"{net!r}{wide}") for i, net in enumerate(nets)]
+    if recipe:
+        how += f"; the loss is PyTorch's {LOSS_NAMES[str(first.loss)]}"
+        return [*lines, ("recipe", repr(recipe)), ("method", how)]
+    loss = "summed" if args.reduction == "sum" else "mean"
+    how += f" on the {loss} squared error, over all the rows at once"
+    how += "; learning rates are in the NTK parameterisation"
+    return [*lines, ("method", how)]
 
 
-def _draw(path: str, title: str, results: Sequence[Result]) -> None:
+def margins_explained(samples: Samples, curves: Sequence[Curve]) -> Lines:
+    causes = []
+    if any(curve.test_spread is not None for curve in curves):
+        causes.append(f"the luck of which {samples.test_rows:,} rows were tested")
+    if any(curve.error_bar for curve in curves):
+        causes.append("the forecast's own error")
+    elif any(curve.stderr for curve in curves):
+        causes.append(
+            "the scatter between runs" if curves[0].method == "train" else "random probes"
+        )
+    small = samples.could_fold and samples.test_rows < FEW_TEST_ROWS
+    text = f"± holds about 19 times in 20, and covers {' and '.join(causes)}"
+    return [("margins", text + ". --folds 5 would test on every row" * small)] * bool(causes)
+
+
+def _next_steps(samples: Samples, recipe: Recipe | None) -> Lines:
+    if recipe or not samples.from_file:
+        return []
+    text = (
+        "This is not how an ordinary MLP trains. For one under a recipe, add --optimizer adam "
+        "--epochs 20, and to choose its rate and size, run widelimit tune on the same file."
+    )
+    return [("next", text)]
+
+
+def _draw(
+    path: str, title: str, results: Sequence[Result], levels: dict[str, dict[str, Score]]
+) -> None:
     metrics = [field for field in FIELDS[:3] if getattr(results[0].curve, field) is not None]
     figure, axes = style.panels(len(metrics), title)
     for ax, metric in zip(axes, metrics, strict=True):
+        for (name, level), dashes in zip(
+            levels.get(metric, {}).items(), ("-.", "--"), strict=False
+        ):
+            ax.axhline(level.value, color="grey", ls=dashes, lw=1, label=f"baseline: {name}")
         for name, curve in results:
             if getattr(curve, metric) is not None:
                 curve.plot(ax, label=name if len(results) > 1 else None, metric=metric)
     output.write_figure(path, figure)
 
 
+def baseline_fields(samples: Samples, others: dict[str, Score]) -> dict[str, Any]:
+    """For JSON."""
+    scores = {
+        name: {verdict.metric(samples): each.value, "margin": each.margin}
+        for name, each in others.items()
+    }
+    return {"baseline": json_ready(scores)} if others else {}
+
+
+def _print_curves(results: Sequence[Result], rows: int) -> Lines:
+    """Returns what there is to say of them."""
+    first, several = results[0].curve, len(results) > 1
+    print()
+    print_table(
+        [{"network": name} | answers(c, rows) for name, c in results]
+        if several
+        else _step_rows(first, rows)
+    )
+    print()
+    if not several:
+        return _sentences(first, rows)
+    text = f"'fitted by' is the step at which the training loss reaches {FITTED:.0%} of its start. "
+    text = "" if first.loss else text
+    if first.test_loss is not None:
+        caveat = ", and are a little optimistic since the test set chose it" * (
+            first.method != "asymptotic"
+        )
+        text += f"Test figures are at the best {_unit(first)}{caveat}."
+    return [("note", text.strip())] if text else []
+
+
 def report(
     args: argparse.Namespace,
-    data: GaussianMixture | Samples,
+    samples: Samples,
     nets: Sequence[Any],
     results: Sequence[Result],
     how: str,
     recipe: Recipe | None = None,
 ) -> None:
-    several = len(results) > 1
+    curves = [result.curve for result in results]
+    names = [{"network": name} if len(results) > 1 else {} for name, _ in results]
     if args.csv:
-        output.write_csv(
-            args.csv,
-            (
-                row
-                for name, c in results
-                for row in output.rows_of(({"network": name} if several else {}) | curve_columns(c))
-            ),
+        tables = (
+            output.rows_of(name | curve_columns(c)) for name, c in zip(names, curves, strict=True)
         )
+        output.write_csv(args.csv, (row for table in tables for row in table))
+    others = verdict.baseline_scores(samples, curves[0])
     if args.plot:
-        source = source_name(args, data)
-        _draw(
-            args.plot,
+        source = source_name(args, samples)
+        title = (
             f"{source}\n{how}"
             if len(nets) > 1
-            else f"{nets[0]} on {source}\n{how}, lr={results[0].curve.lr:.3g}",
-            results,
+            else f"{nets[0]} on {source}\n{how}, lr={curves[0].lr:.3g}"
         )
-    print_summary(describe_data(data) + _describe(args, nets, results, how, recipe), args.json)
+        _draw(args.plot, title, results, {verdict.metric(samples): others} if others else {})
+    print_summary(samples.summary + _describe(args, nets, results, how, recipe), args.json)
+    lines = [] if args.json else _print_curves(results, samples.test_rows)
+    lines += verdict.comparison(samples, curves, others) + margins_explained(samples, curves)
+    print_summary(lines + verdict.cautions(samples) + _next_steps(samples, recipe), args.json)
     if args.json:
-        documents = (
-            [{"network": name} | curve.to_dict() for name, curve in results]
-            if several
-            else results[0].curve.to_dict()
-        )
-        print(json.dumps(documents, allow_nan=False))
-        return
-    print()
-    sampled = results[0].curve.method != "asymptotic"
-    print_table(
-        [{"network": name} | answers(curve) for name, curve in results]
-        if several
-        else _step_rows(results[0].curve)
-    )
-    print()
-    if several:
-        caveat = ", and are a little optimistic since the test set chose it" * sampled
-        text = f"'fitted by' is the step at which the training loss reaches {FITTED:.0%} of its"
-        text = "" if recipe else text + " start. "
-        if results[0].curve.test_loss is not None:
-            text += f"Test figures are at the best {_unit(results[0].curve)}{caveat}."
-        print_summary([("note", text.strip())] if text else [])
-    else:
-        print_summary(_sentences(results[0].curve, sampled))
-
-
-def write_predictions(path: str, samples: Samples, outputs: Sequence[tuple[str, Array]]) -> None:
-    """A row for each test sample, in the file's order and in the user's own labels."""
-    data = samples.data
-
-    def in_labels(heading: str, values: Array) -> dict[str, Any]:
-        if data.classes is None:
-            names = (
-                [heading]
-                if len(samples.targets) == 1
-                else [f"{heading} {name}" for name in samples.targets]
-            )
-            values = samples.target_mean + samples.target_scale * values
-            return dict(zip(names, values.reshape(len(values), -1).T, strict=True))
-        classes = [
-            int(c) if isinstance(c, float) and c.is_integer() else c for c in data.classes.tolist()
+        more = baseline_fields(samples, others)
+        documents = [
+            name | curve.to_dict() | more for name, curve in zip(names, curves, strict=True)
         ]
-        return {heading: np.array(classes, object)[class_indices(values)]}
+        print(json.dumps(documents if len(results) > 1 else documents[0], allow_nan=False))
 
-    columns = {"row": samples.test_rows} | (
-        {} if data.y_test is None else in_labels("actual", data.y_test)
+
+def write_predictions(path: str, samples: Samples, outputs: dict[str, Sequence[Array]]) -> None:
+    """A row for each test sample, in the file's order, from each network's outputs on each fold."""
+    layout = encoding_of(samples.data).layout
+    several = (
+        layout.targets
+        if layout and samples.data.classes is None and len(layout.targets) > 1
+        else ()
     )
-    for name, values in outputs:
-        columns |= in_labels(f"predicted by {name}" if len(outputs) > 1 else "predicted", values)
+
+    def decoded(heading: str, by_fold: Sequence[Array]) -> dict[str, Any]:
+        values = np.concatenate(
+            [fold.decode(own) for fold, own in zip(samples.folds, by_fold, strict=True)]
+        )
+        names = [f"{heading} {name}" for name in several] or [heading]
+        return dict(zip(names, values.reshape(len(values), -1).T, strict=True))
+
+    columns = {"row": np.concatenate(samples.rows)}
+    if samples.data.y_test is not None:
+        columns |= decoded("actual", [fold.y_test for fold in samples.folds])
+    for name, by_fold in outputs.items():
+        columns |= decoded(f"predicted by {name}" if len(outputs) > 1 else "predicted", by_fold)
     output.write_csv(path, sorted(output.rows_of(columns), key=lambda row: row["row"]))

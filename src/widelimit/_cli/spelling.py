@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +18,16 @@ PHRASES = {
     "centre_target": "subtract the targets' mean (--standardize-target)",
     "sparse_steps": "--steps 0 10 1000 100000",
 }
+RENAMED = {"common": "--common-scale", "targets": "--standardize-target"}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def options_of(args: argparse.Namespace) -> dict[str, str]:
+    """A command's option for each of the library's arguments."""
+    return {name: flag(name) for name in vars(args)} | RENAMED
 
 
 def spelt(problem: object, options: Mapping[str, str]) -> str:
@@ -24,7 +36,12 @@ def spelt(problem: object, options: Mapping[str, str]) -> str:
     def mention(name: str, value: Any, in_python: str) -> str:
         if name in PHRASES or name not in options:
             return PHRASES.get(name, in_python)
-        return options[name] if value is None or value is True else f"{options[name]} {value}"
+        if name == "header" and value is not None:
+            value = "yes" if value else "no"
+        if value is None or value is True:
+            return options[name]
+        joint = "=" if str(value).startswith("-") else " "  # or it would be taken for an option
+        return options[name] + joint + shlex.quote(str(value))
 
     parts = parts_of(problem.args[0] if isinstance(problem, Exception) else problem)
     return "".join(part if isinstance(part, str) else mention(*part) for part in parts)

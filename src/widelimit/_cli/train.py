@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from widelimit._api.forecast import forecast
 from widelimit._api.train import train_with_outputs
-from widelimit._cli import options, recipes, report
+from widelimit._cli import options, recipes, report, samples
+from widelimit._cli.samples import Samples
+from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.network import infinitely_wide
-from widelimit._files.samples import Samples
 from widelimit._methods import METHOD_NAMES, resolve
+from widelimit._types import Array
 
 DEFAULT_WIDTH = "512"
 DEFAULT_STEPS = "200"
@@ -37,49 +41,57 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     options.add_running(parser)
 
 
+def _forecast(net: Any, loaded: Samples, method: str, keywords: dict[str, Any]) -> Curve:
+    recipe = keywords.get("recipe")
+    limit = not recipe and resolve(method, loaded.data).infinite_width
+    settings: dict[str, Any] = keywords | {
+        "dtype": "float64",
+        "discrete": not recipe and method != "linearized",
+    }
+    run: Callable[..., Curve] = functools.partial(
+        forecast, infinitely_wide(net) if limit else net, method=method, **settings
+    )
+    return loaded.with_other_folds(run(loaded.data), run)
+
+
+def _train(net: Any, loaded: Samples, keywords: dict[str, Any]) -> tuple[Curve, list[Array]]:
+    """The curve, and each fold's outputs at its best step if they are kept."""
+    kept = []
+
+    def run(data: Any, **same: Any) -> Curve:
+        curve, outputs = train_with_outputs(net, data, backend=None, **keywords | same)
+        kept.append(outputs)
+        return curve
+
+    curve = loaded.with_other_folds(run(loaded.data), run)
+    best = curve.steps.argmax() if curve.test_loss is None else curve.test_loss.argmin()
+    return curve, [outputs[best] for outputs in kept if outputs is not None]
+
+
 def run(args: argparse.Namespace) -> None:
     report.check_outputs(args)
     if not recipes.selected(args):
         args.width, args.steps = args.width or [DEFAULT_WIDTH], args.steps or [DEFAULT_STEPS]
     nets, keywords = recipes.chosen(args)
-    recipe, steps, loaded = keywords.get("recipe"), options.steps(args), options.load_data(args)
+    recipe, keywords["steps"], loaded = (
+        keywords.get("recipe"),
+        options.steps(args),
+        samples.load(args),
+    )
     report.check_predictable(args, loaded)
     report.warn_if_blind(nets, loaded)
-    data = loaded.data if isinstance(loaded, Samples) else loaded
-    results, predictions = [], []
+    results: list[report.Result] = []
+    predictions: dict[str, Sequence[Array]] = {}
     for net in nets:
         name, expected = report.label(net), []
         if args.forecast:  # first, since it is quick and may refuse
-            limit = not recipe and resolve(args.forecast, data).infinite_width
-            seen = infinitely_wide(net) if limit else net
-            settings: dict[str, Any] = keywords | {
-                "dtype": "float64",
-                "discrete": not recipe and args.forecast != "linearized",
-            }
-            curve = forecast(seen, data, steps, method=args.forecast, **settings)
-            expected = [report.Result(f"{name}, forecast", curve)]
-        curve, outputs = train_with_outputs(
-            net,
-            data,
-            steps,
-            repeats=args.repeats,
-            backend=None,
-            keep_outputs=bool(args.predictions),
-            **keywords,
-        )
+            expected = [
+                report.Result(f"{name}, forecast", _forecast(net, loaded, args.forecast, keywords))
+            ]
+        own = {"repeats": args.repeats, "keep_outputs": bool(args.predictions)}
+        curve, predictions[name] = _train(net, loaded, keywords | own)
         results += [report.Result(f"{name}, trained" if expected else name, curve), *expected]
-        if outputs is not None:
-            predictions.append(
-                (
-                    name,
-                    outputs[
-                        curve.steps.argmax()
-                        if curve.test_loss is None
-                        else curve.test_loss.argmin()
-                    ],
-                )
-            )
-    if isinstance(loaded, Samples) and predictions:
+    if args.predictions:
         report.write_predictions(args.predictions, loaded, predictions)
     report.report(
         args,

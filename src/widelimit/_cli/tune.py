@@ -12,15 +12,16 @@ import numpy as np
 
 from widelimit import _checks
 from widelimit._api.tune import tune
-from widelimit._cli import options, recipes, report
+from widelimit._cli import options, recipes, report, samples, verdict
+from widelimit._cli.samples import Samples
 from widelimit._cli.spelling import spelt
 from widelimit._descriptions import ranking, to_torch
+from widelimit._descriptions.dataset import encoding_of
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.ranking import Candidate, Ranking
 from widelimit._descriptions.recipe import OF_ADAM, OF_SGD, Recipe
 from widelimit._errors import InputError
 from widelimit._files import output
-from widelimit._files.samples import Samples
 from widelimit._plots import style
 from widelimit._training.task import checked_task
 
@@ -31,7 +32,7 @@ SHOWN = 12
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    options.add_data(parser)
+    options.add_data(parser, folds=False)
     title = (
         "networks (every list is an axis; for a small table, several widths and depths are tried)"
     )
@@ -103,8 +104,8 @@ def _recipes(args: argparse.Namespace) -> list[Recipe]:
     return list(dict.fromkeys(found))
 
 
-def _code(candidate: Candidate, loaded: Any) -> str:
-    data = loaded.data if isinstance(loaded, Samples) else loaded
+def _code(candidate: Candidate, loaded: Samples) -> str:
+    data, encoding = loaded.data, encoding_of(loaded.data) if loaded.from_file else None
     task = checked_task(candidate.net, data, candidate.recipe)
     imports = ["import math", ""] * (candidate.recipe.schedule == "cosine")
     targets = "class numbers from 0, in sorted order"
@@ -113,12 +114,10 @@ def _code(candidate: Candidate, loaded: Any) -> str:
         targets = (
             f"{coding if task.has_classes else 'the targets'}, of shape (rows, {task.outputs})"
         )
-    if isinstance(loaded, Samples) and np.any(
-        (loaded.target_mean != 0) | (loaded.target_scale != 1)
-    ):
+    if encoding and np.any((encoding.target_shift != 0) | (encoding.target_scale != 1)):
         mean, scale = (
             np.array2string(np.squeeze(each), separator=", ", max_line_width=10**6)
-            for each in (loaded.target_mean, loaded.target_scale)
+            for each in (encoding.target_shift, encoding.target_scale)
         )
         targets += f", less {mean} and then divided by {scale}"
     return "\n".join(
@@ -137,12 +136,12 @@ def _code(candidate: Candidate, loaded: Any) -> str:
     )
 
 
-def _table(found: Ranking) -> list[dict[str, Any]]:
+def _table(found: Ranking, test_rows: int) -> list[dict[str, Any]]:
     names, rows = ranking.varying(found.candidates) or ["lr"], []
     for each in found[:SHOWN]:
         own = ranking.settings(each)
         row = {name.replace("_", " "): own.get(name, "") for name in names}
-        scores = report.answers(each.curve) if each.curve else {"test loss": "diverged"}
+        scores = report.answers(each.curve, test_rows) if each.curve else {"test loss": "diverged"}
         if each.dropped:  # its error bars come from two runs
             scores = {name: text.partition(" ±")[0] for name, text in scores.items()}
         rows.append(
@@ -151,12 +150,12 @@ def _table(found: Ranking) -> list[dict[str, Any]]:
     return rows
 
 
-def _print(found: Ranking) -> None:
+def _print(found: Ranking, test_rows: int) -> None:
     best, lost = found.best, sum(each.diverged for each in found)
     print()
-    report.print_table(_table(found))
+    report.print_table(_table(found, test_rows))
     print()
-    scores = report.answers(best.curve) if best.curve else {}
+    scores = report.answers(best.curve, test_rows) if best.curve else {}
     report.print_summary(
         [
             (
@@ -166,15 +165,14 @@ def _print(found: Ranking) -> None:
                 "chose them",
             ),
             ("best", f"{best.net} under {best.recipe}, stopped at epoch {scores['best epoch']}"),
-            *(("note", spelt(note, {})) for note in found.notes),
         ]
     )
 
 
 def run(args: argparse.Namespace) -> None:
     report.check_outputs(args)
-    ways, loaded = _recipes(args), options.load_data(args)
-    data = loaded.data if isinstance(loaded, Samples) else loaded
+    ways, loaded = _recipes(args), samples.load(args)
+    data = loaded.data
     nets = _networks(args, data.n * (data.p + 64) <= SMALL_TABLE)
     found = tune(nets, data, ways, rtol=args.rtol, seed=args.seed)
     code = _code(found.best, loaded)
@@ -184,11 +182,17 @@ def run(args: argparse.Namespace) -> None:
         figure, (ax,) = style.panels(1, report.source_name(args, loaded))
         found.plot(ax)
         output.write_figure(args.plot, figure)
-    report.print_summary(report.describe_data(loaded), to_stderr=args.json)
+    report.print_summary(loaded.summary, to_stderr=args.json)
+    best = [found.best.curve] if found.best.curve else []
+    others = verdict.baseline_scores(loaded, best[0])
+    lines = [("note", spelt(note, {})) for note in found.notes]
+    lines += verdict.comparison(loaded, best, others) + report.margins_explained(loaded, best)
+    if not args.json:
+        _print(found, loaded.test_rows)
+    report.print_summary(lines + verdict.cautions(loaded), to_stderr=args.json)
     if args.json:
-        report.print_summary([("note", spelt(note, {})) for note in found.notes], to_stderr=True)
-        documents = [each.to_dict() | {"code": _code(each, loaded)} for each in found]
+        more = report.baseline_fields(loaded, others)
+        documents = [each.to_dict() | {"code": _code(each, loaded)} | more for each in found]
         print(json.dumps(documents, allow_nan=False))
     else:
-        _print(found)
         print(f"\n# The best, in PyTorch\n{code}")

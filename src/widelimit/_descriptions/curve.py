@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widelimit._descriptions.mixture import has_spike
-from widelimit._runtime.extras import import_extra
 from widelimit._stored import Stored
 from widelimit._types import Array
 
@@ -31,8 +30,14 @@ def json_ready(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def relative_spread(mean: Array, mean_square: Array) -> Array:
+    return np.asarray(np.sqrt(np.maximum(mean_square / (np.square(mean) + 1e-300) - 1, 0)))
+
+
 def as_frame(columns: dict[str, Any]) -> Any:
-    return import_extra("pandas", "files", "to_frame()").DataFrame(columns)
+    import pandas as pd
+
+    return pd.DataFrame(columns)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,6 +60,7 @@ class _Curves(Stored):
     epochs: Array | None = None
     loss: str | None = None
     ensemble_loss: Array | None = None
+    test_spread: Array | None = None
 
     @property
     def time(self) -> Array:
@@ -77,6 +83,10 @@ class Curve(_Curves):
         ensemble_error: The error rate of the mean prediction.
         ensemble_loss: From kernels without a recipe, the test loss of the mean prediction. That
             is what `subtract_init` would give, and `test_loss` adds the initial output's share.
+        test_spread: The standard deviation of the loss between test rows, over its mean. With m
+            test rows, `test_loss` has a standard error of test_loss·test_spread/√m as an estimate
+            for new rows, which `stderr` and `error_bar` leave out. Kernels give the mean
+            prediction's.
         stderr: Standard errors by field name, for whatever is estimated from random draws.
         error_bar: For a scale model, half-widths by field name that hold the real mean about 19
             times in 20. They cover extrapolation as well as sampling.
@@ -140,7 +150,7 @@ class Curve(_Curves):
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain data for strict JSON, in which infinity is the string "inf"."""
         names = ("method", "lr", "max_lr", "best_step", "steps", "time", *FIELDS, "stderr", "terms")
-        more = "error_bar", "epochs", "best_epoch", "loss", "ensemble_loss"
+        more = "error_bar", "epochs", "best_epoch", "loss", "ensemble_loss", "test_spread"
         return {name: json_ready(getattr(self, name)) for name in (*names, *more)}
 
     def to_frame(self) -> Any:
@@ -248,6 +258,27 @@ def curve_columns(curves: _Curves) -> dict[str, Array]:
     return {name: values for name, values in columns.items() if values is not None}
 
 
+def pooled(curves: Sequence[Curve], rows: Sequence[int]) -> Curve:
+    """The mean of curves at the same steps, on folds with this many test rows each."""
+    shares, first = np.array(rows) / sum(rows), curves[0]
+
+    def mean(values: list[Any]) -> Any:
+        return None if any(value is None for value in values) else shares @ np.array(values)
+
+    def merged(name: str) -> dict[str, Array]:
+        dicts = [getattr(curve, name) for curve in curves]
+        keys = dict.fromkeys(key for each in dicts for key in each)
+        return {key: mean([each.get(key, 0 * first.train_loss) for each in dicts]) for key in keys}
+
+    fields = {name: mean([getattr(c, name) for c in curves]) for name in (*FIELDS, "ensemble_loss")}
+    fields |= {name: merged(name) for name in ("stderr", "error_bar", "terms")}
+    unit = fields["test_loss"] + 1e-300
+    squares = [np.square(c.test_loss / unit) * (1 + np.square(c.test_spread)) for c in curves]  # type: ignore[arg-type]
+    fields["test_spread"] = relative_spread(fields["test_loss"] / unit, mean(squares))
+    limits = [curve.max_lr for curve in curves if curve.max_lr is not None]
+    return replace(first, max_lr=min(limits, default=None), **fields)
+
+
 def stack_curves(curves: Sequence[Curve], nets: Sequence[Any], data: Sequence[Any]) -> CurveGrid:
     def stacked(values: list[Any]) -> Any:
         if any(value is None for value in values):
@@ -259,7 +290,7 @@ def stack_curves(curves: Sequence[Curve], nets: Sequence[Any], data: Sequence[An
         names = dict.fromkeys(name for each in dicts for name in each)
         return {name: stacked([each.get(name, zeros) for each in dicts]) for name in names}
 
-    stacked_names = "lr", "max_lr", "ensemble_loss", *FIELDS
+    stacked_names = "lr", "max_lr", "ensemble_loss", "test_spread", *FIELDS
     return CurveGrid(
         steps=curves[0].steps,
         method=", ".join(dict.fromkeys(curve.method for curve in curves)),

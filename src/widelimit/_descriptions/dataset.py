@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from widelimit import _checks
 from widelimit._descriptions import labels
+from widelimit._descriptions.choices import TASKS, checked_choices, path_of
+from widelimit._descriptions.encoding import Encoding
+from widelimit._descriptions.partitions import in_folds, partition
+from widelimit._descriptions.scaling import standardized_rows
 from widelimit._errors import InputError
 from widelimit._stored import Stored
 from widelimit._types import Array
 from widelimit._wording import named
-
-TASKS = ("auto", "classification", "regression")
 
 
 def column_names(frame: Any) -> tuple[Any, ...] | None:
@@ -68,6 +70,8 @@ class Dataset(Stored):
     y_test: Array | None
     classes: Array | None
     _columns: tuple[Any, ...] | None
+    _encoding: Encoding | None = None  # which pickles of 35d289b lack
+    _gaps: Array | None = None  # where X has been filled in
 
     def __init__(
         self, X: Any, y: Any, X_test: Any = None, y_test: Any = None, *, task: str = "auto"
@@ -105,8 +109,145 @@ class Dataset(Stored):
                 "y_test": y_test,
                 "classes": classes,
                 "_columns": columns,
+                "_encoding": Encoding(),
             }
         )
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        target: Any = None,
+        *,
+        test: Any = None,
+        task: str = "auto",
+        drop: Any = None,
+        categorical: Any = None,
+        missing: str | None = None,
+        na_values: Any = None,
+        decimal: str | None = None,
+    ) -> Dataset:
+        """Encode a pandas data frame. It is neither split nor standardised.
+
+        Text and categorical columns become one-hot. `notes` lists every choice that was made.
+
+        Args:
+            target: One column or a list, by name in any letter case, or else by number from 1. By
+                default it is the last column.
+            test: A frame of test rows, whose columns are matched by name. It may lack the target.
+            task: With "auto", text, and whole numbers with at most 20 values, are classes.
+            drop, categorical: Columns to leave out, and columns to one-hot whatever they hold.
+            missing: "drop" leaves out rows with a gap, and "mean" fills gaps with the training
+                rows' means, which `split` finds anew. By default a gap is an error.
+            na_values: What means missing, in place of "?", "NA" and the like.
+            decimal: "." or ",", for numbers that are stored as text.
+
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"age": [3, 5, None], "coat": list("bwb"), "pet": list("cdc")})
+        >>> data = wl.Dataset.from_frame(frame, "pet", missing="mean")
+        >>> data.X[2], data.decode([0.9, -0.4])
+        (array([4., 1., 0.]), array(['d', 'c'], dtype='<U1'))
+        """
+        from widelimit._descriptions.tables.samples import encode_frames
+
+        choices = checked_choices(
+            target=target,
+            task=task,
+            drop=drop,
+            categorical=categorical,
+            missing=missing,
+            na_values=na_values,
+            decimal=decimal,
+        )
+        return from_table(encode_frames(frame, test, choices))
+
+    @classmethod
+    def from_file(
+        cls,
+        path: Any,
+        target: Any = None,
+        *,
+        test: Any = None,
+        task: str = "auto",
+        drop: Any = None,
+        categorical: Any = None,
+        missing: str | None = None,
+        na_values: Any = None,
+        decimal: str | None = None,
+        separator: str | None = None,
+        encoding: str | None = None,
+        header: bool | None = None,
+        sheet: str | None = None,
+        labels: Any = None,
+        test_sheet: str | None = None,
+        test_labels: Any = None,
+    ) -> Dataset:
+        """Read a file as the command line does, and encode it as `from_frame` does.
+
+        It may be delimited text, xlsx, xls, Parquet, ARFF, NumPy, MATLAB, LIBSVM or IDX.
+
+        Args:
+            test: The path of a test file.
+            separator, decimal, encoding, header: For text, where they cannot be told.
+            sheet, test_sheet: Of a workbook.
+            labels, test_labels: The paths of files that hold the targets.
+        """
+        given = {name: value for name, value in locals().items() if name not in ("cls", "path")}
+        from widelimit._descriptions.tables.samples import encode_tables
+        from widelimit._files.reading import read_tables
+
+        choices = checked_choices(**given)
+        return from_table(encode_tables(read_tables(path_of(path, "path"), choices), choices)[0])
+
+    def encode(self, frame: Any) -> Array:
+        """New rows as the network sees them, of shape (m, p): one-hot, filled in and rescaled.
+
+        Columns are matched by name, and others, such as the target, are passed over. An array's
+        are taken in order. A category that training lacks becomes zeros, with a warning.
+
+        >>> wl.Dataset([[10.0], [30.0]], [0.5, 1.5]).standardized().encode([[40.0]])
+        array([[2.]])
+        """
+        if self._encoding is None:
+            raise InputError(
+                "This data set was saved by a version that did not keep its scaling. Build it "
+                "again."
+            )
+        if self._encoding.layout is None:
+            return self._encoding.scaled(new_rows(self, frame, "frame").copy())
+        from widelimit._descriptions.tables.matching import new_matrix
+
+        return self._encoding.scaled(new_matrix(frame, self._encoding.layout))
+
+    def decode(self, outputs: Any) -> Array:
+        """A network's outputs as your own labels, of shape (m,), or in your own units.
+
+        They are shaped like `y`, as `predict` gives them, or like a PyTorch module's. Two classes
+        may have one score or two logits.
+        """
+        values, k = (
+            _checks.finite(_checks.real_array(outputs, "outputs"), "outputs"),
+            self.y[0].size,
+        )
+        counts = [1, 2] if self.classes is not None and k == 1 else [k]
+        if not 0 < values.ndim <= 2 or (values.shape[1:] or (1,))[0] not in counts:
+            shapes = " or ".join(f"(m, {count})" for count in counts)
+            raise InputError(named("outputs") + f" must have shape {shapes}, not {values.shape}.")
+        if self.classes is not None:
+            return np.asarray(
+                self.classes[
+                    labels.class_indices(values.ravel() if values.size == len(values) else values)
+                ]
+            )
+        encoding = encoding_of(self)
+        return np.asarray(
+            encoding.target_shift + encoding.target_scale * values.reshape(-1, *self.y.shape[1:])
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """What was read, skipped, filled in and encoded, if the rows came from a table."""
+        return [f"{heading} {text}".strip() for heading, text in encoding_of(self).notes]
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         for value in fields.values():
@@ -131,22 +272,22 @@ class Dataset(Stored):
         kind = "regression" if self.classes is None else f"{len(self.classes)} classes"
         return f"Dataset({self.n} training rows, {tests} test rows, {self.p} features, {kind})"
 
-    def standardized(self) -> Dataset:
+    def standardized(self, *, common: bool = False, targets: bool = False) -> Dataset:
         """Give each feature mean 0 and variance 1 on the training rows, and test rows the same map.
 
         A feature that is constant in training, up to rounding, is only shifted.
+
+        Args:
+            common: Divide all the features by one scale, for a mean variance of 1. That suits
+                images, whose nearly constant pixels would otherwise be magnified.
+            targets: Standardise regression targets too. `decode` undoes that.
         """
-        low, high = self.X.min(axis=0), self.X.max(axis=0)
-        constant = high - low <= 4 * np.spacing(np.abs(low))
-        mean = np.where(constant, low, self.X.mean(axis=0))
-        span = np.where(constant, 1.0, high - low)  # dividing by it keeps the squares in range
-        X = self.X - mean
-        X /= span
-        spread = np.where(constant, 1.0, np.sqrt(np.einsum("ij,ij->j", X, X) / self.n))
-        X /= spread
-        return altered(
-            self, X=X, X_test=None if self.X_test is None else (self.X_test - mean) / span / spread
-        )
+        _checks.flag(common, "common")
+        _checks.flag(targets, "targets")
+        X, X_test, scaling = standardized_rows(self.X, self.X_test, common)
+        encoding = self._encoding and self._encoding.rescaled(*scaling)
+        found = altered(self, X=X, X_test=X_test, _encoding=encoding)
+        return with_standard_targets(found) if targets else found
 
     def split(self, test_fraction: float = 0.2, seed: int | None = 0) -> Dataset:
         """Move a shuffled, stratified share of the rows to a test set.
@@ -154,25 +295,88 @@ class Dataset(Stored):
         >>> wl.Dataset(np.eye(10), [0, 1] * 5).split(0.2, seed=0)
         Dataset(8 training rows, 2 test rows, 10 features, 2 classes)
         """
-        train, test = split_rows(self, test_fraction, seed)
-        return altered(
-            self, X=self.X[train], y=self.y[train], X_test=self.X[test], y_test=self.y[test]
-        )
+        return divided(self, *split_rows(self, test_fraction, seed))
 
     def subset(self, n: int, seed: int | None = 0) -> Dataset:
         """Keep `n` shuffled, stratified training rows, and all the test rows.
 
         With one seed, a smaller subset is part of a larger one.
         """
-        kept, _ = _partition(self, _checks.integer(n, "n", 1, self.n), seed)
-        return altered(self, X=self.X[kept], y=self.y[kept])
+        kept, _ = partition(_strata(self), _checks.integer(n, "n", 1, self.n), seed)
+        gaps = None if self._gaps is None else self._gaps[kept]
+        return altered(self, X=self.X[kept], y=self.y[kept], _gaps=gaps)
 
 
 def from_encoded(**fields: Any) -> Dataset:
     """Build from arrays that are already checked and encoded, without copying them."""
     data = object.__new__(Dataset)
-    data.__setstate__({"X_test": None, "y_test": None, "classes": None, "_columns": None} | fields)
+    data.__setstate__(
+        {"X_test": None, "y_test": None, "classes": None, "_columns": None, "_encoding": Encoding()}
+        | fields
+    )
     return data
+
+
+def with_standard_targets(data: Dataset) -> Dataset:
+    if data.classes is not None:
+        raise InputError(
+            named("targets", True)
+            + " is for regression. Leave it out, or change "
+            + named("task")
+            + "."
+        )
+    mean, scale = data.y.mean(axis=0), data.y.std(axis=0)
+    scale = np.where(scale > 0, scale, 1.0)
+    y_test = None if data.y_test is None else (data.y_test - mean) / scale
+    if data._encoding is None:
+        raise InputError(
+            "This data set was saved by a version that kept no scaling. Build it again."
+        )
+    encoding = data._encoding.with_targets_rescaled(mean, scale)
+    return altered(data, y=(data.y - mean) / scale, y_test=y_test, _encoding=encoding)
+
+
+def encoding_of(data: Dataset) -> Encoding:
+    return data._encoding or Encoding()
+
+
+def _filled(
+    data: Dataset, X: Array, X_test: Array | None, gaps: list[Array], **more: Any
+) -> Dataset:
+    """With the training rows' means written into the `gaps` of these arrays."""
+    known = np.count_nonzero(~gaps[0], axis=0)
+    if not known.all():
+        raise InputError(
+            "A column has all its values in the test rows, so it has no training mean. Leave it "
+            "out with " + named("drop") + ", or change " + named("seed") + "."
+        )
+    fill = X.sum(axis=0, where=~gaps[0]) / known
+    for rows, own in zip((X, X_test), gaps, strict=False):
+        np.copyto(rows, fill, where=own)  # type: ignore[arg-type]
+    encoding = replace(encoding_of(data), fill=fill)
+    return altered(data, X=X, X_test=X_test, _gaps=gaps[0], _encoding=encoding, **more)
+
+
+def from_table(fields: dict[str, Any]) -> Dataset:
+    """From what `encode_tables` gives."""
+    data = from_encoded(**fields)
+    if not fields["_encoding"].layout.fills:
+        return data
+    X, X_test = data.X.copy(), None if data.X_test is None else data.X_test.copy()
+    return _filled(data, X, X_test, [np.isnan(rows) for rows in (X, X_test) if rows is not None])
+
+
+def divided(data: Dataset, train: Array, test: Array) -> Dataset:
+    """With these of its training rows to train on, and those to test on."""
+    arrays = {
+        "X": data.X[train],
+        "y": data.y[train],
+        "X_test": data.X[test],
+        "y_test": data.y[test],
+    }
+    if data._gaps is None:
+        return altered(data, **arrays)
+    return _filled(data, gaps=[data._gaps[train], data._gaps[test]], **arrays)
 
 
 def altered(data: Dataset, **changes: Any) -> Dataset:
@@ -184,6 +388,11 @@ def altered(data: Dataset, **changes: Any) -> Dataset:
 
 def new_rows(data: Dataset, X: Any, name: str) -> Array:
     """Checked rows with the data set's features, in their order."""
+    if encoding_of(data).layout and hasattr(X, "columns"):
+        raise InputError(
+            named(name) + " is a data frame, and the data set has encoded its own. Pass "
+            "data.encode(frame)."
+        )
     return _checks.rows(in_column_order(X, data._columns, name), name, data.p)
 
 
@@ -200,18 +409,14 @@ def split_rows(data: Dataset, test_fraction: float, seed: int | None) -> tuple[A
             "between 0 and 1, with at least two rows.",
             argument="test_fraction",
         )
-    return _partition(data, data.n - min(max(round(test_fraction * data.n), 1), data.n - 1), seed)
+    tests = min(max(round(test_fraction * data.n), 1), data.n - 1)
+    return partition(_strata(data), data.n - tests, seed)
 
 
-def _partition(data: Dataset, count: int, seed: int | None) -> tuple[Array, Array]:
-    """The indices of `count` rows in proportion to the classes, and of the others."""
-    rng = np.random.default_rng(_checks.seed(seed))
-    order = rng.permutation(data.n)
-    if data.classes is not None:
-        indices = labels.class_indices(data.y)[order]
-        turn = np.empty(data.n)
-        for index, size in enumerate(np.bincount(indices)):
-            ranks = np.arange(size)
-            turn[indices == index] = np.where(ranks, ranks + 0.5, 0) / size  # every class first
-        order = order[np.argsort(turn, kind="stable")]
-    return rng.permutation(order[:count]), rng.permutation(order[count:])
+def fold_rows(data: Dataset, folds: int, seed: int | None) -> list[tuple[Array, Array]]:
+    """The same for each of some folds."""
+    return in_folds(_strata(data), _checks.integer(folds, "folds", 2, data.n), seed)
+
+
+def _strata(data: Dataset) -> Array:
+    return np.zeros(data.n, np.intp) if data.classes is None else labels.class_indices(data.y)

@@ -27,8 +27,7 @@ def as_labels(value: Any, name: str, count: int) -> Array:
         raise InputError(
             named(name)
             + f" must have one entry for each of the {count} rows of its features, in shape "
-            f"({count},) "
-            f"or ({count}, outputs), not {labels.shape}."
+            f"({count},) or ({count}, outputs), not {labels.shape}."
         )
     if labels.dtype == object:
         is_text = np.array([isinstance(label, str) for label in labels.flat])
@@ -102,15 +101,15 @@ def encode(labels: Array, classes: Array | None, name: str) -> Array:
             f"training labels lack: they have {classes.tolist()[:20]}. Correct or drop that "
             "row."
         )
-    if len(classes) == 2:
+    return from_indices(indices, len(classes))
+
+
+def from_indices(indices: Array, classes: int) -> Array:
+    if classes == 2:
         return np.where(indices, 1.0, -1.0)
-    work = f"Encoding {len(classes)} classes"
-    ledger().require(
-        9 * len(given) * len(classes),
-        work,
-        ("Pass " + named("task", "regression") + " for amounts"),
-    )
-    result: Array = (indices[:, None] == np.arange(len(classes))) - 1 / len(classes)
+    remedy = "Pass " + named("task", "regression") + " for amounts"
+    ledger().require(9 * len(indices) * classes, f"Encoding {classes} classes", remedy)
+    result: Array = (indices[:, None] == np.arange(classes)) - 1 / classes
     return result
 
 

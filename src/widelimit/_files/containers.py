@@ -19,7 +19,7 @@ OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-PARSING_OVERHEAD = 20  # bytes of memory for each byte of text
+COPIES = 4  # of a file's content, while it is decoded
 ZIP = b"PK\x03\x04"
 
 
@@ -29,13 +29,16 @@ def _read_within_budget(source: str, stream: Any) -> bytes:
         pieces.append(piece)
         size += len(piece)
         binary = pieces[0].startswith((ZIP, b"PAR1", b"\x93NUMPY", b"\0\0"))
-        needed = size * (3 if binary else PARSING_OVERHEAD)
         memory.require(
-            needed,
-            f"Reading even the start of {source}",
-            "Save part of it, or save it as .npz or Parquet",
+            size * (COPIES - binary), f"Reading even the start of {source}", "Save part of it"
         )
     return b"".join(pieces)
+
+
+def require_room(source: str, rows: int, columns: int) -> None:
+    """For the values as they are read, encoded and split, and for indices of the rows."""
+    work = f"Loading the {rows * columns:,} values of {source}"
+    ledger().require(8 * rows * (3 * columns + 4), work, "Save part of it")
 
 
 def members(source: str, content: bytes) -> list[str]:

@@ -1,4 +1,4 @@
-"""Delimited text: its encoding and its separator. The standard library's reader splits it."""
+"""Text: its encoding, its separator, and where its rows lie. pandas parses their cells."""
 
 from __future__ import annotations
 
@@ -7,13 +7,18 @@ import csv
 import io
 import itertools
 import re
+import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from widelimit._descriptions.tables.cells import is_text, spelt_out, tidy
 from widelimit._errors import InputError
-from widelimit._files.cells import is_text, tidy
-from widelimit._files.grid import Row, table_from_grid
-from widelimit._files.table import ReadOptions, Table
+from widelimit._types import Array
+from widelimit._wording import named
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference; a space means any whitespace
 MARKS = {
@@ -22,65 +27,96 @@ MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+EXACT = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}  # the default from then on
+LINES_AT_ONCE = 2**13
 
 
-def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) -> str:
+def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) -> bytes:
+    """As UTF-8, with every line ended by a line feed."""
     marked = next((name for mark, name in MARKS.items() if content.startswith(mark)), None)
     start = content[:200]
-    unmarked = [
-        name
-        for name, zeros in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2]))
-        if zeros.count(0) > len(start) / 3
-    ]
+    halves = ("utf-16-le", start[1::2]), ("utf-16-be", start[::2])
+    unmarked = [name for name, zeros in halves if zeros.count(0) > len(start) / 3]
     for candidate in (
         [encoding] if encoding else [marked] if marked else unmarked or ["utf-8", "cp1252"]
     ):
         try:
-            text = content.decode(candidate).removeprefix("\ufeff").rstrip("\x1a")
+            plain = candidate == "utf-8" and content.isascii()
+            text = content if plain else content.decode(candidate).removeprefix("\ufeff").encode()
         except UnicodeError:
             continue
         except LookupError:
             raise InputError(
-                f"--encoding {encoding!r} is not known. Try utf-8, utf-16 or cp1252."
+                named("encoding", encoding) + " is not known. Try utf-8, utf-16 or cp1252."
             ) from None
-        if re.search(r"[\x00-\x08]", text):
-            break
+        text = text.rstrip(b"\x1a")
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+        if np.frombuffer(text, np.uint8).min(initial=9) < 9:
+            place = int((np.frombuffer(text, np.uint8) < 9).argmax())
+            if (
+                not (row := text.count(b"\n", 0, place))
+                and len(re.findall(rb"[\0-\x08]", text[:999])) > 3
+            ):
+                break
+            raise InputError(
+                f"{source}, row {row + 1} has the control byte "
+                f"{text[place]:#04x}{' (NUL)' * (not text[place])}, "
+                "as a damaged or padded file does. Remove such bytes, or save it again."
+            )
         if candidate == "cp1252" and not encoding:
-            notes.append("not UTF-8, so read as Windows-1252 (--encoding changes that)")
-        return text
+            notes.append(
+                "not UTF-8, so read as Windows-1252 (" + named("encoding") + " changes that)"
+            )
+        return text if text.endswith(b"\n") else text + b"\n"
     raise InputError(
-        f"{source} is not text{f' in {encoding}' if encoding else ''}, nor xlsx, Parquet, NumPy "
-        "or IDX data. Save it in one of those formats, or pass --encoding."
+        f"{source} is not text{f' in {encoding}' if encoding else ''}, nor a workbook, nor "
+        "Parquet, NumPy, MATLAB or IDX data. Save it in one of those formats, or pass "
+        + named("encoding")
+        + "."
     )
 
 
-def _split(source: str, text: str, separator: str) -> Iterator[Row]:
-    lines: Iterator[str] = io.StringIO(text, newline=None)
-    if separator == " ":
-        lines = (line.strip().replace("\t", " ") for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    first_line = 1
+class Row(NamedTuple):
+    number: int
+    cells: Sequence[str]
+    lines: int = 1
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in map(tidy, self.cells) if cell]
+
+
+def _split(source: str, lines: Iterable[str], separator: str, number: int = 1) -> Iterator[Row]:
+    reader, done = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     try:
         for cells in reader:
             # A quotation mark that is never closed would swallow the rows after it.
-            if reader.line_num - first_line > 1 and any(
+            if reader.line_num - done > 2 and any(
                 cell.count(separator) >= len(cells) and "\n" in cell for cell in cells
             ):
                 raise csv.Error("a quotation mark is not closed")
-            yield Row(first_line, cells)
-            first_line = reader.line_num + 1
+            yield Row(number + done, cells, reader.line_num - done)
+            done = reader.line_num
     except csv.Error as error:
         raise InputError(
-            f"{source}, row {first_line} cannot be split: {error}. Correct it, or pass --separator."
+            f"{source}, row {number + done} cannot be split: {error}. Correct it, or pass "
+            + named("separator")
+            + "."
         ) from None
 
 
-def _fitness(sample: str, separator: str) -> float:
+def _spaced(line: str) -> str:
+    return line.strip().replace("\t", "  ") + "\n"
+
+
+def _fitness(sample: list[str], separator: str) -> float:
     """High when a separator gives rows of equal length that are full of numbers."""
     try:
-        rows = [row.cells for row in _split("", sample, separator) if row.filled]
+        lines = map(_spaced, sample) if separator == " " else sample
+        rows = [row.cells for row in _split("", lines, separator) if row.filled]
     except InputError:
-        return 0.001 * (separator in sample)
+        return 0.001 * any(separator in line for line in sample)
     width, count = Counter(map(len, reversed(rows))).most_common(1)[0] if rows else (0, 0)
     if width < 2:
         return 0
@@ -91,28 +127,108 @@ def _fitness(sample: str, separator: str) -> float:
     return count / len(rows) + 1 - (sum(map(is_text, cells)) + split_apart) / len(cells)
 
 
-def _rejoin_names(text: str, rows: list[Row]) -> None:
-    """Over aligned columns, names may hold single spaces, and have wider gaps between them."""
-    width = next((len(row.cells) for row in reversed(rows) if row.cells), 0)
-    lines = list(itertools.islice(io.StringIO(text, newline=None), 20))
-    for place, row in enumerate(rows):
-        if row.number > len(lines) or len(row.cells) == width:
-            return
-        names = re.split(r"\s{2,}|\t", lines[row.number - 1].strip())
-        if len(names) == width and all(map(is_text, names)):
-            rows[place] = Row(row.number, names)
+class Records:
+    """The rows of delimited text that are not blank. Few are ever split in Python.
 
+    Attributes:
+        numbers, counts: Each row's first line, from 1, and its number of fields.
+    """
 
-def read_delimited(source: str, text: str, options: ReadOptions, notes: list[str]) -> Table:
-    separator = options.separator
-    if hint := re.match(r'"?sep=(.)"?[ \t]*(?=[\r\n])', text):  # Excel's own note of the separator
-        text, separator = text[hint.end() :], separator or hint[1]
-    if separator is None:
-        sample = "".join(
-            itertools.islice(filter(str.strip, io.StringIO(text[: 2**24], newline=None)), 100)
+    def __init__(self, source: str, text: bytes, separator: str | None) -> None:
+        if hint := re.match(rb'"?sep=(.)"?[ \t]*(?=\n)', text):  # Excel's note of the separator
+            text, separator = text[hint.end() :], separator or hint[1].decode()
+        if separator is None:
+            sample = list(
+                itertools.islice(filter(str.strip, map(bytes.decode, io.BytesIO(text))), 100)
+            )
+            separator = max(SEPARATORS, key=lambda candidate: round(_fitness(sample, candidate), 3))
+        if separator == " ":
+            text = "".join(_spaced(line.decode()) for line in io.BytesIO(text)).encode()
+        self.source, self.separator, self._text = source, separator, text
+        self._starts = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == 10) + 1)
+        counts, doubtful = self._count_fields()
+        self._lengths = np.ones(len(counts), np.int32)  # in lines
+        for line in np.flatnonzero(doubtful).tolist():
+            if self._lengths[line]:
+                row = self.on_line(line + 1)
+                counts[line : line + row.lines] = self._lengths[line : line + row.lines] = 0
+                counts[line], self._lengths[line] = (
+                    len(row.cells) * any(map(tidy, row.cells)),
+                    row.lines,
+                )
+        self.numbers, self.counts = np.flatnonzero(counts) + 1, counts[counts > 0]
+
+    def _count_fields(self) -> tuple[Array, Array]:
+        """For each line, and whether it needs a closer look for being blank or quoted."""
+        text, starts, mark = (
+            np.frombuffer(self._text, np.uint8),
+            self._starts,
+            self.separator.encode(),
         )
-        separator = max(SEPARATORS, key=lambda candidate: round(_fitness(sample, candidate), 3))
-    rows = list(_split(source, text, separator))
-    if separator == " ":
-        _rejoin_names(text, rows)
-    return table_from_grid(source, rows, options, notes)
+        firsts = text[starts[:-1]]
+        doubtful = (firsts <= 32) | (firsts > 126) | (firsts == mark[0]) | (len(mark) > 1)
+        if b'"' in self._text:
+            doubtful[np.searchsorted(starts, np.flatnonzero(text == 34), "right") - 1] = True
+        counts = []
+        for first in range(0, len(firsts), LINES_AT_ONCE):
+            edges = starts[first : first + LINES_AT_ONCE + 1]
+            marks = text[edges[0] : edges[-1]] == mark[0]
+            if mark == b" ":
+                marks[1:] &= ~marks[:-1]
+            counts.append(np.diff(np.searchsorted(np.flatnonzero(marks), edges - edges[0])) + 1)
+        return np.concatenate(counts).astype(np.int32) * (firsts != 10), doubtful & (firsts != 10)
+
+    def line(self, number: int) -> str:
+        return self._text[self._starts[number - 1] : self._starts[number]].decode()
+
+    def on_line(self, number: int) -> Row:
+        lines = map(self.line, range(number, len(self._starts)))
+        return next(_split(self.source, lines, self.separator, int(number)))
+
+    def body(self, numbers: Array, width: int, first: Sequence[str] = ()) -> Body:
+        """These rows, after one with the cells `first`."""
+        starts, stops = (
+            self._starts[numbers - 1],
+            self._starts[numbers - 1 + self._lengths[numbers - 1]],
+        )
+        breaks, text = np.flatnonzero(starts[1:] != stops[:-1]), memoryview(self._text)
+        runs = map(slice, [*starts[:1], *starts[breaks + 1]], [*stops[breaks], *stops[-1:]])
+        top = io.StringIO()
+        writer = csv.writer(
+            top, delimiter=self.separator, quoting=csv.QUOTE_ALL, lineterminator="\n"
+        )
+        writer.writerows([range(width), first][: 1 + bool(first)])
+        return Body(
+            b"".join([top.getvalue().encode(), *(text[run] for run in runs)]), self.separator
+        )
+
+
+class Body(NamedTuple):
+    """Rows of one width, under a header of our own."""
+
+    text: bytes
+    separator: str
+
+    def read(self, places: Iterable[int], **options: Any) -> list[Any]:
+        options |= EXACT if self.separator.isascii() else {"engine": "python"}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such a column is read again
+            frame = pd.read_csv(
+                io.BytesIO(self.text),
+                sep=self.separator,
+                usecols=list(places),
+                index_col=False,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                **options,
+            )
+        return [column for _, column in frame.items()]
+
+    def cells(self, places: Sequence[int]) -> list[Any]:
+        """As they are written."""
+        return (
+            [spelt_out(each) for each in self.read(places, dtype=object, na_filter=False)]
+            if places
+            else []
+        )

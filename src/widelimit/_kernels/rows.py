@@ -128,8 +128,7 @@ class RowRecursion:
                 AccuracyWarning,
                 (
                     f"Centring {activation.name!r} in hidden layer {place} cancels all but a "
-                    "little "
-                    "of its value, so the kernels may be inaccurate. Raise "
+                    "little of its value, so the kernels may be inaccurate. Raise "
                     + named("weight_std")
                     + " or use fewer layers."
                 ),

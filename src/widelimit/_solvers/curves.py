@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.curve import Curve, relative_spread
 from widelimit._descriptions.schedule import Clock
 from widelimit._runtime.progress import progress
 from widelimit._solvers.error_rates import error_rate, exact_variances, probed_error_rate
@@ -28,7 +28,10 @@ class Scatter(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """Curves by name. Each loss is in two parts: from the labels and from the initial output."""
+    """Curves by name. Each loss is in two parts: from the labels and from the initial output.
+
+    "relative" and "square" are the test rows' mean loss and its mean square, in the targets' units.
+    """
 
     values: dict[str, Array]
     stderr: dict[str, Array]
@@ -55,6 +58,9 @@ class Measured(NamedTuple):
             {name.replace("_init", "_loss"): errors for name, errors in self.stderr.items()},
             terms,
             ensemble_loss=values.get("test_labels"),
+            test_spread=None
+            if test_loss is None
+            else relative_spread(values["relative"], values["square"]),
         )
 
 
@@ -111,10 +117,13 @@ def _test_sums(
         test_map, start = backend.host(scatter.modes.test_map), initial.columns[n:]
         exact = exact_variances(test_map, scatter.modes.coordinates, start, scatter_gains)
         exact = backend.asarray(exact)
+    output_ones = xp.zeros(problem.outputs, np.float64) + 1
     sums: dict[str, list[DeviceArray]] = defaultdict(list)
     for part in slices(gains.shape[1], columns * max(problem.m, len(gains), len(scatter_gains))):
         mean = labels.learned(on_device[:, part])
-        sums["test"].append(xp.square(mean - targets[:, None, :]).sum(axis=0).sum(axis=1))
+        by_row = xp.square(mean - targets[:, None, :]) @ output_ones
+        sums["test"].append(total := by_row.sum(axis=0))
+        sums["shares"].append(xp.square(by_row / (total + 1e-300)).sum(axis=0))
         if problem.classification:
             sums["ensemble"].append(error_rate(mean, targets, backend))
         if scatter and initial and initial.probes:
@@ -154,6 +163,9 @@ def _measure_stretch(
         return Measured(values, stderr)
     sums = _test_sums(problem, labels, gains, scatter, scatter_gains)
     values["test_labels"] = sums["test"] / (2 * problem.m)
+    unit = np.square(problem.targets).max() + 1e-100
+    values["relative"] = np.minimum(values["test_labels"], 1e100 * unit) / unit
+    values["square"] = sums["shares"] * problem.m * np.square(values["relative"])
     if "ensemble" in sums:
         values["ensemble_error"] = sums["ensemble"]
     if scatter and "left" in sums:

@@ -244,8 +244,8 @@ class Copies:
         if doubts.overall > allowed:
             text = (
                 f"Runs scatter so widely that after {self._count(self.task.epochs)} of them the "
-                "standard error is "
-                f"{doubts.overall:.1%}. One real run will scatter too: a lower lr would steady it."
+                f"standard error is {doubts.overall:.1%}. One real run will scatter too: a lower "
+                "lr would steady it."
             )
             found.append((text, "rtol"))
         return found

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from widelimit._backends import Backend
-from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.curve import FIELDS, Curve, relative_spread
 from widelimit._descriptions.dataset import Dataset
 from widelimit._errors import DivergenceError, InputError
 from widelimit._training.loop import FULL_BATCH, Loop, Model, Recorder
@@ -74,7 +74,7 @@ def train_epochs(
         own, chosen, held_out = evaluate(next(epochs))
         if keep_outputs:
             kept.append(backend.host(held_out).astype(float))
-        scores = [train.scores(own, chosen), *([test.scores(held_out)] if test else [])]
+        scores = [train.scores(own, chosen), *(test.scores_and_spread(held_out) if test else [])]
         return backend.xp.concatenate(scores)
 
     usual = max(float(np.square(data.y).mean()), 1e-30) if task.loss == "squared" else 1.0
@@ -98,12 +98,17 @@ def train_epochs(
         )
     names = "train_loss", "train_error", "test_loss", "test_error"
     found = {k: v for k, v in zip(names, scores, strict=False) if task.has_classes or "loss" in k}
+    if test:
+        found["test_spread"] = relative_spread(np.ones(1), scores[-1])
     return found | ({"outputs": np.stack(kept, axis=1)} if keep_outputs else {})
 
 
 def epoch_curve(task: Task, method: str, values: dict[str, Array], **errors: Any) -> Curve:
     epochs = np.arange(task.recipe.epochs + 1)
     name = "mse" if task.loss == "squared" else "cross_entropy"
-    fields: dict[str, Any] = values | errors
+    fields: dict[str, Any] = values | {
+        kind: {name: each for name, each in own.items() if name in FIELDS}
+        for kind, own in errors.items()
+    }
     steps = epochs * task.steps_per_epoch
     return Curve(steps, task.recipe.lr, None, method, epochs=epochs, loss=name, **fields)

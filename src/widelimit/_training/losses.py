@@ -49,14 +49,23 @@ class BatchMean:
         self._all = backend.asarray(np.tile(np.arange(len(targets)), (copies, 1)))
         self._chosen, self._scores = Buffer(backend, dtype), Buffer(backend, np.float64)
 
-    def scores(self, outputs: DeviceArray, rows: DeviceArray | None = None) -> DeviceArray:
-        """The loss and the error rate, of shape (2, copies). The outputs become the gradient."""
+    def _by_row(self, outputs: DeviceArray, rows: DeviceArray | None) -> DeviceArray:
         backend, (copies, count, _) = self._backend, outputs.shape
         targets = self._chosen(copies, count, self._targets.shape[1])
         backend.take(self._targets, self._all if rows is None else rows, targets)
         scores = self._scores(2, copies, count)
         backend.score(self._kind, outputs, targets, 1 / count, scores)
-        return scores.sum(axis=2) / count
+        return scores
+
+    def scores(self, outputs: DeviceArray, rows: DeviceArray | None = None) -> DeviceArray:
+        """The loss and the error rate, of shape (2, copies). The outputs become the gradient."""
+        return self._by_row(outputs, rows).sum(axis=2) / outputs.shape[1]
+
+    def scores_and_spread(self, outputs: DeviceArray) -> list[DeviceArray]:
+        """Those, and the mean square of the rows' losses over their mean, of shape (1, copies)."""
+        xp, by_row = self._backend.xp, self._by_row(outputs, None)
+        means = by_row.mean(axis=2)
+        return [means, xp.square(by_row[:1] / (means[:1, :, None] + 1e-300)).mean(axis=2)]
 
     def __call__(self, outputs: DeviceArray, rows: Any) -> tuple[DeviceArray, DeviceArray]:
         return self.scores(outputs, rows)[0], outputs

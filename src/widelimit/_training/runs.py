@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit._backends import CPU, Backend, choose_backend
+from widelimit._descriptions.curve import relative_spread
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers, Scale
 from widelimit._descriptions.mixture import GaussianMixture, draw_samples, held_out_count
@@ -193,12 +194,21 @@ def held_out_scores(outputs: Array, data: Dataset) -> dict[str, Array]:
     assert data.y_test is not None
     steps, m, k = outputs.shape
     targets, loss, error = data.y_test.reshape(m, k), np.zeros(steps), np.zeros(steps)
+    root = np.zeros(steps)  # of the sum of the rows' squared losses
     for rows in slices(m, steps * k, WAITING_VALUES // (steps * k)):
         some = outputs[:, rows].swapaxes(0, 1).astype(float, order="C")
-        loss += np.square(some - targets[rows, None]).sum(axis=(0, 2)) / (2 * m)
+        by_row = np.square(some - targets[rows, None]).sum(axis=2) / (2 * m)
+        total = by_row.sum(axis=0)
+        loss, root = (
+            loss + total,
+            np.hypot(root, total * np.linalg.norm(by_row / (total + 1e-300), axis=0)),
+        )
         if data.classes is not None:
             error += error_rate(some, targets[rows], CPU) * (len(some) / m)
-    return {"test_loss": loss} | ({} if data.classes is None else {"test_error": error})
+    spread = relative_spread(np.ones(steps), m * np.square(root / (loss + 1e-300)))
+    return {"test_loss": loss, "test_spread": spread} | (
+        {} if data.classes is None else {"test_error": error}
+    )
 
 
 def has_ensemble(data: Dataset | GaussianMixture, repeats: int) -> bool:

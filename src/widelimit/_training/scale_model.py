@@ -142,6 +142,7 @@ class _Copies:
         self._seeds += self._source.spawn(controls - len(self._seeds))
         for curves in run.repeat(self._seeds[len(self._losses) : count]):
             self.lost = max(self.lost, float(curves.pop("lost")))
+            del curves["test_spread"]  # each copy draws its own test rows
             self._tally.add(curves)
             self._losses.append(curves["train_loss"])
         if controls > count:

@@ -1,14 +1,20 @@
-"""Numbers and missing values, as people write them."""
+"""Cells that pandas leaves as text: numbers and missing values as people write them."""
 
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from widelimit._errors import InputError
-from widelimit._files.table import Column
+from widelimit._wording import named
+
+Words: TypeAlias = Any  # a pandas Categorical of text, so that each spelling is looked at once
+Column: TypeAlias = Any  # those, or an array of floats. Both have NaN where a value is missing
 
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"})
 MISSING_AMONG_NUMBERS = MISSING | {"none", "-", "–", "—", "."}  # elsewhere these may be categories
@@ -28,7 +34,11 @@ _TIDY = str.maketrans(
 
 
 def tidy(cell: str) -> str:
-    return cell.strip() if cell.isascii() else cell.translate(_TIDY).strip()
+    return (
+        cell.strip()
+        if cell.isascii()
+        else unicodedata.normalize("NFC", cell.translate(_TIDY)).strip()
+    )
 
 
 def is_number(cell: str) -> bool:
@@ -37,6 +47,10 @@ def is_number(cell: str) -> bool:
 
 def is_text(cell: str) -> bool:
     return cell.lower() not in MISSING_AMONG_NUMBERS and not is_number(cell)
+
+
+def marks_fitting(cell: str) -> list[str]:
+    return [mark for mark, pattern in NUMBER.items() if pattern.fullmatch(cell)]
 
 
 def decimal_mark(source: str, columns: Sequence[Sequence[str]], usual: str | None) -> str | None:
@@ -52,7 +66,7 @@ def decimal_mark(source: str, columns: Sequence[Sequence[str]], usual: str | Non
         # A column of three fixed decimals has no whole numbers, and one of thousands may.
         some_whole = any(cell.lstrip("-").isdecimal() for cell in distinct)
         for cell in marked:
-            fitting = [mark for mark, pattern in NUMBER.items() if pattern.fullmatch(cell)]
+            fitting = marks_fitting(cell)
             if len(fitting) == 1:
                 proof.setdefault(fitting[0], cell)
             elif fitting and ("," in cell or some_whole):
@@ -62,32 +76,55 @@ def decimal_mark(source: str, columns: Sequence[Sequence[str]], usual: str | Non
     if len(proof) == 2:
         raise InputError(
             f"{source} mixes decimal points, as in {proof['.']!r}, with decimal commas, as in "
-            f"{proof[',']!r}. Correct the file, or say which is meant with --decimal."
+            f"{proof[',']!r}. Correct the file, or say which is meant with "
+            + named("decimal")
+            + "."
         )
     if doubt and not (proof or usual):
         raise InputError(
             f"In {source}, the mark in {doubt!r} could stand for decimals or thousands. Pass "
-            "--decimal . if the file's decimals have a point, or --decimal , if they have a comma."
+            + named("decimal", ".")
+            + " if the file's decimals have a point, or "
+            + named("decimal", ",")
+            + " if they have a comma."
         )
     return next(iter(proof), usual)
 
 
-def as_words(cells: Sequence[str], na_values: Sequence[str] | None) -> list[str | None]:
-    missing = MISSING if na_values is None else {"", *map(str.lower, na_values)}
-    return [None if text.lower() in missing else text for text in map(tidy, cells)]
+def recoded(words: Sequence[str | None], codes: Any = slice(None)) -> Words:
+    """words[codes]"""
+    places, distinct = pd.factorize(np.array(words, object))
+    return pd.Categorical.from_codes(places[codes], pd.Index(distinct, dtype=object))
 
 
-def as_column(cells: Sequence[str], mark: str, na_values: Sequence[str] | None = None) -> Column:
+def spelt_out(values: Any, spell: Any = str, gap: str | None = "") -> Words:
+    codes, distinct = pd.factorize(values)
+    return recoded([*map(spell, distinct), *[gap] * bool((codes < 0).any())], codes)
+
+
+def missing_marks(na_values: Sequence[str] | None, usual: frozenset[str]) -> frozenset[str]:
+    return usual if na_values is None else frozenset({"", *map(str.lower, na_values)})
+
+
+def as_words(cells: Words, na_values: Sequence[str] | None) -> Words:
+    missing = missing_marks(na_values, MISSING)
+    words = [None if text.lower() in missing else text for text in map(tidy, cells.categories)]
+    return recoded(words, cells.codes).remove_unused_categories()
+
+
+def as_column(cells: Words, mark: str, na_values: Sequence[str] | None = None) -> Column:
     """Numbers if every cell is one or is missing; otherwise text."""
-    values: dict[str, float] = {}
-    missing = MISSING_AMONG_NUMBERS if na_values is None else {"", *map(str.lower, na_values)}
+    values, missing = [], missing_marks(na_values, MISSING_AMONG_NUMBERS)
     plain = str.maketrans({mark: ".", **dict.fromkeys(" '’" + {".": ",", ",": "."}[mark])})
-    for cell in set(cells):
-        text = tidy(cell)
+    for text in map(tidy, cells.categories):
         if text.lower() in missing:
-            values[cell] = np.nan
+            values.append(np.nan)
         elif NUMBER[mark].fullmatch(text):
-            values[cell] = float(text.translate(plain))
+            values.append(float(text.translate(plain)))
         else:
             return as_words(cells, na_values)
-    return np.fromiter(map(values.__getitem__, cells), float, len(cells))
+    return np.array(values)[cells.codes]
+
+
+def as_text(column: Column) -> Words:
+    return spelt_out(column, "{:.15g}".format, None) if isinstance(column, np.ndarray) else column

@@ -1,0 +1,130 @@
+"""The data that a command works on: a file's rows, split or folded and rescaled, or a mixture."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from widelimit._cli.spelling import flag, options_of, spelt
+from widelimit._descriptions import dataset
+from widelimit._descriptions.choices import Choices, checked_choices
+from widelimit._descriptions.curve import Curve, pooled
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.mixture import GaussianMixture, held_out_count
+from widelimit._errors import InputError
+from widelimit._runtime.config import settings
+from widelimit._runtime.memory import ledger
+from widelimit._types import Array
+
+OF_SPLITTING = "test_fraction", "folds", "no_standardize", "common_scale", "standardize_target"
+EITHER_OR = (
+    *((name, other) for name in ("test", "test_sheet") for other in ("test_fraction", "folds")),
+    ("test_fraction", "folds"),
+    ("no_standardize", "common_scale"),
+)
+Lines = list[tuple[str, str]]  # of a summary, each with a heading or none
+
+
+class Samples(NamedTuple):
+    """`folds` has one data set unless there are several, and `rows` their test rows' numbers."""
+
+    folds: Sequence[Any]
+    summary: Lines
+    rows: Sequence[Array] = ()
+    could_fold: bool = False  # whether --folds can take the place of the split
+
+    @property
+    def data(self) -> Any:
+        return self.folds[0]
+
+    @property
+    def from_file(self) -> bool:
+        return isinstance(self.data, Dataset)
+
+    @property
+    def test_rows(self) -> int:
+        return sum(map(len, self.rows)) if self.from_file else held_out_count(self.data)
+
+    def pool(self, curves: Sequence[Curve]) -> Curve:
+        return pooled(curves, list(map(len, self.rows))) if len(curves) > 1 else curves[0]
+
+    def with_other_folds(self, first: Curve, run: Callable[..., Curve]) -> Curve:
+        """The pooled curve. `run` takes a fold, and the first curve's `steps` and `lr`."""
+        same = {} if first.loss else {"steps": first.steps, "lr": first.lr}
+        return self.pool([first, *(run(fold, **same) for fold in self.folds[1:])])
+
+
+def _read(args: argparse.Namespace) -> tuple[Dataset, list[Array]]:
+    from widelimit._descriptions.tables.samples import encode_tables
+    from widelimit._files.reading import read_tables
+
+    choices = checked_choices(**{name: getattr(args, name) for name in Choices._fields})
+    tables = read_tables(args.file, choices)
+    if len(tables) > 1 and (args.test_fraction is not None or args.folds is not None):
+        tables.pop()
+        tables[0].notes.append("its own test arrays are not used")
+    fields, rows = encode_tables(tables, choices)
+    return dataset.from_table(fields), rows
+
+
+def _divide(args: argparse.Namespace) -> tuple[list[Dataset], list[Array], str]:
+    """The folds, their test rows' numbers, and how they were made."""
+    data, rows = _read(args)
+    how = f", shuffled{' and stratified' * (data.classes is not None)} with seed {args.seed}"
+    if data.X_test is not None or args.test_fraction == 0:
+        tests = sum(map(len, rows[1:]))
+        return [data], rows[1:], f"{data.n} to train, {tests} to test"
+    if args.folds is not None:
+        parts = dataset.fold_rows(data, args.folds, args.seed)
+        size = data.X.nbytes + data.y.nbytes
+        ledger().require((args.folds + 2) * size, f"Making {args.folds} folds", "Use fewer")
+        how = (
+            f"{data.n} in {args.folds} folds{how}. Each is tested once, after training on the rest"
+        )
+    else:
+        parts = [dataset.split_rows(data, args.test_fraction or 0.2, args.seed)]
+        how = f"{len(parts[0][0])} to train, {len(parts[0][1])} to test{how}"
+    return (
+        [dataset.divided(data, *part) for part in parts],
+        [rows[0][test] for _, test in parts],
+        how,
+    )
+
+
+def load(args: argparse.Namespace) -> Samples:
+    offered = "folds" in args
+    vars(args).setdefault("folds", None)
+    given = [name for name in (*Choices._fields, *OF_SPLITTING) if getattr(args, name) is not None]
+    if (args.file is None) == (args.mixture is None):
+        raise InputError("Give either a data file, named first, or --mixture N P SNR.")
+    if args.mixture is not None:
+        if given:
+            raise InputError(f"{flag(given[0])} is for a file, so leave it out with --mixture.")
+        return Samples([mixture := GaussianMixture(*args.mixture)], [("data", repr(mixture))])
+    for one, other in EITHER_OR:
+        if one in given and other in given:
+            raise InputError(f"Give {flag(one)} or {flag(other)}, not both.")
+    folds, rows, how = _divide(args)
+    for place, fold in enumerate(folds):
+        scaled = fold if args.no_standardize else fold.standardized(common=bool(args.common_scale))
+        folds[place] = dataset.with_standard_targets(scaled) if args.standardize_target else scaled
+    if settings().memory:  # or else the budget is what is free from here on
+        arrays = (each for fold in folds for each in (fold.X, fold.y, fold.X_test, fold.y_test))
+        ledger().hold(
+            sum(each.nbytes for each in arrays if each is not None), "The table", "Use fewer rows"
+        )
+    scaling = "centred, and given one scale," if args.common_scale else "standardised"
+    scaling = (
+        "not rescaled" if args.no_standardize else f"{scaling} with the training rows' statistics"
+    )
+    summary = [
+        (heading, spelt(text, options_of(args)))
+        for heading, text in dataset.encoding_of(folds[0]).notes
+    ]
+    summary += [("rows", how), ("features", f"{folds[0].p}, {scaling}")]
+    if args.standardize_target:
+        note = "standardised, so losses are in units of their variance; predictions are scaled back"
+        summary.append(("targets", note))
+    by_default = "shuffled" in how and not {"folds", "test_fraction"} & set(given)
+    return Samples(folds, summary, rows, offered and by_default)

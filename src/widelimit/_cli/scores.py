@@ -1,0 +1,58 @@
+"""Scores in words, with their uncertainty and no more digits than that supports."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from widelimit._descriptions.curve import Curve
+
+REACH = 1.96  # standard errors, for 19 times in 20
+
+
+class Score(NamedTuple):
+    value: float
+    margin: float
+    is_rate: bool
+
+    def __str__(self) -> str:
+        unit, sign = (100, "%") if self.is_rate else (1, "")
+        value, margin = unit * self.value, unit * self.margin
+        if not margin > (5e-3 if self.is_rate else 1e-5 * value):
+            return f"{value:.2f}%" if self.is_rate else f"{value:.4g}"
+        last = math.floor(math.log10(margin / 2))  # a margin that starts with 1 keeps two digits
+        last = min(last, 0) if self.is_rate else last
+        value, margin = round(value, -last), round(margin, -last)
+        if not -7 < last < 6:
+            digits = max(math.floor(math.log10(value or margin)) - last, 0)
+            return f"{value:.{digits}e} ± {margin:.2g}"
+        places = max(-last, 0)
+        return f"{value:.{places}f}{sign} ± {margin:.{places}f}{sign}"
+
+
+def rate_margin(rate: float, rows: int) -> float:
+    """Agresti and Coull's, which does not vanish when no row is wrong."""
+    padded = (rate * rows + 2) / (rows + 4)
+    return REACH * math.sqrt(padded * (1 - padded) / (rows + 4))
+
+
+def loss_margin(loss: float, spread: float, rows: int) -> float:
+    """The last factor is about Student's. One row says nothing of the spread."""
+    return loss * (
+        REACH * spread / math.sqrt(rows - 1) * (1 + 1.25 / (rows - 1)) if rows > 1 else 1
+    )
+
+
+def score(curve: Curve, field: str, place: int, rows: int) -> Score:
+    """With the curve's own uncertainty, and for a test score that of having so many `rows`."""
+    value, is_rate = float(getattr(curve, field)[place]), "error" in field
+    zeros = np.zeros(place + 1)
+    margin = curve.error_bar.get(field, REACH * curve.stderr.get(field, zeros))[place]
+    if curve.test_spread is not None and not field.startswith("train"):
+        spread = float(curve.test_spread[place])
+        margin = math.hypot(
+            margin, rate_margin(value, rows) if is_rate else loss_margin(value, spread, rows)
+        )
+    return Score(value, float(margin), is_rate)

@@ -1,0 +1,100 @@
+"""What a reader needs in order to judge a test score: baselines, and cautions about the table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from widelimit._cli.samples import Lines, Samples
+from widelimit._cli.scores import Score, loss_margin, rate_margin, score
+from widelimit._cli.spelling import spelt
+from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.dataset import encoding_of
+from widelimit._descriptions.labels import class_indices
+from widelimit._methods import leaks
+from widelimit._methods.baselines import baselines
+from widelimit._wording import named
+
+DOMINANT, RARE = 0.8, 0.1  # the commonest class's share of the rows; the rarest's of the commonest
+
+
+def metric(samples: Samples) -> str:
+    return "test_loss" if samples.data.classes is None else "test_error"
+
+
+def baseline_scores(samples: Samples, curve: Curve) -> dict[str, Score]:
+    """In the curve's own units. There are none without test targets from a file."""
+    if not samples.from_file or curve.test_loss is None:
+        return {}
+    found, rows = {}, samples.test_rows
+    for name, value, spread in baselines(samples.folds):
+        loss = value * (2 / samples.data.y[0].size if curve.loss else 1)
+        if samples.data.classes is None:
+            found[name] = Score(loss, loss_margin(loss, spread, rows), False)
+        else:
+            found[name] = Score(value, rate_margin(value, rows), True)
+    return found
+
+
+def comparison(samples: Samples, curves: Sequence[Curve], others: dict[str, Score]) -> Lines:
+    """The best of the curves, at its best step, against the baselines."""
+    if not others:
+        return []
+    field, rows = metric(samples), samples.test_rows
+    own = min(score(curve, field, int(np.argmin(curve.test_loss)), rows) for curve in curves)  # type: ignore[arg-type]
+    who = "The best network" if len(curves) > 1 else "The network"
+    unbeaten = [name for name, other in others.items() if own.value >= other.value]
+    close = [name for name, other in others.items() if 0 < other.value - own.value <= own.margin]
+    sentences = [f"{who} does not beat {' or '.join(unbeaten)}."] * bool(unbeaten)
+    if close:
+        lead = "Its" if unbeaten else f"{who}'s"
+        sentences.append(f"{lead} lead over {' and '.join(close)} is within the uncertainty.")
+    listed = ", and ".join(f"{other} for {name}" for name, other in others.items())
+    return [
+        ("baseline", f"{field.replace('_', ' ')} {listed}"),
+        ("verdict", " ".join(sentences) or f"{who} beats both."),
+    ]
+
+
+def _imbalance(samples: Samples) -> list[str]:
+    data = samples.data
+    if data.classes is None:
+        return []
+    counts = np.bincount(class_indices(data.y), minlength=len(data.classes))
+    (rare, common), names = counts.argsort()[[0, -1]], data.classes.tolist()
+    if counts[common] < DOMINANT * data.n and counts[rare] >= RARE * counts[common]:
+        return []
+    shares = 100 * counts / data.n
+    return [
+        f"The classes are so unequal that the error rate misleads: {names[common]!r} has "
+        f"{shares[common]:.3g}% of the rows, and missing every {names[rare]!r} would cost only "
+        f"{shares[rare]:.2g}%. Look at each class's own errors, in --predictions."
+    ]
+
+
+def cautions(samples: Samples) -> Lines:
+    if not samples.from_file:
+        return []
+    found, layout = [], encoding_of(samples.data).layout
+    if samples.data.y_test is not None and (
+        count := sum(map(leaks.repeated_test_rows, samples.folds))
+    ):
+        found.append(
+            f"{count} of the {samples.test_rows} test rows duplicate a training row's features, so "
+            "the test scores partly measure memory. Remove the repeats, unless new rows will "
+            "repeat too."
+        )
+    if layout and (names := leaks.telltale_features(samples.data)):
+        given = [layout.names.index(n) + 1 if f"{n} (2)" in layout.names else n for n in names[:5]]
+        advice = " ".join(spelt(named("drop", name), {"drop": "--drop"}) for name in given)
+        which = (
+            f"Column {names[0]!r} alone gives"
+            if len(names) == 1
+            else f"{len(names)} columns each give"
+        )
+        found.append(
+            f"{which} the target away. If that would not be known in advance, it is a leak: pass "
+            f"{advice}."
+        )
+    return [("caution", text) for text in found + _imbalance(samples)]

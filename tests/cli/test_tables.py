@@ -1,0 +1,114 @@
+"""Files that were misread or refused, and messages whose advice must work when it is followed."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from widelimit._cli.main import main
+
+TABLES = Path(__file__).parents[1] / "data" / "tables"
+
+
+@pytest.fixture
+def forecast(run):
+    """Gives what the command prints and warns of, each on one line."""
+    shutil.copytree(TABLES, ".", dirs_exist_ok=True)
+
+    def call(options, status=0):
+        return [" ".join(text.split()) for text in run(f"forecast {options}", status)]
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("options", "facts"),
+    [
+        ("features.npy --labels labels.npy", ["features 4,", "3 classes"]),
+        ("test_data_keys.npz", ["45 to train, 15 to test"]),
+        ("test_data_keys.npz --folds 3", ["45 in 3 folds", "test arrays are not used"]),
+        ("label_first.csv", ["column 'pixel3'"]),
+        ("pandas_default.csv", ["nameless index"]),
+        ("onehot.npz", [": regression", "--task classification makes them 3 classes"]),
+        ("onehot.npz --task classification", ["3 classes (0, 1, 2)", "test error"]),
+        ("nfd_category.csv", ["one-hot encoded into 2"]),
+        ("dots.data --test dots.test", ["45 to train, 15 to test", "2 classes", "the dot"]),
+        ("commented.arff", ["60 rows", "features 3,", "2 classes"]),
+        ("table.mat", ["60 rows"]),
+    ],
+)
+def test_the_summary_says_what_was_read(options, facts, forecast):
+    summary = forecast(options)[0]
+    assert [fact for fact in facts if fact not in summary] == []
+
+
+def test_unused_arrays_are_named(forecast):
+    np.savez("more.npz", **np.load("test_data_keys.npz"), weights=np.ones(45))
+    assert "arrays not used: weights" in forecast("more.npz")[0]
+
+
+def test_the_index_is_no_feature(forecast):
+    pd.read_csv("pandas_default.csv", index_col=0).to_csv("plain.csv", index=False)
+    files = "plain.csv", "pandas_default.csv", "pandas_default.csv --drop 1"
+    assert len({forecast(f"{file} --json")[0] for file in files}) == 1
+
+
+def test_one_common_scale_spares_a_rare_pixel(forecast):
+    magnified, warning = forecast("rare_pixel.npz --json")
+    common, none = forecast("rare_pixel.npz --json --common-scale")
+    assert "nearly constant" in warning
+    assert "--common-scale" in warning
+    assert "nearly constant" not in none
+    assert json.loads(common)["test_loss"][-1] < 1 < 20 < json.loads(magnified)["test_loss"][-1]
+
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(RNG.normal(size=(40, 2)).round(2), columns=["a", "b"]).assign(
+    y=["p", "q"] * 20
+)
+IDS, WORDS = np.arange(40) + 1, [f"word {i}" for i in range(40)]
+# Each has a fault, which is named in these words.
+FAULTS = {
+    "named like one": FRAME.rename(columns={"y": "label"})[["label", "a", "b"]],
+    "row number or an id": FRAME.assign(a=IDS),
+    "Column 'customer id'": FRAME.assign(a=IDS).rename(columns={"a": "customer id"}),
+    "Column '-n'": FRAME.assign(a=IDS).rename(columns={"a": "-n"}),
+    'Column "it\'s"': FRAME.assign(a=IDS).rename(columns={"a": "it's"}),
+    "Column '2'": FRAME.assign(a=IDS).rename(columns={"a": "2"}),
+    "Column 'b' of": FRAME.assign(a=IDS).rename(columns={"a": "b"}),
+    "Column 'b (2)'": FRAME.assign(b=IDS).rename(columns={"a": "b"}),
+    "free text": FRAME.assign(a=WORDS),
+    "amounts with units": FRAME.assign(a=[f"{i % 7} kg" for i in IDS]),
+    "where numbers are expected": FRAME.assign(a=[*FRAME.a[:-1], "1..5"]),
+    "is missing": FRAME.assign(a=[*FRAME.a[:-1], None]),
+    "no values in": FRAME.assign(a=None),
+    "classes or amounts": FRAME.assign(y=IDS % 21),
+    "different texts. Choose": FRAME.assign(y=WORDS),
+    "has a single value": FRAME.assign(y=1),
+    "decimals or thousands": FRAME.assign(a=["1,234", "2,500"] * 20, b=IDS % 7),
+    "header or data": FRAME.set_axis(["1.5", "2.5", "kind"], axis=1),
+    "gives the target away": FRAME.assign(a=[0.5, 1.5] * 20),
+}
+OFFER = re.compile(
+    r"--(?:drop|categorical|target|task|missing|decimal|header)[ =]"
+    r"(?!and\b|or\b)((?:'[^']*'|\"[^\"]*\")+|[^\s,]*[^\s,.]|[.,])"
+)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_piece_of_advice_removes_its_message(fault, run, capsys):
+    FAULTS[fault].to_csv("t.csv", index=False)
+    command = "forecast t.csv --depth 1 --bias-std 1 --steps 2"
+    main(shlex.split(command))
+    printed = capsys.readouterr()
+    messages = re.split(r"\n(?=\S)", printed.err + printed.out)
+    (message,) = [text for each in messages if fault in (text := " ".join(each.split()))][:1]
+    offers = [found[0] for found in OFFER.finditer(message)]
+    assert offers
+    for offer in offers:
+        assert message not in " ".join("".join(run(f"{command} {offer}")).split())
