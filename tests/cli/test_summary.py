@@ -76,7 +76,7 @@ def test_digits_end_where_the_margin_starts(score, text):
 def test_margins_hold_the_truth_in_simulation(rows, rng):
     for rate in 0.02, 0.3:
         seen = rng.binomial(rows, rate, 2000) / rows
-        assert 0.93 < np.mean([abs(each - rate) <= rate_margin(each, rows) for each in seen])
+        assert np.mean([abs(each - rate) <= rate_margin(each, rows) for each in seen]) > 0.93
     losses = rng.normal(size=(2000, rows)) ** 2
     held = [abs(r.mean() - 1) <= loss_margin(r.mean(), r.std() / r.mean(), rows) for r in losses]
     assert 0.89 < np.mean(held) < 0.97

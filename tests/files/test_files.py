@@ -380,7 +380,7 @@ def two_sheets(buffer):
         ),
         (
             ARFF.replace("a real", "a date yyyy")
-            + "".join(f"2020-03-{i + 1},1,{i},{y}\n" for i, y in enumerate(LABELS)),
+            + "".join(f"2020-03-{i + 1},1,{i / 7},{y}\n" for i, y in enumerate(LABELS)),
             "dates",
             {"drop": "a"},
         ),

@@ -43,8 +43,7 @@ def read_workbook(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, never values
         found = pd.read_excel(
-            io.BytesIO(content),
-None, header=None, dtype=object, na_filter=False, engine=engine
+            io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine=engine
         )
     sheets = {name: frame.fillna("#N/A") for name, frame in found.items() if frame.size}
     doubts = [UNCALCULATED] * (engine == "openpyxl" and _has_uncalculated(content))

@@ -135,9 +135,7 @@ def categories(table: Table, name: str, forced: bool) -> tuple[str, ...]:
             raise InputError(
                 f"Column {table.label(name)} of {table.source} has {len(found)} different texts, "
                 f"such as {reprlib.repr(words.dropna()[0])}, so it looks like an id or free text. "
-                "To go on, "
-                + remedy
-                + "."
+                "To go on, " + remedy + "."
             )
         if ID_NAME.fullmatch(name):
             _warn_of_id(table, name)
