@@ -181,7 +181,9 @@ class _GivenNetwork(_Estimator):
         )
         if usual_scale:
             layers = lower(net, tangent=kernel == "ntk").trained_by(kernel)
-            missing_bias.check_bias(layers, rows.X, rows.targets)
+            missing_bias.check_bias(
+                layers, rows.X, rows.targets, classes=isinstance(self, ClassifierMixin)
+            )
         self._solve(net, kernel, rows, time, ridge)
         return self._model.weights_by_row(rows)
 

@@ -54,7 +54,8 @@ def test_unused_arrays_are_named(forecast):
 
 def test_the_index_is_no_feature(forecast):
     pd.read_csv("pandas_default.csv", index_col=0).to_csv("plain.csv", index=False)
-    files = "plain.csv", "pandas_default.csv", "pandas_default.csv --drop 1"
+    pd.read_csv("plain.csv").set_axis(list("abcy"), axis=1).to_csv("named.csv")
+    files = "plain.csv", "pandas_default.csv", "named.csv", "named.csv --drop 1"
     assert len({forecast(f"{file} --json")[0] for file in files}) == 1
 
 
@@ -104,6 +105,7 @@ OFFER = re.compile(
 def test_each_piece_of_advice_removes_its_message(fault, run, capsys):
     FAULTS[fault].to_csv("t.csv", index=False)
     command = "forecast t.csv --depth 1 --bias-std 1 --steps 2"
+    command += " --header yes" * (fault == "Column '2'")
     main(shlex.split(command))
     printed = capsys.readouterr()
     messages = re.split(r"\n(?=\S)", printed.err + printed.out)

@@ -113,7 +113,7 @@ def test_new_rows_that_differ_are_named(frame):
         with pytest.raises(wl.InputError, match=message):
             data.encode(rows)
     with pytest.raises(wl.InputError, match="encode"):
-        wl.predict(wl.Network("relu", 1), data, frame)
+        wl.predict(wl.Network("relu", 1, bias_std=1), data.standardized(), frame)
 
 
 @pytest.mark.parametrize(

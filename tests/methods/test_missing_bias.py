@@ -88,3 +88,10 @@ def test_the_command_names_its_own_options(run):
     message = " ".join(run("forecast level.csv").err.split())
     assert "Use --bias-std 1.0, and subtract the targets' mean (--standardize-target)" in message
     assert "no biases" not in run("forecast level.csv --bias-std 1.0 --standardize-target").err
+
+
+def test_unequal_classes_are_not_told_to_be_centred(run):
+    np.savetxt("rare.csv", np.c_[CLOUD, np.arange(len(CLOUD)) % 80 == 0], delimiter=",")
+    message = run("forecast rare.csv").err
+    assert "--bias-std" in message
+    assert "--standardize-target" not in message

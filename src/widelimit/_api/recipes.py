@@ -38,7 +38,9 @@ def _check_biases(task: Task, data: Dataset) -> None:
             Layer(Scale(1.0, 1.0), Scale(1.0, 0.0), each.activation) for each in task.layers.dense
         )
         fix = named("biases", spelt="bias=True")
-        missing_bias.check_bias(Layers(tuple(dense), None), data.X, data.y, fix=fix)
+        missing_bias.check_bias(
+            Layers(tuple(dense), None), data.X, data.y, classes=data.classes is not None, fix=fix
+        )
 
 
 def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:

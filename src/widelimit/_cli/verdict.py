@@ -67,9 +67,9 @@ def _imbalance(samples: Samples) -> list[str]:
         return []
     shares = 100 * counts / data.n
     return [
-        f"The classes are so unequal that the error rate misleads: {names[common]!r} has "
-        f"{shares[common]:.3g}% of the rows, and missing every {names[rare]!r} would cost only "
-        f"{shares[rare]:.2g}%. Look at each class's own errors, in --predictions."
+        f"The classes are so unequal that the error rate misleads: class {names[common]!r} has "
+        f"{shares[common]:.3g}% of the rows, and missing all of class {names[rare]!r} would cost "
+        f"only {shares[rare]:.2g}%. Look at each class's own errors, in --predictions."
     ]
 
 

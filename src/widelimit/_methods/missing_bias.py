@@ -38,7 +38,8 @@ def _errors(layers: Layers, X: Rows, targets: Array) -> Array:
         return least_errors(pair.ntk, targets)
 
 
-def check_bias(layers: Layers, X: Rows, targets: Array, fix: str = FIX) -> None:
+def check_bias(layers: Layers, X: Rows, targets: Array, *, classes: bool, fix: str = FIX) -> None:
+    """Codes of `classes` cannot be centred, however unequal those are."""
     if layers.has_bias or (n := len(targets)) < FEWEST_ROWS:
         return
     rows = np.random.default_rng(0).choice(n, min(n, MOST_ROWS), replace=False)
@@ -53,7 +54,7 @@ def check_bias(layers: Layers, X: Rows, targets: Array, fix: str = FIX) -> None:
             _judge(
                 without / variance,
                 biased / variance,
-                fix + (", and " + CENTRE_TARGETS if offset else ""),
+                fix + (", and " + CENTRE_TARGETS if offset and not classes else ""),
             )
 
 

@@ -75,7 +75,7 @@ def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
 def check_samples(layers: Layers, data: Dataset | GaussianMixture) -> None:
     """For a `Network`. Features far from unit scale come first, since they may be the cause."""
     if isinstance(data, Dataset) and check_scale(data.X):
-        check_bias(layers, data.X, data.y)
+        check_bias(layers, data.X, data.y, classes=data.classes is not None)
 
 
 def check_orthogonal(X: Array) -> None:

@@ -80,7 +80,7 @@ def _stray_text(table: Table, name: str, remedy: str) -> InputError:
     if (
         table.named
         and strays[0]
-        and strays.sum() == 1
+        and strays.sum() == 1 < len(strays)
         and not any(is_number(str(c)) for c in in_first_row)
     ):
         return InputError(
