@@ -14,7 +14,7 @@ import widelimit as wl
 from widelimit._cli.main import main
 
 # A forecast whose own cost is slight, since its kernel is linear in the rows.
-TRIVIAL = "--method equivalent --depth 1 --activation linear --subtract-init --steps 0 1 --json"
+TRIVIAL = "--method equivalent --depth 1 --activation linear --subtract-init --steps 0 1"
 BUDGET = 120e6
 
 
@@ -23,7 +23,10 @@ def forecast(path, *more):
         contextlib.redirect_stdout(io.StringIO()) as printed,
         contextlib.redirect_stderr(io.StringIO()),
     ):
-        assert main(["forecast", str(path), *TRIVIAL.split(), *more]) == 0
+        assert (
+            main(["forecast", str(path), *TRIVIAL.split(), "--task=regression", "--json", *more])
+            == 0
+        )
     return json.loads(printed.getvalue())
 
 

@@ -118,10 +118,29 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_clean_result(form, load):
+@pytest.mark.parametrize("lines_in_a_piece", [2, 500])
+def test_every_form_gives_the_clean_result(form, lines_in_a_piece, load, monkeypatch):
+    monkeypatch.setattr("widelimit._files.text.BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("widelimit._files.text.FEWEST_LINES", lines_in_a_piece)
     data = load(FORMS[form])
     assert np.array_equal(data.X, X)
     assert np.array_equal(data.classes[(data.y > 0).astype(int)], LABELS)
+
+
+@pytest.mark.parametrize("top", ["True", "", "3", "0.5", "x", "18446744073709551615"])
+@pytest.mark.parametrize("bottom", ["False", "NA", "-2", "1e3", "y"])
+def test_pieces_of_different_types_read_as_the_whole_does(top, bottom, load, monkeypatch):
+    def outcome():
+        rows = (f"{cell},{i % 3}.5,{i % 2}\n" for i, cell in enumerate([top] * 4 + [bottom] * 4))
+        try:
+            return load("a,b,y\n" + "".join(rows), missing="mean").X.tolist()
+        except wl.InputError as error:
+            return str(error)
+
+    whole = outcome()
+    monkeypatch.setattr("widelimit._files.text.BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("widelimit._files.text.FEWEST_LINES", 4)
+    assert outcome() == whole
 
 
 def test_libsvm_with_a_narrower_test_file(load):

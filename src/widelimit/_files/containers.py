@@ -25,7 +25,7 @@ ZIP = b"PK\x03\x04"
 
 def _read_within_budget(source: str, stream: Any) -> bytes:
     memory, pieces, size = ledger(), [], 0
-    while piece := stream.read(2**24):
+    while piece := stream.read(int(min(2**27, max(memory.free // COPIES, 0) + 1))):
         pieces.append(piece)
         size += len(piece)
         binary = pieces[0].startswith((ZIP, b"PAR1", b"\x93NUMPY", b"\0\0"))

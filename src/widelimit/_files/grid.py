@@ -195,7 +195,7 @@ def _plain_numbers(
         mark in own and column.dtype.kind == "f"
         for own, column in zip(proofs, columns, strict=False)
     )
-    sure = (sure and mark == ".") or ((sure or b"," not in body.text) and b"." not in body.text)
+    sure = (sure and mark == ".") or ((sure or not body.has(b",")) and not body.has(b"."))
     return {
         place: column.to_numpy(float)
         for place, column in enumerate(columns)

@@ -7,7 +7,6 @@ import csv
 import io
 import itertools
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +16,8 @@ import pandas as pd
 
 from widelimit._descriptions.tables.cells import is_text, spelt_out, tidy
 from widelimit._errors import InputError
+from widelimit._runtime.config import thread_count
+from widelimit._runtime.threads import map_in_threads
 from widelimit._types import Array
 from widelimit._wording import named
 
@@ -30,6 +31,7 @@ MARKS = {
 PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 EXACT = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}  # the default from then on
 LINES_AT_ONCE = 2**13
+BYTES_AT_ONCE, FEWEST_LINES = 2**20, 500  # in a piece that pandas parses
 
 
 def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) -> bytes:
@@ -191,39 +193,56 @@ class Records:
             self._starts[numbers - 1],
             self._starts[numbers - 1 + self._lengths[numbers - 1]],
         )
-        breaks, text = np.flatnonzero(starts[1:] != stops[:-1]), memoryview(self._text)
-        runs = map(slice, [*starts[:1], *starts[breaks + 1]], [*stops[breaks], *stops[-1:]])
-        top = io.StringIO()
+        text, top = memoryview(self._text), io.StringIO()
         writer = csv.writer(
             top, delimiter=self.separator, quoting=csv.QUOTE_ALL, lineterminator="\n"
         )
-        writer.writerows([range(width), first][: 1 + bool(first)])
-        return Body(
-            b"".join([top.getvalue().encode(), *(text[run] for run in runs)]), self.separator
-        )
+        writer.writerow(range(width))
+        header = top.getvalue().encode()
+        writer.writerows([first][: bool(first)])
+        count = min(len(text) // BYTES_AT_ONCE, len(numbers) // FEWEST_LINES) or 1
+        pieces: list[bytes] = []
+        for begin, end in zip(
+            np.array_split(starts, count), np.array_split(stops, count), strict=True
+        ):
+            breaks = np.flatnonzero(begin[1:] != end[:-1])
+            runs = map(slice, [*begin[:1], *begin[breaks + 1]], [*end[breaks], *end[-1:]])
+            heading = header if pieces else top.getvalue().encode()
+            pieces.append(b"".join([heading, *(text[run] for run in runs)]))
+        return Body(pieces, self.separator)
 
 
 class Body(NamedTuple):
-    """Rows of one width, under a header of our own."""
+    """Rows of one width, in pieces for the threads, each under a header of our own."""
 
-    text: bytes
+    pieces: Sequence[bytes]
     separator: str
 
-    def read(self, places: Iterable[int], **options: Any) -> list[Any]:
-        options |= EXACT if self.separator.isascii() else {"engine": "python"}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such a column is read again
+    def has(self, mark: bytes) -> bool:
+        return any(mark in piece for piece in self.pieces)
+
+    def read(self, places: Sequence[int], **options: Any) -> list[Any]:
+        def parse(piece: bytes) -> pd.DataFrame:
             frame = pd.read_csv(
-                io.BytesIO(self.text),
+                io.BytesIO(piece),
                 sep=self.separator,
                 usecols=list(places),
                 index_col=False,
-                skipinitialspace=True,
+                skipinitialspace=b" " in piece,  # which is slower
                 skip_blank_lines=False,
                 keep_default_na=False,
                 **options,
+                **(
+                    EXACT | {"low_memory": False}
+                    if self.separator.isascii()
+                    else {"engine": "python"}
+                ),
             )
-        return [column for _, column in frame.items()]
+            # Joined to another piece's numbers, True and False would turn into numbers too.
+            return frame.astype(dict.fromkeys(frame.select_dtypes(bool), object))
+
+        frames = list(map_in_threads(parse, self.pieces, thread_count()))
+        return [column for _, column in pd.concat(frames, ignore_index=True).items()]
 
     def cells(self, places: Sequence[int]) -> list[Any]:
         """As they are written."""

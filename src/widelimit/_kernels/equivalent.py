@@ -33,9 +33,11 @@ class EquivalentKernel(Kernel):
 
     def _factors(self, parts: tuple[int, ...]) -> Array:
         """F, with two columns, such that the rank-one terms sum to FFᵀ."""
-        excess = self._norms(parts) / self.samples.p - 1
-        result: Array = np.column_stack([np.ones_like(excess), excess]) * np.sqrt(self.rank_one)
-        return result
+        norms = self._norms(parts)
+        factors = np.empty((2, len(norms)))
+        factors[0], factors[1] = np.sqrt(self.rank_one[0]), norms / self.samples.p - 1
+        factors[1] *= np.sqrt(self.rank_one[1])
+        return factors.T
 
     def diagonal(self) -> Array:
         norms, factors = self._norms(self.row_parts), self._factors(self.row_parts)
