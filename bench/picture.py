@@ -1,4 +1,4 @@
-"""Draw the README's picture: python bench/picture.py docs/forecast.png"""
+"""Draw the README's picture: python bench/picture.py docs/pictures/forecast.png"""
 
 import sys
 
