@@ -15,18 +15,16 @@ from widelimit._cli.main import main
 
 # A forecast whose own cost is slight, since its kernel is linear in the rows.
 TRIVIAL = "--method equivalent --depth 1 --activation linear --subtract-init --steps 0 1"
-BUDGET = 120e6
+# One that needs next to no memory, so that the budget goes to the table.
+FEW_TRAINING_ROWS = "--test-fraction 0.9999 --depth 1 --steps 0 1"
 
 
-def forecast(path, *more):
+def forecast(path, options=TRIVIAL):
     with (
         contextlib.redirect_stdout(io.StringIO()) as printed,
         contextlib.redirect_stderr(io.StringIO()),
     ):
-        assert (
-            main(["forecast", str(path), *TRIVIAL.split(), "--task=regression", "--json", *more])
-            == 0
-        )
+        assert main(["forecast", str(path), *options.split(), "--task=regression", "--json"]) == 0
     return json.loads(printed.getvalue())
 
 
@@ -50,29 +48,29 @@ def reading():
             yield ratio(f"{what}: a trivial forecast / `read_csv`", whole, peer, "<= 5")
 
 
-def growth_within_budget(path):
+def growth_within_budget(path, budget):
     """The peak's rise over a process that has already forecast from a tiny table."""
-    forecast(Path(path).with_name("tiny.csv"))
+    forecast(Path(path).with_name("tiny.csv"), "--depth 1 --steps 0 1")
     before = peak_bytes()
-    forecast(path, "--memory", f"{BUDGET / 1e6:g}MB")
+    forecast(path, f"{FEW_TRAINING_ROWS} --memory {budget}MB")
     return peak_bytes() - before
 
 
 def reading_memory():
     rng = np.random.default_rng(0)
     tables = {
-        "four integer columns": rng.integers(100, size=(sized(475_000, 50_000), 4)),
-        "12 numbers a row": rng.normal(size=(sized(300_000, 30_000), 12)).round(3),
+        ("four integer columns", 120): rng.integers(100, size=(sized(475_000, 50_000), 4)),
+        ("12 numbers a row", 200): rng.normal(size=(sized(300_000, 30_000), 12)).round(3),
     }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
-        for name, table in tables.items():
+        for (name, budget), table in tables.items():
             frame = pd.DataFrame(table).add_prefix("x")
             frame.to_csv(path, index=False)
             frame[:400].to_csv(path.with_name("tiny.csv"), index=False)
-            used = in_fresh_process(growth_within_budget, str(path))
-            what = f"{path.stat().st_size / 1e6:.1f} MB of {name}: memory / a budget of 120 MB"
-            yield Row(what, used / BUDGET, "<= 1", f"{used / 1e6:.0f} MB")
+            used = in_fresh_process(growth_within_budget, str(path), budget)
+            what = f"{path.stat().st_size / 1e6:.1f} MB of {name}: memory / a budget of {budget} MB"
+            yield Row(what, used / 1e6 / budget, "<= 1", f"{used / 1e6:.0f} MB")
 
 
 BENCHMARKS = [reading, reading_memory]

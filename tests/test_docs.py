@@ -38,12 +38,26 @@ def test_page(page, tmp_path, monkeypatch):
     plt.close("all")
     for command in re.findall(r"^(?:\$ widelimit|\./run(?! test)) (.*)", text, re.M):
         assert main(shlex.split(command)) == 0, command
-    for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", text):
-        assert (page.parent / target).exists()
+    if page.name == "tutorial.md" and "torch" in names:
+        assert set(re.findall(r"pictures/(\w+.png)", text)) == {
+            p.name for p in Path().glob("*.png")
+        }
+
+
+def test_the_readme_links_to_pages_and_headings():
+    """MkDocs checks the manual's own links."""
+    links = re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", PAGES[0].read_text())
+    assert links
+    for target, anchor in links:
+        assert (ROOT / target).exists()
         assert (
-            not anchor
-            or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+            not anchor or f"# {anchor.replace('-', ' ')}\n" in (ROOT / target).read_text().lower()
         )
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"(?m)^::: widelimit\.(\w+)", (ROOT / "docs/reference.md").read_text())
+    assert {name for name in vars(wl) if name[0] != "_"} | {"estimators"} == set(listed)
 
 
 def test_docstrings():

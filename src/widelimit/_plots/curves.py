@@ -72,6 +72,7 @@ def _draw(curve: Curve, ax: Axes, label: str | None, metric: str, colour: Any) -
             color=colour,
             label=text,
             marker="o" if len(steps) < 12 else "",
+            mfc="white" if dashes == "--" else colour,  # in a legend, the marker hides the dashes
         )
         if field in curve.stderr:
             margin = curve.error_bar.get(field, 2 * curve.stderr[field])[finite]
