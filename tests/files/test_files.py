@@ -121,6 +121,7 @@ FORMS = {
 @pytest.mark.parametrize("lines_in_a_piece", [2, 500])
 def test_every_form_gives_the_clean_result(form, lines_in_a_piece, load, monkeypatch):
     monkeypatch.setattr("widelimit._files.text.BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("widelimit._files.text.CELLS_AT_ONCE", 1)
     monkeypatch.setattr("widelimit._files.text.FEWEST_LINES", lines_in_a_piece)
     data = load(FORMS[form])
     assert np.array_equal(data.X, X)
@@ -139,6 +140,7 @@ def test_pieces_of_different_types_read_as_the_whole_does(top, bottom, load, mon
 
     whole = outcome()
     monkeypatch.setattr("widelimit._files.text.BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("widelimit._files.text.CELLS_AT_ONCE", 1)
     monkeypatch.setattr("widelimit._files.text.FEWEST_LINES", 4)
     assert outcome() == whole
 

@@ -369,9 +369,9 @@ def from_table(fields: dict[str, Any]) -> Dataset:
 def divided(data: Dataset, train: Array, test: Array) -> Dataset:
     """With these of its training rows to train on, and those to test on."""
     arrays = {
-        "X": data.X[train],
+        "X": data.X.take(train, axis=0),
         "y": data.y[train],
-        "X_test": data.X[test],
+        "X_test": data.X.take(test, axis=0),
         "y_test": data.y[test],
     }
     if data._gaps is None:

@@ -30,8 +30,8 @@ MARKS = {
 }
 PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 EXACT = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}  # the default from then on
-LINES_AT_ONCE = 2**13
-BYTES_AT_ONCE, FEWEST_LINES = 2**20, 500  # in a piece that pandas parses
+BYTES_AT_ONCE = 2**20  # that are searched for separators
+CELLS_AT_ONCE, FEWEST_LINES = 400_000, 500  # in a piece that pandas parses
 
 
 def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) -> bytes:
@@ -171,13 +171,17 @@ class Records:
         doubtful = (firsts <= 32) | (firsts > 126) | (firsts == mark[0]) | (len(mark) > 1)
         if b'"' in self._text:
             doubtful[np.searchsorted(starts, np.flatnonzero(text == 34), "right") - 1] = True
-        counts = []
-        for first in range(0, len(firsts), LINES_AT_ONCE):
-            edges = starts[first : first + LINES_AT_ONCE + 1]
+        lines = len(firsts) * BYTES_AT_ONCE // len(text) + 1
+
+        def count(first: int) -> Array:
+            edges = starts[first : first + lines + 1]
             marks = text[edges[0] : edges[-1]] == mark[0]
             if mark == b" ":
                 marks[1:] &= ~marks[:-1]
-            counts.append(np.diff(np.searchsorted(np.flatnonzero(marks), edges - edges[0])) + 1)
+            before: Array = np.searchsorted(np.flatnonzero(marks), edges - edges[0])
+            return np.diff(before) + 1
+
+        counts = list(map_in_threads(count, range(0, len(firsts), lines), thread_count()))
         return np.concatenate(counts).astype(np.int32) * (firsts != 10), doubtful & (firsts != 10)
 
     def line(self, number: int) -> str:
@@ -193,36 +197,41 @@ class Records:
             self._starts[numbers - 1],
             self._starts[numbers - 1 + self._lengths[numbers - 1]],
         )
-        text, top = memoryview(self._text), io.StringIO()
+        top = io.StringIO()
         writer = csv.writer(
             top, delimiter=self.separator, quoting=csv.QUOTE_ALL, lineterminator="\n"
         )
         writer.writerow(range(width))
         header = top.getvalue().encode()
         writer.writerows([first][: bool(first)])
-        count = min(len(text) // BYTES_AT_ONCE, len(numbers) // FEWEST_LINES) or 1
-        pieces: list[bytes] = []
+        count = min(len(numbers) * width // CELLS_AT_ONCE + 1, len(numbers) // FEWEST_LINES) or 1
+        pieces: list[tuple[bytes, list[slice]]] = []
         for begin, end in zip(
             np.array_split(starts, count), np.array_split(stops, count), strict=True
         ):
             breaks = np.flatnonzero(begin[1:] != end[:-1])
             runs = map(slice, [*begin[:1], *begin[breaks + 1]], [*end[breaks], *end[-1:]])
             heading = header if pieces else top.getvalue().encode()
-            pieces.append(b"".join([heading, *(text[run] for run in runs)]))
-        return Body(pieces, self.separator)
+            pieces.append((heading, list(runs)))
+        return Body(self._text, pieces, self.separator)
 
 
 class Body(NamedTuple):
-    """Rows of one width, in pieces for the threads, each under a header of our own."""
+    """Rows of one width, in pieces for the threads: a header of our own, and runs of the text."""
 
-    pieces: Sequence[bytes]
+    text: bytes
+    pieces: Sequence[tuple[bytes, list[slice]]]
     separator: str
 
     def has(self, mark: bytes) -> bool:
-        return any(mark in piece for piece in self.pieces)
+        return any(
+            mark in heading or any(self.text.find(mark, run.start, run.stop) >= 0 for run in runs)
+            for heading, runs in self.pieces
+        )
 
     def read(self, places: Sequence[int], **options: Any) -> list[Any]:
-        def parse(piece: bytes) -> pd.DataFrame:
+        def parse(parts: tuple[bytes, list[slice]]) -> pd.DataFrame:
+            piece = b"".join([parts[0], *map(memoryview(self.text).__getitem__, parts[1])])
             frame = pd.read_csv(
                 io.BytesIO(piece),
                 sep=self.separator,

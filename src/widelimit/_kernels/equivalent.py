@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -72,40 +73,41 @@ class EquivalentKernel(Kernel):
         products = self._products()
         return [self._from_products(products.copy()), other._from_products(products)]
 
-    def _from_features(
-        self, scale: float, weights: DeviceArray, shared: DeviceArray
-    ) -> DeviceArray:
-        """scale·X @ weights + F @ shared, over the rows."""
-        linear = scale * self._by_features(self.row_parts, weights, transposed=False)
-        return linear + self.backend.asarray(self._factors(self.row_parts)) @ shared
+    @cached_property
+    def _tiles(self) -> dict[tuple[int, ...], tuple[list[Placed], DeviceArray]]:
+        """X and Fᵀ on the device, for the rows and for the columns."""
+        samples, found = self.samples, {}
+        for parts in {self.row_parts, self.column_parts}:
+            first = samples.span(parts).start
+            X = [Placed(samples.parts[i], samples.span((i,)).start - first, 0) for i in parts]
+            found[parts] = X, self.backend.asarray(self._factors(parts).T)
+        return found
 
-    def _by_features(
-        self, parts: tuple[int, ...], block: DeviceArray, transposed: bool
-    ) -> DeviceArray:
-        """X @ block or Xᵀ @ block, for the rows X of these parts."""
-        samples, xp, span = self.samples, self.backend.xp, self.samples.span(parts)
-        starts = {part: samples.span((part,)).start - span.start for part in parts}
-        tiles = [Placed(samples.parts[i], starts[i], 0, not transposed, transposed) for i in parts]
-        size = samples.p if transposed else span.stop - span.start
-        result = xp.zeros((block.shape[1], size), np.float64)
-        self.backend.multiply_tiles(tiles, xp.ascontiguousarray(block.T, self.dtype), result)
-        return result.T
+    def _from_features(self, weights: DeviceArray, shared: DeviceArray) -> DeviceArray:
+        """X @ weights + F @ shared over the rows, with all three transposed."""
+        backend, (X, factors) = self.backend, self._tiles[self.row_parts]
+        result = backend.xp.zeros((len(weights), len(self)), np.float64)
+        backend.multiply_tiles(X, backend.xp.ascontiguousarray(weights, self.dtype), result)
+        result += shared @ factors
+        return result
 
     def matmul(self, block: DeviceArray) -> DeviceArray:
-        features = self._by_features(self.column_parts, block, transposed=True)
-        shared = self.backend.asarray(self._factors(self.column_parts)).T @ block
-        result = self._from_features(self.gram, features, shared)
-        if self.symmetric:
-            result += self.identity * block
-        return result
+        xp, (X, factors) = self.backend.xp, self._tiles[self.column_parts]
+        features = xp.zeros((block.shape[1], self.samples.p), np.float64)
+        turned = [tile._replace(direct=False, transposed=True) for tile in X]
+        self.backend.multiply_tiles(turned, xp.ascontiguousarray(block.T, self.dtype), features)
+        result = self._from_features(self.gram * features, block.T @ factors.T)
+        if self.symmetric and self.identity:
+            result += self.identity * block.T
+        return result.T
 
     def draw(self, rng: np.random.Generator, count: int) -> DeviceArray:
         own, features, shared = (
             self.backend.asarray(rng.standard_normal((size, count)))
             for size in (len(self), self.samples.p, 2)
         )
-        linear = self._from_features(math.sqrt(self.gram), features, shared)
-        return math.sqrt(self.identity) * own + linear
+        linear = self._from_features(math.sqrt(self.gram) * features.T, shared.T)
+        return math.sqrt(self.identity) * own + linear.T
 
 
 def equivalent_kernels(net: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> KernelPair:

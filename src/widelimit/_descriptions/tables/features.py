@@ -18,6 +18,7 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 MAX_CATEGORIES = 50
+ROWS_IN_CACHE = 4096  # while columns are turned into rows
 # Dates, times and numbers with a unit or sign around them, whose order one-hot columns would lose.
 AMOUNT = re.compile(r"\W*\d[\d\s.,:/'T-]*(\W*|\s?(k?g|[kcm]?m|lbs?|[A-Z]{3}))|[A-Z]{3} ?[\d.,]+")
 NUMBERED = re.compile(r"\W*\d.*|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\W+\d.*", re.I)
@@ -173,15 +174,19 @@ def matrix(table: Table, features: Categories, rows: Array | slice) -> Array:
     count, widest = len(table.frame.index[rows]), list(features)[int(np.argmax(widths))]
     remedy = "Pass " + table.advice("drop", widest) if max(widths) > 1 else "Use fewer rows"
     ledger().require(3 * 8 * count * sum(widths), f"Encoding {count:,} rows", remedy)
-    columns = np.empty((sum(widths), count))
-    for (name, known), stop, width in zip(features.items(), np.cumsum(widths), widths, strict=True):
+    columns: list[Array] = []
+    for name, known in features.items():
         check_usable(table, name)
         if known is None:
-            columns[stop - 1] = numbers(table, name)[rows]
+            columns.append(numbers(table, name)[None, rows])
         else:
             places = _places(table, name, known)[rows]
-            columns[stop - width : stop] = (places == np.arange(width)[:, None]) + 0 * places
-    return np.ascontiguousarray(columns.T)
+            columns.append((places == np.arange(len(known))[:, None]) + 0 * places)
+    X = np.empty((count, sum(widths)))
+    for start in range(0, count, ROWS_IN_CACHE):
+        part = slice(start, start + ROWS_IN_CACHE)
+        X[part] = np.vstack([column[:, part] for column in columns]).T
+    return X
 
 
 def warn_if_id(table: Table, name: str) -> None:
