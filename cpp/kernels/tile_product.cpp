@@ -88,8 +88,10 @@ struct Panel {
       }
       add(first, kLanes, *slice++);
     }
-    if (first < columns) {
-      add(first, columns - first, *slice);
+    if (columns < kLanes) {
+      add(0, columns, *slice);
+    } else if (first < columns) {
+      add(columns - kLanes, kLanes, *slice);  // a whole load is far quicker than part of one
     }
     std::array<std::array<T, kRows>, kVectors> totals{};
     WL_UNROLLED
@@ -134,11 +136,24 @@ class Multiplication {
   template <bool kDirect, bool kTransposed>
   WL_INLINE void run(const PlacedTile<T>& patch) {
     const Index columns = patch.values.columns;
-    std::fill(slices_.begin(), slices_.end(), Slice<T, kLanes>{});
-    for (Index q = 0; kDirect && q < vectors_.rows; ++q) {
-      for (Index j = 0; j < columns; j += kLanes) {
-        std::copy_n(vectors_[q] + patch.column + j, std::min(kLanes, columns - j),
-                    slices_of(q)[j / kLanes].vectors[q % kGroup].begin());
+    const Index whole = columns / kLanes;
+    const Index rest = columns % kLanes;
+    const Index idle = whole == 0 ? 0 : kLanes - rest;  // lanes that overlap the slice before
+    for (Index q = 0; q < vectors_.rows; ++q) {
+      Slice<T, kLanes>* slices = slices_of(q);
+      for (Index j = 0; kTransposed && j * kLanes < columns; ++j) {
+        slices[j].results[q % kGroup] = {};
+      }
+      if constexpr (kDirect) {
+        const T* values = vectors_[q] + patch.column;
+        for (Index j = 0; j < whole; ++j) {
+          std::memcpy(slices[j].vectors[q % kGroup].data(), values + j * kLanes,
+                      kLanes * sizeof(T));
+        }
+        if (rest > 0) {
+          auto& last = slices[whole].vectors[q % kGroup] = {};
+          std::copy_n(values + whole * kLanes, rest, last.begin() + idle);
+        }
       }
     }
     constexpr Index kRows = Panel<T, kLanes, 1, kDirect, kTransposed>::kRows;
@@ -148,11 +163,16 @@ class Multiplication {
       }
     }
     for (Index q = 0; kTransposed && q < vectors_.rows; ++q) {
-      for (Index j = 0; j < columns; j += kLanes) {
-        const auto& sums = slices_of(q)[j / kLanes].results[q % kGroup];
-        for (Index lane = 0; lane < std::min(kLanes, columns - j); ++lane) {
-          result_[q][patch.column + j + lane] += sums[lane];
+      const Slice<T, kLanes>* slices = slices_of(q);
+      double* totals = result_[q] + patch.column;
+      for (Index j = 0; j < whole; ++j) {
+        const auto sums = slices[j].results[q % kGroup];
+        for (Index lane = 0; lane < kLanes; ++lane) {
+          totals[j * kLanes + lane] += sums[lane];
         }
+      }
+      for (Index lane = 0; lane < rest; ++lane) {
+        totals[whole * kLanes + lane] += slices[whole].results[q % kGroup][idle + lane];
       }
     }
   }
@@ -228,6 +248,12 @@ void multiply_some(std::span<const PlacedTile<T>> tiles, Matrix<const T> vectors
   }
   const auto worth = static_cast<Index>(static_cast<double>(cost * vectors.rows) / kLeastShare);
   const Index shares = std::clamp<Index>(worth, 1, std::max(threads, 1));
+  if (tiles.size() == 1 && !tiles[0].transposed) {  // no two shares add to the same entry
+    parallel_for(shares, 1, threads, [&](Index share, Index /*next*/) {
+      multiply_share(tiles, vectors, cost * share / shares, cost * (share + 1) / shares, result);
+    });
+    return;
+  }
   const Index size = result.rows * result.columns;
   std::vector<std::vector<double>> sums(shares);  // the first share adds to the result itself
   parallel_for(shares, 1, threads, [&](Index share, Index /*next*/) {

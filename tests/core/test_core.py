@@ -44,11 +44,12 @@ def test_tile_products_match_numpy(shape, dtype, instruction_set, rng):
     for count in *range(13), 53:
         vectors = whole_numbers(count, size)
         for direct, transposed in (True, True), (True, False), (False, True):
-            result = np.ones((count, size))
-            with forced(instruction_set):
-                _core.multiply_tiles([(tile, 2, 1, direct, transposed)] * 2, vectors, result, 3)
-            expected = 1 + 2 * (direct * vectors @ matrix.T + transposed * vectors @ matrix)
-            assert np.array_equal(result, expected)
+            product = direct * vectors @ matrix.T + transposed * vectors @ matrix
+            for copies in 1, 2:
+                tiles, result = [(tile, 2, 1, direct, transposed)] * copies, np.ones((count, size))
+                with forced(instruction_set):
+                    _core.multiply_tiles(tiles, vectors, result, 3)
+                assert np.array_equal(result, 1 + copies * product)
 
 
 @pytest.mark.parametrize("place", [(-1, 0), (0, -1), (2, 0), (0, 3), (2**62, 2**62)])

@@ -30,7 +30,7 @@ MARKS = {
 }
 PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 EXACT = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}  # the default from then on
-BYTES_AT_ONCE = 2**20  # that are searched for separators
+BYTES_AT_ONCE = 2**20  # that are searched for line feeds or separators
 CELLS_AT_ONCE, FEWEST_LINES = 400_000, 500  # in a piece that pandas parses
 
 
@@ -129,6 +129,17 @@ def _fitness(sample: list[str], separator: str) -> float:
     return count / len(rows) + 1 - (sum(map(is_text, cells)) + split_apart) / len(cells)
 
 
+def _line_starts(text: bytes) -> Array:
+    """With the text's end as the last."""
+    codes = np.frombuffer(text, np.uint8)
+
+    def after_feeds(first: int) -> Array:
+        return np.flatnonzero(codes[first : first + BYTES_AT_ONCE] == 10) + (first + 1)
+
+    found = map_in_threads(after_feeds, range(0, len(codes), BYTES_AT_ONCE), thread_count())
+    return np.concatenate([[0], *found])
+
+
 class Records:
     """The rows of delimited text that are not blank. Few are ever split in Python.
 
@@ -147,7 +158,7 @@ class Records:
         if separator == " ":
             text = "".join(_spaced(line.decode()) for line in io.BytesIO(text)).encode()
         self.source, self.separator, self._text = source, separator, text
-        self._starts = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == 10) + 1)
+        self._starts = _line_starts(text)
         counts, doubtful = self._count_fields()
         self._lengths = np.ones(len(counts), np.int32)  # in lines
         for line in np.flatnonzero(doubtful).tolist():

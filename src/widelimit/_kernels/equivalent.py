@@ -41,8 +41,8 @@ class EquivalentKernel(Kernel):
         return factors.T
 
     def diagonal(self) -> Array:
-        norms, factors = self._norms(self.row_parts), self._factors(self.row_parts)
-        result: Array = self.identity + self.gram * norms + np.square(factors).sum(axis=1)
+        norms, (ones, psi) = self._norms(self.row_parts), self._factors(self.row_parts).T
+        result: Array = self.identity + self.gram * norms + (ones * ones + psi * psi)
         return result
 
     def _features(self, parts: tuple[int, ...]) -> DeviceArray:
