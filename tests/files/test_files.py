@@ -262,6 +262,20 @@ def test_arff_declarations_decide_what_is_a_class(load):
     assert (data.task, data.X.tolist()) == ("regression", [[1, 0, 0.5], [0, 1, 1.5], [1, 0, 2.5]])
 
 
+def test_an_arff_attribute_with_one_value_is_present_or_absent(load):
+    header = "@relation r\n@attribute a {t}\n@attribute b {t}\n@attribute y {lo,hi}\n@data\n"
+    data = load(header + "t,?,lo\n?,?,hi\nt,?,hi\n")
+    assert data.X.tolist() == [[1, 0], [0, 0], [1, 0]]
+    assert "2 attribute(s) with one value" in str(data.notes)
+
+
+def test_an_arff_gap_can_be_a_category_as_the_message_advises(load):
+    content = "@relation r\n@attribute a {n,y}\n@attribute y real\n@data\nn,1\n?,2\ny,3\n"
+    with pytest.raises(wl.InputError, match="pass na_values"):
+        load(content)
+    assert load(content, na_values="NA").X.tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 1]]
+
+
 @pytest.mark.parametrize(
     "content",
     [CLEAN.replace(f"{X[4, 1]}", "-999.0"), saved(FRAME.replace(X[4, 1], -999).to_parquet)],

@@ -113,9 +113,17 @@ def read_arff(source: str, content: bytes, options: Choices) -> Table:
     lines = [place for place, line in enumerate(text.split("\n"), 1) if ARFF_ROW.match(line)]
     names, kinds = zip(*found["attributes"], strict=True)
     frame = pd.DataFrame(found["data"], lines[len(lines) - len(found["data"]) :], names)
+    nominal = {name: kind for name, kind in found["attributes"] if isinstance(kind, list)}
+    # As in shopping baskets, an attribute that can have only one value is present or absent.
+    flags = [name for name in nominal if len(nominal[name]) == 1 and frame[name].hasnans]
+    frame[flags] = frame[flags].notna().astype(float)
+    if options.na_values is not None and "?" not in options.na_values:
+        frame = frame.fillna(dict.fromkeys(nominal.keys() - flags, "?"))
     table = table_of_frame(source, frame, None, options.na_values or ())
-    for name, kind in zip(table.names, kinds, strict=True):
-        if kind != "STRING":
-            table.tasks[name] = "classification" if isinstance(kind, list) else "regression"
+    for name, declared, kind in zip(table.names, names, kinds, strict=True):
+        if kind != "STRING" and declared not in flags:
+            table.tasks[name] = "classification" if declared in nominal else "regression"
+    if flags:
+        table.notes.append(f"{len(flags)} attribute(s) with one value read as 1, or as 0 for '?'")
     table.heeds = ["encoding"]
     return table
