@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ KINDS = NTKRegressor, NTKClassifier, NTKRegressorCV, NTKClassifierCV
 
 @pytest.mark.filterwarnings("ignore:The features have a mean square")  # some checks' are near 100
 @pytest.mark.filterwarnings("ignore:The network has no biases")
+@pytest.mark.filterwarnings("ignore:Whole numbers in sample_weight")
 @parametrize_with_checks(
     [NTKRegressor(), NTKClassifier(), NTKRegressorCV(**FEW), NTKClassifierCV(**FEW)]
 )
@@ -114,6 +116,29 @@ def test_fractional_weights_are_left_out_whole_and_their_unit_does_not_matter(rn
     assert_near(NTKRegressor().fit(X, y, 10).predict(X), NTKRegressor().fit(X, y).predict(X), 1e-9)
 
 
+def test_whole_weights_that_shrink_the_ridge_draw_a_warning_whose_ridge_is_better(rng):
+    X = rng.standard_normal((600, 5))
+    y, weights = X[:, 0] + rng.standard_normal(600), rng.integers(2, 7, 200)
+    with pytest.warns(wl.RegimeWarning, match="count as repeated rows") as caught:
+        chosen = NTKRegressor().fit(X[:200], y[:200], weights)
+    ridge = float(re.search(r"use ridge=([^,]+),", str(caught[0].message))[1])
+    advised = NTKRegressor(ridge=ridge).fit(X[:200], y[:200], weights)
+    assert advised.score(X[200:], y[200:]) > chosen.score(X[200:], y[200:]) + 0.1
+
+
+def test_the_best_parameters_rebuild_the_chosen_model(rng):
+    X = rng.standard_normal((60, 3))
+    y = np.sin(X[:, 0]) + 0.1 * rng.standard_normal(60)
+    y = (y - y.mean()) / y.std()
+    chosen = NTKRegressorCV("sin", depths=[1, 2]).fit(X, y)
+    assert_near(NTKRegressor(**chosen.best_params_).fit(X, y).predict(-X), chosen.predict(-X), 1e-7)
+
+
+def test_a_network_is_no_activation():
+    with pytest.raises(wl.InputError, match="whole Network"):
+        NTKRegressor(wl.Network("relu", 2)).fit(np.eye(2), [1, 2])
+
+
 @pytest.mark.parametrize("weights", [[1, -1], [0, 0], [1, np.nan], [1, 1, 1]])
 def test_bad_weights(weights):
     with pytest.raises(wl.InputError, match="sample_weight"):
@@ -195,7 +220,9 @@ def test_the_search_shows_what_it_chose_and_scores_by_leaving_rows_out(rng):
     results = model.cv_results_
     assert (len(results["error"]), model.best_score_) == (8, -results["error"].min())
     for place in 0, 7:
-        plain = NTKRegressor(**{name: results[name][place].item() for name in model.best_params_})
+        plain = NTKRegressor(
+            **{name: results[name][place].item() for name in results.keys() - {"error"}}
+        )
         misses = [
             plain.fit(X[rest], scaled[rest]).predict(X[~rest]) - scaled[~rest]
             for rest in ~np.eye(30, dtype=bool)

@@ -95,6 +95,8 @@ def is_sparse(value: Any) -> bool:
 
 def any_array(value: Any, name: str) -> Array:
     """A host array of whatever type the values have."""
+    if hasattr(type(value), "standardized"):
+        raise InputError(named(name) + " must be an array, not a Dataset. Pass data.X, say.")
     if is_sparse(value):
         value = value.toarray()
     elif hasattr(value, "requires_grad") and value.is_floating_point():  # a PyTorch tensor

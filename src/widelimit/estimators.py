@@ -52,6 +52,7 @@ def _stored_form(X: Rows) -> Rows:
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """What is done with the rows, whatever the network."""
 
+    activation: Any
     backend: str | None
     solver: str = "auto"  # which older pickles lack
     _shift: Array | float = 0.0
@@ -63,6 +64,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _fit(self, X: Rows, targets: Array, sample_weight: Any) -> Self:
+        if isinstance(self.activation, Network):
+            raise InputError(
+                named("activation") + " is a whole Network. Pass its activation, depth and scales "
+                "as separate arguments."
+            )
         _checks.choice(self.solver, "solver", SOLVERS)
         weights = checked_weights(sample_weight, len(targets))
         advice = ", for example with scikit-learn's StandardScaler"
@@ -249,7 +255,8 @@ class _ChosenNetwork(_Estimator):
             grid.activation, best.depth, weight_std=best.weight_std, bias_std=best.bias_std
         )
         self._solve(self.network_, best.kernel, whole, math.inf, None)
-        self.best_params_ = best._asdict() | {"ridge": self._model.ridge}
+        self.best_params_ = {"activation": grid.activation, **best._asdict()}
+        self.best_params_["ridge"] = self._model.ridge
         self.best_score_, self.searched_rows_ = -self.best_params_.pop("error"), searched.n
         self.cv_results_ = dict(
             zip(best._fields, map(np.array, zip(*found, strict=True)), strict=True)
@@ -306,9 +313,9 @@ class NTKRegressorCV(_Regressor, _ChosenNetwork):
         backend, solver: As in `NTKRegressor`.
 
     Attributes:
-        depth_, weight_std_, bias_std_, kernel_, ridge_: What was chosen. `best_params_` has them as
-            keywords for `NTKRegressor`, and `network_` as a `Network`.
-        cv_results_: A column for each of those and for "error", ready for `pandas.DataFrame`. That
+        depth_, weight_std_, bias_std_, kernel_, ridge_: What was chosen. `best_params_` has them
+            and the activation as keywords for `NTKRegressor`, and `network_` as a `Network`.
+        cv_results_: A column for each choice and for "error", ready for `pandas.DataFrame`. That
             is the mean squared error on the scaled target, over the `searched_rows_`.
         best_score_: Minus the least error.
 

@@ -36,6 +36,7 @@ def test_against_cholesky(kernel, noise, classes, rows_at_once, monkeypatch, rng
     )
 
 
+@pytest.mark.filterwarnings("ignore:The targets have a mean square")
 @pytest.mark.parametrize("scale", [0.5, 1, 300])
 def test_automatic_noise_is_the_likeliest(scale, rng):
     data = random_data(rng, n=80, p=3)
@@ -110,3 +111,24 @@ def test_refusals_and_warnings(rng):
         wl.posterior(linear, data, noise=0)
     with pytest.warns(wl.AccuracyWarning, match="nearly singular"):
         wl.posterior(linear, data, noise=1e-11)
+
+
+def test_targets_far_above_the_prior_draw_a_warning_whose_advice_works(rng):
+    X = rng.standard_normal((80, 3))
+    net, data = wl.Network("relu", 2, bias_std=0.5), wl.Dataset(X, 150 + 40 * X[:, 0]).split()
+    with pytest.warns(wl.RegimeWarning, match=r"standardized\(targets=True\)"):
+        wl.posterior(net, data)
+    scaled = data.standardized(targets=True)
+    assert_near(scaled.decode(wl.posterior(net, scaled).mean), data.y_test, 0.05)
+
+
+def test_near_misses_are_told_the_right_call(rng):
+    data, mlp = random_data(rng), wl.MLP("relu", 2, width=64)
+    for call, advice in (
+        (lambda: wl.posterior(mlp, data, noise=np.ones(data.n)), "one variance for all"),
+        (lambda: wl.predict(mlp, data, data.X_test), "use posterior"),
+        (lambda: wl.empirical_ntk(mlp, data), "Pass data.X"),
+        (lambda: wl.MLP("relu", 2, width=64, init=(1.4, None), bias=False), "Give 0"),
+    ):
+        with pytest.raises(wl.InputError, match=advice):
+            call()

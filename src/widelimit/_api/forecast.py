@@ -14,6 +14,7 @@ from widelimit._descriptions.curve import Curve, CurveGrid, stack_curves
 from widelimit._descriptions.dataset import Dataset, altered, new_rows
 from widelimit._descriptions.layers import KERNELS, Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
+from widelimit._descriptions.mlp import MLP, is_module
 from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.recipe import Recipe
 from widelimit._descriptions.schedule import Schedule, check_steps
@@ -148,6 +149,11 @@ def predict(
 
     if step is None or _checks.any_array(step, "step").ndim:
         raise InputError(named("step") + f" must be one number, which may be inf, not {step!r}.")
+    if isinstance(net, MLP) or is_module(net):
+        raise InputError(
+            named("net") + " must be a Network. For the mean of an ordinary MLP at infinite width "
+            "and time, use posterior(net, data, X, kernel='ntk', noise=ridge).mean."
+        )
     _checks.flag(subtract_init, "subtract_init")
     schedule = Schedule.checked(
         check_steps([step], discrete, "step"), lr, discrete, reduction, ridge, True

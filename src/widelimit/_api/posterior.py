@@ -50,6 +50,8 @@ class Question(NamedTuple):
             regime.check_samples(layers.trained_by(self.kernel), data)
         with accounting(), place.running():
             kernel = exact_kernel(layers, self.kernel, data.X, place)
+            if not whole and self.noise is None and data.classes is None:
+                regime.check_prior_scale(kernel.diagonal(), targets)
             process = Process(kernel, data.X, targets, self.noise, self.rtol)
             return process.at(self.X, whole, self.solver, self.seed)
 
@@ -121,6 +123,8 @@ def posterior(
             "row will do, such as data.X[:1].",
             argument="X",
         )
+    if _checks.any_array(noise, "noise").ndim:
+        raise InputError(named("noise") + " must be one variance for all the rows, or 'auto'.")
     automatic = isinstance(noise, str) and noise == "auto"
     question = Question(
         as_network(net),

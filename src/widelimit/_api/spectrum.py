@@ -60,8 +60,9 @@ def spectrum(  # type: ignore[misc]
         return limiting_spectrum(net, mixture)
     if not isinstance(data := mixture, Dataset):
         raise InputError(
-            named("mixture")
-            + f" must be a GaussianMixture or a Dataset, not {type(data).__name__}."
+            "The data, "
+            + named("mixture")
+            + f", must be a GaussianMixture or a Dataset(X, y), not {type(data).__name__}."
         )
     from widelimit._kernels.exact import exact_kernel
     from widelimit._solvers.density import data_spectrum

@@ -40,9 +40,7 @@ def _check_parameters(module: Any, nn: Any, may_freeze: bool) -> None:
         if getattr(parameter, "_backward_hooks", None):
             raise refusal(f"{name!r} has a hook on its gradient", "Remove that.")
         if parameter.element_size() < 4:
-            raise refusal(
-                f"{name!r} is in {parameter.dtype}", "Train it in float32, with .float()."
-            )
+            raise refusal(f"{name!r} is in {parameter.dtype}", "Convert it with .float().")
     for name, part in module.named_modules():
         hooks = [vars(part)[each] for each in HOOKS]
         if any(hooks) or hasattr(part, "parametrizations"):
@@ -54,6 +52,9 @@ def _check_links(chain: Sequence[Link]) -> None:
     for link in chain:
         if link.kind == "getitem":
             raise refusal("it indexes a tensor", "To drop the output's last axis, use squeeze(-1).")
+        if link.kind not in KNOWN and type(link.module).__module__.endswith(".activation"):
+            known = ", ".join(kind for kind in (*PLAIN, *WITH_PARAMETER) if kind[0].isupper())
+            raise refusal(f"it has {link.name}", f"The activations that can be are {known}.")
         if link.kind not in KNOWN:
             raise refusal(f"it has {'a convolution, ' * link.kind.startswith('Conv')}{link.name}")
         if link.kind in ("Linear", *NORMS) and link.module in seen:

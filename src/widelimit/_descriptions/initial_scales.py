@@ -27,6 +27,8 @@ def checked_init(value: Any) -> Init:
             named("init") + " must be a name, or (√fan_in × the weights' deviation, the biases' "
             f"deviation) with their mean as an optional third, not {value!r}."
         )
+    if value[1] is None:
+        raise InputError(named("init") + " has None for the biases' deviation. Give 0.")
     signed = functools.partial(_checks.number, name="init", signed=True)
     means = (tuple(map(signed, x)) if isinstance(x, list | tuple) else signed(x) for x in value[2:])
     return *(_checks.number(x, "init") for x in value[:2]), *means

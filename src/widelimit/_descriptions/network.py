@@ -50,7 +50,9 @@ def hidden_depth(depth: Any, arguments: dict[str, Any], example: str) -> int:
         if len(values) != checked:
             raise InputError(
                 named(name) + f" lists {len(values)} layers, but the network has {checked}. Give "
-                "one for each hidden layer, or a single one for all."
+                "one for each hidden layer or a single one for all, or change "
+                + named("depth")
+                + "."
             )
     return checked
 

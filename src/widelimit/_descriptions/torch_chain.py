@@ -108,7 +108,7 @@ def links(module: Any, torch: Any) -> Iterator[Link]:
             if len(inputs) != 1 or inputs[0] not in current:
                 raise refusal(f"it has a skip connection or a branch, at {link.name}")
             if node.meta["frozen"]:
-                raise refusal(f"{link.name} is frozen by no_grad", "Every layer must be trained.")
+                raise refusal(f"{link.name} is frozen by no_grad", "Take it out of that block.")
             if node.target is torch.nn.functional.dropout:
                 _check_dropout_stops(module, torch)
             called = (

@@ -11,7 +11,7 @@ from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import RegimeWarning, warn
 from widelimit._methods.missing_bias import check_bias
 from widelimit._types import Array, Rows
-from widelimit._wording import TRAIN, named
+from widelimit._wording import RESCALE_TARGETS, TRAIN, named
 
 MIN_FEATURES = 100
 MAX_SNR_PER_FEATURE = 0.1
@@ -70,6 +70,19 @@ def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
         )
         return False
     return True
+
+
+def check_prior_scale(variances: Array, targets: Array) -> None:
+    """Targets far above a prior's own scale would all be put down to noise."""
+    with np.errstate(over="ignore"):
+        power, prior = float(np.square(targets).mean()), float(variances.mean())
+    if power > UNIT_SCALE[1] * max(prior, 1):
+        warn(
+            RegimeWarning,
+            f"The targets have a mean square of {power:.3g}, but the prior's is {prior:.3g}, so "
+            "much of them may be taken for noise. To fit them, " + RESCALE_TARGETS + ".",
+            "data",
+        )
 
 
 def check_samples(layers: Layers, data: Dataset | GaussianMixture) -> None:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import copy
+import math
+
 import numpy as np
 
 from widelimit._descriptions.distinct_rows import DistinctRows, distinct_rows
+from widelimit._errors import RegimeWarning, warn
 from widelimit._kernels.kernel import Kernel
 from widelimit._solvers import dense
 from widelimit._solvers.modes import slices
 from widelimit._types import Array
+from widelimit._wording import named
 
 RIDGES = np.geomspace(1e-8, 1e2, 41)  # the candidates, relative to the mean eigenvalue
+NOTICEABLE = 0.05  # a rise in the squared error
 
 
 def candidate_ridges(trace: float, rows: DistinctRows) -> Array:
@@ -45,7 +51,29 @@ class LeftOut:
         return np.asarray(given.weights[:, None] * total)
 
     def best_ridge(self) -> float:
-        return float(self.ridges[self.errors().sum(axis=0).argmin()])
+        best = int(self.errors().sum(axis=0).argmin())
+        if self._rows.given.copies.max() > 1:
+            self._warn_if_repeats_mislead(best)
+        return float(self.ridges[best])
+
+    def _warn_if_repeats_mislead(self, chosen: int) -> None:
+        """A row's other copies stay in the fit, which rewards learning it by heart."""
+        whole = copy.copy(self)
+        whole._rows = self._rows.as_one_each()
+        errors = whole.errors()
+        best = errors.sum(axis=0).argmin()
+        losses = errors[:, chosen] - errors[:, best]
+        noticeable = losses.mean() > NOTICEABLE * errors[:, best].mean()
+        if noticeable and losses.mean() > 2 * losses.std() / math.sqrt(len(losses)):
+            warn(
+                RegimeWarning,
+                "Whole numbers in " + named("sample_weight") + " count as repeated rows, so the "
+                f"ridge chosen is {self.ridges[chosen]:.2g}. For rows that training lacks, use "
+                + named("ridge", float(f"{self.ridges[best]:.2g}"))
+                + f", whose error is {losses.mean() / errors[:, chosen].mean():.0%} lower, or a CV "
+                "estimator.",
+                "sample_weight",
+            )
 
     def outputs(self, gains: Array) -> Array:
         """On each distinct row, without any of its copies. It is exact at infinite time."""
