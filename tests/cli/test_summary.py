@@ -130,3 +130,44 @@ def test_a_leak_is_found_in_any_monotone_or_categorical_form(rng):
     assert telltale_features(wl.Dataset.from_frame(frame)) == ["cost"]
     frame = frame.assign(y=y > 0, cost=np.where(y > 0, rng.choice(["a", "c"], 300), "b"))
     assert telltale_features(wl.Dataset.from_frame(frame)) == ["cost"]
+
+
+@pytest.mark.parametrize("command", ["forecast", "train", "tune"])
+def test_targets_in_large_units_are_sent_to_the_option_that_helps(command, summary, rng):
+    X = rng.normal(size=(200, 2))
+    y, options = 1e5 * np.abs(X[:, 0]) + 0.5, "--epochs 30 --width 32 --depth 1 --lr 0.03"
+    assert "add --standardize-target" in summary(X, y, options, command)
+    assert "beats both" in summary(X, y, options + " --standardize-target", command)
+
+
+def test_a_network_that_gives_the_commonest_class_has_no_lead(summary, rng):
+    X, y = rng.normal(size=(500, 2)), np.arange(500) % 50 == 0
+    assert "does not beat the commonest class" in summary(X, y, "--bias-std 3 --steps 0 30")
+
+
+def test_one_extreme_row_makes_no_leak(rng):
+    frame = pd.DataFrame(rng.uniform(1, 2, (500, 2)), columns=["noise", "y"])
+    frame.loc[7] = 1000
+    frame.insert(0, "twice", 2 * frame.y)
+    assert telltale_features(wl.Dataset.from_frame(frame)) == ["twice"]
+
+
+def test_json_carries_the_verdict_and_the_cautions(summary, rng):
+    X = rng.normal(size=(100, 2))
+    found = json.loads(summary(X, 2 * X[:, 0], "--bias-std 1 --json"))
+    assert "does not beat a linear model" in found["verdict"]
+    assert "gives the target away" in found["cautions"][0]
+
+
+def test_actual_targets_are_written_as_they_were_read(summary, rng):
+    X, y = rng.normal(size=(100, 2)), rng.normal(3e5, 1e5, 100).round(2)
+    summary(X, y, "--bias-std 1 --standardize-target --predictions p.csv")
+    written = pd.read_csv("p.csv", converters={"actual": float})
+    assert written.actual.tolist() == y[written.row - 2].tolist()
+
+
+def test_predictions_without_targets_say_how_to_stop_early(summary, rng):
+    X = rng.normal(size=(60, 2))
+    pd.DataFrame(X[:5]).add_prefix("x").to_csv("new.csv", index=False)
+    text = summary(X, X[:, 0] * X[:, 1], "--bias-std 1 --test new.csv --predictions p.csv")
+    assert "at the last step, which may fit noise" in text

@@ -448,3 +448,38 @@ def test_doubt_names_the_cause_and_its_option_settles_it(content, message, optio
 def test_a_file_that_expands_past_the_budget_is_refused(load):
     with wl.config(memory="50MB"), pytest.raises(wl.MemoryBudgetError, match="Reading"):
         load(gzip.compress(b"1,2\n" * 10**7, 1))
+
+
+def test_points_that_may_group_thousands_draw_a_warning_among_semicolons(load):
+    content = "qm;Preis\n50;125.000\n60;189.000\n80;349.500\n"
+    with pytest.warns(wl.RegimeWarning, match="'125.000' is taken for a decimal"):
+        assert load(content).y.tolist() == [125, 189, 349.5]
+    assert load(content, decimal=".").y.tolist() == [125, 189, 349.5]
+    assert load(content, decimal=",", task="regression").y.tolist() == [125_000, 189_000, 349_500]
+    assert load(content + "90;12.5\n").y[0] == 125
+
+
+def test_a_row_of_totals_is_named(load):
+    amounts = FRAME.iloc[:, :3].abs()
+    with pytest.warns(wl.RegimeWarning, match="row 26, the target is the sum"):
+        load(pd.concat([amounts, amounts.sum().to_frame().T]).to_csv(index=False))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN + "Source: a survey,,,\n", {"missing": "drop"}, "row 26 .* like a footer"),
+        (CLEAN.replace(f"{X[4, 1]}", "NA"), {"na_values": "-999"}, "add it to na_values"),
+        ("a,b,y\n1,,p\n2,3,q\n4,5,q\n", {"missing": "drop"}, "Only the class 'q' is left"),
+    ],
+)
+def test_a_message_names_the_first_cause(content, options, message, load):
+    with pytest.raises(wl.InputError, match=message):
+        load(content, **options)
+
+
+def test_new_rows_that_lost_their_leading_zeros_are_told_so(load):
+    data = load("zip,y\n01234,0.5\n98765,1.5\n", categorical="zip")
+    with pytest.warns(wl.RegimeWarning, match="read that column as text"):
+        data.encode(pd.DataFrame({"zip": [1234]}))
+    assert data.encode(pd.DataFrame({"zip": ["01234"]})).tolist() == [[1, 0]]

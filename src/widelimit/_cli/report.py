@@ -6,7 +6,7 @@ import argparse
 import json
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from widelimit._descriptions.curve import (
     initial_output_gap,
     json_ready,
 )
-from widelimit._descriptions.dataset import encoding_of
+from widelimit._descriptions.dataset import Dataset, encoding_of
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
@@ -198,7 +198,7 @@ def _describe(
         return [*lines, ("recipe", repr(recipe)), ("method", how)]
     loss = "summed" if args.reduction == "sum" else "mean"
     how += f" on the {loss} squared error, over all the rows at once"
-    how += "; learning rates are in the NTK parameterisation"
+    how += "; learning rates are in the NTK parameterisation, and losses are half the mean square"
     return [*lines, ("method", how)]
 
 
@@ -224,6 +224,7 @@ def _next_steps(samples: Samples, recipe: Recipe | None) -> Lines:
         "This is not how an ordinary MLP trains. For one under a recipe, add --optimizer adam "
         "--epochs 20, and to choose its rate and size, run widelimit tune on the same file."
     )
+    text += " Give either of them --standardize-target." * verdict.needs_target_scale(samples)
     return [("next", text)]
 
 
@@ -243,13 +244,15 @@ def _draw(
     output.write_figure(path, figure)
 
 
-def baseline_fields(samples: Samples, others: dict[str, Score]) -> dict[str, Any]:
+def judgement_fields(samples: Samples, others: dict[str, Score], lines: Lines) -> dict[str, Any]:
     """For JSON."""
     scores = {
         name: {verdict.metric(samples): each.value, "margin": each.margin}
         for name, each in others.items()
     }
-    return {"baseline": json_ready(scores)} if others else {}
+    found = {"baseline": json_ready(scores), "verdict": dict(lines)["verdict"]} if others else {}
+    cautions = [text for heading, text in lines if heading == "caution"]
+    return found | ({"cautions": cautions} if cautions else {})
 
 
 def _print_curves(results: Sequence[Result], rows: int) -> Lines:
@@ -301,9 +304,10 @@ def report(
     print_summary(samples.summary + _describe(args, nets, results, how, recipe), args.json)
     lines = [] if args.json else _print_curves(results, samples.test_rows)
     lines += verdict.comparison(samples, curves, others) + margins_explained(samples, curves)
-    print_summary(lines + verdict.cautions(samples) + _next_steps(samples, recipe), args.json)
+    lines += verdict.cautions(samples, can_predict=not recipe or "repeats" in args)
+    print_summary(lines + _next_steps(samples, recipe), args.json)
     if args.json:
-        more = baseline_fields(samples, others)
+        more = judgement_fields(samples, others, lines)
         documents = [
             name | curve.to_dict() | more for name, curve in zip(names, curves, strict=True)
         ]
@@ -319,16 +323,17 @@ def write_predictions(path: str, samples: Samples, outputs: dict[str, Sequence[A
         else ()
     )
 
-    def decoded(heading: str, by_fold: Sequence[Array]) -> dict[str, Any]:
-        values = np.concatenate(
-            [fold.decode(own) for fold, own in zip(samples.folds, by_fold, strict=True)]
-        )
+    def named_columns(heading: str, by_fold: Iterable[Array]) -> dict[str, Any]:
+        values = np.concatenate(list(by_fold))
         names = [f"{heading} {name}" for name in several] or [heading]
         return dict(zip(names, values.reshape(len(values), -1).T, strict=True))
 
     columns = {"row": np.concatenate(samples.rows)}
     if samples.data.y_test is not None:
-        columns |= decoded("actual", [fold.y_test for fold in samples.folds])
+        columns |= named_columns(
+            "actual", (fold.decode(fold.y_test) for fold in samples.in_own_units)
+        )
     for name, by_fold in outputs.items():
-        columns |= decoded(f"predicted by {name}" if len(outputs) > 1 else "predicted", by_fold)
+        heading = f"predicted by {name}" if len(outputs) > 1 else "predicted"
+        columns |= named_columns(heading, map(Dataset.decode, samples.folds, by_fold))
     output.write_csv(path, sorted(output.rows_of(columns), key=lambda row: row["row"]))

@@ -33,6 +33,7 @@ class Samples(NamedTuple):
     summary: Lines
     rows: Sequence[Array] = ()
     could_fold: bool = False  # whether --folds can take the place of the split
+    in_own_units: Sequence[Dataset] = ()  # the folds, before their targets were standardised
 
     @property
     def data(self) -> Any:
@@ -106,9 +107,11 @@ def load(args: argparse.Namespace) -> Samples:
         if one in given and other in given:
             raise InputError(f"Give {flag(one)} or {flag(other)}, not both.")
     folds, rows, how = _divide(args)
-    for place, fold in enumerate(folds):
-        scaled = fold if args.no_standardize else fold.standardized(common=bool(args.common_scale))
-        folds[place] = dataset.with_standard_targets(scaled) if args.standardize_target else scaled
+    for place in () if args.no_standardize else range(len(folds)):
+        folds[place] = folds[place].standardized(common=bool(args.common_scale))
+    in_own_units = folds
+    if args.standardize_target:
+        folds = list(map(dataset.with_standard_targets, folds))
     if settings().memory:  # or else the budget is what is free from here on
         arrays = (each for fold in folds for each in (fold.X, fold.y, fold.X_test, fold.y_test))
         ledger().hold(
@@ -127,4 +130,4 @@ def load(args: argparse.Namespace) -> Samples:
         note = "standardised, so losses are in units of their variance; predictions are scaled back"
         summary.append(("targets", note))
     by_default = "shuffled" in how and not {"folds", "test_fraction"} & set(given)
-    return Samples(folds, summary, rows, offered and by_default)
+    return Samples(folds, summary, rows, offered and by_default, in_own_units)

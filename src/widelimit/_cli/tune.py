@@ -189,9 +189,10 @@ def run(args: argparse.Namespace) -> None:
     lines += verdict.comparison(loaded, best, others) + report.margins_explained(loaded, best)
     if not args.json:
         _print(found, loaded.test_rows)
-    report.print_summary(lines + verdict.cautions(loaded), to_stderr=args.json)
+    lines += verdict.cautions(loaded, can_predict=False)
+    report.print_summary(lines, to_stderr=args.json)
     if args.json:
-        more = report.baseline_fields(loaded, others)
+        more = report.judgement_fields(loaded, others, lines)
         documents = [each.to_dict() | {"code": _code(each, loaded)} | more for each in found]
         print(json.dumps(documents, allow_nan=False))
     else:

@@ -17,10 +17,19 @@ from widelimit._methods.baselines import baselines
 from widelimit._wording import named
 
 DOMINANT, RARE = 0.8, 0.1  # the commonest class's share of the rows; the rarest's of the commonest
+TIE = 0.01  # of the margin
+TARGET_SCALE = 0.1, 3  # root mean square, that an ordinary MLP learns at the usual rates
 
 
 def metric(samples: Samples) -> str:
     return "test_loss" if samples.data.classes is None else "test_error"
+
+
+def needs_target_scale(samples: Samples) -> bool:
+    if not samples.from_file or samples.data.classes is not None:
+        return False
+    size = np.linalg.norm(samples.data.y) / samples.data.y.size**0.5
+    return bool(size and not TARGET_SCALE[0] <= size <= TARGET_SCALE[1])
 
 
 def baseline_scores(samples: Samples, curve: Curve) -> dict[str, Score]:
@@ -44,12 +53,15 @@ def comparison(samples: Samples, curves: Sequence[Curve], others: dict[str, Scor
     field, rows = metric(samples), samples.test_rows
     own = min(score(curve, field, int(np.argmin(curve.test_loss)), rows) for curve in curves)  # type: ignore[arg-type]
     who = "The best network" if len(curves) > 1 else "The network"
-    unbeaten = [name for name, other in others.items() if own.value >= other.value]
-    close = [name for name, other in others.items() if 0 < other.value - own.value <= own.margin]
+    leads, tie = {name: other.value - own.value for name, other in others.items()}, TIE * own.margin
+    unbeaten = [name for name, lead in leads.items() if lead <= tie]
+    close = [name for name, lead in leads.items() if tie < lead <= own.margin]
     sentences = [f"{who} does not beat {' or '.join(unbeaten)}."] * bool(unbeaten)
     if close:
         lead = "Its" if unbeaten else f"{who}'s"
         sentences.append(f"{lead} lead over {' and '.join(close)} is within the uncertainty.")
+    if unbeaten and curves[0].loss and needs_target_scale(samples):
+        sentences.append("Targets far from unit scale are slow to learn: add --standardize-target.")
     listed = ", and ".join(f"{other} for {name}" for name, other in others.items())
     return [
         ("baseline", f"{field.replace('_', ' ')} {listed}"),
@@ -57,7 +69,7 @@ def comparison(samples: Samples, curves: Sequence[Curve], others: dict[str, Scor
     ]
 
 
-def _imbalance(samples: Samples) -> list[str]:
+def _imbalance(samples: Samples, can_predict: bool) -> list[str]:
     data = samples.data
     if data.classes is None:
         return []
@@ -69,11 +81,13 @@ def _imbalance(samples: Samples) -> list[str]:
     return [
         f"The classes are so unequal that the error rate misleads: class {names[common]!r} has "
         f"{shares[common]:.3g}% of the rows, and missing all of class {names[rare]!r} would cost "
-        f"only {shares[rare]:.2g}%. Look at each class's own errors, in --predictions."
+        f"only {shares[rare]:.2g}%. Look at each class's own errors, in "
+        + ("--predictions." if can_predict else "the --predictions of widelimit train.")
     ]
 
 
-def cautions(samples: Samples) -> Lines:
+def cautions(samples: Samples, can_predict: bool) -> Lines:
+    """`can_predict` says whether the command takes --predictions."""
     if not samples.from_file:
         return []
     found, layout = [], encoding_of(samples.data).layout
@@ -84,6 +98,11 @@ def cautions(samples: Samples) -> Lines:
             f"{count} of the {samples.test_rows} test rows duplicate a training row's features, so "
             "the test scores partly measure memory. Remove the repeats, unless new rows will "
             "repeat too."
+        )
+    if can_predict and samples.rows and samples.data.y_test is None:
+        found.append(
+            "Without test targets, predictions are at the last step, which may fit noise. Run "
+            "without --test to find the best, and then give that as --steps or --epochs."
         )
     if layout and (names := leaks.telltale_features(samples.data)):
         given = [layout.names.index(n) + 1 if f"{n} (2)" in layout.names else n for n in names[:5]]
@@ -97,4 +116,4 @@ def cautions(samples: Samples) -> Lines:
             f"{which} the target away. If that would not be known in advance, it is a leak: pass "
             f"{advice}."
         )
-    return [("caution", text) for text in found + _imbalance(samples)]
+    return [("caution", text) for text in found + _imbalance(samples, can_predict)]

@@ -69,7 +69,7 @@ def _by_names(source: str, arrays: Mapping[str, Array], options: Choices) -> lis
     if X is None or (y is None and not options.labels):
         raise InputError(
             f"{source} holds {', '.join(arrays) or 'nothing'}. It needs arrays named X and y, and "
-            "may have X_test and y_test."
+            "may have X_test and y_test. Save them under those names."
         )
     tables = []
     for name, features, labels in (source, X, y), (f"{source} (test)", X_test, y_test):

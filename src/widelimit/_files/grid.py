@@ -252,6 +252,8 @@ def read_grid(
     mark = options.decimal or grammar.decimal_mark(source, seen, usual_decimal)
     if mark == ",":
         notes.append("decimal commas")
+    elif mark is None and records.separator == ";":
+        grammar.warn_if_thousands(source, seen)
     columns = [
         plain[i] if i in plain else as_column(cells[i], mark or ".", options.na_values)
         for i in kept

@@ -54,13 +54,17 @@ def _ranks(values: Array) -> Array:
     return np.asarray(ordered.searchsorted(values) + ordered.searchsorted(values, "right"), float)
 
 
-def _follows(values: Array, target: Array) -> bool:
+def _correlation(values: Array, target: Array) -> float:
     values, target = (each - each.mean() for each in (values, target))
     sizes = np.abs(values).max(), np.abs(target).max()
-    return bool(
-        min(sizes) > 0
-        and abs(np.corrcoef(values / sizes[0], target / sizes[1])[0, 1]) >= CORRELATION
-    )
+    return abs(float(np.corrcoef(values / sizes[0], target / sizes[1])[0, 1])) if min(sizes) else 0
+
+
+def _tells_amount(values: Array, target: Array, ranks: Array) -> bool:
+    """One extreme row, such as a total, would make any two columns correlate."""
+    usual = np.argsort(np.abs(target - np.median(target)))[: -1 - len(target) // 200]
+    plain = min(_correlation(values, target), _correlation(values[usual], target[usual]))
+    return max(plain, _correlation(_ranks(values), ranks)) >= CORRELATION
 
 
 def telltale_features(data: Dataset) -> list[str]:
@@ -87,8 +91,6 @@ def telltale_features(data: Dataset) -> list[str]:
                 if len(np.unique(each)) <= own.shape[1]
             )
         else:
-            tells = any(
-                _follows(values, each) or _follows(_ranks(values), ranks) for each, ranks in targets
-            )
+            tells = any(_tells_amount(values, *target) for target in targets)
         found += [name] * tells
     return found

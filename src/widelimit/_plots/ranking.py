@@ -18,7 +18,7 @@ SHOWN = 3  # times the best loss
 def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | None) -> Axes:
     """Each family is named, and ascends in its rate. The first holds the best candidate."""
     ax = style.axes(ax)
-    losses: list[tuple[float, float]] = []
+    losses: list[tuple[float, float, Any]] = []
     for (name, family), colour in zip(families, style.shades(len(families)), strict=True):
         alive = [each for each in family if not each.diverged]
         rates, own = [each.recipe.lr for each in alive], [each.test_loss for each in alive]
@@ -35,21 +35,21 @@ def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | No
         )
         lost = [each.recipe.lr for each in family if each.diverged]
         ax.plot(lost, [0.98] * len(lost), "x", color=colour, transform=ax.get_xaxis_transform())
-        losses += zip(own, rates, strict=True)
+        losses += [(loss, rate, colour) for loss, rate in zip(own, rates, strict=True)]
     if any(each.diverged for _, family in families for each in family):
         ax.plot([], [], "x", color="black", label="diverged")
     ax.set(xscale="log", xlabel="learning rate", ylabel="lowest test loss")
     if losses:
-        (least, rate), most = min(losses), max(losses)[0]
+        ordered = sorted(losses, key=lambda each: each[0])
+        (least, rate, _), most = ordered[0], ordered[-1][0]
         ax.plot(rate, least, "*", ms=15, mfc="none", color="black", label="best")
         top = min(most, SHOWN * least)
         margin = 0.15 * (top - least) + 0.1 * least
         ax.set_ylim(max(least - margin, 0), top + margin)
-        if above := [rate for loss, rate in losses if loss > top + margin]:
-            edge: dict[str, Any] = {
-                "transform": ax.get_xaxis_transform(),
-                "label": "above the chart",
-            }
-            ax.plot(above, [0.98] * len(above), "^", color="0.5", **edge)
+        above = [each[1:] for each in losses if each[0] > top + margin]
+        for rate, colour in above:
+            ax.plot(rate, 0.98, "^", color=colour, transform=ax.get_xaxis_transform())
+        if above:
+            ax.plot([], [], "^", color="black", label="above the chart")
     style.legend(ax)
     return ax

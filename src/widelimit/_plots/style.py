@@ -61,4 +61,4 @@ def legend(ax: Axes) -> None:
     handles, labels = ax.get_legend_handles_labels()
     if handles:
         stride = -(-len(handles) // MAX_LEGEND_ENTRIES)
-        ax.legend(handles[::stride], labels[::stride], frameon=False, fontsize="small")
+        ax.legend(handles[::stride], labels[::stride], edgecolor="none", fontsize="small")

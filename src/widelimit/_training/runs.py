@@ -158,13 +158,13 @@ class Run(NamedTuple):
         )
         if target_power > LARGE_TARGETS**2:
             hint = (
-                f" Targets as large as these, about {math.sqrt(target_power):.3g}, take a finite "
-                "network far from that limit: " + RESCALE_TARGETS + "."
+                f"Targets as large as these, about {math.sqrt(target_power):.3g}, take a finite "
+                "network far from that limit: " + RESCALE_TARGETS + ". Otherwise "
             )
         return DivergenceError(
             f"Training diverged at step {step} with lr={clock.lr:.4g}. At infinite width it is "
-            f"stable below max_lr={clock.max_lr:.4g}; try "
-            f"lr={min(clock.max_lr, clock.lr) / 2:.3g}." + hint,
+            f"stable below max_lr={clock.max_lr:.4g}" + (". " + hint if hint else "; ") + "try "
+            f"lr={min(clock.max_lr, clock.lr) / 2:.3g}.",
             argument="lr",
             step=step,
             lr=clock.lr,

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from widelimit._errors import InputError
+from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._wording import named
 
 Words: TypeAlias = Any  # a pandas Categorical of text, so that each spelling is looked at once
@@ -89,6 +89,22 @@ def decimal_mark(source: str, columns: Sequence[Sequence[str]], usual: str | Non
             + " if they have a comma."
         )
     return next(iter(proof), usual)
+
+
+def warn_if_thousands(source: str, columns: Sequence[Sequence[str]]) -> None:
+    """For semicolons, which go with decimal commas, where no number has settled the mark."""
+    for cell in (tidy(cell) for column in columns for cell in column if "." in cell):
+        if len(marks_fitting(cell)) == 2:
+            warn(
+                RegimeWarning,
+                f"In {source}, the point in {cell!r} is taken for a decimal mark. Pass "
+                + named("decimal", ",")
+                + " if it groups thousands, or "
+                + named("decimal", ".")
+                + " if that is right.",
+                "decimal",
+            )
+            return
 
 
 def recoded(words: Sequence[str | None], codes: Any = slice(None)) -> Words:

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from widelimit._descriptions.tables.cells import Words, as_text, as_words, is_number, tidy
+from widelimit._descriptions.tables.cells import (
+    MISSING_AMONG_NUMBERS,
+    Words,
+    as_text,
+    as_words,
+    is_number,
+    tidy,
+)
 from widelimit._descriptions.tables.table import Table, name_key
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._runtime.memory import ledger
@@ -77,17 +84,20 @@ def _stray_text(table: Table, name: str, remedy: str) -> InputError:
     row = int(
         (strays if strays.any() else _where(words, lambda word: not word.isdecimal())).argmax()
     )
-    in_first_row = [cell for cell in table.frame.iloc[0] if not pd.isna(cell)]
-    if (
-        table.named
-        and strays[0]
-        and strays.sum() == 1 < len(strays)
-        and not any(is_number(str(c)) for c in in_first_row)
-    ):
+    if words[row].lower() in MISSING_AMONG_NUMBERS:
         return InputError(
-            f"{table.source}, row {table.frame.index[0]} has text such as {words[0]!r} above "
-            "numbers, like a row of units or a second header. Remove that row."
+            f"{table.place(row, name)} has {words[row]!r} where numbers are expected. If that "
+            "means missing, add it to " + named("na_values") + ", which replaces the usual marks."
         )
+    others = (str(cell) for cell in table.frame.iloc[row] if not pd.isna(cell))
+    if strays.sum() == 1 < len(strays) and not any(map(is_number, others)):
+        start = f"{table.source}, row {table.frame.index[row]} has text such as {words[row]!r}"
+        if row == 0 and table.named:
+            return InputError(
+                f"{start} above numbers, like a row of units or a second header. Remove that row."
+            )
+        if row == len(strays) - 1:
+            return InputError(f"{start} below numbers, like a footer. Remove that row.")
     return InputError(
         f"{table.place(row, name)} has {words[row]!r} where numbers are expected. Correct it, "
         "check " + named("decimal") + ", or " + remedy + "."
@@ -160,9 +170,12 @@ def _places(table: Table, name: str, known: Sequence[str]) -> Array:
     """Of each row's value among those `known`: −1 if it is another, and NaN if it is missing."""
     words = as_text(table[name])
     if unseen := sorted(set(words.categories) - set(known)):
+        lost_zeros = not {word.lstrip("0") for word in known}.isdisjoint(unseen)
         table.notes.append(
             f"column {table.label(name)} has values that training lacks, encoded as zeros: "
             f"{', '.join(unseen[:5])}"
+            + ". To keep leading zeros, read that column as text"
+            * lost_zeros
         )
     places = np.append(pd.Index(known, dtype=object).get_indexer(words.categories), np.nan)
     return np.asarray(places[words.codes])

@@ -46,7 +46,7 @@ def match_columns(train: Table, test: Table, used: Sequence[str], targets: Seque
     if any(name not in test.frame or test.frame[name].isna().all() for name in targets):
         test.frame = test.frame.drop(columns=list(targets), errors="ignore")
         test.written = {name: cells for name, cells in test.written.items() if name in test.frame}
-        test.notes.append("it has no targets, so its rows can only be predicted, at the last step")
+        test.notes.append("it has no targets, so its rows can only be predicted")
 
 
 def pad_sparse(tables: Sequence[Table]) -> None:

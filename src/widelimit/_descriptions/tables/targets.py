@@ -90,8 +90,21 @@ def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
     return "classification"
 
 
+def _ends_in_total(values: Array) -> bool:
+    above, last = values[:-1], values[-1]
+    if len(above) < 5 or abs(last) / 2 <= np.abs(above).max():
+        return False
+    return bool(abs((above / last).sum() - 1) < 1e-4)
+
+
 def amounts(table: Table, targets: Sequence[str], rows: Array | slice) -> Array:
     y = np.column_stack([features.numbers(table, name)[rows] for name in targets])
+    if _ends_in_total(y[:, 0]):
+        warn(
+            RegimeWarning,
+            f"In {table.source}, row {table.frame.index[rows][-1]}, the target is the sum of those "
+            "above it. If that row is a total, remove it.",
+        )
     return labels.encode(y[:, 0] if len(targets) == 1 else y, None, "y")
 
 
@@ -122,6 +135,12 @@ def class_targets(
     """The training table's classes, and each table's rows encoded by them."""
     train, worded = tables[0], features.is_worded(tables[0], targets[0])
     classes, places = _labels(train, targets, worded, rows[0])
+    if len(classes) < 2 and train.frame[targets[0]].nunique() > 1:
+        raise InputError(
+            f"Only the class {classes[0].item()!r} is left once the rows with gaps are dropped. "
+            "Pass " + named("missing", "mean") + ", or " + named("drop") + " with the columns "
+            "that have the gaps."
+        )
     if len(classes) < 2:
         raise InputError(
             f"The target, column {train.label(targets[0])}, has a single value. Choose another "
