@@ -50,7 +50,7 @@ class Question(NamedTuple):
             regime.check_samples(layers.trained_by(self.kernel), data)
         with accounting(), place.running():
             kernel = exact_kernel(layers, self.kernel, data.X, place)
-            if not whole and self.noise is None and data.classes is None:
+            if self.noise is None and data.classes is None:
                 regime.check_prior_scale(kernel.diagonal(), targets)
             process = Process(kernel, data.X, targets, self.noise, self.rtol)
             return process.at(self.X, whole, self.solver, self.seed)

@@ -52,6 +52,11 @@ class Placed(NamedTuple):
         return slice(self.row, self.row + rows), slice(self.column, self.column + columns)
 
 
+def turned(tiles: Sequence[Placed]) -> list[Placed]:
+    """To multiply by their transposes alone."""
+    return [tile._replace(direct=False, transposed=True) for tile in tiles]
+
+
 class Step(NamedTuple):
     """One update of a parameter (see cpp/formulas/optimisers.hpp)."""
 

@@ -70,4 +70,4 @@ def run(args: argparse.Namespace) -> None:
     how += " on the readout alone" * (args.kernel == "ck")
     if recipe:
         how = " and ".join(dict.fromkeys(report.UNDER_A_RECIPE[curve.method] for curve in curves))
-    report.report(args, loaded, nets, results, how, recipe)
+    report.report(args, loaded, nets, results, how, recipe, can_predict=not recipe)

@@ -283,7 +283,8 @@ def report(
     nets: Sequence[Any],
     results: Sequence[Result],
     how: str,
-    recipe: Recipe | None = None,
+    recipe: Recipe | None,
+    can_predict: bool,
 ) -> None:
     curves = [result.curve for result in results]
     names = [{"network": name} if len(results) > 1 else {} for name, _ in results]
@@ -304,7 +305,7 @@ def report(
     print_summary(samples.summary + _describe(args, nets, results, how, recipe), args.json)
     lines = [] if args.json else _print_curves(results, samples.test_rows)
     lines += verdict.comparison(samples, curves, others) + margins_explained(samples, curves)
-    lines += verdict.cautions(samples, can_predict=not recipe or "repeats" in args)
+    lines += verdict.cautions(samples, can_predict)
     print_summary(lines + _next_steps(samples, recipe), args.json)
     if args.json:
         more = judgement_fields(samples, others, lines)

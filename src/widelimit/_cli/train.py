@@ -101,4 +101,5 @@ def run(args: argparse.Namespace) -> None:
         f"real {'training' if recipe else 'gradient descent'} ({args.repeats} "
         f"run{'s' * (args.repeats > 1)})",
         recipe,
+        can_predict=True,
     )

@@ -14,11 +14,12 @@ from widelimit._descriptions.dataset import encoding_of
 from widelimit._descriptions.labels import class_indices
 from widelimit._methods import leaks
 from widelimit._methods.baselines import baselines
+from widelimit._training.epochs import LARGE_TARGETS
 from widelimit._wording import named
 
 DOMINANT, RARE = 0.8, 0.1  # the commonest class's share of the rows; the rarest's of the commonest
 TIE = 0.01  # of the margin
-TARGET_SCALE = 0.1, 3  # root mean square, that an ordinary MLP learns at the usual rates
+SMALL_TARGETS = 0.1  # root mean square, below which an ordinary MLP is slow at the usual rates
 
 
 def metric(samples: Samples) -> str:
@@ -29,7 +30,7 @@ def needs_target_scale(samples: Samples) -> bool:
     if not samples.from_file or samples.data.classes is not None:
         return False
     size = np.linalg.norm(samples.data.y) / samples.data.y.size**0.5
-    return bool(size and not TARGET_SCALE[0] <= size <= TARGET_SCALE[1])
+    return bool(size and not SMALL_TARGETS <= size <= LARGE_TARGETS)
 
 
 def baseline_scores(samples: Samples, curve: Curve) -> dict[str, Score]:

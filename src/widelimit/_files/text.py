@@ -216,39 +216,44 @@ class Records:
         header = top.getvalue().encode()
         writer.writerows([first][: bool(first)])
         count = min(len(numbers) * width // CELLS_AT_ONCE + 1, len(numbers) // FEWEST_LINES) or 1
-        pieces: list[tuple[bytes, list[slice]]] = []
-        for begin, end in zip(
-            np.array_split(starts, count), np.array_split(stops, count), strict=True
-        ):
-            breaks = np.flatnonzero(begin[1:] != end[:-1])
-            runs = map(slice, [*begin[:1], *begin[breaks + 1]], [*end[breaks], *end[-1:]])
-            heading = header if pieces else top.getvalue().encode()
-            pieces.append((heading, list(runs)))
-        return Body(self._text, pieces, self.separator)
+        headings = [top.getvalue().encode(), *[header] * (count - 1)]
+        pieces = map(Piece, headings, np.array_split(starts, count), np.array_split(stops, count))
+        return Body(memoryview(self._text), list(pieces), self.separator)
+
+
+class Piece(NamedTuple):
+    """A header of our own, and where the rows under it lie in a text."""
+
+    heading: bytes
+    starts: Array
+    stops: Array
+
+    def cut_from(self, text: memoryview) -> bytes:
+        heading, starts, stops = self
+        breaks = np.flatnonzero(starts[1:] != stops[:-1])
+        runs = map(slice, [*starts[:1], *starts[breaks + 1]], [*stops[breaks], *stops[-1:]])
+        return b"".join([heading, *(text[run] for run in runs)])
 
 
 class Body(NamedTuple):
-    """Rows of one width, in pieces for the threads: a header of our own, and runs of the text."""
+    """Rows of one width, in pieces for the threads."""
 
-    text: bytes
-    pieces: Sequence[tuple[bytes, list[slice]]]
+    text: memoryview
+    pieces: Sequence[Piece]
     separator: str
 
     def has(self, mark: bytes) -> bool:
-        return any(
-            mark in heading or any(self.text.find(mark, run.start, run.stop) >= 0 for run in runs)
-            for heading, runs in self.pieces
-        )
+        return any(mark in piece.cut_from(self.text) for piece in self.pieces)
 
     def read(self, places: Sequence[int], **options: Any) -> list[Any]:
-        def parse(parts: tuple[bytes, list[slice]]) -> pd.DataFrame:
-            piece = b"".join([parts[0], *map(memoryview(self.text).__getitem__, parts[1])])
+        def parse(piece: Piece) -> pd.DataFrame:
+            content = piece.cut_from(self.text)
             frame = pd.read_csv(
-                io.BytesIO(piece),
+                io.BytesIO(content),
                 sep=self.separator,
                 usecols=list(places),
                 index_col=False,
-                skipinitialspace=b" " in piece,  # which is slower
+                skipinitialspace=b" " in content,  # which is slower
                 skip_blank_lines=False,
                 keep_default_na=False,
                 **options,

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from widelimit._backends.cpu import Backend, Placed
+from widelimit._backends.cpu import Backend, Placed, turned
 from widelimit._descriptions.layers import Layers
 from widelimit._kernels.kernel import OWN, Kernel, KernelPair, Samples
 from widelimit._theory.coefficients import out_of_range, output_coefficients
@@ -94,8 +94,7 @@ class EquivalentKernel(Kernel):
     def matmul(self, block: DeviceArray) -> DeviceArray:
         xp, (X, factors) = self.backend.xp, self._tiles[self.column_parts]
         features = xp.zeros((block.shape[1], self.samples.p), np.float64)
-        turned = [tile._replace(direct=False, transposed=True) for tile in X]
-        self.backend.multiply_tiles(turned, xp.ascontiguousarray(block.T, self.dtype), features)
+        self.backend.multiply_tiles(turned(X), xp.ascontiguousarray(block.T, self.dtype), features)
         result = self._from_features(self.gram * features, block.T @ factors.T)
         if self.symmetric and self.identity:
             result += self.identity * block.T

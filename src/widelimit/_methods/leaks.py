@@ -60,9 +60,12 @@ def _correlation(values: Array, target: Array) -> float:
     return abs(float(np.corrcoef(values / sizes[0], target / sizes[1])[0, 1])) if min(sizes) else 0
 
 
-def _tells_amount(values: Array, target: Array, ranks: Array) -> bool:
+def _usual_rows(target: Array) -> Array:
     """One extreme row, such as a total, would make any two columns correlate."""
-    usual = np.argsort(np.abs(target - np.median(target)))[: -1 - len(target) // 200]
+    return np.argsort(np.abs(target - np.median(target)))[: -1 - len(target) // 200]
+
+
+def _tells_amount(values: Array, target: Array, ranks: Array, usual: Array) -> bool:
     plain = min(_correlation(values, target), _correlation(values[usual], target[usual]))
     return max(plain, _correlation(_ranks(values), ranks)) >= CORRELATION
 
@@ -74,7 +77,7 @@ def telltale_features(data: Dataset) -> list[str]:
         return []
     rows = np.random.default_rng(0).choice(data.n, min(data.n, SAMPLED_ROWS), replace=False)
     X, y, found = data.X[rows], data.y[rows], []
-    targets = [(each, _ranks(each)) for each in y.reshape(len(y), -1).T]
+    targets = [(each, _ranks(each), _usual_rows(each)) for each in y.reshape(len(y), -1).T]
     for name, span in layout.spans().items():
         own = X[:, span]
         values = (
@@ -87,7 +90,7 @@ def telltale_features(data: Dataset) -> list[str]:
         elif own.shape[1] > 1:
             tells = any(
                 _tells_class(values, np.unique(each, return_inverse=True)[1])
-                for each, _ in targets
+                for each, *_ in targets
                 if len(np.unique(each)) <= own.shape[1]
             )
         else:

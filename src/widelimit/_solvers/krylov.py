@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._backends.cpu import Placed
+from widelimit._backends.cpu import Placed, turned
 from widelimit._kernels.kernel import Kernel
 from widelimit._solvers.modes import EPSILON
 from widelimit._types import Array, DeviceArray
@@ -72,7 +72,7 @@ class Krylov:
         """Remove this much of the basis from `block` in place, and return what was removed."""
         parts = self.backend.xp.zeros((len(block), self.dimension), np.float64)
         self.backend.multiply_tiles(basis, block, parts)
-        self.backend.multiply_tiles(_turned(basis), -1 * parts, block)
+        self.backend.multiply_tiles(turned(basis), -1 * parts, block)
         return parts
 
     def _singular_factors(
@@ -156,9 +156,5 @@ class Krylov:
         """Q @ weights."""
         xp = self.backend.xp
         result = xp.zeros((weights.shape[1], len(self.kernel)), np.float64)
-        self.backend.multiply_tiles(_turned(self._pages), xp.ascontiguousarray(weights.T), result)
+        self.backend.multiply_tiles(turned(self._pages), xp.ascontiguousarray(weights.T), result)
         return result.T
-
-
-def _turned(basis: list[Placed]) -> list[Placed]:
-    return [part._replace(direct=False, transposed=True) for part in basis]

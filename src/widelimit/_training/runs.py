@@ -152,19 +152,18 @@ class Run(NamedTuple):
                 step=0,
                 lr=clock.lr,
             )
-        hint, target_power = (
-            "",
-            np.square(self.data.y).mean() if isinstance(self.data, Dataset) else 1,
-        )
+        advice = "; try "
+        target_power = np.square(self.data.y).mean() if isinstance(self.data, Dataset) else 1
         if target_power > LARGE_TARGETS**2:
-            hint = (
-                f"Targets as large as these, about {math.sqrt(target_power):.3g}, take a finite "
-                "network far from that limit: " + RESCALE_TARGETS + ". Otherwise "
+            advice = (
+                f". Targets as large as these, about {math.sqrt(target_power):.3g}, take a finite "
+                "network far from that limit: " + RESCALE_TARGETS + ". Otherwise try "
             )
         return DivergenceError(
             f"Training diverged at step {step} with lr={clock.lr:.4g}. At infinite width it is "
-            f"stable below max_lr={clock.max_lr:.4g}" + (". " + hint if hint else "; ") + "try "
-            f"lr={min(clock.max_lr, clock.lr) / 2:.3g}.",
+            f"stable below max_lr={clock.max_lr:.4g}"
+            + advice
+            + f"lr={min(clock.max_lr, clock.lr) / 2:.3g}.",
             argument="lr",
             step=step,
             lr=clock.lr,
