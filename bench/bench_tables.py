@@ -48,27 +48,29 @@ def reading():
             yield ratio(f"{what}: a trivial forecast / `read_csv`", whole, peer, "<= 5")
 
 
-def growth_within_budget(path, budget):
+def growth_within_budget(path, options, budget):
     """The peak's rise over a process that has already forecast from a tiny table."""
     forecast(Path(path).with_name("tiny.csv"), "--depth 1 --steps 0 1")
     before = peak_bytes()
-    forecast(path, f"{FEW_TRAINING_ROWS} --memory {budget}MB")
+    forecast(path, f"{options} --memory {budget}MB")
     return peak_bytes() - before
 
 
 def reading_memory():
     rng = np.random.default_rng(0)
-    tables = {
-        ("four integer columns", 120): rng.integers(100, size=(sized(475_000, 50_000), 4)),
-        ("12 numbers a row", 200): rng.normal(size=(sized(300_000, 30_000), 12)).round(3),
-    }
+    integers = rng.integers(100, size=(sized(475_000, 50_000), 4))
+    numbers = rng.normal(size=(sized(300_000, 30_000), 12)).round(3)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
-        for (name, budget), table in tables.items():
+        for name, table, options, budget in (
+            ("four integer columns, few for training", integers, FEW_TRAINING_ROWS, 120),
+            ("12 numbers a row, few for training", numbers, FEW_TRAINING_ROWS, 120),
+            ("12 numbers a row, the trivial forecast", numbers, TRIVIAL, 200),
+        ):
             frame = pd.DataFrame(table).add_prefix("x")
             frame.to_csv(path, index=False)
             frame[:400].to_csv(path.with_name("tiny.csv"), index=False)
-            used = in_fresh_process(growth_within_budget, str(path), budget)
+            used = in_fresh_process(growth_within_budget, str(path), options, budget)
             what = f"{path.stat().st_size / 1e6:.1f} MB of {name}: memory / a budget of {budget} MB"
             yield Row(what, used / 1e6 / budget, "<= 1", f"{used / 1e6:.0f} MB")
 

@@ -450,6 +450,21 @@ def test_a_file_that_expands_past_the_budget_is_refused(load):
         load(gzip.compress(b"1,2\n" * 10**7, 1))
 
 
+def test_a_tight_budget_parses_smaller_pieces_or_refuses(load, monkeypatch):
+    content, sizes, read_csv = "a,b,c,y\n" + "1,2,3,0.5\n2,1,3,1.5\n" * 25_000, [], pd.read_csv
+
+    def counted(*args, **options):
+        sizes.append((frame := read_csv(*args, **options)).size)
+        return frame
+
+    monkeypatch.setattr(pd, "read_csv", counted)
+    with wl.config(memory="10MB", threads=2):
+        assert load(content).n == 50_000
+    assert 0 < max(sizes) < 10_000
+    with wl.config(memory="8MB"), pytest.raises(wl.MemoryBudgetError, match="Loading"):
+        load(content)
+
+
 def test_points_that_may_group_thousands_draw_a_warning_among_semicolons(load):
     content = "qm;Preis\n50;125.000\n60;189.000\n80;349.500\n"
     with pytest.warns(wl.RegimeWarning, match="'125.000' is taken for a decimal"):

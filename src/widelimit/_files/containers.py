@@ -38,7 +38,7 @@ def _read_within_budget(source: str, stream: Any) -> bytes:
 def require_room(source: str, rows: int, columns: int) -> None:
     """For the values as they are read, encoded and split, and for indices of the rows."""
     work = f"Loading the {rows * columns:,} values of {source}"
-    ledger().require(8 * rows * (3 * columns + 4), work, "Save part of it")
+    ledger().require(8 * rows * (3 * columns + 10), work, "Save part of it")
 
 
 def members(source: str, content: bytes) -> list[str]:

@@ -16,7 +16,7 @@ import pandas as pd
 
 from widelimit._descriptions.tables.cells import is_text, spelt_out, tidy
 from widelimit._errors import InputError
-from widelimit._runtime.config import thread_count
+from widelimit._runtime.config import settings, thread_count
 from widelimit._runtime.threads import map_in_threads
 from widelimit._types import Array
 from widelimit._wording import named
@@ -140,6 +140,11 @@ def _line_starts(text: bytes) -> Array:
     return np.concatenate([[0], *found])
 
 
+def _cells_at_once() -> int:
+    """Fewer under a tight budget, since the threads keep their parsers' memory afterwards."""
+    return min(CELLS_AT_ONCE, (settings().memory or 2**40) // (800 * thread_count()) + 1)
+
+
 class Records:
     """The rows of delimited text that are not blank. Few are ever split in Python.
 
@@ -215,7 +220,7 @@ class Records:
         writer.writerow(range(width))
         header = top.getvalue().encode()
         writer.writerows([first][: bool(first)])
-        count = min(len(numbers) * width // CELLS_AT_ONCE + 1, len(numbers) // FEWEST_LINES) or 1
+        count = min(len(numbers) * width // _cells_at_once() + 1, len(numbers) // FEWEST_LINES) or 1
         headings = [top.getvalue().encode(), *[header] * (count - 1)]
         pieces = map(Piece, headings, np.array_split(starts, count), np.array_split(stops, count))
         return Body(memoryview(self._text), list(pieces), self.separator)
