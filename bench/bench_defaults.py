@@ -94,7 +94,7 @@ def few_features():
         exact = works[1]()
         agree(works[0](), exact)
         auto, *others = race(*works, rounds=sized(2, 1), pause=0.1)
-        what = f"{data.n:,} rows of {p} features{', `subtract_init`' * bool(options)}"
+        what = f"{data.n:,} rows of {p} features{', `subtract_init`' if options else ''}"
         yield ratio(f'{what}: `"auto"` / the better solver', auto, min(others), "<= 1.3")
 
 

@@ -14,7 +14,7 @@ from widelimit._backends import CPU
 from widelimit._training.loop import Loop, Recorder
 from widelimit._training.losses import BatchMean
 from widelimit._training.optimisers import Adam
-from widelimit._training.recipe_runs import Runs
+from widelimit._training.recipe_runs import RecipeTraining
 from widelimit._training.task import checked_task
 
 SEED = int(os.environ.get("SEED", "0"))
@@ -37,7 +37,7 @@ def some(cases, quick):
 def problem(case):
     """What a user would pass: a new PyTorch module, the data and the recipe."""
     real_runs.import_torch().manual_seed(0)
-    arrays = real_runs.load(case["data"])
+    arrays = real_runs.load(case)
     module = real_runs.build(case, arrays[0].shape[1], real_runs.outputs_of(case, arrays[1]))
     settings = {name: case[name] for name in SETTINGS}
     return (
@@ -62,9 +62,9 @@ def _accuracy(kind):
         widths += (curve.error_bar["test_loss"][at] / real["test_loss"]).tolist()
         # A weak kind may miss, if it warns and its error bar holds.
         excused = case["weak"] and warned and held[1].all()
-        detail = f"{seconds(took)}; {real['seeds']} real runs" + "; warned" * bool(warned)
-        detail += ", and its bar holds" * bool(excused) + "; trained for real" * (
-            curve.method == "train"
+        detail = f"{seconds(took)}; {real['seeds']} real runs" + ("; warned" if warned else "")
+        detail += (", and its bar holds" if excused else "") + (
+            "; trained for real" if curve.method == "train" else ""
         )
         worst = 100 * np.max(gaps["test_loss"] / real["test_loss"])
         yield Row(f"{name}: worst test loss, in %", worst, "" if excused else "<= 10", detail)
@@ -97,7 +97,7 @@ def recipe_accuracy_elsewhere():
 def recipe_speed(cases=(("fashion-wide", ">= 20"), ("fashion-adam", ">= 1.5"))):
     for name, target in cases[sized(0, 1) :]:
         case = real_runs.DEFAULTS | real_runs.saved("reference")[name]["case"]
-        (module, data, recipe), arrays = problem(case), real_runs.load(case["data"])
+        (module, data, recipe), arrays = problem(case), real_runs.load(case)
         every, ours, theirs = range(recipe.epochs + 1), [], []
         for seed in sized(
             (0, 1), (0,)
@@ -115,7 +115,7 @@ def _steps(width, count=48):
     case |= {"width": width, "lr": 3e-4, "batch_size": 128}
     module, data, recipe = problem(case)
     task = checked_task(wl.MLP.from_torch(module), data, recipe)
-    model = Runs(task, 0, np.dtype(np.float32), "cpu").model([0], data, CPU)
+    model = RecipeTraining(task, 0, np.dtype(np.float32), "cpu").model([0], data, CPU)
     for theirs, own in zip(module.parameters(), model.parameters, strict=True):
         theirs.data = torch.tensor(own.values[0].T.copy()).reshape(theirs.shape)
     batches = np.random.default_rng(0).integers(data.n, size=(count + 1, 1, 128))

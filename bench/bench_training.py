@@ -11,20 +11,20 @@ from real_runs import import_torch
 
 import widelimit as wl
 from widelimit._backends import CPU, choose_backend
+from widelimit._descriptions.descent import Clock
 from widelimit._descriptions.network import lower
-from widelimit._descriptions.schedule import Clock
+from widelimit._training.descent_runs import DescentTraining
 from widelimit._training.loop import Loop
 from widelimit._training.losses import SummedSquares
 from widelimit._training.model import Perceptron
 from widelimit._training.optimisers import GradientDescent
-from widelimit._training.runs import Run
 
 PAPER = wl.Network("sin", 3, width=10_000, centered=True), wl.GaussianMixture(5200, 5000, 32)
 
 
 def first_draws(net, data, lr, dtype):
     """The samples and parameters that train(seed=0) starts from."""
-    run = Run(
+    run = DescentTraining(
         lower(net),
         data,
         Clock(np.arange(2), lr, np.inf, True, lr, 0.0),
@@ -158,7 +158,7 @@ def _against_real_training(name, runs):
         yield Row(f"{what}: worst {field} error / max(10%, 0.002)", misses[at], "<= 1", detail)
         widest = f"the widest is {(model.error_bar[field] / getattr(model, field)).max():.0%}"
         outside = (gaps / np.hypot(model.error_bar[field], 2 * noise)).max()
-        detail = widest + ", with a warning" * bool(caught)
+        detail = widest + (", with a warning" if caught else "")
         yield Row(f"{what}: worst {field} error / `error_bar`", outside, "<= 1", detail)
 
 

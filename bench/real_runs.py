@@ -9,7 +9,8 @@ import math
 import sys
 
 import numpy as np
-from harness import HERE, Skipped, data_file, fashion_mnist, images
+from harness import HERE, Skipped
+from recipe_data import load
 
 DEFAULTS = {
     "width": 1024,
@@ -17,11 +18,15 @@ DEFAULTS = {
     "activation": "relu",
     "init": "default",
     "norm": None,
+    "norm_after": False,
     "dropout": 0.0,
+    "bias": True,
     "loss": "cross_entropy",
     "optimizer": "adam",
     "momentum": 0.0,
     "nesterov": False,
+    "betas": (0.9, 0.999),
+    "eps": 1e-8,
     "weight_decay": 0.0,
     "schedule": "constant",
     "warmup": 0,
@@ -29,6 +34,12 @@ DEFAULTS = {
     "epochs": [1, 2, 4, 8],
     "one_logit": False,
     "weak": False,  # whether it is of a kind that the method is known to find hard
+}
+SCHEDULES = {
+    "constant": lambda share: 1,
+    "linear": lambda share: 1 - share,
+    "cosine": lambda share: (1 + math.cos(math.pi * share)) / 2,
+    "step": lambda share: 1 if share < 0.5 else 0.1,
 }
 SGD = {"optimizer": "sgd", "momentum": 0.9}
 FURTHER = {
@@ -59,7 +70,6 @@ FURTHER = {
     "mixture": SGD
     | {"data": "mixture", "activation": "tanh", "init": "lecun", "loss": "mse", "lr": 0.01}
     | {"batch_size": 130, "epochs": [1, 3, 8, 16], "weak": True},
-    # These were made after the method was last changed.
     "mnist-he-adam": {"data": "mnist", "width": 1536, "depth": 1, "init": "he", "loss": "mse"}
     | {"lr": 2e-4, "batch_size": 100, "epochs": [1, 2, 4], "weak": True},
     "digits-slow-start": SGD
@@ -67,59 +77,37 @@ FURTHER = {
     "mnist-warm-up": {"data": "mnist", "width": [1024, 512], "optimizer": "adamw", "lr": 2e-4}
     | {"weight_decay": 0.01, "warmup": 30, "batch_size": 100, "epochs": [1, 2, 4]},
 }
+# Kinds that narrow copies find hard.
+HARD = {
+    "digits-high-rate": {"data": "digits", "rows": (300, 449), "lr": 1e-2, "batch_size": 32}
+    | {"epochs": [1, 2, 5, 10]},
+    "diabetes-he-dropout": {"data": "diabetes", "width": 4096, "depth": 1, "init": "he"}
+    | {"dropout": 0.5, "loss": "mse", "lr": 1e-4, "batch_size": 32, "epochs": [1, 2, 5, 10]},
+    "wine-he-dropout": {"data": "wine", "rows": (400, 319), "width": 4096, "init": "he"}
+    | {"dropout": 0.5, "loss": "mse", "lr": 2e-5, "epochs": [1, 2, 3]},
+    "fashion-glorot-dropout": {"data": "fashion", "rows": (1024, 1000), "width": 2048}
+    | {"init": "glorot", "dropout": 0.5, "lr": 1e-4, "epochs": [1, 2, 3]},
+    "adam-l2-strong": {"data": "digits", "width": 2048, "weight_decay": 0.1, "lr": 1e-3}
+    | {"epochs": [1, 2, 3]},
+    "bottleneck": {"data": "many-outputs", "width": [1024, 16, 1024], "depth": 3}
+    | {"init": "glorot", "loss": "mse", "lr": 3e-4, "epochs": [1, 2, 4, 8]},
+    "log-normal": {"data": "log-normal", "loss": "mse", "lr": 1e-4, "batch_size": 256}
+    | {"epochs": [1, 2]},
+}
 RATES = {
     "digits-adam": ({"data": "digits", "epochs": [10]}, [3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2]),
     "wine-sgd": (
         SGD | {"data": "wine", "loss": "mse", "epochs": [15]},
         [3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1],
     ),
+    "diamonds": (
+        {"data": "diamonds", "width": 2048, "loss": "mse", "optimizer": "adamw", "epochs": [3]}
+        | {"weight_decay": 0.01, "schedule": "cosine", "batch_size": 256, "fewest_runs": 3},
+        [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3],
+    ),
     "mnist-sgd": (SGD | {"data": "mnist", "batch_size": 128}, [3e-3, 1e-2, 3e-2, 0.1, 0.3, 1]),
 }
 FEWEST_RUNS, MOST_RUNS, STDERR = 10, 200, 0.025
-
-
-def _every(k, X, y):
-    test = np.arange(len(X)) % k == k - 1
-    return X[~test], y[~test], X[test], y[test]
-
-
-def _scaled(train, test, axis=0):
-    mean, deviation = train.mean(axis), train.std(axis)
-    return (train - mean) / deviation, (test - mean) / deviation
-
-
-def load(name):
-    """X, y, X_test and y_test. Classes are integers, and amounts have one column."""
-    from sklearn import datasets
-
-    if name == "digits":
-        X, y = datasets.load_digits(return_X_y=True)
-        return _every(4, X / 8 - 0.6, y)
-    if name == "mixture":
-        rng = np.random.RandomState(0)
-        y = np.arange(1040) % 2
-        X = rng.standard_normal((1040, 500)) + (2 * y[:, None] - 1) * math.sqrt(2 / 500)
-        return X[:520], y[:520], X[520:], y[520:]
-    if name == "wine":
-        path = data_file("TABLES", ".", "winequality-red.csv")
-        table = np.loadtxt(path, delimiter=";", skiprows=1)
-        X, y, Z, t = _every(5, table[:, :-1], table[:, -1:])
-    elif name == "diabetes":
-        X, y = datasets.load_diabetes(return_X_y=True)
-        X, y, Z, t = _every(4, X, y[:, None])
-    elif name == "cancer":
-        X, y, Z, t = _every(3, *datasets.load_breast_cancer(return_X_y=True))
-    elif name == "mnist":
-        X, y = images("MNIST", ".", "t10k")
-        X, y, Z, t = X[:2000], y[:2000], X[-1000:], y[-1000:]
-    else:
-        X, y, Z, t = fashion_mnist(*((3072, 1000) if name == "fashion" else (8000, 4000)))
-        if name == "shirts":
-            own, other = np.isin(y, (0, 6)), np.isin(t, (0, 6))
-            X, y, Z, t = X[own], y[own] // 6, Z[other], t[other] // 6
-    X, Z = _scaled(X, Z, None if X.shape[1] == 784 else 0)
-    y, t = _scaled(y, t) if y.ndim == 2 else (y.astype(int), t.astype(int))
-    return X, y, Z, t
 
 
 def import_torch():
@@ -130,28 +118,51 @@ def import_torch():
     return torch
 
 
+def _activation(name):
+    torch = import_torch()
+    modules = {"relu": "ReLU", "leaky_relu": "LeakyReLU", "gelu": "GELU", "silu": "SiLU"}
+    modules |= {"elu": "ELU", "tanh": "Tanh", "sigmoid": "Sigmoid", "softplus": "Softplus"}
+    if name in modules:
+        return getattr(torch.nn, modules[name])()
+    return torch.fx.symbolic_trace(lambda x: getattr(x, name)())
+
+
+def _initialise(layer, init):
+    """`init` names a scheme, or gives √fan_in × the weights' deviation and the biases' own."""
+    fan_out, fan_in = layer.weight.shape
+    if isinstance(init, str):
+        variances = {"he": 2, "lecun": 1, "glorot": 2 * fan_in / (fan_in + fan_out)}
+        init = math.sqrt(variances[init]), 0
+    layer.weight.data.normal_(std=init[0] / math.sqrt(fan_in))
+    if layer.bias is not None and init[1]:
+        layer.bias.data.normal_(std=init[1])
+    elif layer.bias is not None:
+        layer.bias.data.zero_()
+
+
 def build(case, p, k):
     nn = import_torch().nn
-    functions = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh, "silu": nn.SiLU, "elu": nn.ELU}
-    function = (functions | {"leaky_relu": nn.LeakyReLU})[case["activation"]]
     norm = {None: None, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}[case["norm"]]
     parts = []
     for width in np.broadcast_to(case["width"], case["depth"]).tolist():
-        parts += [nn.Linear(p, width), *([norm(width)] if norm else []), function()]
-        parts += [nn.Dropout(case["dropout"])] if case["dropout"] else []
+        after_linear = [_activation(case["activation"])]
+        if norm:
+            after_linear.insert(case["norm_after"], norm(width))
+        parts += [nn.Linear(p, width, case["bias"]), *after_linear]
+        if case["dropout"]:
+            parts.append(nn.Dropout(case["dropout"]))
         p = width
-    model = nn.Sequential(*parts, nn.Linear(p, k))
+    model = nn.Sequential(*parts, nn.Linear(p, k, case["bias"]))
     for part in model if case["init"] != "default" else ():
         if isinstance(part, nn.Linear):
-            fan_out, fan_in = part.weight.shape
-            variances = {"he": 2 / fan_in, "lecun": 1 / fan_in, "glorot": 2 / (fan_in + fan_out)}
-            nn.init.normal_(part.weight, std=math.sqrt(variances[case["init"]]))
-            nn.init.zeros_(part.bias)
+            _initialise(part, case["init"])
     return model
 
 
 def outputs_of(case, y):
-    if y.ndim == 2 or case["one_logit"] or (case["loss"] == "mse" and y.max() == 1):
+    if y.ndim == 2:
+        return y.shape[1]
+    if case["one_logit"] or (case["loss"] == "mse" and y.max() == 1):
         return 1
     return int(y.max()) + 1
 
@@ -161,6 +172,8 @@ def optimiser_of(case, model):
     options = {"lr": case["lr"], "weight_decay": case["weight_decay"], "fused": True}
     if case["optimizer"] == "sgd":
         options |= {"momentum": case["momentum"], "nesterov": case["nesterov"]}
+    else:
+        options |= {"betas": tuple(case["betas"]), "eps": case["eps"]}
     kind = {"sgd": optim.SGD, "adam": optim.Adam, "adamw": optim.AdamW}[case["optimizer"]]
     return kind(model.parameters(), **options)
 
@@ -189,11 +202,7 @@ def run(case, data, seed, recorded=None):
         case["epochs"],
     )
     total = epochs[-1] * math.ceil(len(X) / size)
-    shape = {
-        "constant": lambda share: 1,
-        "linear": lambda share: 1 - share,
-        "cosine": lambda share: (1 + math.cos(math.pi * share)) / 2,
-    }[case["schedule"]]
+    shape = SCHEDULES[case["schedule"]]
     scheduler = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min(1, (step + 1) / max(case["warmup"], 1)) * shape(step / total)
     )
@@ -218,25 +227,27 @@ def _stderr(runs):
     return np.std(runs, axis=0, ddof=1) / math.sqrt(len(runs))
 
 
-def further(name):
+def mean_of_runs(case, fewest=FEWEST_RUNS, most=MOST_RUNS):
     """Means over enough runs that the test loss's standard error is below STDERR of itself."""
-    case, runs = DEFAULTS | FURTHER[name], []
-    data = load(case["data"])
-    while len(runs) < FEWEST_RUNS or (
-        len(runs) < MOST_RUNS and (_stderr(runs) / np.mean(runs, axis=0))[:, 1].max() > STDERR
+    case, runs = DEFAULTS | case, []
+    data = load(case)
+    while len(runs) < fewest or (
+        len(runs) < most and (_stderr(runs) / np.mean(runs, axis=0))[:, 1].max() > STDERR
     ):
         runs.append(run(case, data, len(runs)))
+        if not np.isfinite(runs[-1][:, :2]).all():
+            return {"case": case, "seeds": len(runs), "diverged": True}
     found = {"case": case, "seeds": len(runs)}
     for i, field in enumerate(["train_loss", "test_loss", "test_error"][: 4 - data[1].ndim]):
-        found[field] = np.mean(runs, axis=0)[:, i].round(6).tolist()
-        found[f"{field}_stderr"] = _stderr(runs)[:, i].round(6).tolist()
+        found[field] = [float(f"{value:.5g}") for value in np.mean(runs, axis=0)[:, i]]
+        found[f"{field}_stderr"] = [float(f"{value:.3g}") for value in _stderr(runs)[:, i]]
     return found
 
 
 def rates(name):
     """The lowest mean test loss at each rate, or None. Rates near the best get more runs."""
     case, grid = DEFAULTS | RATES[name][0], RATES[name][1]
-    data, every = load(case["data"]), range(case["epochs"][-1] + 1)
+    data, every = load(case), range(case["epochs"][-1] + 1)
     runs = {lr: [] for lr in grid}
 
     def lowest(lr, count):
@@ -245,7 +256,7 @@ def rates(name):
         return np.mean(runs[lr], axis=0).min() if np.isfinite(runs[lr]).all() else math.inf
 
     def settled(lr):
-        count = FEWEST_RUNS
+        count = case.get("fewest_runs", FEWEST_RUNS)
         while lowest(lr, count) < math.inf and count < MOST_RUNS:
             means = np.mean(runs[lr], axis=0)
             if _stderr(runs[lr])[means.argmin()] <= STDERR * means.min():
@@ -271,10 +282,18 @@ def saved(kind):
     return json.loads(path.read_text()) if path.exists() else {}
 
 
+def save(kind, name, result):
+    results = saved(kind) | {name: result}
+    lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in results.items()]
+    (HERE / "data" / f"{kind}_runs.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print(name, result["seeds"], flush=True)
+
+
 if __name__ == "__main__":
-    for kind, names, measure in ("further", FURTHER, further), ("rate", RATES, rates):
-        for name in [name for name in names if name in (sys.argv[1:] or names)]:
-            results = saved(kind) | {name: measure(name)}
-            lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in results.items()]
-            (HERE / "data" / f"{kind}_runs.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-            print(name, results[name]["seeds"], flush=True)
+    for name in sys.argv[1:] or [*FURTHER, *HARD, *RATES]:
+        if name in RATES:
+            save("rate", name, rates(name))
+        elif name in HARD:
+            save("hard", name, mean_of_runs(HARD[name], most=40))
+        else:
+            save("further", name, mean_of_runs(FURTHER[name]))

@@ -51,5 +51,5 @@ if __name__ == "__main__":
     for variable in "MNIST", "FASHION_MNIST", "TABLES", "UCI_FOLDS":
         if variable in os.environ:
             os.environ[variable] = str(Path(os.environ[variable]).resolve())
-    os.environ["BENCH_QUICK"] = "1" * QUICK
+    os.environ["BENCH_QUICK"] = "1" if QUICK else ""
     main()

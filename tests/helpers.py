@@ -10,9 +10,9 @@ import numpy as np
 
 from widelimit import _core
 from widelimit._backends import CPU
+from widelimit._descriptions.descent import Clock
 from widelimit._descriptions.network import lower
-from widelimit._descriptions.schedule import Clock
-from widelimit._training.runs import Run
+from widelimit._training.descent_runs import DescentTraining
 
 AWKWARD_NAMES = np.array(["=1+1", "$a_$", "plain"])
 
@@ -44,7 +44,7 @@ def traced_peak(work):
 
 def descent(net, data, lr=1.0, ridge=0.0, subtract_init=False):
     clock = Clock(np.arange(2), lr, np.inf, True, lr, ridge)
-    return Run(lower(net), data, clock, subtract_init, np.dtype(float), "cpu")
+    return DescentTraining(lower(net), data, clock, subtract_init, np.dtype(float), "cpu")
 
 
 def drawn(net, data, seed=0):

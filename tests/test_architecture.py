@@ -5,26 +5,27 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1] / "src/widelimit"
-LAYERS = """_types _core _stored _wording _errors _checks _runtime _descriptions activations
-_backends _theory _kernels _solvers _training _methods two_layer _api estimators _plots _files
-_reproduce _cli""".split()  # noqa: SIM905
+LAYERS = """_types _core _stored _wording _errors _checks _runtime _tables _descriptions
+_results activations _backends _theory _kernels _solvers _training _copies _pytorch _assessment
+_methods two_layer _api estimators _plots _output _reproduce _cli""".split()  # noqa: SIM905
 TREES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): (
         ast.parse(path.read_text())
     )
     for path in ROOT.rglob("*.py")
 }
+REACHING_UP = "plot", "from_torch", "to_torch"  # methods that import a higher layer when called
 OF_THE_LANGUAGE = {"_replace", "_fields", "_asdict", "_getframe"}
 OF_CUPY = {"_core", "_routines_linalg"}  # its only switch for TF32
 
 
 def imported_modules(node):
-    """Our own modules, even late or for annotations, except in `plot` and `from_file`."""
+    """Our own modules, even late or for annotations, except in the methods of REACHING_UP."""
     if isinstance(node, ast.ImportFrom) and node.module.startswith("widelimit"):
         for alias in node.names:
             whole = f"{node.module}.{alias.name}"
             yield whole if whole in TREES or node.module == "widelimit" else node.module
-    if getattr(node, "name", "") not in ("plot", "from_file"):
+    if getattr(node, "name", "") not in REACHING_UP:
         for child in ast.iter_child_nodes(node):
             yield from imported_modules(child)
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widelimit as wl
-from widelimit._solvers.left_out import RIDGES
+from widelimit._solvers.regression.left_out import RIDGES
 from widelimit.estimators import NTKClassifier, NTKClassifierCV, NTKRegressor, NTKRegressorCV
 
 FEW = {"depths": (1, 2), "bias_stds": (0.1, 1.0)}

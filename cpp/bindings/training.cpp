@@ -1,7 +1,7 @@
 #include <array>
 
 #include "bindings/arrays.hpp"
-#include "support/crew.hpp"
+#include "support/thread_pool.hpp"
 #include "training/activation_map.hpp"
 #include "training/row_maps.hpp"
 #include "training/stack_product.hpp"
@@ -107,10 +107,10 @@ void bind_training(py::module_& module) {
   module.attr("LOSSES") = py::tuple(py::cast(kLossNames));
   module.attr("RULES") = py::tuple(py::cast(kRuleNames));
   module.attr("WHOLE_DEPTH") = kWholeDepth;
-  py::class_<Crew>(module, "Crew")
+  py::class_<ThreadPool>(module, "ThreadPool")
       .def(py::init<int>())
-      .def("__enter__", &Crew::join_this_thread)
-      .def("__exit__", [](Crew& crew, const py::args&) { crew.dismiss(); });
+      .def("__enter__", &ThreadPool::attach)
+      .def("__exit__", [](ThreadPool& pool, const py::args&) { pool.shut_down(); });
   module.def("activate", &activate_array);
   module.def("multiply", &multiply);
   module.def("update", &update_array);

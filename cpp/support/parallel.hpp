@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "formulas/common.hpp"
-#include "support/crew.hpp"
+#include "support/thread_pool.hpp"
 
 namespace widelimit {
 
@@ -50,9 +50,9 @@ void parallel_for(Index count, Index grain, int threads, const Body& body) {
   };
   const Index helpers =
       std::clamp<Index>(std::min<Index>(threads, (count + grain - 1) / grain) - 1, 0, 1024);
-  Crew* const crew = Crew::of_this_thread();
-  if (crew != nullptr && helpers > 0) {
-    crew->share(work);
+  ThreadPool* const pool = ThreadPool::current();
+  if (pool != nullptr && helpers > 0) {
+    pool->share(work);
   } else {
     with_new_threads(helpers, work);
   }

@@ -8,7 +8,7 @@ namespace widelimit {
 template <class T>
 void activate_in_place(Formula formula, double parameter, std::span<T> values, std::span<T> slopes,
                        int threads) {
-  const Index grain = Crew::of_this_thread() == nullptr ? 500'000 : 32'768;
+  const Index grain = ThreadPool::current() == nullptr ? 500'000 : 32'768;
   parallel_for(length(values), grain, threads, [&](Index begin, Index end) {
     with_formula(formula, [&](auto tag) {
       vectorised([&]() WL_LAMBDA {

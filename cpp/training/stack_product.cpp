@@ -19,7 +19,7 @@ constexpr Index kPackedBytes =
 constexpr Index kStripBytes = Index{24} * 1024;
 constexpr Index kPanelBytes = 256;    // of a row of the widest tile
 constexpr double kThreadFlops = 2e7;  // that repay starting a thread
-constexpr double kCrewFlops = 2e6;    // that repay waking one
+constexpr double kPoolFlops = 2e6;    // that repay waking one
 
 Index pieces_of(Index count, Index size) { return (count + size - 1) / size; }
 
@@ -252,7 +252,7 @@ void multiply_in_strips(const Stack<const T>& left, const Stack<const T>& right,
   const Index rows = left.rows;
   const Index columns = right.columns;
   const double flops = 2.0 * static_cast<double>(copies * rows * columns * right.rows);
-  const double worthwhile = Crew::of_this_thread() == nullptr ? kThreadFlops : kCrewFlops;
+  const double worthwhile = ThreadPool::current() == nullptr ? kThreadFlops : kPoolFlops;
   const auto useful =
       static_cast<Index>(std::max(std::min<double>(flops / worthwhile, threads), 1.0));
   const Index shares = pieces_of(useful, copies);  // of each copy's product

@@ -48,14 +48,14 @@ from widelimit._api.kernels import Kernels  # noqa: F401
 from widelimit._api.posterior import Posterior  # noqa: F401
 from widelimit._api.posterior import Question as _Question  # noqa: F401
 from widelimit._descriptions.activation import Moments  # noqa: F401
-from widelimit._descriptions.data_spectrum import DataSpectrum  # noqa: F401
-from widelimit._descriptions.encoding import Encoding as _Encoding  # noqa: F401
-from widelimit._descriptions.encoding import Layout as _Layout  # noqa: F401
 from widelimit._descriptions.functions import BuiltIn as _BuiltIn  # noqa: F401
 from widelimit._descriptions.network import LayerScales  # noqa: F401
-from widelimit._descriptions.ranking import Candidate, Ranking  # noqa: F401
 from widelimit._errors import MissingExtraError as _MissingExtraError  # noqa: F401
 from widelimit._errors import NotCoveredError as _NotCoveredError  # noqa: F401
+from widelimit._results.data_spectrum import DataSpectrum  # noqa: F401
+from widelimit._results.ranking import Candidate, Ranking  # noqa: F401
+from widelimit._tables.encoding import Encoding as _Encoding  # noqa: F401
+from widelimit._tables.encoding import Layout as _Layout  # noqa: F401
 from widelimit._theory.coefficients import Coefficients  # noqa: F401
 from widelimit._theory.spectrum import Spectrum  # noqa: F401
 from widelimit._wording import Text as _Text  # noqa: F401
@@ -97,9 +97,11 @@ __all__ = [
     "tune",
     "two_layer",
 ]
-_stored.settle(globals(), *__all__, "Coefficients", "Kernels", "LayerScales", "Moments", "Spectrum")
-_stored.settle(
+_stored.pickle_under_public_names(
+    globals(), *__all__, "Coefficients", "Kernels", "LayerScales", "Moments", "Spectrum"
+)
+_stored.pickle_under_public_names(
     globals(), "Candidate", "Ranking", "_BuiltIn", "_MissingExtraError", "_NotCoveredError", "_Text"
 )
-_stored.settle(globals(), "DataSpectrum", "Posterior", "_Question")
-_stored.settle(globals(), "_Encoding", "_Layout")
+_stored.pickle_under_public_names(globals(), "DataSpectrum", "Posterior", "_Question")
+_stored.pickle_under_public_names(globals(), "_Encoding", "_Layout")

@@ -28,7 +28,7 @@ class Stored:
         vars(self).update(kept)
 
 
-def settle(namespace: dict[str, Any], *names: str) -> None:
+def pickle_under_public_names(namespace: dict[str, Any], *names: str) -> None:
     """Have pickles refer to these functions and classes by a public module's names for them."""
     for name in names:
         if callable(namespace[name]):

@@ -9,18 +9,19 @@ from typing import Any, Self
 import numpy as np
 
 from widelimit import _checks, _stored
+from widelimit._assessment import missing_bias, regime
 from widelimit._backends import choose_backend
-from widelimit._descriptions import labels
-from widelimit._descriptions.distinct_rows import DistinctRows, checked_weights, distinct_rows
 from widelimit._descriptions.layers import KERNELS
 from widelimit._descriptions.network import MAX_DEPTH, Network, is_list, lower
 from widelimit._errors import InputError
-from widelimit._methods import kernel_search, missing_bias, regime
 from widelimit._methods.method import SOLVERS
 from widelimit._runtime.extras import import_extra
 from widelimit._runtime.memory import accounting, ledger
-from widelimit._solvers import calibration
-from widelimit._solvers.regression import KernelRegression
+from widelimit._solvers.regression import calibration
+from widelimit._solvers.regression import search as kernel_search
+from widelimit._solvers.regression.distinct_rows import DistinctRows, checked_weights, distinct_rows
+from widelimit._solvers.regression.model import KernelRegression
+from widelimit._tables import labels
 from widelimit._types import Array, Rows
 from widelimit._wording import named
 
@@ -31,7 +32,7 @@ from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 __all__ = ["NTKClassifier", "NTKClassifierCV", "NTKRegressor", "NTKRegressorCV"]
-_stored.settle(globals(), "KernelRegression")
+_stored.pickle_under_public_names(globals(), "KernelRegression")
 
 AS_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "order": "C"}
 DENSE_FROM = 0.1  # the share of entries in a sparse matrix, above which BLAS is faster
@@ -72,7 +73,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         _checks.choice(self.solver, "solver", SOLVERS)
         weights = checked_weights(sample_weight, len(targets))
         advice = ", for example with scikit-learn's StandardScaler"
-        usual = regime.check_scale(X, advice + "(with_mean=False)" * _checks.is_sparse(X))
+        usual = regime.check_scale(
+            X, advice + ("(with_mean=False)" if _checks.is_sparse(X) else "")
+        )
         rows = distinct_rows(_stored_form(X), targets.reshape(len(targets), -1), weights)
         self.dual_coef_ = self._fit_rows(rows, usual).reshape(targets.shape)
         self._output_shape, self.ridge_ = targets.shape[1:], self._model.ridge

@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import mean_squared_error
 
 import widelimit as wl
-from widelimit._cli.scores import Score, loss_margin, rate_margin
-from widelimit._methods.baselines import baselines
-from widelimit._methods.leaks import repeated_test_rows, telltale_features
+from widelimit._assessment.baselines import baselines
+from widelimit._assessment.leaks import repeated_test_rows, telltale_features
+from widelimit._assessment.margins import Score, loss_margin, rate_margin
 
 
 @pytest.fixture

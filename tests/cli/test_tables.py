@@ -105,7 +105,8 @@ OFFER = re.compile(
 def test_each_piece_of_advice_removes_its_message(fault, run, capsys):
     FAULTS[fault].to_csv("t.csv", index=False)
     command = "forecast t.csv --depth 1 --bias-std 1 --steps 2"
-    command += " --header yes" * (fault == "Column '2'")
+    if fault == "Column '2'":
+        command += " --header yes"
     main(shlex.split(command))
     printed = capsys.readouterr()
     messages = re.split(r"\n(?=\S)", printed.err + printed.out)

@@ -35,7 +35,7 @@ def test_products_of_any_layout(sizes, dtype, rng):
         right = operand(rng, (2, depth, n), turned_right, dtype)
         bias = operand(rng, (2, 1, n), False, dtype) if shared else None
         out = np.full((2, m, n), np.nan, dtype)
-        with _core.Crew(2):
+        with _core.ThreadPool(2):
             _core.multiply(left, right, bias, out, 1 + 2 * threads)
         expected = left.astype(float) @ right + (bias if shared else 0)
         assert np.abs(out - expected).max() <= TOLERANCES[dtype] * 4 * depth**0.5

@@ -50,7 +50,9 @@ def test_a_gap_from_the_initial_output_is_explained(subtract_init, digits, run):
     assert curve.ensemble_loss[-1] == wl.forecast(net, data, subtract_init=True).test_loss[-1]
     for metric in "loss", "error":
         assert ("subtract_init" in curve.plot(metric=metric).get_xlabel()) != subtract_init
-    printed = run("forecast IRIS --weight-std 3" + " --subtract-init" * subtract_init).out
+    printed = run(
+        "forecast IRIS --weight-std 3" + (" --subtract-init" if subtract_init else "")
+    ).out
     assert ("random initial output raises" in printed) != subtract_init
 
 

@@ -16,7 +16,7 @@ import widelimit as wl
 from widelimit._cli.main import main
 from widelimit._runtime import cluster
 from widelimit._solvers.krylov import Krylov
-from widelimit._training.recipe_runs import Runs
+from widelimit._training.recipe_runs import RecipeTraining
 
 NET = wl.Network(["relu", lambda x: np.tanh(x)], bias_std=0.1)  # noqa: PLW0108 (a lambda must travel)
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # the killed worker's sockets
@@ -166,7 +166,7 @@ def test_copies_train_on_the_workers(client, monkeypatch, rng):
     problem = wl.MLP(depth=2, width=1000), random_data(rng, classes=3)
     recipe = wl.Recipe(lr=1e-4, epochs=2, batch_size=8, schedule=lambda share: 1 - share**2)
     expected = wl.forecast(*problem, recipe=recipe, rtol=0.5)
-    monkeypatch.delattr(Runs, "curves")  # here, but not in the workers' processes
+    monkeypatch.delattr(RecipeTraining, "curves")  # here, but not in the workers' processes
     with wl.config(client=client):
         found = wl.forecast(*problem, recipe=recipe, rtol=0.5)
     assert_near(found.test_loss, expected.test_loss, 1e-6)

@@ -23,7 +23,7 @@ def by_cholesky(data, noise, kernel=wl.ck, net=NET):
     ("kernel", "noise", "classes"), [("ck", 0.1, 0), ("ntk", 0, 2), ("ck", "auto", 3)]
 )
 def test_against_cholesky(kernel, noise, classes, rows_at_once, monkeypatch, rng):
-    monkeypatch.setattr("widelimit._solvers.conditioning.MOST_ROWS", rows_at_once)
+    monkeypatch.setattr("widelimit._solvers.regression.conditioning.MOST_ROWS", rows_at_once)
     data = random_data(rng, n=50, classes=classes)
     found = wl.posterior(NET, data, kernel=kernel, noise=noise)
     mean, covariance, likelihood = by_cholesky(data, found.noise, getattr(wl, kernel))

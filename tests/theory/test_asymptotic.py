@@ -48,7 +48,7 @@ def exact_losses(found, n, p, s, t):
     for sine, cosine, w in _rule():
         x, arch = (1 - root) ** 2 + 4 * root * sine, 8 / mp.pi * sine * cosine * w
         points.append((x, arch / x, arch / ((1 - s * root) ** 2 + 4 * s * root * cosine)))
-    points += [(0, 1 - 1 / c, 0)] * (c > 1) + (
+    points += ([(0, 1 - 1 / c, 0)] if c > 1 else []) + (
         [(1 + c + c * s + 1 / s, 0, 1 - 1 / (c * s * s))] if c * s * s > 1 else []
     )
     train = margin = spread = 0

@@ -10,8 +10,8 @@ from oracles import assert_near, random_data
 
 import widelimit as wl
 from widelimit._backends import CPU
-from widelimit._training.narrow import narrowed
-from widelimit._training.recipe_runs import ORDER, Runs
+from widelimit._copies.narrowing import narrowed
+from widelimit._training.recipe_runs import ORDER, RecipeTraining
 from widelimit._training.task import checked_task
 
 torch = pytest.importorskip("torch")
@@ -81,7 +81,7 @@ def twin(runs, net):
 
 
 def first_runs(net, data, recipe):
-    return Runs(checked_task(net, data, recipe), 0, np.dtype(float), "cpu")
+    return RecipeTraining(checked_task(net, data, recipe), 0, np.dtype(float), "cpu")
 
 
 def assert_same_curves(net, data, recipe):

@@ -88,13 +88,13 @@ def empirical_ntk(
     array([[1. , 0.2],
            [0.2, 1. ]])
     """
+    from widelimit._pytorch.module_stages import ModuleAtItsWeights
     from widelimit._training.stages import Workspace
     from widelimit._training.tangent import TangentKernel
-    from widelimit._training.torch_stages import PresentModule
 
     full = _checks.choice(outputs, "outputs", ("mean", "full")) == "full"
     k, seed = None if k is None else _checks.integer(k, "k"), _checks.seed(seed)
-    module = PresentModule(net) if is_module(net) else None
+    module = ModuleAtItsWeights(net) if is_module(net) else None
 
     def as_rows(value: Any, name: str, features: int | None = None) -> Array:
         array = _checks.any_array(value, name)

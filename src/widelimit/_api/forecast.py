@@ -10,18 +10,20 @@ import numpy as np
 
 from widelimit import _checks, _methods
 from widelimit._api.recipes import task_of, wants_recipe
-from widelimit._descriptions.curve import Curve, CurveGrid, stack_curves
+from widelimit._assessment import regime
+from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.dataset import Dataset, altered, new_rows
+from widelimit._descriptions.descent import DescentOptions, check_steps
 from widelimit._descriptions.layers import KERNELS, Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.mlp import MLP, is_module
 from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.recipe import Recipe
-from widelimit._descriptions.schedule import Schedule, check_steps
 from widelimit._errors import InputError
-from widelimit._methods import METHOD_NAMES, METHODS, regime
+from widelimit._methods import METHOD_NAMES, METHODS
 from widelimit._methods.kernel import backend_for, kernel_problem, samples_of
-from widelimit._methods.method import NO_SCHEDULE, Data, Method, Request
+from widelimit._methods.method import NO_DESCENT, Data, Method, Request
+from widelimit._results.combining import stack_curves
 from widelimit._runtime.memory import accounting, ledger
 from widelimit._runtime.progress import progress
 from widelimit._types import Array
@@ -108,10 +110,10 @@ def forecast(
         others = {"discrete": discrete, "reduction": reduction, "ridge": ridge, "solver": solver}
         others |= {"subtract_init": subtract_init, "kernel": kernel}
         task = task_of(net, data, recipe, steps=steps, lr=lr, **others)
-        request = Request.checked(NO_SCHEDULE, solver, rtol, dtype, seed, backend)
+        request = Request.checked(NO_DESCENT, solver, rtol, dtype, seed, backend)
         return _methods.run_recipe(name, task, request)
-    schedule = Schedule.checked(steps, lr, discrete, reduction, ridge, subtract_init)
-    request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
+    descent = DescentOptions.checked(steps, lr, discrete, reduction, ridge, subtract_init)
+    request = Request.checked(descent, solver, rtol, dtype, seed, backend)
     chosen = _methods.resolve(name, check_data(data))
     return _methods.run(chosen, _trained(net, kernel, chosen), data, request)
 
@@ -155,13 +157,13 @@ def predict(
             "and time, use posterior(net, data, X, kernel='ntk', noise=ridge).mean."
         )
     _checks.flag(subtract_init, "subtract_init")
-    schedule = Schedule.checked(
+    descent = DescentOptions.checked(
         check_steps([step], discrete, "step"), lr, discrete, reduction, ridge, True
     )
     _checks.choice(method, "method", ["auto", *(m.name for m in METHODS.values() if m.kernels)])
     chosen = METHODS["kernel" if method == "auto" else method]
     layers = _trained(net, kernel, chosen)
-    request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
+    request = Request.checked(descent, solver, rtol, dtype, seed, backend)
     _methods.check_support(chosen, layers, check_data(data), request)
     assert chosen.kernels
     place = backend_for(data, request)
@@ -199,8 +201,8 @@ def sweep(
     >>> wl.sweep(nets, mixtures, steps=20).test_error.shape
     (3, 2, 21)
     """
-    schedule = Schedule.checked(steps, lr, discrete, reduction, ridge, subtract_init)
-    request = Request.checked(schedule, solver, rtol, dtype, seed, backend)
+    descent = DescentOptions.checked(steps, lr, discrete, reduction, ridge, subtract_init)
+    request = Request.checked(descent, solver, rtol, dtype, seed, backend)
     _checks.choice(method, "method", METHOD_NAMES)
     each_net = "Each of " + named("nets")
     networks = _checks.listed(nets, "nets", lambda net: _checks.instance(net, each_net, Network))
@@ -235,18 +237,18 @@ def _one_by_one(pairs: Sequence[tuple[Method, Layers, Data]], request: Request) 
         work = f"A sweep of {len(pairs)} curves with {len(steps)} points each"
         ledger().hold(8 * arrays * len(pairs) * len(steps), work, "Use fewer steps")
 
-    schedule, curves = request.schedule, []
-    if schedule.steps is not None:
-        hold_curves(schedule.steps)
+    descent, curves = request.descent, []
+    if descent.steps is not None:
+        hold_curves(descent.steps)
     with progress("Sweep", len(pairs), "curves") as advance:
         for pair in pairs:
             curves.append(_methods.run(*pair, request))
             advance()
-    if schedule.steps is not None:
+    if descent.steps is not None:
         return curves
     shared = np.unique(np.concatenate([curve.steps for curve in curves]))
     hold_curves(shared)
-    request = request._replace(schedule=schedule._replace(steps=shared))
+    request = request._replace(descent=descent._replace(steps=shared))
     return [
         curve if len(curve.steps) == len(shared) else how.curve(layers, data, request)
         for curve, (how, layers, data) in zip(curves, pairs, strict=True)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from widelimit import _checks
+from widelimit._assessment import regime
 from widelimit._backends import backend_name, choose_backend
 from widelimit._descriptions.dataset import Dataset, new_rows
 from widelimit._descriptions.layers import KERNELS
 from widelimit._descriptions.mlp import MLP, as_network, lower_for_kernels
 from widelimit._descriptions.network import Network
 from widelimit._errors import InputError
-from widelimit._methods import regime
 from widelimit._methods.method import SOLVERS
 from widelimit._runtime.memory import accounting
 from widelimit._stored import Stored
@@ -22,7 +22,7 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 if TYPE_CHECKING:
-    from widelimit._solvers.conditioning import Conditioned
+    from widelimit._solvers.regression.conditioning import Conditioned
 
 DEFAULT_RTOL = 1e-5
 
@@ -41,7 +41,7 @@ class Question(NamedTuple):
 
     def answer(self, whole: bool, backend: str | None) -> Conditioned:
         from widelimit._kernels.exact import exact_kernel
-        from widelimit._solvers.conditioning import Process
+        from widelimit._solvers.regression.conditioning import Process
 
         data, place = self.data, choose_backend(backend, self.data.n**3)
         targets = data.y.reshape(data.n, -1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from widelimit import _checks
+from widelimit._assessment import missing_bias, regime
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._descriptions.mixture import check_data
@@ -14,7 +15,6 @@ from widelimit._descriptions.mlp import MLP, as_network, is_module
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe, check_covers
 from widelimit._errors import InputError
-from widelimit._methods import missing_bias, regime
 from widelimit._training.task import Task, checked_task
 from widelimit._wording import named
 

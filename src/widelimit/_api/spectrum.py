@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any, overload
 
 from widelimit import _checks
+from widelimit._assessment import regime
 from widelimit._backends import choose_backend
-from widelimit._descriptions.data_spectrum import DataSpectrum
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import KERNELS
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.mlp import lower_for_kernels
 from widelimit._errors import InputError
-from widelimit._methods import regime
 from widelimit._methods.method import SOLVERS
+from widelimit._results.data_spectrum import DataSpectrum
 from widelimit._runtime.memory import accounting
 from widelimit._theory.spectrum import Spectrum, limiting_spectrum
 from widelimit._wording import named

@@ -9,18 +9,18 @@ import numpy as np
 
 from widelimit import _checks
 from widelimit._api.recipes import task_of, wants_recipe
+from widelimit._assessment import regime
 from widelimit._backends import choose_backend
 from widelimit._descriptions.curve import FIELDS, Curve, defer_max_lr
 from widelimit._descriptions.dataset import Dataset, altered
+from widelimit._descriptions.descent import Clock, DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.network import lower
 from widelimit._descriptions.recipe import Recipe
-from widelimit._descriptions.schedule import Clock, Schedule
 from widelimit._errors import DivergenceError, RegimeWarning, warn
-from widelimit._methods import regime
 from widelimit._methods.kernel import exact_kernels, kernel_problem
-from widelimit._methods.method import NO_SCHEDULE, Data, Request
+from widelimit._methods.method import NO_DESCENT, Data, Request
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import MAX_REPEATS, Tally
 from widelimit._theory.asymptotic import mixture_clock
@@ -30,16 +30,16 @@ from widelimit._types import Array
 def _clock(layers: Layers, data: Data, request: Request) -> Clock:
     """The learning rate, and the limit on it that infinite width sets."""
     if isinstance(data, GaussianMixture):
-        return mixture_clock(layers, data, request.schedule)
+        return mixture_clock(layers, data, request.descent)
     from widelimit._solvers.choice import kernel_modes
 
     backend = choose_backend(request.backend, data.n**2 * data.p)
-    at_start = request.schedule._replace(steps=np.zeros(1), subtract_init=True)
-    probe = request._replace(schedule=at_start, dtype=np.dtype(np.float64), rtol=1e-8)
+    at_start = request.descent._replace(steps=np.zeros(1), subtract_init=True)
+    probe = request._replace(descent=at_start, dtype=np.dtype(np.float64), rtol=1e-8)
     with accounting(), backend.running():
         rows = altered(data, X_test=None, y_test=None)
         problem = kernel_problem(exact_kernels, layers, rows, probe, backend)
-        return kernel_modes(problem, "auto").clock(request.schedule)
+        return kernel_modes(problem, "auto").clock(request.descent)
 
 
 def train(
@@ -100,17 +100,17 @@ def train_with_outputs(
     keep_outputs: bool = False,
 ) -> tuple[Curve, Array | None]:
     """`train`, and if asked, the mean outputs on a data set's test rows at each step."""
+    from widelimit._training.descent_runs import DescentTraining, ensemble_error, has_ensemble
     from widelimit._training.lost_updates import warn_of_lost_updates
-    from widelimit._training.recipe_runs import Runs, mean_of_runs
-    from widelimit._training.runs import Run, ensemble_error, has_ensemble
+    from widelimit._training.recipe_runs import RecipeTraining, mean_of_runs
 
     repeats = _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
     ensemble = has_ensemble(data, repeats)
     if wants_recipe(net, recipe, steps):
         others = {"reduction": reduction, "ridge": ridge, "subtract_init": subtract_init}
         task = task_of(net, data, recipe, steps=steps, lr=lr, **others)
-        request = Request.checked(NO_SCHEDULE, "auto", None, dtype, seed, backend)
-        runs = Runs(task, request.entropy(), request.dtype, request.backend)
+        request = Request.checked(NO_DESCENT, "auto", None, dtype, seed, backend)
+        runs = RecipeTraining(task, request.entropy(), request.dtype, request.backend)
         with accounting():
             curve, outputs = mean_of_runs(
                 runs._replace(keep_outputs=ensemble or keep_outputs).placed(), repeats
@@ -120,17 +120,19 @@ def train_with_outputs(
     layers = lower(net)
     layers.finite_widths("train")
     data = check_data(data)
-    schedule = Schedule.checked(steps, lr, True, reduction, ridge, subtract_init).for_real_descent()
-    request = Request.checked(schedule, "auto", None, dtype, seed, backend)
+    descent = DescentOptions.checked(
+        steps, lr, True, reduction, ridge, subtract_init
+    ).for_real_descent()
+    request = Request.checked(descent, "auto", None, dtype, seed, backend)
     regime.check_samples(layers, data)
     settled = functools.cache(functools.partial(_clock, layers, data, request))
-    put_off = isinstance(data, Dataset) and schedule.lr is not None  # it takes a kernel
-    clock = schedule.clock_without_limit(data.n) if put_off else settled()
-    run = Run(
+    put_off = isinstance(data, Dataset) and descent.lr is not None  # it takes a kernel
+    clock = descent.clock_without_limit(data.n) if put_off else settled()
+    run = DescentTraining(
         layers,
         data,
         clock,
-        schedule.subtract_init,
+        descent.subtract_init,
         request.dtype,
         request.backend,
         ensemble or keep_outputs,

@@ -11,10 +11,10 @@ from widelimit._api.recipes import task_of
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.mlp import as_network, is_module
-from widelimit._descriptions.ranking import Ranking
 from widelimit._descriptions.recipe import Recipe, check_covers
 from widelimit._errors import InputError
-from widelimit._methods.method import NO_SCHEDULE, Request
+from widelimit._methods.method import NO_DESCENT, Request
+from widelimit._results.ranking import Ranking
 from widelimit._runtime.memory import accounting
 from widelimit._wording import named
 
@@ -43,8 +43,8 @@ def tune(
     >>> wl.tune(wl.MLP("relu", 2, width=1024), data, recipes).best.recipe.lr
     0.03
     """
-    from widelimit._training.copies import Copies
-    from widelimit._training.search import search
+    from widelimit._copies.recipe_forecast import Copies
+    from widelimit._copies.search import search
 
     each_net, each_recipe = "Each of " + named("nets"), "Each of " + named("recipes")
     given = _checks.listed(nets, "nets", lambda net: net)
@@ -52,7 +52,7 @@ def tune(
     ways = _checks.listed(recipes, "recipes", lambda r: _checks.instance(r, each_recipe, Recipe))
     for module, recipe in itertools.product(filter(is_module, given), ways):
         check_covers(recipe, module)
-    request = Request.checked(NO_SCHEDULE, "auto", rtol, "float32", seed, backend)
+    request = Request.checked(NO_DESCENT, "auto", rtol, "float32", seed, backend)
     tasks = [(net, task_of(net, data, recipe)) for net in networks for recipe in ways]
     if isinstance(data, Dataset) and data.y_test is None:
         raise InputError(
@@ -60,7 +60,7 @@ def tune(
             "rows out with " + named("test_fraction", spelt="Dataset.split") + ".",
             argument="data",
         )
-    if len({task.loss == "squared" for _, task in tasks}) > 1:
+    if len({task.loss.name for _, task in tasks}) > 1:
         raise InputError(
             "The recipes have different losses, which cannot be compared. Tune each apart.",
             argument="recipes",

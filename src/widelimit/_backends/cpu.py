@@ -101,14 +101,14 @@ class Backend:
         """The context for all work on this back end. Real `training` may multiply in TF32."""
         return blas_threads(thread_limit())
 
-    def crew(self, rows: int) -> AbstractContextManager[object]:
+    def training_threads(self, rows: int) -> AbstractContextManager[object]:
         """Threads that stand by for the many small products of training on batches of this size."""
         helpers = thread_count() - 1 if self.multiplies_in_core(rows) else 0
-        return _core.Crew(min(helpers, MAX_HELPERS)) if helpers else nullcontext()
+        return _core.ThreadPool(min(helpers, MAX_HELPERS)) if helpers else nullcontext()
 
-    def standing_by(self) -> AbstractContextManager[object]:
+    def thread_pool(self) -> AbstractContextManager[object]:
         """Threads for a run of calls to the core, which would otherwise each start their own."""
-        return _core.Crew(self.workers() - 1) if self.workers() > 1 else nullcontext()
+        return _core.ThreadPool(self.workers() - 1) if self.workers() > 1 else nullcontext()
 
     def asarray(self, array: Array, dtype: Any = None) -> DeviceArray:
         return np.asarray(array, dtype)

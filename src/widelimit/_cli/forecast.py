@@ -67,7 +67,8 @@ def run(args: argparse.Namespace) -> None:
         report.write_predictions(args.predictions, loaded, outputs)
     descent = args.discrete or curves[0].method == "scale_model"
     how = f"{curves[0].method} forecast of gradient {'descent' if descent else 'flow'}"
-    how += " on the readout alone" * (args.kernel == "ck")
+    if args.kernel == "ck":
+        how += " on the readout alone"
     if recipe:
         how = " and ".join(dict.fromkeys(report.UNDER_A_RECIPE[curve.method] for curve in curves))
     report.report(args, loaded, nets, results, how, recipe, can_predict=not recipe)

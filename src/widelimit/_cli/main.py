@@ -22,6 +22,7 @@ from widelimit._errors import (
 )
 from widelimit._runtime.config import config
 from widelimit._runtime.extras import import_extra
+from widelimit._runtime.log import shown_on_stderr
 from widelimit._runtime.memory import accounting
 
 COMMANDS: dict[str, Any] = {
@@ -81,6 +82,8 @@ def _run(args: argparse.Namespace, options: dict[str, str]) -> None:
         for category in AccuracyWarning, RegimeWarning:
             warnings.simplefilter("always", category)
         given = vars(args)
+        if given.get("verbose"):
+            stack.enter_context(shown_on_stderr())
         client = stack.enter_context(_connect(args.scheduler)) if given.get("scheduler") else None
         stack.enter_context(
             config(

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from widelimit import activations
 from widelimit._descriptions.activation import BUILT_INS, Activation
-from widelimit._descriptions.choices import MISSING, TASKS
 from widelimit._descriptions.network import Network
 from widelimit._errors import InputError
 from widelimit._runtime.config import BACKENDS
+from widelimit._tables.choices import MISSING, TASKS
 
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
@@ -211,3 +211,4 @@ def add_running(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=int)
     add("--memory", metavar="SIZE", help="a budget, such as 4GB")
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster")
+    add("--verbose", action="store_true", help="say which solver ran, and which runs were made")

@@ -9,7 +9,8 @@ from widelimit._cli import options
 from widelimit._cli.spelling import flag
 from widelimit._descriptions.initial_scales import SCHEMES
 from widelimit._descriptions.mlp import MLP, NORMS
-from widelimit._descriptions.recipe import LOSSES, OPTIMIZERS, SCHEDULES, Recipe
+from widelimit._descriptions.optimisers import OPTIMISER_KINDS
+from widelimit._descriptions.recipe import LOSSES, SCHEDULES, Recipe
 from widelimit._errors import InputError
 
 DEFAULTS: dict[str, Any] = {"optimizer": "adam", "lr": 1e-3, "epochs": 20, "batch_size": 128}
@@ -27,7 +28,7 @@ def _words(choices: Any) -> dict[str, Any]:
 
 
 OF_RECIPE: dict[str, dict[str, Any]] = {
-    "optimizer": _words(OPTIMIZERS) | {"help": "(default: adam)"},
+    "optimizer": _words(OPTIMISER_KINDS) | {"help": "(default: adam)"},
     "epochs": {"type": int, "help": "(default: 20)"},
     "batch_size": {"type": _batch_size, "metavar": "ROWS", "help": "or 'full' (default: 128)"},
     "momentum": {"type": float},

@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._cli import verdict
-from widelimit._cli.samples import Lines, Samples
-from widelimit._cli.scores import Score, score
+from widelimit import _output
+from widelimit._assessment import verdict
+from widelimit._assessment.margins import Score, score
+from widelimit._assessment.samples import Lines, Samples
+from widelimit._cli.spelling import spelt
 from widelimit._descriptions.curve import (
     FIELDS,
     Curve,
@@ -23,13 +25,12 @@ from widelimit._descriptions.curve import (
     json_ready,
 )
 from widelimit._descriptions.dataset import Dataset, encoding_of
+from widelimit._descriptions.losses import LOSS_LABELS
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError, RegimeWarning, warn
-from widelimit._files import output
 from widelimit._plots import style
-from widelimit._plots.curves import LOSS_NAMES
 from widelimit._runtime.extras import import_extra
 from widelimit._theory.coefficients import coefficients
 from widelimit._types import Array
@@ -56,7 +57,7 @@ def label(net: Network | MLP) -> str:
 
 def check_outputs(args: argparse.Namespace) -> None:
     names = {f"--{name}": getattr(args, name, None) for name in ("csv", "plot", "predictions")}
-    output.check_destinations(
+    _output.check_destinations(
         names, [getattr(args, name, None) for name in ("file", "test", "labels", "test_labels")]
     )
     if args.plot:
@@ -168,7 +169,11 @@ def _sentences(curve: Curve, rows: int) -> Lines:
             (
                 "best",
                 f"stop at {unit} {found[f'best {unit}']}: {scores}"
-                + f" (a little optimistic, since the test set chose that {unit})" * sampled,
+                + (
+                    f" (a little optimistic, since the test set chose that {unit})"
+                    if sampled
+                    else ""
+                ),
             )
         )
     if gap := initial_output_gap(curve):
@@ -191,10 +196,10 @@ def _describe(
     recipe: Recipe | None,
 ) -> Lines:
     first = results[0].curve
-    wide = ", infinitely wide" * (first.method in INFINITELY_WIDE)
+    wide = ", infinitely wide" if first.method in INFINITELY_WIDE else ""
     lines = [("" if i else "network", f"{net!r}{wide}") for i, net in enumerate(nets)]
     if recipe:
-        how += f"; the loss is PyTorch's {LOSS_NAMES[str(first.loss)]}"
+        how += f"; the loss is PyTorch's {LOSS_LABELS[str(first.loss)]}"
         return [*lines, ("recipe", repr(recipe)), ("method", how)]
     loss = "summed" if args.reduction == "sum" else "mean"
     how += f" on the {loss} squared error, over all the rows at once"
@@ -214,7 +219,14 @@ def margins_explained(samples: Samples, curves: Sequence[Curve]) -> Lines:
         )
     small = samples.could_fold and samples.test_rows < FEW_TEST_ROWS
     text = f"± holds about 19 times in 20, and covers {' and '.join(causes)}"
-    return [("margins", text + ". --folds 5 would test on every row" * small)] * bool(causes)
+    if small:
+        text += ". --folds 5 would test on every row"
+    return [("margins", text)] if causes else []
+
+
+def cautions(samples: Samples, can_predict: bool) -> Lines:
+    found = verdict.cautions(samples, can_predict)
+    return [(heading, spelt(text, {"drop": "--drop"})) for heading, text in found]
 
 
 def _next_steps(samples: Samples, recipe: Recipe | None) -> Lines:
@@ -224,7 +236,8 @@ def _next_steps(samples: Samples, recipe: Recipe | None) -> Lines:
         "This is not how an ordinary MLP trains. For one under a recipe, add --optimizer adam "
         "--epochs 20, and to choose its rate and size, run widelimit tune on the same file."
     )
-    text += " Give either of them --standardize-target." * verdict.needs_target_scale(samples)
+    if verdict.needs_target_scale(samples):
+        text += " Give either of them --standardize-target."
     return [("next", text)]
 
 
@@ -241,7 +254,7 @@ def _draw(
         for name, curve in results:
             if getattr(curve, metric) is not None:
                 curve.plot(ax, label=name if len(results) > 1 else None, metric=metric)
-    output.write_figure(path, figure)
+    _output.write_figure(path, figure)
 
 
 def judgement_fields(samples: Samples, others: dict[str, Score], lines: Lines) -> dict[str, Any]:
@@ -270,8 +283,10 @@ def _print_curves(results: Sequence[Result], rows: int) -> Lines:
     text = f"'fitted by' is the step at which the training loss reaches {FITTED:.0%} of its start. "
     text = "" if first.loss else text
     if first.test_loss is not None:
-        caveat = ", and are a little optimistic since the test set chose it" * (
-            first.method != "asymptotic"
+        caveat = (
+            ", and are a little optimistic since the test set chose it"
+            if first.method != "asymptotic"
+            else ""
         )
         text += f"Test figures are at the best {_unit(first)}{caveat}."
     return [("note", text.strip())] if text else []
@@ -290,9 +305,9 @@ def report(
     names = [{"network": name} if len(results) > 1 else {} for name, _ in results]
     if args.csv:
         tables = (
-            output.rows_of(name | curve_columns(c)) for name, c in zip(names, curves, strict=True)
+            _output.rows_of(name | curve_columns(c)) for name, c in zip(names, curves, strict=True)
         )
-        output.write_csv(args.csv, (row for table in tables for row in table))
+        _output.write_csv(args.csv, (row for table in tables for row in table))
     others = verdict.baseline_scores(samples, curves[0])
     if args.plot:
         source = source_name(args, samples)
@@ -305,7 +320,7 @@ def report(
     print_summary(samples.summary + _describe(args, nets, results, how, recipe), args.json)
     lines = [] if args.json else _print_curves(results, samples.test_rows)
     lines += verdict.comparison(samples, curves, others) + margins_explained(samples, curves)
-    lines += verdict.cautions(samples, can_predict)
+    lines += cautions(samples, can_predict)
     print_summary(lines + _next_steps(samples, recipe), args.json)
     if args.json:
         more = judgement_fields(samples, others, lines)
@@ -337,4 +352,4 @@ def write_predictions(path: str, samples: Samples, outputs: dict[str, Sequence[A
     for name, by_fold in outputs.items():
         heading = f"predicted by {name}" if len(outputs) > 1 else "predicted"
         columns |= named_columns(heading, map(Dataset.decode, samples.folds, by_fold))
-    output.write_csv(path, sorted(output.rows_of(columns), key=lambda row: row["row"]))
+    _output.write_csv(path, sorted(_output.rows_of(columns), key=lambda row: row["row"]))

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from widelimit import _checks, two_layer
+from widelimit import _checks, _output, two_layer
 from widelimit._cli import options, report
 from widelimit._descriptions.activation import Activation
 from widelimit._errors import InputError, NotCoveredError, RegimeWarning, warn
-from widelimit._files import output
 from widelimit._plots import style
 from widelimit._types import Array
 from widelimit.two_layer._arguments import MODELS
@@ -202,7 +201,7 @@ def run(args: argparse.Namespace) -> None:
         if getattr(args, name) == ["best"]:
             grid[name] = best(model, activation, **grid, **problem)
     theory, covered = _theory(args, model, activation, grid | problem)
-    rows = output.rows_of(grid | {part: getattr(theory, part) for part in PARTS if covered})
+    rows = _output.rows_of(grid | {part: getattr(theory, part) for part in PARTS if covered})
     shown = (
         np.unique(np.linspace(0, len(rows) - 1, TABLE_ROWS).round().astype(int))
         if len(rows) > 3 * TABLE_ROWS
@@ -214,7 +213,7 @@ def run(args: argparse.Namespace) -> None:
         results.append(simulated)
         columns = {f"simulated_{part}": getattr(simulated, part) for part in PARTS}
         columns |= {f"{part}_stderr": errors for part, errors in simulated.stderr.items()}
-        for place, found in zip(shown, output.rows_of(columns), strict=True):
+        for place, found in zip(shown, _output.rows_of(columns), strict=True):
             rows[place] |= found
     title = f"{model} with {activation.name}: " + ", ".join(
         f"{name}={value:g}"
@@ -222,20 +221,23 @@ def run(args: argparse.Namespace) -> None:
         if value is not None and not np.ndim(value)
     )
     if args.csv:
-        output.write_csv(args.csv, rows)
+        _output.write_csv(args.csv, rows)
     if args.plot:
         figure, (ax,) = style.panels(1, title)
         for result in results:
             result.plot(ax, x=x)
-        output.write_figure(args.plot, figure)
+        _output.write_figure(args.plot, figure)
     if args.json:
         extra = {"simulated": results[-1].to_dict()} if args.simulate is not None else {}
         print(json.dumps((theory.to_dict() if covered else {}) | extra, allow_nan=False))
         return
     report.print_summary(
         [("risk", title)]
-        + [("", f"{len(shown)} of {len(rows)} points; --csv writes them all")]
-        * (len(shown) < len(rows))
+        + (
+            [("", f"{len(shown)} of {len(rows)} points; --csv writes them all")]
+            if len(shown) < len(rows)
+            else []
+        )
     )
     hidden = [name for name, values in grid.items() if not np.ndim(values) and len(rows) > 1] + [
         "bias_stderr",

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
+from widelimit._assessment.samples import Samples
 from widelimit._cli.spelling import flag, options_of, spelt
 from widelimit._descriptions import dataset
-from widelimit._descriptions.choices import Choices, checked_choices
-from widelimit._descriptions.curve import Curve, pooled
 from widelimit._descriptions.dataset import Dataset
-from widelimit._descriptions.mixture import GaussianMixture, held_out_count
+from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import InputError
 from widelimit._runtime.config import settings
 from widelimit._runtime.memory import ledger
+from widelimit._tables.choices import Choices, checked_choices
 from widelimit._types import Array
 
 OF_SPLITTING = "test_fraction", "folds", "no_standardize", "common_scale", "standardize_target"
@@ -23,42 +21,11 @@ EITHER_OR = (
     ("test_fraction", "folds"),
     ("no_standardize", "common_scale"),
 )
-Lines = list[tuple[str, str]]  # of a summary, each with a heading or none
-
-
-class Samples(NamedTuple):
-    """`folds` has one data set unless there are several, and `rows` their test rows' numbers."""
-
-    folds: Sequence[Any]
-    summary: Lines
-    rows: Sequence[Array] = ()
-    could_fold: bool = False  # whether --folds can take the place of the split
-    in_own_units: Sequence[Dataset] = ()  # the folds, before their targets were standardised
-
-    @property
-    def data(self) -> Any:
-        return self.folds[0]
-
-    @property
-    def from_file(self) -> bool:
-        return isinstance(self.data, Dataset)
-
-    @property
-    def test_rows(self) -> int:
-        return sum(map(len, self.rows)) if self.from_file else held_out_count(self.data)
-
-    def pool(self, curves: Sequence[Curve]) -> Curve:
-        return pooled(curves, list(map(len, self.rows))) if len(curves) > 1 else curves[0]
-
-    def with_other_folds(self, first: Curve, run: Callable[..., Curve]) -> Curve:
-        """The pooled curve. `run` takes a fold, and the first curve's `steps` and `lr`."""
-        same = {} if first.loss else {"steps": first.steps, "lr": first.lr}
-        return self.pool([first, *(run(fold, **same) for fold in self.folds[1:])])
 
 
 def _read(args: argparse.Namespace) -> tuple[Dataset, list[Array]]:
-    from widelimit._descriptions.tables.samples import encode_tables
-    from widelimit._files.reading import read_tables
+    from widelimit._tables.files.reading import read_tables
+    from widelimit._tables.samples import encode_tables
 
     choices = checked_choices(**{name: getattr(args, name) for name in Choices._fields})
     tables = read_tables(args.file, choices)
@@ -72,7 +39,7 @@ def _read(args: argparse.Namespace) -> tuple[Dataset, list[Array]]:
 def _divide(args: argparse.Namespace) -> tuple[list[Dataset], list[Array], str]:
     """The folds, their test rows' numbers, and how they were made."""
     data, rows = _read(args)
-    how = f", shuffled{' and stratified' * (data.classes is not None)} with seed {args.seed}"
+    how = f", shuffled{' and stratified' if data.classes is not None else ''} with seed {args.seed}"
     if data.X_test is not None or args.test_fraction == 0:
         tests = sum(map(len, rows[1:]))
         return [data], rows[1:], f"{data.n} to train, {tests} to test"

@@ -9,8 +9,8 @@ from typing import Any
 
 from widelimit._api.forecast import forecast
 from widelimit._api.train import train_with_outputs
+from widelimit._assessment.samples import Samples
 from widelimit._cli import options, recipes, report, samples
-from widelimit._cli.samples import Samples
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.network import infinitely_wide
 from widelimit._methods import METHOD_NAMES, resolve
@@ -99,7 +99,7 @@ def run(args: argparse.Namespace) -> None:
         nets,
         results,
         f"real {'training' if recipe else 'gradient descent'} ({args.repeats} "
-        f"run{'s' * (args.repeats > 1)})",
+        f"run{'s' if args.repeats > 1 else ''})",
         recipe,
         can_predict=True,
     )

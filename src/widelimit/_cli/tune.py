@@ -10,22 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from widelimit import _checks
+from widelimit import _checks, _output
 from widelimit._api.tune import tune
-from widelimit._cli import options, recipes, report, samples, verdict
-from widelimit._cli.samples import Samples
+from widelimit._assessment import verdict
+from widelimit._assessment.samples import Samples
+from widelimit._cli import options, recipes, report, samples
 from widelimit._cli.spelling import spelt
-from widelimit._descriptions import ranking, to_torch
 from widelimit._descriptions.dataset import encoding_of
 from widelimit._descriptions.mlp import MLP
-from widelimit._descriptions.ranking import Candidate, Ranking
-from widelimit._descriptions.recipe import OF_ADAM, OF_SGD, Recipe
+from widelimit._descriptions.optimisers import OPTIMISER_KINDS
+from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError
-from widelimit._files import output
 from widelimit._plots import style
+from widelimit._pytorch import to_torch
+from widelimit._results import ranking
+from widelimit._results.ranking import Candidate, Ranking
 from widelimit._training.task import checked_task
 
-RATES = {"sgd": "1e-3:1", "adam": "3e-5:3e-2", "adamw": "3e-5:3e-2"}
+RATES = {name: "{:g}:{:g}".format(*kind.usual_rates) for name, kind in OPTIMISER_KINDS.items()}
 WIDTHS, DEPTHS = ["256", "1024"], ["1", "2", "3"]
 SMALL_TABLE = 200_000  # rows × (features + 64), up to which widths and depths are searched too
 SHOWN = 12
@@ -94,12 +96,14 @@ def _networks(args: argparse.Namespace, small: bool) -> list[MLP]:
 
 def _recipes(args: argparse.Namespace) -> list[Recipe]:
     shared = recipes.given(args, ["nesterov", "betas", "loss"])
-    mixed = "sgd" in (args.optimizer or []) and len(set(args.optimizer)) > 1
+    names = args.optimizer or [recipes.DEFAULTS["optimizer"]]
+    # An option that one of the optimisers takes is no mistake for the others, which skip it.
+    taken = {setting for name in names for setting in OPTIMISER_KINDS[name].settings}
     found = []
     for settings in _combinations(recipes.given(args, recipes.OF_RECIPE)):
-        name = settings.get("optimizer", "adam")
-        foreign = (OF_ADAM if name == "sgd" else OF_SGD) if mixed else ()  # the other's settings
-        own = {key: value for key, value in (settings | shared).items() if key not in foreign}
+        name = settings.get("optimizer", names[0])
+        skipped = taken & OPTIMISER_KINDS[name].foreign_settings.keys()
+        own = {key: value for key, value in (settings | shared).items() if key not in skipped}
         found += [recipes.recipe(own | {"lr": lr}) for lr in _rates(args.lr or [RATES[name]])]
     return list(dict.fromkeys(found))
 
@@ -107,13 +111,8 @@ def _recipes(args: argparse.Namespace) -> list[Recipe]:
 def _code(candidate: Candidate, loaded: Samples) -> str:
     data, encoding = loaded.data, encoding_of(loaded.data) if loaded.from_file else None
     task = checked_task(candidate.net, data, candidate.recipe)
-    imports = ["import math", ""] * (candidate.recipe.schedule == "cosine")
-    targets = "class numbers from 0, in sorted order"
-    if task.loss != "softmax":
-        coding = "−1 and +1 for the two classes" if task.outputs == 1 else "one-hot rows less 1/K"
-        targets = (
-            f"{coding if task.has_classes else 'the targets'}, of shape (rows, {task.outputs})"
-        )
+    imports = ["import math", ""] if candidate.recipe.schedule == "cosine" else []
+    targets = task.loss.targets_in_words(task.outputs, task.has_classes)
     if encoding and np.any((encoding.target_shift != 0) | (encoding.target_scale != 1)):
         mean, scale = (
             np.array2string(np.squeeze(each), separator=", ", max_line_width=10**6)
@@ -145,7 +144,9 @@ def _table(found: Ranking, test_rows: int) -> list[dict[str, Any]]:
         if each.dropped:  # its error bars come from two runs
             scores = {name: text.partition(" ±")[0] for name, text in scores.items()}
         rows.append(
-            row | {k: v for k, v in scores.items() if k != "lr"} | {"": "rough" * each.dropped}
+            row
+            | {k: v for k, v in scores.items() if k != "lr"}
+            | {"": ("rough" if each.dropped else "")}
         )
     return rows
 
@@ -177,11 +178,11 @@ def run(args: argparse.Namespace) -> None:
     found = tune(nets, data, ways, rtol=args.rtol, seed=args.seed)
     code = _code(found.best, loaded)
     if args.csv:
-        output.write_csv(args.csv, map(ranking.summary, found))
+        _output.write_csv(args.csv, map(ranking.summary, found))
     if args.plot:
         figure, (ax,) = style.panels(1, report.source_name(args, loaded))
         found.plot(ax)
-        output.write_figure(args.plot, figure)
+        _output.write_figure(args.plot, figure)
     report.print_summary(loaded.summary, to_stderr=args.json)
     best = [found.best.curve] if found.best.curve else []
     others = verdict.baseline_scores(loaded, best[0])
@@ -189,7 +190,7 @@ def run(args: argparse.Namespace) -> None:
     lines += verdict.comparison(loaded, best, others) + report.margins_explained(loaded, best)
     if not args.json:
         _print(found, loaded.test_rows)
-    lines += verdict.cautions(loaded, can_predict=False)
+    lines += report.cautions(loaded, can_predict=False)
     report.print_summary(lines, to_stderr=args.json)
     if args.json:
         more = report.judgement_fields(loaded, others, lines)

@@ -1,1 +1,1 @@
-"""Immutable descriptions of networks, data, training schedules and results."""
+"""Immutable descriptions of networks, data and training."""

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from widelimit import _checks
-from widelimit._descriptions import labels
-from widelimit._descriptions.choices import TASKS, checked_choices, path_of
-from widelimit._descriptions.encoding import Encoding
-from widelimit._descriptions.partitions import in_folds, partition
-from widelimit._descriptions.scaling import standardized_rows
 from widelimit._errors import InputError
 from widelimit._stored import Stored
+from widelimit._tables import labels
+from widelimit._tables.choices import TASKS, checked_choices, path_of
+from widelimit._tables.encoding import Encoding
+from widelimit._tables.partitions import in_folds, partition
+from widelimit._tables.scaling import standardized_rows
 from widelimit._types import Array
 from widelimit._wording import named
 
@@ -148,7 +148,7 @@ class Dataset(Stored):
         >>> data.X[2], data.decode([0.9, -0.4])
         (array([4., 1., 0.]), array(['d', 'c'], dtype='<U1'))
         """
-        from widelimit._descriptions.tables.samples import encode_frames
+        from widelimit._tables.samples import encode_frames
 
         choices = checked_choices(
             target=target,
@@ -193,8 +193,8 @@ class Dataset(Stored):
             labels, test_labels: The paths of files that hold the targets.
         """
         given = {name: value for name, value in locals().items() if name not in ("cls", "path")}
-        from widelimit._descriptions.tables.samples import encode_tables
-        from widelimit._files.reading import read_tables
+        from widelimit._tables.files.reading import read_tables
+        from widelimit._tables.samples import encode_tables
 
         choices = checked_choices(**given)
         return from_table(encode_tables(read_tables(path_of(path, "path"), choices), choices)[0])
@@ -215,7 +215,7 @@ class Dataset(Stored):
             )
         if self._encoding.layout is None:
             return self._encoding.scaled(new_rows(self, frame, "frame").copy())
-        from widelimit._descriptions.tables.matching import new_matrix
+        from widelimit._tables.matching import new_matrix
 
         return self._encoding.scaled(new_matrix(frame, self._encoding.layout))
 

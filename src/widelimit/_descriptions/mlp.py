@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from widelimit import _checks
-from widelimit._descriptions import to_torch
 from widelimit._descriptions.activation import Activation, as_activation, nonlinearity
 from widelimit._descriptions.initial_scales import Init, checked_init, initial_scales, is_one_init
 from widelimit._descriptions.layers import Layer, Layers, Norm, Scale
@@ -127,7 +126,9 @@ class MLP(Stored):
         for name, default in DEFAULTS.items():
             if set(getattr(self, name)) != {default}:
                 parts.append(f"{name}={shown(getattr(self, name))}")
-        return f"MLP({', '.join(parts + ['outputs=1'] * (self.outputs == 1))})"
+        if self.outputs == 1:
+            parts.append("outputs=1")
+        return f"MLP({', '.join(parts)})"
 
     @classmethod
     def from_torch(cls, module: Any) -> MLP:
@@ -136,14 +137,16 @@ class MLP(Stored):
         The initial scales are those of the weights as they stand, and each run draws new weights.
         The module is not changed. What cannot be described is refused by name.
         """
-        from widelimit._descriptions.from_torch import read_module
+        from widelimit._pytorch.from_torch import read_module
 
         return cls(**read_module(module))
 
     def to_torch(self, p: int, k: int) -> Any:
         """A new nn.Sequential with p inputs and k outputs, drawn from PyTorch's generator."""
+        from widelimit._pytorch.to_torch import build
+
         p, k = _checks.integer(p, "p"), _checks.integer(k, "k")
-        return to_torch.build(lower_sized(self, p, k), p, k)
+        return build(lower_sized(self, p, k), p, k)
 
 
 def as_network(net: Any, name: str = "net") -> Network | MLP:

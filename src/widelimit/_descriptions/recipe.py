@@ -10,27 +10,20 @@ from functools import cached_property
 from typing import Any
 
 from widelimit import _checks
-from widelimit._descriptions.schedule import MAX_STEPS
+from widelimit._descriptions.descent import MAX_STEPS
+from widelimit._descriptions.losses import LOSS_LABELS
+from widelimit._descriptions.optimisers import OPTIMISER_KINDS, SETTINGS, OptimiserKind
 from widelimit._errors import InputError
 from widelimit._stored import Stored
 from widelimit._wording import named
 
-OPTIMIZERS = ("sgd", "adam", "adamw")
-LOSSES = ("auto", "cross_entropy", "mse")
+LOSSES = ("auto", *LOSS_LABELS)
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda share: 1.0,
     "cosine": lambda share: (1 + math.cos(math.pi * share)) / 2,
     "linear": lambda share: 1 - share,
 }
-OF_SGD = {"momentum": 0.0, "nesterov": False}  # with their defaults
-OF_ADAM = {"betas": (0.9, 0.999), "eps": 1e-8}
-DEFAULTS = (
-    OF_SGD | OF_ADAM | {"batch_size": None, "schedule": "constant", "warmup": 0, "loss": "auto"}
-)
-
-
-def _usual_decay(optimizer: str) -> float:
-    return 0.01 if optimizer == "adamw" else 0.0
+DEFAULTS = SETTINGS | {"batch_size": None, "schedule": "constant", "warmup": 0, "loss": "auto"}
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -87,10 +80,10 @@ class Recipe(Stored):
                 named("optimizer") + " must be a name. Use Recipe.from_torch for that."
             )
         name = optimizer.lower() if isinstance(optimizer, str) else optimizer
-        name = _checks.choice(name, "optimizer", OPTIMIZERS)
+        name = _checks.choice(name, "optimizer", OPTIMISER_KINDS)
         if not isinstance(betas, list | tuple) or len(betas) != 2:
             raise InputError(named("betas") + f" must be two numbers, not {betas!r}.")
-        decay = _usual_decay(name) if weight_decay is None else weight_decay
+        decay = OPTIMISER_KINDS[name].weight_decay if weight_decay is None else weight_decay
         vars(self).update(
             optimizer=name,
             lr=_checks.number(lr, "lr", positive=True),
@@ -107,7 +100,7 @@ class Recipe(Stored):
             warmup=_checks.integer(warmup, "warmup", 0),
             loss=_checks.choice(loss, "loss", LOSSES),
         )
-        for option, default in (OF_ADAM if name == "sgd" else OF_SGD).items():
+        for option, default in optimiser_of(self).foreign_settings.items():
             if getattr(self, option) != default:
                 raise InputError(named(option) + f" is not a setting of {name}. Leave it out.")
         if self.nesterov and not self.momentum:
@@ -115,7 +108,7 @@ class Recipe(Stored):
         rate_at(self, 0, 1)
 
     def __repr__(self) -> str:
-        defaults = DEFAULTS | {"weight_decay": _usual_decay(self.optimizer)}
+        defaults = DEFAULTS | {"weight_decay": optimiser_of(self).weight_decay}
         values = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
         shown = [f"{k}={v!r}" for k, v in values.items() if k not in defaults or v != defaults[k]]
         return f"Recipe({self.optimizer!r}, {', '.join(shown)})"
@@ -128,7 +121,7 @@ class Recipe(Stored):
 
         `others` are what an optimiser does not know, such as `schedule`, or settings to replace.
         """
-        from widelimit._descriptions.from_torch import read_optimiser
+        from widelimit._pytorch.from_torch import read_optimiser
 
         settings = read_optimiser(optimizer, bool({"schedule", "warmup"} & set(others)))
         recipe = cls(**settings | others, epochs=epochs, batch_size=batch_size)
@@ -139,6 +132,10 @@ class Recipe(Stored):
     def _stepped(self) -> list[weakref.ref[Any]]:
         """The parameters of the optimiser that it was read from."""
         return []
+
+
+def optimiser_of(recipe: Recipe) -> OptimiserKind:
+    return OPTIMISER_KINDS[recipe.optimizer]
 
 
 def check_covers(recipe: Recipe, module: Any) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from widelimit._assessment import regime
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
 from widelimit._errors import InputError
-from widelimit._methods import asymptotic, equivalent, kernel, linearized, regime, scale_model
+from widelimit._methods import asymptotic, equivalent, kernel, linearized, scale_model
 from widelimit._methods.method import Data, Method, Request
+from widelimit._runtime.log import log
 from widelimit._runtime.memory import accounting
 from widelimit._training.task import Task
 from widelimit._wording import named
@@ -48,7 +50,7 @@ def check_data_support(method: Method, data: Data, request: Request) -> None:
 def check_support(method: Method, layers: Layers, data: Data, request: Request) -> None:
     """Refuse what the method cannot do, and warn of what its theory does not fit."""
     check_data_support(method, data, request)
-    if method.limit and not method.limit.holds(layers, request.schedule):
+    if method.limit and not method.limit.holds(layers, request.descent):
         raise InputError(
             named("method", method.name)
             + f" covers {method.limit.covers}. For the others, use "
@@ -73,6 +75,7 @@ def check_support(method: Method, layers: Layers, data: Data, request: Request) 
 
 def run(method: Method, layers: Layers, data: Data, request: Request) -> Curve:
     check_support(method, layers, data, request)
+    log.info("Method %r for %s", method.name, layers.label)
     return method.curve(layers, data, request)
 
 
@@ -88,5 +91,6 @@ def run_recipe(name: str, task: Task, request: Request) -> Curve:
         )
     if method.infinite_width:
         regime.check_width(task.layers, task.data.n)
+    log.info("Method %r for %s", method.name, task.layers.label)
     with accounting():
         return method.under_recipe(task, request)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from widelimit._assessment import regime
 from widelimit._backends import Backend
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._methods import regime
 from widelimit._methods.kernel import curve_from_kernels
 from widelimit._methods.method import Data, Method
 from widelimit._types import Array

@@ -15,6 +15,7 @@ from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
+from widelimit._descriptions.recipe import optimiser_of
 from widelimit._methods.method import Data, KernelMaker, Method, Request
 from widelimit._runtime.memory import accounting
 from widelimit._training.task import Task
@@ -46,7 +47,7 @@ def kernel_problem(
         data.X_test,
         None if data.y_test is None else data.y_test.reshape(len(data.y_test), -1),
         data.classes is not None,
-        request.schedule,
+        request.descent,
         request.rtol,
         request.seed,
     )
@@ -73,18 +74,18 @@ def exact_kernels(layers: Layers, X: Array, dtype: np.dtype[Any], backend: Backe
 
 
 def _recipe_limit(task: Task) -> str | None:
-    if task.recipe.optimizer != "sgd":
+    if optimiser_of(task.recipe).adaptive:
         return task.recipe.optimizer
     return "weight decay" if task.recipe.weight_decay > 0 else task.layers.beyond_kernels
 
 
 def _under_recipe(task: Task, request: Request) -> Curve:
-    from widelimit._training.kernel_runs import DEFAULT_RTOL, kernel_recipe_curve
+    from widelimit._copies.kernel_forecast import kernel_recipe_curve
 
     samples, backend = samples_of(task.data, request), backend_for(task.data, request)
     with backend.running():
         pair = exact_kernels(task.layers, samples.X, request.dtype, backend)
-        return kernel_recipe_curve(task, samples, pair, request.rtol or DEFAULT_RTOL, request.seed)
+        return kernel_recipe_curve(task, samples, pair, request.rtol, request.seed)
 
 
 METHOD = Method(

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from widelimit._assessment import regime
 from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.schedule import Schedule
-from widelimit._methods import regime
 from widelimit._methods.method import Limit, Method, Request
 from widelimit._theory.coefficients import has_second_order
 
@@ -14,11 +14,11 @@ from widelimit._theory.coefficients import has_second_order
 def _curve(layers: Layers, mixture: GaussianMixture, request: Request) -> Curve:
     from widelimit._theory.linearized import DEFAULT_RTOL, linearized_curve
 
-    return linearized_curve(layers, mixture, request.schedule, request.rtol or DEFAULT_RTOL)
+    return linearized_curve(layers, mixture, request.descent, request.rtol or DEFAULT_RTOL)
 
 
-def _covered(layers: Layers, schedule: Schedule) -> bool:
-    return has_second_order(layers) and not (schedule.discrete or schedule.ridge)
+def _covered(layers: Layers, descent: DescentOptions) -> bool:
+    return has_second_order(layers) and not (descent.discrete or descent.ridge)
 
 
 COVERS = "centred networks without bias, under gradient flow and without ridge"

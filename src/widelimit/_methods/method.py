@@ -12,9 +12,9 @@ from widelimit import _checks
 from widelimit._backends import Backend, backend_name, choose_backend
 from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.schedule import Schedule
 from widelimit._runtime.memory import ledger
 from widelimit._training.task import Task
 from widelimit._types import Array
@@ -28,13 +28,13 @@ SOLVERS = ("auto", "dense", "lanczos")
 BYTES_PER_STEP = 200  # of a curve and its working arrays, in the method that takes most
 
 
-NO_SCHEDULE = Schedule(None, None, False, False, 0.0, False)  # where a recipe takes its place
+NO_DESCENT = DescentOptions(None, None, False, False, 0.0, False)  # where a recipe takes its place
 
 
 class Request(NamedTuple):
     """The checked arguments that every method receives."""
 
-    schedule: Schedule
+    descent: DescentOptions
     solver: str
     rtol: float | None
     dtype: np.dtype[Any]
@@ -43,15 +43,15 @@ class Request(NamedTuple):
 
     @classmethod
     def checked(
-        cls, schedule: Schedule, solver: Any, rtol: Any, dtype: Any, seed: Any, backend: Any
+        cls, descent: DescentOptions, solver: Any, rtol: Any, dtype: Any, seed: Any, backend: Any
     ) -> Request:
-        if schedule.steps is not None:
-            ledger().require(BYTES_PER_STEP * len(schedule.steps), "This curve", "Use fewer steps")
+        if descent.steps is not None:
+            ledger().require(BYTES_PER_STEP * len(descent.steps), "This curve", "Use fewer steps")
         name = backend_name(backend)
         if name == "gpu":
             choose_backend(name)  # fails now if there is no device, whatever the method needs
         return cls(
-            schedule,
+            descent,
             _checks.choice(solver, "solver", SOLVERS),
             None if rtol is None else _checks.tolerance(rtol, 0),
             _checks.precision(dtype),
@@ -67,7 +67,7 @@ class Request(NamedTuple):
 class Limit(NamedTuple):
     """What else a method needs of the network and its training, and the method to turn to."""
 
-    holds: Callable[[Layers, Schedule], bool]
+    holds: Callable[[Layers, DescentOptions], bool]
     covers: str
     otherwise: str
 

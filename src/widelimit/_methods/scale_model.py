@@ -7,35 +7,34 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.schedule import Schedule
 from widelimit._methods import asymptotic, kernel
 from widelimit._methods.method import Method, Request
 from widelimit._training.task import Task
 
 if TYPE_CHECKING:
-    from widelimit._training.runs import Run
+    from widelimit._training.descent_runs import DescentTraining
 
 
-def _limit(run: Run, seed: int | None) -> Curve:
+def _limit(run: DescentTraining, seed: int | None) -> Curve:
     clock = run.clock
-    schedule = Schedule(clock.steps, clock.rate, True, False, clock.penalty, run.subtract_init)
-    request = Request(schedule, "auto", None, np.dtype(np.float64), seed, run.backend)
+    descent = DescentOptions(clock.steps, clock.rate, True, False, clock.penalty, run.subtract_init)
+    request = Request(descent, "auto", None, np.dtype(np.float64), seed, run.backend)
     method = asymptotic.METHOD if seed is None else kernel.METHOD
     return method.curve(run.layers, run.data, request)
 
 
 def _curve(layers: Layers, mixture: GaussianMixture, request: Request) -> Curve:
-    from widelimit._training.scale_model import DEFAULT_RTOL, scale_model_curve
+    from widelimit._copies.mixture_forecast import scale_model_curve
 
-    rtol = request.rtol or DEFAULT_RTOL
-    settings = request.schedule, rtol, request.seed, request.backend
+    settings = request.descent, request.rtol, request.seed, request.backend
     return scale_model_curve(layers, mixture, *settings, _limit)
 
 
 def _under_recipe(task: Task, request: Request) -> Curve:
-    from widelimit._training.copies import Copies
+    from widelimit._copies.recipe_forecast import Copies
 
     copies = Copies(task, request.entropy(), request.backend)
     copies.refine(request.rtol)

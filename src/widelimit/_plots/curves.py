@@ -10,6 +10,7 @@ import numpy as np
 
 from widelimit import _checks
 from widelimit._descriptions.curve import initial_output_gap
+from widelimit._descriptions.losses import LOSS_LABELS
 from widelimit._errors import InputError
 from widelimit._plots import style
 
@@ -32,7 +33,6 @@ METRICS = {
     "train_error": ("training error rate", {"train_error": ""}),
 }
 UNDER_A_RECIPE = METRICS | {"error": ("error rate", {"train_error": "train", "test_error": "test"})}
-LOSS_NAMES = {"cross_entropy": "cross-entropy", "mse": "mean squared error"}
 ONE_NETWORK_ON_TEST_ROWS = "loss", "error", "test_loss", "test_error"
 DECADES_SHOWN = 4  # of a loss that falls without end
 
@@ -43,7 +43,7 @@ def _metric(curve: Curve, metric: str) -> tuple[str, dict[str, str]]:
     ]
     if curve.loss and "loss" in metric:
         label = (
-            LOSS_NAMES[curve.loss] if metric == "loss" else f"{label} ({LOSS_NAMES[curve.loss]})"
+            LOSS_LABELS[curve.loss] if metric == "loss" else f"{label} ({LOSS_LABELS[curve.loss]})"
         )
     return label, fields
 

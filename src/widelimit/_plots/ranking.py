@@ -10,7 +10,7 @@ from widelimit._plots import style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from widelimit._descriptions.ranking import Candidate
+    from widelimit._results.ranking import Candidate
 
 SHOWN = 3  # times the best loss
 

@@ -92,7 +92,10 @@ def plot_risk(risk: Risk, ax: Axes | None, x: str | None, part: str | None) -> A
                 or name
             )
             stderr = np.ravel(risk.stderr[name])[chosen] if risk.stderr else None
-            look = {"color": next(colours), "label": label + ", simulated" * risk.simulated}
+            look = {
+                "color": next(colours),
+                "label": label + (", simulated" if risk.simulated else ""),
+            }
             draw_series(
                 ax,
                 columns[x][chosen],

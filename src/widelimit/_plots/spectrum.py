@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widelimit._api.kernels import ntk
-from widelimit._descriptions.data_spectrum import DataSpectrum
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import InputError
 from widelimit._plots import style
+from widelimit._results.data_spectrum import DataSpectrum
 from widelimit._theory.spectrum import Spectrum
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from widelimit import _output
 from widelimit._descriptions.curve import json_ready
-from widelimit._files import output
 from widelimit._plots import style
 from widelimit._plots.risk import draw_series, scale_axes
 from widelimit._types import Array
@@ -63,7 +63,7 @@ class Lab(NamedTuple):
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             pass  # not there yet, or damaged
         results = work()
-        output.write_whole(
+        _output.write_whole(
             path,
             json.dumps(
                 {"format": PROGRESS_FORMAT, "key": key, "results": json_ready(results)}
@@ -117,7 +117,7 @@ def save(figure: Figure, path: Path) -> None:
         row
         for panel in figure.panels
         for series in panel.series
-        for row in output.rows_of(
+        for row in _output.rows_of(
             {
                 "panel": panel.title,
                 "series": series.label.lstrip("_"),
@@ -131,8 +131,8 @@ def save(figure: Figure, path: Path) -> None:
             }
         )
     ]
-    output.write_csv(path.with_suffix(".csv"), rows)
+    _output.write_csv(path.with_suffix(".csv"), rows)
     picture, axes = style.panels(len(figure.panels), f"{figure.title}\n{figure.sizes}")
     for ax, panel in zip(axes, figure.panels, strict=True):
         _draw(ax, panel)
-    output.write_figure(path.with_suffix(".png"), picture)
+    _output.write_figure(path.with_suffix(".png"), picture)

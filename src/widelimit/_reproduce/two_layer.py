@@ -164,7 +164,7 @@ def _first_layer(
             np.array([run[name] for run in runs]).T for name in (part, f"{part}_stderr")
         )
         for i, gamma2 in enumerate(SIZES[lab.full].first_gamma2):
-            name = f"{'_' * (covered and colour > 0)}{label}, γ₂ = {gamma2:g}"
+            name = f"{'_' if covered and colour > 0 else ''}{label}, γ₂ = {gamma2:g}"
             series.append(
                 Series(
                     name, "simulation", gamma1s, values[i], errors[i], colour, ("-", "--", ":")[i]

@@ -23,7 +23,7 @@ def lanczos_bytes(kernel: Kernel, block: int, test_rows: int, blocks: float) -> 
     return working + basis_bytes(len(kernel), test_rows, block, dimension, threads)
 
 
-class Room:
+class KrylovBudget:
     """Memory that tiles fill at first, and give up to the basis as it grows.
 
     The basis comes first, since tiles can be recomputed and it cannot. The kernel on the test rows

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from widelimit._descriptions.curve import Curve
 from widelimit._errors import BackendError, MemoryBudgetError
 from widelimit._kernels.kernel import Kernel
 from widelimit._runtime.config import settings
+from widelimit._runtime.log import log
+from widelimit._runtime.memory import describe_bytes
 from widelimit._solvers import dense, lanczos
 from widelimit._solvers.convergence import SlowConvergence
 from widelimit._solvers.initial import DEFLATED, PROBES
@@ -23,7 +24,7 @@ USUAL_BLOCKS = 25
 Result = TypeVar("Result")
 
 
-def either(
+def dense_or_lanczos(
     kernel: Kernel,
     solver: str,
     dense_bytes: float,
@@ -31,9 +32,15 @@ def either(
     by_lanczos: Callable[[], Result],
 ) -> Result:
     """The solver that is named, or for "auto" the dense one wherever it can run."""
-    memory = kernel.backend.memory()
-    if solver == "lanczos" or (solver == "auto" and dense_bytes > memory.free):
+    memory, place = kernel.backend.memory(), f"{len(kernel)} rows, on the {kernel.backend.name}"
+    if solver == "lanczos":
+        log.info("Lanczos solver on %s, as was asked", place)
         return by_lanczos()
+    if solver == "auto" and dense_bytes > memory.free:
+        needed = describe_bytes(dense_bytes)
+        log.info("Lanczos solver on %s, since the dense one would need %s", place, needed)
+        return by_lanczos()
+    log.info("Dense solver on %s", place)
     work = f"The dense solver on {len(kernel)} rows"
     memory.require(dense_bytes, work, "Use " + named("solver", "lanczos"))
     try:
@@ -43,10 +50,12 @@ def either(
             error.args = (error.args[0] + " Or try " + named("solver", "lanczos") + ".",)
         if solver == "dense" or kernel.backend.name == "cpu":
             raise
-    return by_lanczos()  # the device's eigensolver has limits on size that Lanczos avoids
+        # The device's eigensolver has limits on size that Lanczos avoids.
+        log.info("Lanczos solver, since the dense one failed: %s", error)
+    return by_lanczos()
 
 
-def _run(
+def _solve(
     problem: Problem,
     solver: str,
     by_dense: Callable[[], Result],
@@ -54,17 +63,21 @@ def _run(
 ) -> Result:
     needed = dense.dense_bytes(problem.n, problem.m, problem.outputs)
     if solver == "auto" and settings().client is not None:
-        solver = "lanczos"
-    block = problem.outputs + (1 if problem.schedule.subtract_init else PROBES + DEFLATED)
+        log.info("Lanczos solver on %d rows, since only it can use the Dask cluster", problem.n)
+        return by_lanczos(False)
+    block = problem.outputs + (1 if problem.descent.subtract_init else PROBES + DEFLATED)
     large = problem.n > max(ALWAYS_DENSE, 2 * USUAL_BLOCKS * block)
     if solver == "auto" and large and needed <= problem.backend.memory().free:
-        with suppress(SlowConvergence):
+        log.info("Lanczos solver on %d rows, since it is usually quicker at this size", problem.n)
+        try:
             return by_lanczos(True)
-    return either(problem.ntk, solver, needed, by_dense, lambda: by_lanczos(False))
+        except SlowConvergence:
+            log.info("Lanczos converges slowly here, so the dense solver takes over")
+    return dense_or_lanczos(problem.ntk, solver, needed, by_dense, lambda: by_lanczos(False))
 
 
 def kernel_curve(problem: Problem, method: str, solver: str) -> Curve:
-    return _run(
+    return _solve(
         problem,
         solver,
         lambda: dense.dense_curve(problem, method),
@@ -74,7 +87,7 @@ def kernel_curve(problem: Problem, method: str, solver: str) -> Curve:
 
 def kernel_modes(problem: Problem, solver: str) -> Modes:
     """The spectral measure that the labels see."""
-    return _run(
+    return _solve(
         problem,
         solver,
         lambda: dense.dense_modes(problem),

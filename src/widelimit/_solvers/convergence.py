@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.schedule import Clock
+from widelimit._descriptions.descent import Clock
 from widelimit._kernels.kernel import Kernel
-from widelimit._solvers.budget import Room
+from widelimit._solvers.budget import KrylovBudget
 from widelimit._solvers.krylov import Krylov, RitzPairs
 from widelimit._solvers.modes import Modes, slices
 from widelimit._solvers.problem import Problem
@@ -30,7 +30,7 @@ class SlowConvergence(Exception):
     """The dense solver would be done sooner."""
 
 
-class Sought(NamedTuple):
+class MonitoredLoss(NamedTuple):
     """A loss Σ weight·‖what is left of a start vector‖², on the training and on the test rows.
 
     Attributes:
@@ -67,26 +67,30 @@ def _checked_steps(steps: Array) -> Array:
     return np.unique(np.r_[steps[0], finite[places.clip(max=len(finite) - 1)], steps[-1]])
 
 
-def _training_error(sought: Sought, old: Modes, new: Modes, clock: Clock, steps: Array) -> float:
+def _training_error(
+    monitored: MonitoredLoss, old: Modes, new: Modes, clock: Clock, steps: Array
+) -> float:
     """How far the loss moved between two bases, and the residual that the new one cannot see."""
-    (residuals, gains), weights = new.filter(clock, steps), sought.weights
+    (residuals, gains), weights = new.filter(clock, steps), monitored.weights
     losses = np.square(residuals).T @ np.square(new.coordinates)
     before = np.square(old.filter(clock, steps)[0]).T @ (np.square(old.coordinates) @ weights)
     errors = np.abs(losses @ weights - before)
-    if sought.labels:  # a guard against modes not yet seen, of which random probes miss none
+    if monitored.labels:  # a guard against modes not yet seen, of which random probes miss none
         leaks = (np.square((new.leak * each) @ new.coordinates).sum(axis=0) for each in gains.T)
         errors += [leak @ weights for leak in leaks]
     # A curve that is asked for only where it has nearly vanished is judged against its start.
     size = max((losses @ weights).max(), 1e-3 * np.square(new.coordinates).sum(axis=0) @ weights)
-    return float((errors - NOISE_SHARE * sought.noise(losses)).max() / (size or 1))
+    return float((errors - NOISE_SHARE * monitored.noise(losses)).max() / (size or 1))
 
 
-def _test_error(sought: Sought, old: Modes, new: Modes, clock: Clock, steps: Array) -> float:
+def _test_error(
+    monitored: MonitoredLoss, old: Modes, new: Modes, clock: Clock, steps: Array
+) -> float:
     """The same for the test loss, with its change bounded in a way that cannot cancel by chance."""
     backend, xp = new.backend, new.backend.xp
     gains, old_gains = (backend.asarray(each.filter(clock, steps)[1]) for each in (new, old))
-    weights = backend.asarray(sought.weights)
-    targets = None if sought.targets is None else backend.asarray(sought.targets)[:, None, :]
+    weights = backend.asarray(monitored.weights)
+    targets = None if monitored.targets is None else backend.asarray(monitored.targets)[:, None, :]
     errors, sizes = [], []
     for part in slices(len(steps), len(weights) * max(new.test_rows, len(gains))):
         learned = new.learned(gains[:, part])
@@ -101,8 +105,8 @@ def _test_error(sought: Sought, old: Modes, new: Modes, clock: Clock, steps: Arr
         errors.append(moved + xp.square(change).sum(axis=0) @ weights)
         sizes.append(xp.square(misses).sum(axis=0))
     error, size = backend.fetch(xp.concatenate(errors), xp.concatenate(sizes))
-    largest = size.max() if targets is None else (size @ sought.weights).max()
-    return float((error - NOISE_SHARE * sought.noise(size)).max() / (largest or 1))
+    largest = size.max() if targets is None else (size @ monitored.weights).max()
+    return float((error - NOISE_SHARE * monitored.noise(size)).max() / (largest or 1))
 
 
 class Images:
@@ -127,20 +131,20 @@ class Iteration:
     """
 
     def __init__(
-        self, problem: Problem, kernel: Kernel, start: Array, room: Room, impatient: bool
+        self, problem: Problem, kernel: Kernel, start: Array, budget: KrylovBudget, impatient: bool
     ) -> None:
-        self._problem, self._room = problem, room
+        self._problem, self._budget = problem, budget
         self._impatient = impatient
         self.krylov = Krylov(kernel, start)
         self._pairs: deque[RitzPairs] = deque(maxlen=2)
         self._error = math.inf
 
-    def modes(self, sought: Sought) -> Modes:
-        krylov, room, self._sought = self.krylov, self._room, sought
-        self._images = None if sought.cross is None else Images(krylov, sought.cross)
+    def modes(self, monitored: MonitoredLoss) -> Modes:
+        krylov, budget, self._monitored = self.krylov, self._budget, monitored
+        self._images = None if monitored.cross is None else Images(krylov, monitored.cross)
         self._modes = deque(map(self._modes_of, self._pairs), maxlen=2)
         settled = bool(self._pairs) and self._is_good()
-        if not (settled or grow(krylov, self, room.max_dimension, "Lanczos", room.make_for)):
+        if not (settled or grow(krylov, self, budget.max_dimension, "Lanczos", budget.make_for)):
             if self._impatient:
                 raise SlowConvergence
             warn_of_full_memory(self._error, self._problem.rtol, "add a ridge, or use fewer steps")
@@ -149,12 +153,12 @@ class Iteration:
         return found
 
     def _modes_of(self, pairs: RitzPairs) -> Modes:
-        coordinates, images = pairs.coordinates[:, : len(self._sought.weights)], self._images
+        coordinates, images = pairs.coordinates[:, : len(self._monitored.weights)], self._images
         modes = ritz_modes(self.krylov, pairs).of(coordinates)
-        if images is None or self._sought.cross is None:
+        if images is None or self._monitored.cross is None:
             return modes
         test_map = functools.cache(functools.partial(images.times, pairs.vectors))
-        return modes.seen_from(len(self._sought.cross), test_map)
+        return modes.seen_from(len(self._monitored.cross), test_map)
 
     def blocks_until_check(self, krylov: Krylov) -> int:
         """Checks cost an eigendecomposition each, so they are rarer when blocks are cheap."""
@@ -164,19 +168,19 @@ class Iteration:
         return max(2, math.ceil(krylov.iterations * growth))
 
     def _is_good(self) -> bool:
-        problem, sought, (*older, new) = self._problem, self._sought, self._modes
+        problem, monitored, (*older, new) = self._problem, self._monitored, self._modes
         if not (self.krylov.block_size and older):
             return not self.krylov.block_size
-        old, clock, self._error = older[0], sought.clock, 0.0
+        old, clock, self._error = older[0], monitored.clock, 0.0
         if clock is None:
-            clock = new.of(new.coordinates[:, : sought.labels]).clock(problem.schedule)
-            top_rtol = problem.rtol if problem.schedule.lr is None else max(TOP_RTOL, problem.rtol)
+            clock = new.of(new.coordinates[:, : monitored.labels]).clock(problem.descent)
+            top_rtol = problem.rtol if problem.descent.lr is None else max(TOP_RTOL, problem.rtol)
             self._error = abs(1 - old.top / (new.top or 1)) * problem.rtol / top_rtol
         steps = _checked_steps(clock.steps)
         if not clock.diverges:
-            self._error = max(self._error, _training_error(sought, old, new, clock, steps))
-            if self._error <= problem.rtol and sought.cross is not None:  # which costs far more
-                self._error = max(self._error, _test_error(sought, old, new, clock, steps))
+            self._error = max(self._error, _training_error(monitored, old, new, clock, steps))
+            if self._error <= problem.rtol and monitored.cross is not None:  # which costs far more
+                self._error = max(self._error, _test_error(monitored, old, new, clock, steps))
         return self._error <= problem.rtol
 
     def _is_behind(self) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from widelimit._descriptions.curve import Curve
-from widelimit._descriptions.schedule import Clock
+from widelimit._descriptions.descent import Clock
 from widelimit._kernels.kernel import Kernel
 from widelimit._solvers.curves import MeanOfGroups, Measured, Scatter, measure
 from widelimit._solvers.initial import (
@@ -57,7 +57,7 @@ class _Decomposed:
 
     def __init__(self, problem: Problem, streams: bool) -> None:
         self._problem, rng = problem, np.random.default_rng(problem.seed)
-        self._with_init = not problem.schedule.subtract_init
+        self._with_init = not problem.descent.subtract_init
         scatters = self._with_init and problem.classification and problem.m > 0
         self._conditioned, self._joint = None, None
         if scatters and streams:
@@ -67,7 +67,7 @@ class _Decomposed:
         elif scatters:
             self._joint = draw_initial_outputs(problem.whole_ck, rng)
         self.modes, self._vectors = decompose(problem.ntk, problem.targets)
-        self.clock: Clock = self.modes.checked_clock(problem.schedule)
+        self.clock: Clock = self.modes.checked_clock(problem.descent)
         self._variance = InitialVariance(problem.ck, self._vectors)
 
     def _scatter(self, initial: InitialOutputs, modes: Modes) -> Scatter:

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from widelimit._descriptions.data_spectrum import DataSpectrum
 from widelimit._kernels.exact import ExactKernel
+from widelimit._results.data_spectrum import DataSpectrum
 from widelimit._solvers import dense
-from widelimit._solvers.budget import Room
-from widelimit._solvers.choice import either
+from widelimit._solvers.budget import KrylovBudget
+from widelimit._solvers.choice import dense_or_lanczos
+from widelimit._solvers.converged_modes import (
+    CONVERGED,
+    converged_modes,
+    eigenvalue_counts,
+    relative_leaks,
+)
 from widelimit._solvers.krylov import Krylov
 from widelimit._solvers.modes import Modes
-from widelimit._solvers.settling import CONVERGED, eigenvalue_counts, relative_leaks, settle
 from widelimit._types import Array
 
 DENSE_ROWS = 3000  # up to which all the eigenvalues take a few seconds
@@ -40,15 +45,18 @@ def _by_dense(kernel: ExactKernel, targets: Array) -> DataSpectrum:
 def _by_lanczos(kernel: ExactKernel, targets: Array, seed: int | None) -> DataSpectrum:
     (n, k), rng = targets.shape, np.random.default_rng(seed)
     kernel.diagonal()
-    room = Room(kernel, k + PROBES, probed=False)
+    budget = KrylovBudget(kernel, k + PROBES, probed=False)
     krylov = Krylov(kernel, np.hstack([targets, rng.choice([-1.0, 1.0], (n, PROBES))]))
 
     def error(modes: Modes, _: object) -> float:
         too_few = krylov.iterations < FEWEST_BLOCKS and krylov.block_size
         return max(float(relative_leaks(modes)[-LEADING:].max()), 2 * CONVERGED * bool(too_few))
 
-    with room.holding(kernel):
-        modes, norm = settle(krylov, room, error, CONVERGED, "or use fewer rows"), kernel.norm()
+    with budget.holding(kernel):
+        modes, norm = (
+            converged_modes(krylov, budget, error, CONVERGED, "or use fewer rows"),
+            kernel.norm(),
+        )
     counts, leading = eigenvalue_counts(modes, modes.coordinates[:, k:], n)
     return _described(modes, targets, counts[::-1], max(leading, 1), norm, "lanczos")
 
@@ -57,7 +65,7 @@ def data_spectrum(
     kernel: ExactKernel, targets: Array, solver: str, seed: int | None
 ) -> DataSpectrum:
     targets = targets / (np.abs(targets).max() or 1)
-    return either(
+    return dense_or_lanczos(
         kernel,
         "lanczos" if solver == "auto" and len(kernel) > DENSE_ROWS else solver,
         dense.dense_bytes(len(kernel)),

@@ -8,7 +8,7 @@ import numpy as np
 
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._kernels.kernel import Kernel
-from widelimit._solvers.budget import Room
+from widelimit._solvers.budget import KrylovBudget
 from widelimit._solvers.krylov import Krylov
 from widelimit._solvers.modes import EPSILON
 from widelimit._solvers.spectral import MatrixFunction, grow
@@ -47,11 +47,11 @@ def factor_whole_kernel(ck: Kernel) -> InitialOutputs:
     return InitialOutputs(vectors[:, kept] * np.sqrt(values[kept]), int(kept.sum()))
 
 
-def _square_root_times(ck: Kernel, noise: Array, room: Room) -> DeviceArray:
+def _square_root_times(ck: Kernel, noise: Array, budget: KrylovBudget) -> DeviceArray:
     # Judged against what deflation will leave, since that is what the probes estimate.
     root = MatrixFunction(lambda values: np.sqrt(np.maximum(values, 0)), ROOT_TOLERANCE, DEFLATED)
     krylov = Krylov(ck, noise)
-    if not grow(krylov, root, room.max_dimension, "Initial outputs", room.make_for):
+    if not grow(krylov, root, budget.max_dimension, "Initial outputs", budget.make_for):
         warn(
             AccuracyWarning,
             ("The initial outputs did not converge in the memory allowed. Raise " + MEMORY + "."),
@@ -60,18 +60,18 @@ def _square_root_times(ck: Kernel, noise: Array, room: Room) -> DeviceArray:
     return root.result(krylov)
 
 
-def _draws(ck: Kernel, rng: np.random.Generator, count: int, room: Room) -> DeviceArray:
+def _draws(ck: Kernel, rng: np.random.Generator, count: int, budget: KrylovBudget) -> DeviceArray:
     draws = ck.draw(rng, count)
     if draws is None:
-        draws = _square_root_times(ck, rng.standard_normal((len(ck), count)), room)
+        draws = _square_root_times(ck, rng.standard_normal((len(ck), count)), budget)
     return draws
 
 
 def gaussian_draws(ck: Kernel, rng: np.random.Generator, count: int) -> Array:
     """`count` independent columns that are N(0, CK)."""
-    room = Room(ck, PROBES)
-    with room.holding(ck):
-        blocks = [_draws(ck, rng, PROBES, room) for _ in range(0, count, PROBES)]
+    budget = KrylovBudget(ck, PROBES)
+    with budget.holding(ck):
+        blocks = [_draws(ck, rng, PROBES, budget) for _ in range(0, count, PROBES)]
     return np.hstack(ck.backend.fetch(*blocks))[:, :count]
 
 
@@ -80,9 +80,9 @@ def draw_initial_outputs(
 ) -> InitialOutputs:
     """With `effort` times the usual number of columns, in this `share` of the free memory."""
     backend, rows, probes = ck.backend, len(ck), PROBES * effort
-    room = Room(ck, probes, share=share)
-    with room.holding(ck):
-        draws = _draws(ck, rng, probes, room)
+    budget = KrylovBudget(ck, probes, share=share)
+    with budget.holding(ck):
+        draws = _draws(ck, rng, probes, budget)
         sketch = backend.asarray(rng.standard_normal((rows, min(DEFLATED * effort, rows))))
         directions = backend.xp.linalg.qr(ck.matmul(sketch))[0]
         draws, directions, image = backend.fetch(draws, directions, ck.matmul(directions))

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from widelimit._descriptions.curve import Curve
-from widelimit._descriptions.schedule import Clock
+from widelimit._descriptions.descent import Clock
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._runtime.config import settings
-from widelimit._solvers.budget import Room, lanczos_bytes
-from widelimit._solvers.convergence import Iteration, SlowConvergence, Sought
+from widelimit._solvers.budget import KrylovBudget, lanczos_bytes
+from widelimit._solvers.convergence import Iteration, MonitoredLoss, SlowConvergence
 from widelimit._solvers.curves import MeanOfGroups, Scatter, measure
 from widelimit._solvers.initial import DEFLATED, PROBES, draw_initial_outputs
 from widelimit._solvers.modes import Modes
@@ -31,9 +31,9 @@ def _label_start(problem: Problem) -> Array:
     return np.column_stack([problem.targets, np.random.default_rng(0).standard_normal(problem.n)])
 
 
-def _labels_of(group: Problem, clock: Clock | None) -> Sought:
+def _labels_of(group: Problem, clock: Clock | None) -> MonitoredLoss:
     k = group.outputs
-    return Sought(group.cross, group.test_targets, np.ones(k), k, clock=clock)
+    return MonitoredLoss(group.cross, group.test_targets, np.ones(k), k, clock=clock)
 
 
 def _check_rtol(problem: Problem) -> None:
@@ -49,13 +49,13 @@ def _check_rtol(problem: Problem) -> None:
 def lanczos_modes(problem: Problem, impatient: bool) -> Modes:
     """The labels' modes, settled on all the problem's test rows together."""
     _check_rtol(problem)
-    room = Room(problem.ntk, problem.outputs + 1, problem.m, probed=False)
-    with room.holding(problem.ntk), room.holding(problem.cross):
-        labels = Iteration(problem, problem.ntk, _label_start(problem), room, impatient)
+    budget = KrylovBudget(problem.ntk, problem.outputs + 1, problem.m, probed=False)
+    with budget.holding(problem.ntk), budget.holding(problem.cross):
+        labels = Iteration(problem, problem.ntk, _label_start(problem), budget, impatient)
         return labels.modes(_labels_of(problem, None))
 
 
-class _Run:
+class _CurveEstimate:
     """One estimate of the curves, with `effort` times the usual number of probes, or with none."""
 
     def __init__(
@@ -78,7 +78,7 @@ class _Run:
 
     def _labels(self, group: Problem, modes: Modes, iteration: Iteration) -> tuple[Modes, Clock]:
         labels = modes.of(modes.coordinates[:, : group.outputs])
-        self.clock = self.clock or labels.checked_clock(group.schedule)
+        self.clock = self.clock or labels.checked_clock(group.descent)
         self.blocks = max(self.blocks, iteration.krylov.iterations)
         return labels, self.clock
 
@@ -86,13 +86,15 @@ class _Run:
         """Labels and probes in one space, which takes the fewest products and the least memory."""
         for group in self._problem.groups(self._size):
             initial = draw_initial_outputs(group.whole_ck, self._rng, self._effort)
-            (n, k), room = group.targets.shape, Room(group.ntk, self._block, group.m)
+            (n, k), budget = group.targets.shape, KrylovBudget(group.ntk, self._block, group.m)
             start, targets = np.hstack([group.targets, initial.columns[:n]]), group.test_targets
             targets = None if targets is None else np.hstack([targets, initial.columns[n:]])
             weights = np.r_[np.ones(k), k * initial.weights]
-            with room.holding(group.ntk), room.holding(group.cross):
-                both = Iteration(group, group.ntk, start, room, self._impatient)
-                modes = both.modes(Sought(group.cross, targets, weights, k, clock=self.clock))
+            with budget.holding(group.ntk), budget.holding(group.cross):
+                both = Iteration(group, group.ntk, start, budget, self._impatient)
+                modes = both.modes(
+                    MonitoredLoss(group.cross, targets, weights, k, clock=self.clock)
+                )
                 labels = self._labels(group, modes, both)[0]
                 yield group, labels, Scatter(initial, modes.of(modes.coordinates[:, k:]))
             del both, modes, labels
@@ -100,15 +102,17 @@ class _Run:
     def _apart(self) -> Iterator[tuple[Problem, Modes, Scatter | None]]:
         """One space for the labels, and one for each group's probes, which need less accuracy."""
         problem, ntk = self._problem, self._problem.ntk
-        room = Room(ntk, problem.outputs + 1, self._size, 1 / 2 if self._effort else 1, False)
+        budget = KrylovBudget(
+            ntk, problem.outputs + 1, self._size, 1 / 2 if self._effort else 1, False
+        )
         if self._effort:
             ntk.spare_ck()
-        with room.holding(ntk):
-            iteration = Iteration(problem, ntk, _label_start(problem), room, self._impatient)
+        with budget.holding(ntk):
+            iteration = Iteration(problem, ntk, _label_start(problem), budget, self._impatient)
             for group in problem.groups(self._size):
                 if self._effort and group.cross:
                     group.cross.spare_ck()
-                with room.holding(group.cross):
+                with budget.holding(group.cross):
                     modes = iteration.modes(_labels_of(group, self.clock))
                     labels, clock = self._labels(group, modes, iteration)
                     yield group, labels, self._probe(group, labels, clock) if self._effort else None
@@ -125,11 +129,11 @@ class _Run:
             )
         initial = draw_initial_outputs(ck, self._rng, self._effort, share=1 / 4)
         start, targets = np.split(initial.columns, [group.n])
-        sought = Sought(cross, targets, initial.weights, 0, initial.probes, clock)
-        room = Room(ntk, start.shape[1], group.m, share=1 / 4)
+        monitored = MonitoredLoss(cross, targets, initial.weights, 0, initial.probes, clock)
+        budget = KrylovBudget(ntk, start.shape[1], group.m, share=1 / 4)
         own = ntk is not group.ntk  # or else they are prepared already
-        with room.holding(ntk if own else None), room.holding(cross if own else None):
-            modes = Iteration(group, ntk, start, room, self._impatient).modes(sought)
+        with budget.holding(ntk if own else None), budget.holding(cross if own else None):
+            modes = Iteration(group, ntk, start, budget, self._impatient).modes(monitored)
         return Scatter(initial, modes)
 
     def _has_room_apart(self) -> bool:
@@ -167,8 +171,8 @@ def _worst_stderr(curve: Curve, rtol: float) -> float:
 def lanczos_curve(problem: Problem, method: str, impatient: bool) -> Curve:
     _check_rtol(problem)
     rng, blocks, remedy = np.random.default_rng(problem.seed), 0, "Use "
-    for effort in [0] if problem.schedule.subtract_init else EFFORTS:
-        run = _Run(problem, rng, effort, impatient)
+    for effort in [0] if problem.descent.subtract_init else EFFORTS:
+        run = _CurveEstimate(problem, rng, effort, impatient)
         if blocks and not run.fits(blocks):
             remedy = "Raise " + MEMORY + " for more of them, or use "
             break

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from widelimit._backends import Backend
-from widelimit._descriptions.schedule import CONVERGED, Clock, Schedule, check_stability
+from widelimit._descriptions.descent import CONVERGED, Clock, DescentOptions, check_stability
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._kernels.kernel import Kernel
 from widelimit._runtime.config import settings
@@ -116,8 +116,8 @@ class Modes:
     def _device_coordinates(self) -> DeviceArray:
         return self.backend.asarray(self.coordinates)
 
-    def clock(self, schedule: Schedule) -> Clock:
-        return schedule.clock(len(self._kernel), self.top, self._horizon)
+    def clock(self, descent: DescentOptions) -> Clock:
+        return descent.clock(len(self._kernel), self.top, self._horizon)
 
     def _label_weights(self) -> Array:
         result: Array = np.square(self.coordinates).sum(axis=1)
@@ -194,9 +194,9 @@ class Modes:
         rows = self._kernel.samples.on_host(slice(None, None, len(self._kernel) // 64 + 1))
         return bool(np.linalg.matrix_rank(rows) > 1)
 
-    def checked_clock(self, schedule: Schedule) -> Clock:
+    def checked_clock(self, descent: DescentOptions) -> Clock:
         """The clock, after checking that descent is stable and that rounding spares the curve."""
-        clock = self.clock(schedule)
+        clock = self.clock(descent)
         check_stability(clock.lr, clock.max_lr, clock.discrete)
         self.check_resolution(clock)
         return clock

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from widelimit._backends import Backend
-from widelimit._descriptions.schedule import Schedule
+from widelimit._descriptions.descent import DescentOptions
 from widelimit._kernels.kernel import Kernel
 from widelimit._runtime.memory import accounting
 from widelimit._types import Array
@@ -26,7 +26,7 @@ class Problem:
     X_test: Array | None
     test_targets: Array | None
     classification: bool
-    schedule: Schedule
+    descent: DescentOptions
     wanted_rtol: float | None
     seed: int | None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.schedule import Clock
+from widelimit._descriptions.descent import Clock
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._kernels.kernel import OWN
 from widelimit._solvers.modes import Modes

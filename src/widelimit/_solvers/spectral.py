@@ -43,7 +43,7 @@ def grow(
     def has_room() -> bool:
         return 0 < krylov.block_size <= max_dimension - krylov.dimension
 
-    with progress(label, None, "blocks") as advance, krylov.backend.standing_by():
+    with progress(label, None, "blocks") as advance, krylov.backend.thread_pool():
         while has_room():
             with _threads_for(krylov.block_size > NARROW_BLOCK):
                 for _ in range(function.blocks_until_check(krylov)):

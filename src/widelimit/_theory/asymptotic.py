@@ -10,10 +10,10 @@ import numpy as np
 
 from widelimit import _core
 from widelimit._descriptions.curve import Curve, CurveGrid
+from widelimit._descriptions.descent import CONVERGED, Clock, DescentOptions, check_stability
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, has_spike
 from widelimit._descriptions.network import Network, lower
-from widelimit._descriptions.schedule import CONVERGED, Clock, Schedule, check_stability
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._runtime.config import thread_count
 from widelimit._runtime.jit import compiled
@@ -88,12 +88,12 @@ def _horizon(beta0: Any, beta1: Any, ratio: Any, penalty: Any) -> Any:
     return -math.log(CONVERGED) / 2 / np.maximum(slowest, (beta0 + beta1) / WIDEST_SPAN + 1e-300)
 
 
-def mixture_clock(layers: Layers, mixture: GaussianMixture, schedule: Schedule) -> Clock:
+def mixture_clock(layers: Layers, mixture: GaussianMixture, descent: DescentOptions) -> Clock:
     _, theta, _, _, beta0, beta1, _, _, beta2, beta3, _ = layer_states(layers)[-1]
     ones, norms = (beta3, 2 * beta2) if has_second_order(layers) else (mixture.p * theta, 0.0)
     ratio = mixture.n / mixture.p
     top = recursion.top_eigenvalue(beta0, beta1, ones, norms, ratio, mixture.snr)
-    return schedule.clock(
+    return descent.clock(
         mixture.n, top, lambda penalty: float(_horizon(beta0, beta1, ratio, penalty))
     )
 
@@ -113,13 +113,13 @@ def problem_rows(*arguments: Any) -> Array:
 
 
 def asymptotic_curve(
-    layers: Layers, mixture: GaussianMixture, schedule: Schedule, rtol: float
+    layers: Layers, mixture: GaussianMixture, descent: DescentOptions, rtol: float
 ) -> Curve:
-    steps, lr, max_lr, discrete, rate, penalty = mixture_clock(layers, mixture, schedule)
+    steps, lr, max_lr, discrete, rate, penalty = mixture_clock(layers, mixture, descent)
     check_stability(lr, max_lr, discrete)
     state = layer_states(layers)[-1]
     problem = _parameters(
-        state, mixture.n, mixture.p, mixture.snr, rate, penalty, schedule.subtract_init
+        state, mixture.n, mixture.p, mixture.snr, rate, penalty, descent.subtract_init
     )
     values = integrate(np.array([problem]), steps, discrete, rtol)[:, 0]
     found = Outputs(*map(values.__getitem__, range(len(values))))  # quicker than NumPy's iterator
@@ -127,7 +127,10 @@ def asymptotic_curve(
 
 
 def asymptotic_grid(
-    nets: Sequence[Network], mixtures: Sequence[GaussianMixture], schedule: Schedule, rtol: float
+    nets: Sequence[Network],
+    mixtures: Sequence[GaussianMixture],
+    descent: DescentOptions,
+    rtol: float,
 ) -> CurveGrid:
     shape = len(nets), len(mixtures)
     ledger().hold(200 * math.prod(shape), "This grid of curves", "Sweep fewer networks")
@@ -146,17 +149,17 @@ def asymptotic_grid(
     compiled(recursion.top_eigenvalues)(np.ascontiguousarray(states[:, fields]), sizes, top)
     n, p, snr = sizes.T
     state = states.T[:, :, None]
-    lr, max_lr, rate, penalty = schedule.rates(n, top)
+    lr, max_lr, rate, penalty = descent.rates(n, top)
     lr = np.broadcast_to(lr, shape)
-    steps = schedule.steps
+    steps = descent.steps
     if steps is None:
         horizon = _horizon(state[recursion.BETA0], state[recursion.BETA1], n / p, penalty)
-        steps = schedule.default_steps(float(np.min(max_lr / lr)), float(np.max(horizon / rate)))
+        steps = descent.default_steps(float(np.min(max_lr / lr)), float(np.max(horizon / rate)))
     boldest = np.argmax(lr / max_lr)
-    check_stability(lr.flat[boldest], max_lr.flat[boldest], schedule.discrete)
-    problems = problem_rows(state, n, p, snr, rate, penalty, schedule.subtract_init)
+    check_stability(lr.flat[boldest], max_lr.flat[boldest], descent.discrete)
+    problems = problem_rows(state, n, p, snr, rate, penalty, descent.subtract_init)
     found = Outputs(
-        *integrate(problems, steps, schedule.discrete, rtol).reshape(-1, *shape, len(steps))
+        *integrate(problems, steps, descent.discrete, rtol).reshape(-1, *shape, len(steps))
     )
     terms = found.terms(any(has_spike(mixture) for mixture in mixtures))
     return CurveGrid(steps, lr, max_lr, "asymptotic", *found[:4], {}, terms, nets, mixtures)

@@ -11,9 +11,9 @@ import math
 import numpy as np
 
 from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.descent import DescentOptions, check_stability
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.schedule import Schedule, check_stability
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._theory.coefficients import layer_states
@@ -106,9 +106,9 @@ def _losses(transform: _Transform, times: Array, spacing: float) -> tuple[Array,
 
 
 def linearized_curve(
-    layers: Layers, mixture: GaussianMixture, schedule: Schedule, rtol: float
+    layers: Layers, mixture: GaussianMixture, descent: DescentOptions, rtol: float
 ) -> Curve:
-    clock = mixture_clock(layers, mixture, schedule)
+    clock = mixture_clock(layers, mixture, descent)
     check_stability(clock.lr, clock.max_lr, discrete=False)
     transform = _Transform(layers, mixture)
     times = np.minimum(clock.steps, 1e300 / max(1, 2 * clock.rate * transform.unit)) * (
@@ -131,7 +131,7 @@ def linearized_curve(
             "Raise rtol.",
             "rtol",
         )
-    labels, init = terms[0], terms[1] * (not schedule.subtract_init)
+    labels, init = terms[0], terms[1] * (not descent.subtract_init)
     return Curve(
         clock.steps,
         clock.lr,

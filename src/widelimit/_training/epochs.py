@@ -11,6 +11,7 @@ import numpy as np
 from widelimit._backends import Backend
 from widelimit._descriptions.curve import FIELDS, Curve, relative_spread
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.recipe import optimiser_of
 from widelimit._errors import DivergenceError, InputError
 from widelimit._training.loop import FULL_BATCH, Loop, Model, Recorder
 from widelimit._training.losses import BatchMean
@@ -40,7 +41,7 @@ def shuffled_batches(
 def _divergence(task: Task, data: Dataset, step: int) -> DivergenceError:
     lr, epoch = task.recipe.lr, -(-step // task.steps_per_epoch)
     size = float(np.sqrt(np.square(data.y).mean()))
-    lower = lr / 10 if task.recipe.optimizer == "sgd" else min(lr / 10, 1e-3)
+    lower = min(lr / 10, optimiser_of(task.recipe).safe_rate)
     message = f"Training diverged in epoch {epoch} with lr={lr:.4g}. Try "
     message += named("lr", float(f"{lower:.2g}")) + " or less."
     if not step:
@@ -64,7 +65,9 @@ def train_epochs(
     """Curves by name, of shape (copies, epochs + 1). Test "outputs" have two more axes."""
     copies, dtype = len(orders), model.parameters[0].values.dtype
     train, test = (
-        None if y is None else BatchMean(task.loss, y.reshape(len(y), -1), copies, dtype, backend)
+        None
+        if y is None
+        else BatchMean(task.loss.formula, y.reshape(len(y), -1), copies, dtype, backend)
         for y in (data.y, data.y_test)
     )
     assert train
@@ -77,7 +80,7 @@ def train_epochs(
         scores = [train.scores(own, chosen), *(test.scores_and_spread(held_out) if test else [])]
         return backend.xp.concatenate(scores)
 
-    usual = max(float(np.square(data.y).mean()), 1e-30) if task.loss == "squared" else 1.0
+    usual = task.loss.typical_value(data.y)
     optimiser = OPTIMISERS[task.recipe.optimizer](
         task.recipe, task.recipe.epochs * task.steps_per_epoch
     )
@@ -105,10 +108,9 @@ def train_epochs(
 
 def epoch_curve(task: Task, method: str, values: dict[str, Array], **errors: Any) -> Curve:
     epochs = np.arange(task.recipe.epochs + 1)
-    name = "mse" if task.loss == "squared" else "cross_entropy"
     fields: dict[str, Any] = values | {
         kind: {name: each for name, each in own.items() if name in FIELDS}
         for kind, own in errors.items()
     }
     steps = epochs * task.steps_per_epoch
-    return Curve(steps, task.recipe.lr, None, method, epochs=epochs, loss=name, **fields)
+    return Curve(steps, task.recipe.lr, None, method, epochs=epochs, loss=task.loss.name, **fields)

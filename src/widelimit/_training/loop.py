@@ -120,7 +120,7 @@ class Loop:
                 value, errors = self._loss(self._model.forward(rows), rows)
                 values.append(value[None])
                 if not step:
-                    threads.enter_context(backend.crew(errors.shape[1]))
+                    threads.enter_context(backend.training_threads(errors.shape[1]))
                 if step % STRIDE == 0 or step == steps or recorder.full:
                     seen = range(step + 1 - len(values), step + 1)
                     losses, values = backend.host(backend.xp.concatenate(values)), []

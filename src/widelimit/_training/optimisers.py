@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from widelimit._backends.cpu import Backend, Gradient, Step
-from widelimit._descriptions.recipe import Recipe, rate_at
+from widelimit._descriptions.recipe import Recipe, optimiser_of, rate_at
 from widelimit._types import DeviceArray
 
 
@@ -96,7 +96,7 @@ class Adam(_FromRecipe):
     def step(self, parameter: Parameter, number: int) -> Step:
         recipe, shrink = self._recipe, 1.0
         rate, scale, decay = self._scaled(parameter, number)
-        if recipe.optimizer == "adamw":
+        if optimiser_of(recipe).decoupled_decay:
             shrink, decay = 1 - rate * decay, 0.0
         # Both corrections for the state's start at zero fold into the rate and ε.
         beta1, beta2 = recipe.betas

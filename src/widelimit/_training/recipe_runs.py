@@ -17,6 +17,7 @@ from widelimit._descriptions.layers import Scale
 from widelimit._descriptions.mixture import GaussianMixture, draw_samples
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import Tally, run_repeats, side_by_side
+from widelimit._training.descent_runs import ensemble_error, has_ensemble
 from widelimit._training.epochs import Evaluate, epoch_curve, train_epochs
 from widelimit._training.model import (
     CALIBRATION_ROWS,
@@ -27,7 +28,6 @@ from widelimit._training.model import (
     training_bytes,
 )
 from widelimit._training.optimisers import OPTIMISERS
-from widelimit._training.runs import ensemble_error, has_ensemble
 from widelimit._training.task import Task
 from widelimit._types import Array
 
@@ -36,7 +36,7 @@ STEP_FLOPS = {"cpu": 1e8, "gpu": 1e11}
 ORDER, SAMPLES, WEIGHTS, BIASES, DROPOUT, SCORED = range(6)  # each run's random streams
 
 
-class Runs(NamedTuple):
+class RecipeTraining(NamedTuple):
     """A run's batches depend on `entropy` and its number alone, so other networks can share them.
 
     Attributes:
@@ -64,7 +64,7 @@ class Runs(NamedTuple):
         training = task.data.n * (3 * self.weight_count - p * first)
         return 2.0 * task.epochs * (training + scored * self.weight_count)
 
-    def placed(self) -> Runs:
+    def placed(self) -> RecipeTraining:
         """With "auto" settled. A Python function as the activation keeps that to the CPU."""
         compiled = all(activation.built_in for activation in self.task.layers.activations)
         return self._replace(backend=choose_backend(self.backend, compiled * self.flops).name)
@@ -183,7 +183,7 @@ class Runs(NamedTuple):
 
 
 class Stack(NamedTuple):
-    runs: Runs
+    runs: RecipeTraining
     numbers: Sequence[int]
 
 
@@ -192,7 +192,7 @@ def _train_stack(stacks: Sequence[Stack], place: int) -> dict[str, Array]:
 
 
 def run_all(
-    wanted: Sequence[tuple[Runs, Sequence[int]]],
+    wanted: Sequence[tuple[RecipeTraining, Sequence[int]]],
 ) -> Iterator[tuple[int, Sequence[int], dict[str, Array]]]:
     """Train each network's runs. Yields its place in `wanted`, some numbers, and their curves."""
     if not wanted:
@@ -216,15 +216,15 @@ def run_all(
     return zip(places, (stack.numbers for stack in ordered), found, strict=True)
 
 
-def mean_of_runs(runs: Runs, repeats: int) -> tuple[Curve, Array | None]:
+def mean_of_runs(runs: RecipeTraining, repeats: int) -> tuple[Curve, Array | None]:
     """Real training, and if they are kept, the mean test outputs as `Dataset` encodes targets."""
     tally, task = Tally(), runs.task
     for *_, stack in run_all([(runs, range(repeats))]):
         tally.add_rows(stack)
     values, stderr = tally.means, tally.stderr
     outputs, _ = values.pop("outputs", None), stderr.pop("outputs", None)
-    if outputs is not None and task.loss == "softmax" and task.outputs == 2:
-        outputs = np.diff(outputs)
+    if outputs is not None:
+        outputs = task.loss.as_targets(outputs)
     if outputs is not None and has_ensemble(task.data, repeats):
         values["ensemble_error"] = ensemble_error(outputs, task.data)
     return epoch_curve(task, "train", values, stderr=stderr), outputs

@@ -5,21 +5,26 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.descent import MAX_REAL_STEPS
 from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.losses import LossKind, choose_loss
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._descriptions.mlp import MLP, check_inputs, lower_sized
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
-from widelimit._descriptions.schedule import MAX_REAL_STEPS
 from widelimit._errors import InputError
 from widelimit._wording import named
+
+
+def _has_classes(data: Dataset | GaussianMixture) -> bool:
+    return isinstance(data, GaussianMixture) or data.classes is not None
 
 
 class Task(NamedTuple):
     layers: Layers
     data: Dataset | GaussianMixture
     recipe: Recipe
-    loss: str  # as cpp/formulas/losses.hpp names it
+    loss: LossKind
     outputs: int
     stop: int | None = None  # the epoch at which to end early, on the whole recipe's schedule
 
@@ -30,6 +35,11 @@ class Task(NamedTuple):
     @property
     def sizes(self) -> list[int]:
         return [self.data.p, *self.layers.finite_widths("A recipe"), self.outputs]
+
+    @property
+    def width(self) -> int:
+        """Of the widest hidden layer."""
+        return max(self.sizes[1:-1])
 
     @property
     def batch_size(self) -> int:
@@ -45,7 +55,7 @@ class Task(NamedTuple):
 
     @property
     def has_classes(self) -> bool:
-        return isinstance(self.data, GaussianMixture) or self.data.classes is not None
+        return _has_classes(self.data)
 
     @property
     def test_rows(self) -> int:
@@ -58,33 +68,16 @@ class Task(NamedTuple):
         return any(layer.norm and layer.norm.kind == "batch" for layer in self.layers.dense)
 
 
-def _loss_and_outputs(
-    data: Dataset | GaussianMixture, loss: str, given: int | None
-) -> tuple[str, int]:
-    columns = 1 if isinstance(data, GaussianMixture) else data.y[0].size
-    classes = isinstance(data, GaussianMixture) or data.classes is not None
-    if loss == "cross_entropy" and not classes:
-        raise InputError(
-            named("loss", loss)
-            + " needs classes, but the targets are amounts. Use "
-            + named("loss", "mse")
-            + ", or "
-            + named("task", "classification")
-            + "."
-        )
-    if loss == "mse" or not classes:
-        return "squared", columns
-    return ("logistic", 1) if given == columns == 1 else ("softmax", max(columns, 2))
-
-
 def checked_task(net: Network | MLP, data: Dataset | GaussianMixture, recipe: Recipe) -> Task:
     inputs, given = (net.inputs, net.outputs) if isinstance(net, MLP) else (None, None)
-    loss, outputs = _loss_and_outputs(data, recipe.loss, given)
+    columns = 1 if isinstance(data, GaussianMixture) else data.y[0].size
+    loss = choose_loss(recipe.loss, _has_classes(data), columns, given)
+    outputs = loss.output_count(columns)
     check_inputs(inputs, data.p)
     if given not in (None, outputs):
-        needs = "one for each column of data.y" if loss == "squared" else "one for each class"
         raise InputError(
-            f"The network has {given} outputs, but this loss and data need {outputs}: {needs}.",
+            f"The network has {given} outputs, but this loss and data need {outputs}: "
+            f"{loss.outputs_in_words}.",
             argument="net",
         )
     task = Task(lower_sized(net, data.p, outputs), data, recipe, loss, outputs)

@@ -14,4 +14,4 @@ from widelimit.two_layer._result import Risk
 from widelimit.two_layer._simulate import simulate
 
 __all__ = ["Risk", "best_ridge", "best_time", "risk", "simulate"]
-_stored.settle(globals(), *__all__)
+_stored.pickle_under_public_names(globals(), *__all__)

@@ -1,0 +1,111 @@
+"""Warnings for questions that the theory does not fit. docs/methods.md lists the thresholds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from widelimit._assessment.missing_bias import check_bias
+from widelimit._checks import is_sparse
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._errors import RegimeWarning, warn
+from widelimit._types import Array, Rows
+from widelimit._wording import RESCALE_TARGETS, TRAIN, named
+
+MIN_FEATURES = 100
+MAX_SNR_PER_FEATURE = 0.1
+MIN_WIDTH_PER_SAMPLE = 10
+UNIT_SCALE = (0.01, 100)  # of the features' mean square
+MAX_COSINE = 0.15  # root mean square, between rows
+MAX_NORM_SCATTER = 0.25  # root mean square of ‖x‖²/p − 1
+ROWS_SAMPLED = 256
+STANDARDIZE = named("standardized", spelt=", for example with Dataset.standardized()")
+
+
+def check_mixture(mixture: GaussianMixture) -> None:
+    if mixture.p < MIN_FEATURES or mixture.snr > MAX_SNR_PER_FEATURE * mixture.p:
+        warn(
+            RegimeWarning,
+            (
+                f"This method assumes that p is at least {MIN_FEATURES} and far above snr, but "
+                f"p={mixture.p} and snr={mixture.snr:g}. "
+                + named("method", "kernel")
+                + " is exact at any size."
+            ),
+            "method",
+        )
+
+
+def check_width(layers: Layers, n: int) -> None:
+    if layers.widths and min(layers.widths) < MIN_WIDTH_PER_SAMPLE * n:
+        warn(
+            RegimeWarning,
+            (
+                f"This is the infinite-width curve, but width={min(layers.widths)} is not far "
+                f"above n={n}. Check it with "
+                + TRAIN
+                + ", or on a mixture or under a recipe use "
+                + named("method", "scale_model")
+                + "."
+            ),
+            "width",
+        )
+
+
+def _some_rows(X: Array) -> Array:
+    return X[:: -(-len(X) // ROWS_SAMPLED)]
+
+
+def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
+    """Whether the features are near unit scale. It warns if not."""
+    values = X.data if is_sparse(X) else X
+    power = float(np.vdot(values, values)) / (X.shape[0] * X.shape[1])
+    if not UNIT_SCALE[0] <= power <= UNIT_SCALE[1]:
+        warn(
+            RegimeWarning,
+            f"The features have a mean square of {power:.3g}, but the network is initialised for "
+            "about 1. Rescale them" + remedy + ".",
+            "X",
+        )
+        return False
+    return True
+
+
+def check_prior_scale(variances: Array, targets: Array) -> None:
+    """Targets far above a prior's own scale would all be put down to noise."""
+    with np.errstate(over="ignore"):
+        power, prior = float(np.square(targets).mean()), float(variances.mean())
+    if power > UNIT_SCALE[1] * max(prior, 1):
+        warn(
+            RegimeWarning,
+            f"The targets have a mean square of {power:.3g}, but the prior's is {prior:.3g}, so "
+            "much of them may be taken for noise. To fit them, " + RESCALE_TARGETS + ".",
+            "data",
+        )
+
+
+def check_samples(layers: Layers, data: Dataset | GaussianMixture) -> None:
+    """For a `Network`. Features far from unit scale come first, since they may be the cause."""
+    if isinstance(data, Dataset) and check_scale(data.X):
+        check_bias(layers, data.X, data.y, classes=data.classes is not None)
+
+
+def check_orthogonal(X: Array) -> None:
+    rows = _some_rows(X)
+    gram = rows @ rows.T / X.shape[1]
+    norms = np.diagonal(gram).copy()
+    np.fill_diagonal(gram, 0)
+    scatter = np.sqrt(np.mean(np.square(norms - 1)))
+    cosine = np.sqrt(np.mean(np.square(gram / (norms.mean() or 1))))
+    if cosine > MAX_COSINE or scatter > MAX_NORM_SCATTER:
+        warn(
+            RegimeWarning,
+            (
+                "The equivalent kernels assume nearly orthogonal rows with ‖x‖² ≈ p, but "
+                f"typical cosines are {cosine:.2g} and ‖x‖²/p is off by {scatter:.2g}. "
+                + named("method", "kernel")
+                + " is exact."
+            ),
+            "method",
+        )

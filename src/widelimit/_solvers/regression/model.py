@@ -1,0 +1,160 @@
+"""A fitted kernel regression, which the scikit-learn estimators wrap."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from widelimit._backends import Backend
+from widelimit._checks import is_sparse
+from widelimit._descriptions.network import Network, lower
+from widelimit._kernels.exact import exact_kernels
+from widelimit._kernels.kernel import KernelPair
+from widelimit._kernels.weighted import weighted
+from widelimit._runtime.memory import accounting, ledger
+from widelimit._solvers import dense
+from widelimit._solvers.budget import KrylovBudget
+from widelimit._solvers.choice import dense_or_lanczos
+from widelimit._solvers.converged_modes import converged_modes, relative_residual, solve_width
+from widelimit._solvers.krylov import Krylov
+from widelimit._solvers.problem import DEFAULT_RTOL
+from widelimit._solvers.regression import calibration
+from widelimit._solvers.regression.distinct_rows import DistinctRows
+from widelimit._solvers.regression.fitting import REMEDY, fit_dense, fit_tiled, flow
+from widelimit._solvers.variance import InitialVariance
+from widelimit._types import Array, DeviceArray, Rows
+
+ENTRIES_PER_BATCH = 2**24
+ARRAYS_FOR_DEVIATION = 6  # of a batch's size
+FLOAT64 = np.dtype(np.float64)
+
+Variances = Callable[[DeviceArray, DeviceArray, Array], Array]  # from Θ*, K* and diag K**
+
+
+class KernelRegression:
+    """It keeps the rows and their weights, on the host, so it pickles and predicts on any back end.
+
+    Attributes:
+        weights: g(Θ) y on the distinct rows.
+        slopes: That turn outputs into probabilities, if it was fitted to `classes`.
+    """
+
+    slopes: Array | None = None
+    # Pickles of 35d289b hold a decomposition in place of the settings that make one.
+    _vectors: Array | None = None
+    _gains: Array
+
+    def __init__(
+        self,
+        net: Network,
+        kernel: str,
+        rows: DistinctRows,
+        time: float,
+        ridge: float | None,
+        solver: str,
+        classes: bool,
+        backend: Backend,
+    ) -> None:
+        self._net, self._kernel, self._X = net, kernel, rows.X
+        self._row_weights, self._time, self._solver = rows.weights, time, solver
+        with accounting(), backend.running():
+            problem = self._kernels(backend).ntk, rows, time, ridge, classes
+            needed = dense.dense_bytes(rows.n)
+            fit = dense_or_lanczos(
+                problem[0], solver, needed, lambda: fit_dense(*problem), lambda: fit_tiled(*problem)
+            )
+        self.ridge, self.weights, self.solver = fit.ridge, fit.weights, fit.solver
+        if classes and fit.outputs is not None:
+            truth = rows.targets[fit.left_out], rows.weights[fit.left_out]
+            self.slopes = calibration.fitted_slopes(fit.outputs, *truth)
+
+    def _kernels(self, backend: Backend) -> KernelPair:
+        layers = lower(self._net, tangent=self._kernel == "ntk").trained_by(self._kernel)
+        return exact_kernels(layers, self._X, FLOAT64, backend)
+
+    def weights_by_row(self, rows: DistinctRows) -> Array:
+        """g(Θ) y on the rows as they were given. Differences between repeats have λ = 0."""
+        given, clock = rows.given, flow(self._time, self.ridge)
+        fitted = self._time < math.inf or self.ridge > 0
+        gain = clock.filter(np.zeros(1), clock.steps)[1].item() if fitted else 0.0
+        shared = (self.weights / rows.weights[:, None])[given.places]
+        return np.asarray(given.weights[:, None] * (shared + gain * given.deviations))
+
+    def _like_own(self, X: Rows) -> Rows:
+        if is_sparse(self._X):
+            return type(self._X)(X)
+        return X.toarray() if is_sparse(X) else X
+
+    def predict(self, X: Rows, with_deviation: bool, backend: Backend) -> Array:
+        """The mean outputs, and their standard deviations if asked: (1 or 2, m, k)."""
+        (n, k), m = self.weights.shape, X.shape[0]
+        with accounting(), backend.running():
+            work = f"Predicting {m} rows"
+            ledger().hold(8 * (1 + with_deviation) * m * k, work, "Use fewer at a time")
+            results = np.empty((1 + with_deviation, m, k))
+            pair, weights = self._kernels(backend), backend.asarray(self.weights)
+            row_bytes = 8 * (n * (ARRAYS_FOR_DEVIATION if with_deviation else 1) + k)
+            row_bytes += 2 * pair.ck.samples.row_bytes
+            row_bytes += 8 * X.shape[1] * (is_sparse(X) != is_sparse(self._X))
+
+            def stream(variances: Variances | None, most: int = ENTRIES_PER_BATCH // n) -> None:
+                for rows in backend.memory().batches(m, row_bytes, most):
+                    with accounting():
+                        new = self._like_own(X[rows])
+                        trained, ck = pair.ntk.cross(new), pair.ck.cross(new)
+                        cross = trained.dense_with(ck) if variances else [trained.dense()]
+                        results[0, rows] = backend.host(cross[0] @ weights)
+                        if variances:
+                            found = variances(cross[0], cross[1], ck.diagonal())
+                            results[1, rows] = np.sqrt(found)[:, None]
+                    del cross, trained, ck
+
+            if not with_deviation:
+                stream(None)
+            elif self._vectors is not None:
+                stream(self._by_decomposition(pair))
+            else:
+                dense_or_lanczos(
+                    pair.ntk,
+                    self._solver,
+                    dense.dense_bytes(n),
+                    lambda: stream(self._by_decomposition(pair)),
+                    lambda: self._by_solves(pair, stream),
+                )
+        return results
+
+    def _by_decomposition(self, pair: KernelPair) -> Variances:
+        backend, n = pair.ck.backend, len(self.weights)
+        if self._vectors is None:
+            kernel = weighted(pair.ntk, self._row_weights)
+            modes, vectors = dense.decompose(kernel, np.zeros((n, 1)))
+            gains = modes.last_gains(flow(self._time, self.ridge))
+            vectors *= backend.asarray(kernel.roots)[:, None]
+        else:
+            vectors, gains = backend.asarray(self._vectors), self._gains
+        backend.memory().hold(2 * 8 * n * n, "The deviations", "Leave return_std out")
+        initial = InitialVariance(pair.ck, vectors)
+        return lambda cross, cross_ck, prior: initial.by_row(cross, cross_ck, prior, gains)
+
+    def _by_solves(self, pair: KernelPair, stream: Callable[[Variances, int], None]) -> None:
+        kernel, clock = weighted(pair.ntk, self._row_weights), flow(self._time, self.ridge)
+        backend, roots, width = kernel.backend, kernel.roots[:, None], solve_width(pair.ntk)
+        pair.ntk.diagonal()
+        budget = KrylovBudget(pair.ntk, width, share=3 / 4, probed=False)
+
+        def variances(cross: DeviceArray, cross_ck: DeviceArray, prior: Array) -> Array:
+            modes = converged_modes(
+                Krylov(kernel, roots * backend.host(cross).T),
+                budget,
+                lambda modes, _: relative_residual(modes, modes.last_gains(clock)),
+                DEFAULT_RTOL / 10,  # of columns that lie mostly along the top mode
+                REMEDY,
+            )
+            learned = backend.asarray(roots * modes.dual_weights(modes.last_gains(clock)))
+            change = (learned * (pair.ck.matmul(learned) - 2 * cross_ck.T)).sum(axis=0)
+            return np.asarray(np.maximum(prior + backend.host(change), 0))
+
+        with budget.holding(pair.ntk):
+            stream(variances, width)

@@ -1,0 +1,234 @@
+"""Turning a table's columns into features, after checking that they are what they seem."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._runtime.memory import ledger
+from widelimit._tables.cells import (
+    MISSING_AMONG_NUMBERS,
+    Words,
+    as_text,
+    as_words,
+    is_number,
+    tidy,
+)
+from widelimit._tables.table import Table, name_key
+from widelimit._types import Array
+from widelimit._wording import named
+
+MAX_CATEGORIES = 50
+ROWS_IN_CACHE = 4096  # while columns are turned into rows
+# Dates, times and numbers with a unit or sign around them, whose order one-hot columns would lose.
+AMOUNT = re.compile(r"\W*\d[\d\s.,:/'T-]*(\W*|\s?(k?g|[kcm]?m|lbs?|[A-Z]{3}))|[A-Z]{3} ?[\d.,]+")
+NUMBERED = re.compile(r"\W*\d.*|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\W+\d.*", re.I)
+MAX_NUMBERED_CATEGORIES = 8  # such as "1st" or "2 doors"; more are taken for amounts
+ID_NAME = re.compile(r"(.*[ _.])?(id|index|idx|row|rownum|unnamed: 0)", re.I)
+
+Categories = Mapping[str, Sequence[str] | None]  # for each feature, or None if it is a number
+
+
+def is_worded(table: Table, name: str) -> bool:
+    return not isinstance(table[name], np.ndarray)
+
+
+def _where(words: Words, test: Callable[[str], Any]) -> Array:
+    """Missing values pass no test."""
+    passed = np.array([*(bool(test(word)) for word in words.categories), False])
+    return np.asarray(passed[words.codes])
+
+
+def _mostly(words: Words, test: Callable[[str], Any]) -> bool:
+    return bool(_where(words, test).sum() >= (words.codes >= 0).sum() / 2)
+
+
+def _spelling_matters(table: Table, name: str, feature: bool) -> bool:
+    """Whether numbers would lose something: the zero of 01, or that 1.10 is not 1.1."""
+    if is_worded(table, name) or name not in table.written:
+        return is_worded(table, name)
+    cells = table.written[name]()
+    by_code = np.empty(len(cells.categories))
+    by_code[cells.codes] = table[name]
+    values = dict(zip(map(tidy, cells.categories), by_code.tolist(), strict=True))
+    fractions = [value for value in values.values() if value % 1 > 0]
+    return len(set(fractions)) < len(fractions) or any(
+        re.fullmatch(r"0\d+", cell) or (feature and cell.lower() == "none") for cell in values
+    )
+
+
+def as_written(table: Table, name: str, na_values: Sequence[str] | None) -> None:
+    if name in table.written and not is_worded(table, name):
+        table.frame[name] = as_words(table.written[name](), na_values)
+
+
+def keep_as_written(
+    tables: Sequence[Table], name: str, feature: bool, na_values: Sequence[str] | None
+) -> bool:
+    """Make a column of classes or categories text in every table, if it must be in training."""
+    matters = _spelling_matters(tables[0], name, feature)
+    for table in tables if matters else ():
+        as_written(table, name, na_values)
+    return matters
+
+
+def _stray_text(table: Table, name: str, remedy: str) -> InputError:
+    words = table[name]
+    strays = _where(words, lambda word: not is_number(word))
+    row = int(
+        (strays if strays.any() else _where(words, lambda word: not word.isdecimal())).argmax()
+    )
+    if words[row].lower() in MISSING_AMONG_NUMBERS:
+        return InputError(
+            f"{table.place(row, name)} has {words[row]!r} where numbers are expected. If that "
+            "means missing, add it to " + named("na_values") + ", which replaces the usual marks."
+        )
+    others = (str(cell) for cell in table.frame.iloc[row] if not pd.isna(cell))
+    if strays.sum() == 1 < len(strays) and not any(map(is_number, others)):
+        start = f"{table.source}, row {table.frame.index[row]} has text such as {words[row]!r}"
+        if row == 0 and table.named:
+            return InputError(
+                f"{start} above numbers, like a row of units or a second header. Remove that row."
+            )
+        if row == len(strays) - 1:
+            return InputError(f"{start} below numbers, like a footer. Remove that row.")
+    return InputError(
+        f"{table.place(row, name)} has {words[row]!r} where numbers are expected. Correct it, "
+        "check " + named("decimal") + ", or " + remedy + "."
+    )
+
+
+def check_usable(table: Table, name: str) -> None:
+    if name in table.faults:
+        raise InputError(
+            f"Column {table.label(name)} of {table.source} {table.faults[name]}. Give each number "
+            "a column of its own, or pass " + table.advice("drop", name) + "."
+        )
+
+
+def numbers(table: Table, name: str) -> Array:
+    if is_worded(table, name):
+        raise _stray_text(table, name, "remove the row")
+    if (infinite := np.isinf(table[name])).any():
+        raise InputError(
+            f"{table.place(int(infinite.argmax()), name)} is infinite. Correct or remove that row."
+        )
+    return np.asarray(table[name])
+
+
+def check_really_text(table: Table, name: str, remedy: str) -> None:
+    """Refuse a column that was only read as text because of a typo, a unit or a date."""
+    words = table[name]
+    if _mostly(words, is_number):
+        raise _stray_text(table, name, remedy)
+    count = len(words.categories)
+    patterns = [AMOUNT] if count > 2 else []
+    if count > MAX_NUMBERED_CATEGORIES:
+        patterns.append(NUMBERED)
+    if _mostly(words, lambda word: any(each.fullmatch(word) for each in patterns)):
+        raise InputError(
+            f"Column {table.label(name)} of {table.source} holds dates or amounts with units, such "
+            f"as {words.dropna()[0]!r}. Save them as plain numbers, or " + remedy + "."
+        )
+
+
+def categories(table: Table, name: str, forced: bool) -> tuple[str, ...]:
+    words = as_text(table[name])
+    found = tuple(sorted(words.categories))
+    if not forced:
+        remedy = "pass " + table.advice("drop", name) + " or " + table.advice("categorical", name)
+        check_really_text(table, name, remedy)
+        if len(found) > MAX_CATEGORIES or len(found) == len(words.dropna()) > 5:
+            raise InputError(
+                f"Column {table.label(name)} of {table.source} has {len(found)} different texts, "
+                f"such as {reprlib.repr(words.dropna()[0])}, so it looks like an id or free text. "
+                "To go on, " + remedy + "."
+            )
+        if ID_NAME.fullmatch(name):
+            _warn_of_id(table, name)
+    warn_of_near_twins(table, name, found)
+    return found
+
+
+def warn_of_near_twins(table: Table, name: str, values: Sequence[str]) -> None:
+    seen: dict[str, str] = {}
+    for value in values:
+        if (twin := seen.setdefault(name_key(value), value)) != value:
+            warn(
+                RegimeWarning,
+                f"Column {table.label(name)} has both {twin!r} and {value!r}, which count as "
+                "different values.",
+            )
+            return
+
+
+def _places(table: Table, name: str, known: Sequence[str]) -> Array:
+    """Of each row's value among those `known`: −1 if it is another, and NaN if it is missing."""
+    words = as_text(table[name])
+    if unseen := sorted(set(words.categories) - set(known)):
+        lost_zeros = not {word.lstrip("0") for word in known}.isdisjoint(unseen)
+        table.notes.append(
+            f"column {table.label(name)} has values that training lacks, encoded as zeros: "
+            f"{', '.join(unseen[:5])}"
+            + (". To keep leading zeros, read that column as text" if lost_zeros else "")
+        )
+    places = np.append(pd.Index(known, dtype=object).get_indexer(words.categories), np.nan)
+    return np.asarray(places[words.codes])
+
+
+def matrix(table: Table, features: Categories, rows: Array | slice) -> Array:
+    """These rows as numbers and one-hot columns, with NaN for a missing value."""
+    widths = [1 if known is None else len(known) for known in features.values()]
+    count, widest = len(table.frame.index[rows]), list(features)[int(np.argmax(widths))]
+    remedy = "Pass " + table.advice("drop", widest) if max(widths) > 1 else "Use fewer rows"
+    ledger().require(3 * 8 * count * sum(widths), f"Encoding {count:,} rows", remedy)
+    columns: list[Array] = []
+    for name, known in features.items():
+        check_usable(table, name)
+        if known is None:
+            columns.append(numbers(table, name)[None, rows])
+        else:
+            places = _places(table, name, known)[rows]
+            columns.append((places == np.arange(len(known))[:, None]) + 0 * places)
+    X = np.empty((count, sum(widths)))
+    for start in range(0, count, ROWS_IN_CACHE):
+        part = slice(start, start + ROWS_IN_CACHE)
+        X[part] = np.vstack([column[:, part] for column in columns]).T
+    return X
+
+
+def warn_if_id(table: Table, name: str) -> None:
+    values = numbers(table, name)
+    if (values[:100] % 1 > 0).any():
+        return
+    values = values[~np.isnan(values)]
+    if len(values) < 5 or (values != values.round()).any():
+        return
+    distinct = pd.unique(values)
+    nearly_unique = len(distinct) >= 0.9 * len(values)
+    counting = nearly_unique and (
+        np.ptp(distinct) < 1.1 * len(values) or (np.diff(values) > 0).all()
+    )
+    if (
+        counting
+        or (nearly_unique and distinct.min() >= 10_000)
+        or (ID_NAME.fullmatch(name) and len(distinct) > len(values) / 2)
+    ):
+        _warn_of_id(table, name)
+
+
+def _warn_of_id(table: Table, name: str) -> None:
+    warn(
+        RegimeWarning,
+        f"Column {table.label(name)} of {table.source} looks like a row number or an id, which "
+        "can leak the labels. It is used as a feature; "
+        + table.advice("drop", name)
+        + " leaves it out.",
+        "drop",
+    )

@@ -1,0 +1,1 @@
+"""Reading a table from a file, in any of the supported formats."""

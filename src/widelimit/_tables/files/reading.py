@@ -1,0 +1,165 @@
+"""Telling a file's format from its content, and reading it with its labels and its test file."""
+
+from __future__ import annotations
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+
+from widelimit._errors import InputError, RegimeWarning, WidelimitError, warn
+from widelimit._tables.choices import Choices
+from widelimit._tables.files import arrays, containers, formats, text
+from widelimit._tables.files.grid import read_grid
+from widelimit._tables.table import Table
+from widelimit._wording import named
+
+NUMPY, OLD_WORKBOOK = b"\x93NUMPY", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+LIBSVM_ROW = re.compile(
+    rb"[ \t]*[-+\d.e]+(,\d+)*([ \t]+qid:\d+)?([ \t]+\d+:[-+\d.e]+)+[ \t]*(#.*)?", re.I
+)
+
+
+def _read_text(source: str, content: bytes, options: Choices, usual_decimal: str | None) -> Table:
+    notes: list[str] = []
+    content = text.decode(source, content, options.encoding, notes)
+    sample = [
+        line for line in content[: 2**20].splitlines()[:20] if b":" in line and line[:1] != b"#"
+    ]
+    if formats.is_arff(content):
+        table = formats.read_arff(source, content, options)
+    elif (
+        sample
+        and not options.separator
+        and 2 * sum(bool(LIBSVM_ROW.fullmatch(line)) for line in sample) >= len(sample)
+    ):
+        table = arrays.read_libsvm(source, content, options)
+    else:
+        return read_grid(
+            text.Records(source, content, options.separator), options, usual_decimal, notes
+        )
+    table.notes += notes
+    return table
+
+
+def _read_idx(source: str, content: bytes, options: Choices) -> tuple[Table, str]:
+    images, path = arrays.idx_array(source, content), Path(source)
+    if images.ndim == 1:
+        raise InputError(
+            f"{source} holds IDX labels. Give the images as the file, and this one as "
+            + named("labels")
+            + "."
+        )
+    beside = path.with_name(re.sub(r"images(.)idx\d", r"labels\1idx1", path.name))
+    if not options.labels and (beside == path or not beside.exists()):
+        raise InputError(
+            f"{source} holds IDX images. Name their label file with "
+            + named("labels")
+            + ", or "
+            + named("test_labels")
+            + " for a test file."
+        )
+    return arrays.table_of(source, images), options.labels or str(beside)
+
+
+def _add_labels(table: Table, path: str, options: Choices) -> None:
+    """From IDX, NumPy, or text with one on each line, under an optional heading."""
+    content = containers.read_bytes(path)
+    if arrays.is_idx(content):
+        y = arrays.idx_array(path, content)
+    elif content.startswith(NUMPY):
+        y = np.load(io.BytesIO(content), allow_pickle=False)
+    else:
+        records = text.Records(path, text.decode(path, content, options.encoding, []), ",")
+        y = np.array([records.on_line(number).cells[0] for number in records.numbers.tolist()])
+        y = y[int(len(y) == len(table.frame) + 1) :]
+        if (records.counts > 1).any():
+            raise InputError(f"{path} has several fields in a row. Save one label on each line.")
+    table.notes.append(f"labels from {path}" + (", in place of its own" if table.targets else ""))
+    arrays.add_labels(table, y, options)
+
+
+def _read(source: str, options: Choices, usual_decimal: str | None) -> list[Table]:
+    content, labels = containers.read_bytes(source), options.labels
+    names = containers.members(source, content) if content.startswith(containers.ZIP) else None
+    if "xl/workbook.xml" in (names or ()) or content.startswith(OLD_WORKBOOK):
+        tables = [formats.read_workbook(source, content, options, usual_decimal)]
+    elif names and not all(name.endswith(".npy") for name in names):
+        raise InputError(
+            f"{source} is an archive of {len(names)} files. Unpack it and name one, or save it as "
+            "CSV or xlsx."
+        )
+    elif names is not None or content.startswith(NUMPY):
+        tables = arrays.read_numpy(source, content, options)
+    elif re.match(rb"MATLAB \d\.\d MAT-file", content) and b"\0" in content:
+        tables = arrays.read_matlab(source, content, options)
+    elif content.startswith(b"PAR1") and b"\0" in content:
+        tables = [formats.read_parquet(source, content, options)]
+    elif arrays.is_idx(content):
+        table, labels = _read_idx(source, content, options)
+        tables = [table]
+    elif re.match(rb"\x80[\x02-\x05]", content):
+        raise InputError(
+            f"{source} is a pickle, which could run code if opened. Save it as CSV, Parquet or "
+            ".npz."
+        )
+    else:
+        tables = [_read_text(source, content, options, usual_decimal)]
+    if labels:
+        _add_labels(tables[0], labels, options)
+    return tables
+
+
+def _read_file(path: str, options: Choices, usual_decimal: str | None = None) -> list[Table]:
+    try:
+        return _read(path, options, usual_decimal)
+    except (WidelimitError, MemoryError):
+        raise
+    except Exception as error:  # each library has errors of its own for a damaged file
+        if "allow_pickle" in str(error):
+            advice = "Save numbers and strings as plain arrays."
+            raise InputError(
+                f"{path} or its labels hold pickled objects, which could run code. {advice}"
+            ) from None
+        raise InputError(
+            f"Cannot read {path}: {str(error).rstrip('.')}. Correct it, or save it again."
+        ) from error
+
+
+def _warn_of_idle_options(tables: list[Table], options: Choices) -> None:
+    """They are no errors, since a release let them pass."""
+    heeded = {name for table in tables for name in table.heeds}
+    heeded |= {"test_labels"} if options.test else set()
+    heeded |= {"test_sheet"} if "sheet" in tables[-1].heeds else set()
+    for name in "separator", "decimal", "encoding", "header", "sheet", "test_sheet", "test_labels":
+        if getattr(options, name) is not None and name not in heeded:
+            reason = (
+                "there is no test file"
+                if name == "test_labels"
+                else f"the format of {tables[-1].source} has no use for it"
+            )
+            warn(RegimeWarning, named(name) + f" does nothing, since {reason}. Leave it out.", name)
+
+
+def read_tables(path: str, options: Choices) -> list[Table]:
+    """The training table, and a test table if the file holds one or the options name one."""
+    options = options._replace(test=options.test or (options.test_sheet and path))
+    tables = _read_file(path, options)
+    if options.test:
+        sheet = options.test_sheet or options.sheet
+        if sheet == options.sheet and Path(options.test).resolve() == Path(path).resolve():
+            warn(
+                RegimeWarning,
+                named("test") + " names the training table, so the test figures say nothing of new "
+                "data. For another sheet of a workbook, pass " + named("test_sheet") + ".",
+                "test",
+            )
+        others = options._replace(labels=options.test_labels, sheet=sheet)
+        both = tables, _read_file(options.test, others, tables[0].decimal)
+        for own in both:
+            if len(own) > 1:
+                own[0].notes.append("its own test arrays are not used")
+        tables = [own[0] for own in both]
+    _warn_of_idle_options(tables, options)
+    return tables

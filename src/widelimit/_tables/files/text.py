@@ -1,0 +1,283 @@
+"""Text: its encoding, its separator, and where its rows lie. pandas parses their cells."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from widelimit._errors import InputError
+from widelimit._runtime.config import settings, thread_count
+from widelimit._runtime.threads import map_in_threads
+from widelimit._tables.cells import is_text, spelt_out, tidy
+from widelimit._types import Array
+from widelimit._wording import named
+
+SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference; a space means any whitespace
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+EXACT = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}  # the default from then on
+BYTES_AT_ONCE = 2**20  # that are searched for line feeds or separators
+CELLS_AT_ONCE, FEWEST_LINES = 400_000, 500  # in a piece that pandas parses
+
+
+def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) -> bytes:
+    """As UTF-8, with every line ended by a line feed."""
+    marked = next((name for mark, name in MARKS.items() if content.startswith(mark)), None)
+    start = content[:200]
+    halves = ("utf-16-le", start[1::2]), ("utf-16-be", start[::2])
+    unmarked = [name for name, zeros in halves if zeros.count(0) > len(start) / 3]
+    for candidate in (
+        [encoding] if encoding else [marked] if marked else unmarked or ["utf-8", "cp1252"]
+    ):
+        try:
+            plain = candidate == "utf-8" and content.isascii()
+            text = content if plain else content.decode(candidate).removeprefix("\ufeff").encode()
+        except UnicodeError:
+            continue
+        except LookupError:
+            raise InputError(
+                named("encoding", encoding) + " is not known. Try utf-8, utf-16 or cp1252."
+            ) from None
+        text = text.rstrip(b"\x1a")
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+        if np.frombuffer(text, np.uint8).min(initial=9) < 9:
+            place = int((np.frombuffer(text, np.uint8) < 9).argmax())
+            if (
+                not (row := text.count(b"\n", 0, place))
+                and len(re.findall(rb"[\0-\x08]", text[:999])) > 3
+            ):
+                break
+            raise InputError(
+                f"{source}, row {row + 1} has the control byte "
+                f"{text[place]:#04x}{' (NUL)' if not text[place] else ''}, "
+                "as a damaged or padded file does. Remove such bytes, or save it again."
+            )
+        if candidate == "cp1252" and not encoding:
+            notes.append(
+                "not UTF-8, so read as Windows-1252 (" + named("encoding") + " changes that)"
+            )
+        return text if text.endswith(b"\n") else text + b"\n"
+    raise InputError(
+        f"{source} is not text{f' in {encoding}' if encoding else ''}, nor a workbook, nor "
+        "Parquet, NumPy, MATLAB or IDX data. Save it in one of those formats, or pass "
+        + named("encoding")
+        + "."
+    )
+
+
+class Row(NamedTuple):
+    number: int
+    cells: Sequence[str]
+    lines: int = 1
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in map(tidy, self.cells) if cell]
+
+
+def _split(source: str, lines: Iterable[str], separator: str, number: int = 1) -> Iterator[Row]:
+    reader, done = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            # A quotation mark that is never closed would swallow the rows after it.
+            if reader.line_num - done > 2 and any(
+                cell.count(separator) >= len(cells) and "\n" in cell for cell in cells
+            ):
+                raise csv.Error("a quotation mark is not closed")
+            yield Row(number + done, cells, reader.line_num - done)
+            done = reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"{source}, row {number + done} cannot be split: {error}. Correct it, or pass "
+            + named("separator")
+            + "."
+        ) from None
+
+
+def _spaced(line: str) -> str:
+    return line.strip().replace("\t", "  ") + "\n"
+
+
+def _fitness(sample: list[str], separator: str) -> float:
+    """High when a separator gives rows of equal length that are full of numbers."""
+    try:
+        lines = map(_spaced, sample) if separator == " " else sample
+        rows = [row.cells for row in _split("", lines, separator) if row.filled]
+    except InputError:
+        return 0.001 * any(separator in line for line in sample)
+    width, count = Counter(map(len, reversed(rows))).most_common(1)[0] if rows else (0, 0)
+    if width < 2:
+        return 0
+    cells = [tidy(cell) for row in rows[-20:] for cell in row[:200]]
+    split_apart = sum(other in cell for cell in cells for other in "\t;|" if other != separator)
+    if separator == " ":  # spaces also occur inside the fields of comma-separated rows
+        split_apart += sum(cell.count(",") for cell in cells if is_text(cell))
+    return count / len(rows) + 1 - (sum(map(is_text, cells)) + split_apart) / len(cells)
+
+
+def _line_starts(text: bytes) -> Array:
+    """With the text's end as the last."""
+    codes = np.frombuffer(text, np.uint8)
+
+    def after_feeds(first: int) -> Array:
+        return np.flatnonzero(codes[first : first + BYTES_AT_ONCE] == 10) + (first + 1)
+
+    found = map_in_threads(after_feeds, range(0, len(codes), BYTES_AT_ONCE), thread_count())
+    return np.concatenate([[0], *found])
+
+
+def _cells_at_once() -> int:
+    """Fewer under a tight budget, since the threads keep their parsers' memory afterwards."""
+    return min(CELLS_AT_ONCE, (settings().memory or 2**40) // (800 * thread_count()) + 1)
+
+
+class Records:
+    """The rows of delimited text that are not blank. Few are ever split in Python.
+
+    Attributes:
+        numbers, counts: Each row's first line, from 1, and its number of fields.
+    """
+
+    def __init__(self, source: str, text: bytes, separator: str | None) -> None:
+        if hint := re.match(rb'"?sep=(.)"?[ \t]*(?=\n)', text):  # Excel's note of the separator
+            text, separator = text[hint.end() :], separator or hint[1].decode()
+        if separator is None:
+            sample = list(
+                itertools.islice(filter(str.strip, map(bytes.decode, io.BytesIO(text))), 100)
+            )
+            separator = max(SEPARATORS, key=lambda candidate: round(_fitness(sample, candidate), 3))
+        if separator == " ":
+            text = "".join(_spaced(line.decode()) for line in io.BytesIO(text)).encode()
+        self.source, self.separator, self._text = source, separator, text
+        self._starts = _line_starts(text)
+        counts, doubtful = self._count_fields()
+        self._lengths = np.ones(len(counts), np.int32)  # in lines
+        for line in np.flatnonzero(doubtful).tolist():
+            if self._lengths[line]:
+                row = self.on_line(line + 1)
+                counts[line : line + row.lines] = self._lengths[line : line + row.lines] = 0
+                counts[line], self._lengths[line] = (
+                    len(row.cells) * any(map(tidy, row.cells)),
+                    row.lines,
+                )
+        self.numbers, self.counts = np.flatnonzero(counts) + 1, counts[counts > 0]
+
+    def _count_fields(self) -> tuple[Array, Array]:
+        """For each line, and whether it needs a closer look for being blank or quoted."""
+        text, starts, mark = (
+            np.frombuffer(self._text, np.uint8),
+            self._starts,
+            self.separator.encode(),
+        )
+        firsts = text[starts[:-1]]
+        doubtful = (firsts <= 32) | (firsts > 126) | (firsts == mark[0]) | (len(mark) > 1)
+        if b'"' in self._text:
+            doubtful[np.searchsorted(starts, np.flatnonzero(text == 34), "right") - 1] = True
+        lines = len(firsts) * BYTES_AT_ONCE // len(text) + 1
+
+        def count(first: int) -> Array:
+            edges = starts[first : first + lines + 1]
+            marks = text[edges[0] : edges[-1]] == mark[0]
+            if mark == b" ":
+                marks[1:] &= ~marks[:-1]
+            before: Array = np.searchsorted(np.flatnonzero(marks), edges - edges[0])
+            return np.diff(before) + 1
+
+        counts = list(map_in_threads(count, range(0, len(firsts), lines), thread_count()))
+        return np.concatenate(counts).astype(np.int32) * (firsts != 10), doubtful & (firsts != 10)
+
+    def line(self, number: int) -> str:
+        return self._text[self._starts[number - 1] : self._starts[number]].decode()
+
+    def on_line(self, number: int) -> Row:
+        lines = map(self.line, range(number, len(self._starts)))
+        return next(_split(self.source, lines, self.separator, int(number)))
+
+    def body(self, numbers: Array, width: int, first: Sequence[str] = ()) -> Body:
+        """These rows, after one with the cells `first`."""
+        starts, stops = (
+            self._starts[numbers - 1],
+            self._starts[numbers - 1 + self._lengths[numbers - 1]],
+        )
+        top = io.StringIO()
+        writer = csv.writer(
+            top, delimiter=self.separator, quoting=csv.QUOTE_ALL, lineterminator="\n"
+        )
+        writer.writerow(range(width))
+        header = top.getvalue().encode()
+        writer.writerows([first][: bool(first)])
+        count = min(len(numbers) * width // _cells_at_once() + 1, len(numbers) // FEWEST_LINES) or 1
+        headings = [top.getvalue().encode(), *[header] * (count - 1)]
+        pieces = map(Piece, headings, np.array_split(starts, count), np.array_split(stops, count))
+        return Body(memoryview(self._text), list(pieces), self.separator)
+
+
+class Piece(NamedTuple):
+    """A header of our own, and where the rows under it lie in a text."""
+
+    heading: bytes
+    starts: Array
+    stops: Array
+
+    def cut_from(self, text: memoryview) -> bytes:
+        heading, starts, stops = self
+        breaks = np.flatnonzero(starts[1:] != stops[:-1])
+        runs = map(slice, [*starts[:1], *starts[breaks + 1]], [*stops[breaks], *stops[-1:]])
+        return b"".join([heading, *(text[run] for run in runs)])
+
+
+class Body(NamedTuple):
+    """Rows of one width, in pieces for the threads."""
+
+    text: memoryview
+    pieces: Sequence[Piece]
+    separator: str
+
+    def has(self, mark: bytes) -> bool:
+        return any(mark in piece.cut_from(self.text) for piece in self.pieces)
+
+    def read(self, places: Sequence[int], **options: Any) -> list[Any]:
+        def parse(piece: Piece) -> pd.DataFrame:
+            content = piece.cut_from(self.text)
+            frame = pd.read_csv(
+                io.BytesIO(content),
+                sep=self.separator,
+                usecols=list(places),
+                index_col=False,
+                skipinitialspace=b" " in content,  # which is slower
+                skip_blank_lines=False,
+                keep_default_na=False,
+                **options,
+                **(
+                    EXACT | {"low_memory": False}
+                    if self.separator.isascii()
+                    else {"engine": "python"}
+                ),
+            )
+            # Joined to another piece's numbers, True and False would turn into numbers too.
+            return frame.astype(dict.fromkeys(frame.select_dtypes(bool), object))
+
+        frames = list(map_in_threads(parse, self.pieces, thread_count()))
+        return [column for _, column in pd.concat(frames, ignore_index=True).items()]
+
+    def cells(self, places: Sequence[int]) -> list[Any]:
+        """As they are written."""
+        return (
+            [spelt_out(each) for each in self.read(places, dtype=object, na_filter=False)]
+            if places
+            else []
+        )

@@ -1,0 +1,204 @@
+"""From tables to a data set's arrays, with a record of every choice made on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._tables import features, matching
+from widelimit._tables.choices import Choices
+from widelimit._tables.encoding import Encoding, Layout
+from widelimit._tables.labels import class_indices
+from widelimit._tables.table import ROW_NAMES, Table, table_of_frame
+from widelimit._tables.targets import (
+    amounts,
+    choose_task,
+    class_targets,
+    usual_targets,
+)
+from widelimit._types import Array
+from widelimit._wording import named
+
+
+def _complete_rows(
+    table: Table, used: Sequence[str], targets: Sequence[str], missing: str | None, training: bool
+) -> Array | slice:
+    """Which rows to keep, after refusing missing values unless told what to do with them."""
+    wanted = {*used, *targets}
+    names = [name for name in table.names if name in wanted]
+    gaps = np.array([pd.isna(table[name]) for name in names])
+    if not gaps.any():
+        return slice(None)
+    row = int(gaps.any(axis=0).argmax())
+    first = f"{table.place(row, names[gaps[:, row].argmax()])} is missing"
+    dropped = (gaps if missing == "drop" else gaps[[name in targets for name in names]]).any(axis=0)
+    unknown = gaps.all(axis=1) if dropped.all() else gaps[:, ~dropped].all(axis=1)
+    if "" in table.faults and (missing is None or dropped.all() or unknown.any()):
+        raise InputError(f"{first}: {table.faults['']}.")
+    if (training and unknown.any()) or dropped.all():
+        worst = names[gaps.sum(axis=1).argmax()]
+        column = f"column {table.label(worst)} of {table.source}"
+        fault = (
+            f"There are no values in {column}"
+            if unknown.any()
+            else f"Every row has a gap, most often in {column}"
+        )
+        raise InputError(fault + ". Leave it out with " + table.advice("drop", worst) + ".")
+    if missing is None:
+        raise InputError(
+            f"{first} ({gaps.any(axis=0).sum()} row(s) have gaps). Pass "
+            + named("missing", "drop")
+            + " to leave those rows out, or "
+            + named("missing", "mean")
+            + " to fill them in. If it is a "
+            "real value, pass " + named("na_values") + " with the marks that do mean missing.",
+            argument="missing",
+        )
+    if dropped.any():
+        what = "value" if missing == "drop" else "target"
+        table.notes.append(f"dropped {dropped.sum()} row(s) with a missing {what}")
+    if filled := gaps[:, ~dropped].sum():
+        table.notes.append(f"filled {filled} missing value(s) with training means")
+    return np.flatnonzero(~dropped)
+
+
+def _roles(train: Table, choices: Choices) -> tuple[list[str], Sequence[str], list[str]]:
+    """The features, the targets, and the columns that are to be one-hot whatever they hold."""
+    dropped, targets, forced = (
+        list(dict.fromkeys(train.find(name, option) for name in getattr(choices, option)))
+        for option in ("drop", "target", "categorical")
+    )
+    if dropped:
+        train.notes.append(f"dropped column(s) {', '.join(map(train.label, dropped))}")
+    if ROW_NAMES in train.frame and ROW_NAMES not in (*dropped, *targets, *forced):
+        train.notes.append("skipped the first column, a nameless index of the rows")
+        dropped.append(ROW_NAMES)
+    names = [name for name in train.names if name not in dropped]
+    chosen = targets or usual_targets(train, names)
+    used = [name for name in names if name not in chosen]
+    if not used or set(chosen) & set(dropped):
+        raise InputError(
+            f"{train.source} needs a target and at least one feature. Check "
+            + named("drop")
+            + " and "
+            + named("target")
+            + (", and " + named("separator") if "separator" in train.heeds else "")
+            + "."
+        )
+    for name in forced:
+        if name not in used:
+            text = " does nothing, since that column is no feature. For a target, pass "
+            warn(
+                RegimeWarning,
+                train.advice("categorical", name) + text + named("task", "classification") + ".",
+                "categorical",
+            )
+    return (
+        used,
+        chosen,
+        forced + [name for name in used if train.tasks.get(name) == "classification"],
+    )
+
+
+def _notes(
+    tables: Sequence[Table], targets: Sequence[str], classes: Array | None
+) -> tuple[tuple[str, str], ...]:
+    lines = []
+    for table in tables:
+        header = " with a header" if table.named else " with no header"
+        lines.append(
+            (
+                "read",
+                f"{table.source}: {len(table.frame)} rows"
+                + (header if "header" in table.heeds else ""),
+            )
+        )
+        lines += [("", note) for note in table.notes]
+    task = "regression"
+    if classes is not None:
+        shown = ", ".join(map(str, classes.tolist()[:10])) + (", …" if len(classes) > 10 else "")
+        task = f"classification into {len(classes)} classes ({shown})"
+    return *lines, ("target", f"column {', '.join(map(tables[0].label, targets))}: {task}")
+
+
+def encode_tables(tables: Sequence[Table], choices: Choices) -> tuple[dict[str, Any], list[Array]]:
+    """A `Dataset`'s fields from a training and perhaps a test table, and their rows' numbers."""
+    if all(table.sparse for table in tables):
+        matching.pad_sparse(tables)
+    for table in tables:
+        matching.mask_numbers(table, choices.na_values)
+    train = tables[0]
+    used, targets, forced = _roles(train, choices)
+    for test in tables[1:]:
+        matching.match_columns(train, test, used, targets)
+    classes = choose_task(train, targets, choices.task) == "classification"
+    if classes and len(targets) == 1:
+        features.keep_as_written(tables, targets[0], False, choices.na_values)
+    known: dict[str, tuple[str, ...] | None] = dict.fromkeys(used)
+    worded = []
+    for name in used:
+        features.check_usable(train, name)
+        if name in forced or features.is_worded(train, name):
+            worded += [name] * features.keep_as_written(tables, name, True, choices.na_values)
+            found = known[name] = features.categories(train, name, name in forced)
+            train.notes.append(f"column {train.label(name)} one-hot encoded into {len(found)}")
+        else:
+            features.warn_if_id(train, name)
+    for table in tables:
+        table.written.clear()  # which lets the file's text go
+    rows = [
+        _complete_rows(table, used, targets, choices.missing, table is train) for table in tables
+    ]
+    labelled = [table for table in tables if targets[0] in table.frame]
+    names, y = (
+        class_targets(labelled, targets, rows)
+        if classes
+        else (
+            None,
+            [amounts(table, targets, kept) for table, kept in zip(labelled, rows, strict=False)],
+        )
+    )
+    X = [features.matrix(table, known, kept) for table, kept in zip(tables, rows, strict=True)]
+    fills = choices.missing == "mean"
+    layout = Layout(
+        tuple(train.names),
+        train.named,
+        tuple(known.items()),
+        tuple(worded),
+        tuple(targets),
+        train.decimal or choices.decimal,
+        choices.na_values,
+        fills,
+    )
+    fields = dict(zip(("X", "X_test"), X, strict=False)) | dict(
+        zip(("y", "y_test"), y, strict=False)
+    )
+    encoding = Encoding(layout, _notes(tables, targets, names))
+    numbers = [table.frame.index.to_numpy()[kept] for table, kept in zip(tables, rows, strict=True)]
+    return fields | {"classes": names, "_encoding": encoding}, numbers
+
+
+def encode_frames(frame: Any, test: Any, choices: Choices) -> dict[str, Any]:
+    """The same for the user's own frames, whose categorical columns and labels are respected."""
+    frames = {"frame": frame} | ({} if test is None else {"test": test})
+    frames = {name: matching.as_frame(value, name) for name, value in frames.items()}
+    options = choices.decimal, choices.na_values
+    tables = [
+        table_of_frame(f"the {name}" + (" frame" if name == "test" else ""), each, *options)
+        for name, each in frames.items()
+    ]
+    own = dict(zip(tables[0].names, (values for _, values in frames["frame"].items()), strict=True))
+    tables[0].tasks = {name: "classification" for name in own if own[name].dtype == "category"}
+    fields = encode_tables(tables, choices)[0]
+    layout = fields["_encoding"].layout
+    if fields["classes"] is not None and len(layout.targets) == 1:
+        needed = [*layout.targets, *(dict(layout.features) if choices.missing == "drop" else ())]
+        kept = own[layout.targets[0]][tables[0].frame[needed].notna().all(axis=1).to_numpy()]
+        firsts = np.unique(class_indices(fields["y"]), return_index=True)[1]
+        values = kept.iloc[firsts].tolist()
+        fields["classes"] = np.array(values, None if len(set(map(type, values))) == 1 else object)
+    return fields

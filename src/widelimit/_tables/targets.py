@@ -1,0 +1,168 @@
+"""Choosing a table's targets and its task, and encoding them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._tables import features, labels
+from widelimit._tables.cells import as_text
+from widelimit._tables.table import Table, name_key
+from widelimit._types import Array
+from widelimit._wording import named
+
+TARGET_NAMES = "target", "label", "labels", "class", "outcome", "response", "y"
+AS_CLASSES, AS_AMOUNTS = named("task", "classification"), named("task", "regression")
+
+
+def usual_targets(table: Table, names: Sequence[str]) -> Sequence[str]:
+    """Those that the format marks, or else the last column."""
+    if table.targets or not names:
+        return table.targets
+    by_key = {name_key(name): name for name in names}
+    likely = [
+        by_key[key] for key in TARGET_NAMES if key in by_key and (key != "y" or "x" not in by_key)
+    ]
+    if likely and names[-1] not in likely:
+        warn(
+            RegimeWarning,
+            f"The target is the last column, {names[-1]!r}, but {likely[0]!r} is named like one. "
+            "If that is meant, pass " + table.advice("target", likely[0]) + ".",
+            "target",
+        )
+    return names[-1:]
+
+
+def _are_one_hot(table: Table, targets: Sequence[str]) -> bool:
+    if any(features.is_worded(table, name) for name in targets):
+        return False
+    values = table.frame[list(targets)].dropna().to_numpy()
+    return bool(len(values) and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all())
+
+
+def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
+    for name in targets:
+        features.check_usable(table, name)
+    if len(targets) > 1:
+        one_hot = task != "regression" and _are_one_hot(table, targets)
+        if task == "classification" and not one_hot:
+            raise InputError(
+                "Classification takes one " + named("target") + " column, or one-hot columns. For "
+                "several labels in a row, pass " + AS_AMOUNTS + "."
+            )
+        if task == "auto" and one_hot:
+            table.notes.append(
+                "the targets look one-hot, and are taken as amounts; "
+                + AS_CLASSES
+                + f" makes them {len(targets)} classes, with an error rate"
+            )
+        return "regression" if task == "auto" else task
+    name, column = targets[0], table[targets[0]]
+    if task != "auto" or name in table.tasks:
+        return table.tasks[name] if task == "auto" else task
+    if features.is_worded(table, name):
+        features.check_really_text(table, name, "pass " + AS_CLASSES)
+        if (count := len(column.categories)) > max(labels.MAX_INTEGER_CLASSES, len(column) / 2):
+            raise InputError(
+                f"The target, column {table.label(name)}, has {count} different texts. Choose "
+                "another with " + named("target") + ", or pass " + AS_CLASSES + "."
+            )
+        features.warn_of_near_twins(table, name, sorted(table[name].categories))
+        return "classification"
+    values = column[~np.isnan(column)]
+    if (values != values.round()).any():
+        return "regression"
+    if (count := len(pd.unique(values))) > labels.MAX_INTEGER_CLASSES:
+        raise InputError(
+            f"The target, column {table.label(name)}, has {count} whole numbers, which could be "
+            "classes or amounts. Pass "
+            + AS_AMOUNTS
+            + " or "
+            + AS_CLASSES
+            + ", or choose another with "
+            + named("target")
+            + "."
+        )
+    return "classification"
+
+
+def _ends_in_total(values: Array) -> bool:
+    above, last = values[:-1], values[-1]
+    if len(above) < 5 or abs(last) / 2 <= np.abs(above).max():
+        return False
+    return bool(abs((above / last).sum() - 1) < 1e-4)
+
+
+def amounts(table: Table, targets: Sequence[str], rows: Array | slice) -> Array:
+    y = np.column_stack([features.numbers(table, name)[rows] for name in targets])
+    if _ends_in_total(y[:, 0]):
+        warn(
+            RegimeWarning,
+            f"In {table.source}, row {table.frame.index[rows][-1]}, the target is the sum of those "
+            "above it. If that row is a total, remove it.",
+        )
+    return labels.encode(y[:, 0] if len(targets) == 1 else y, None, "y")
+
+
+def _labels(
+    table: Table, targets: Sequence[str], worded: bool, rows: Array | slice
+) -> tuple[Array, Array]:
+    """The distinct labels, in order, and each row's place among them."""
+    if len(targets) > 1:
+        if not _are_one_hot(table, targets):
+            raise InputError(
+                f"The targets of {table.source} are not one-hot. Pass " + AS_AMOUNTS + "."
+            )
+        names = np.array(targets) if table.named else np.arange(len(targets))
+        column = names[amounts(table, targets, rows).argmax(axis=1)]
+    else:
+        column = (as_text(table[targets[0]]) if worded else features.numbers(table, targets[0]))[
+            rows
+        ]
+    codes, distinct = pd.factorize(column)
+    found, places = np.unique(np.array(list(distinct)), return_inverse=True)
+    whole = found.dtype.kind == "f" and not (found % 1).any() and np.abs(found).max() < 2**53
+    return found.astype(np.int64) if whole else found, places[codes]
+
+
+def class_targets(
+    tables: Sequence[Table], targets: Sequence[str], rows: Sequence[Array | slice]
+) -> tuple[Array, list[Array]]:
+    """The training table's classes, and each table's rows encoded by them."""
+    train, worded = tables[0], features.is_worded(tables[0], targets[0])
+    classes, places = _labels(train, targets, worded, rows[0])
+    if len(classes) < 2 and train.frame[targets[0]].nunique() > 1:
+        raise InputError(
+            f"Only the class {classes[0].item()!r} is left once the rows with gaps are dropped. "
+            "Pass " + named("missing", "mean") + ", or " + named("drop") + " with the columns "
+            "that have the gaps."
+        )
+    if len(classes) < 2:
+        raise InputError(
+            f"The target, column {train.label(targets[0])}, has a single value. Choose another "
+            "with " + named("target") + ", or pass " + AS_AMOUNTS + " if it is a number."
+        )
+    if (counts := np.bincount(places)).min() == 1 and np.median(counts) >= 5:
+        warn(
+            RegimeWarning,
+            f"The class {classes[counts.argmin()].item()!r} has a single training row. Check that "
+            "it is not a typo or a total.",
+        )
+    found = [places]
+    for test, kept in zip(tables[1:], rows[1:], strict=False):
+        own, places = _labels(test, targets, worded, kept)
+        if worded and all(name.endswith(".") and name not in classes for name in own):
+            own = np.array([name[:-1] for name in own])  # as in the UCI's adult.test
+            test.notes.append("dropped the dot that ends each of its classes")
+        found.append(pd.Index(classes).get_indexer(own)[places])
+        if found[1][row := found[1].argmin()] < 0:
+            raise InputError(
+                f"{test.source}, row {test.frame.index[kept][row]} has the class "
+                f"{own[places[row]].item()!r}, which training lacks: it has "
+                f"{classes.tolist()[:20]}. "
+                "Correct or remove that row."
+            )
+    return classes, [labels.from_indices(each, len(classes)) for each in found]
