@@ -27,7 +27,7 @@ PROCESS_SHARE = 0.6
 def _build(
     source: Tiled, tiles: Sequence[Tile], memory: float, worker: Worker, scratch: int
 ) -> cluster.Sealed:
-    """Only the worker knows what else its process holds."""
+    """Build a store on a worker. It may keep less than `memory`, if the process is already full."""
     import psutil
 
     used = psutil.Process().memory_info().rss
@@ -41,6 +41,7 @@ def _multiply(store: TileStore, block: Array) -> Array:
 
 
 def _budget(worker: Worker) -> int:
+    """The bytes that a worker may use for the rows, its scratch space and its tiles."""
     return int(min(KEPT_SHARE * worker.memory_limit, settings().memory or math.inf))
 
 
@@ -50,7 +51,7 @@ class _Part(NamedTuple):
     address: str
     tiles: Sequence[Tile]
     store: Any
-    guest: bool  # whether they come from a lost worker, and are recomputed for each product
+    adopted: bool  # whether they come from a lost worker, and are recomputed for each product
 
 
 class ClusterStore:
@@ -78,17 +79,21 @@ class ClusterStore:
         self._scratch = source.scratch_bytes(side)
         self._parts: list[_Part] = []
         self._known: set[str] = set()
-        self._deal(source.tiles(side), workers)
+        self._distribute(source.tiles(side), workers)
 
     def _room(self, worker: Worker) -> float:
-        """For each thread's tiles."""
+        """The bytes of tiles that each of this worker's threads may keep."""
         needed = self._source.input_bytes + worker.threads * self._scratch
         Ledger(functools.partial(_budget, worker)).require(
             needed, "Each Dask worker", "Give the workers more memory"
         )
         return self._share * (_budget(worker) - needed) / worker.threads
 
-    def _deal(self, tiles: Sequence[Tile], workers: Sequence[Worker]) -> None:
+    def _distribute(self, tiles: Sequence[Tile], workers: Sequence[Worker]) -> None:
+        """Share the tiles among the threads of any new workers, or else of all the workers.
+
+        Only new workers keep them, since the others' memory is already in use.
+        """
         newcomers = [worker for worker in workers if worker.address not in self._known]
         slots = [worker for worker in newcomers or workers for _ in range(worker.threads)]
         self._known.update(worker.address for worker in newcomers)
@@ -99,21 +104,23 @@ class ClusterStore:
             store = cluster.submit(self._client, _build, *arguments, workers=[worker.address])
             self._parts.append(_Part(worker.address, own, store, not newcomers))
 
-    def _deal_again(self, parts: Sequence[_Part]) -> None:
+    def _redistribute(self, parts: Sequence[_Part]) -> None:
+        """Cancel these parts, and distribute their tiles among the workers that are usable now."""
         self._parts = [part for part in self._parts if part not in parts]
         self._client.cancel([part.store for part in parts])  # which may let a paused worker go on
-        self._deal([tile for part in parts for tile in part.tiles], self._workers.awaited())
+        self._distribute([tile for part in parts for tile in part.tiles], self._workers.awaited())
 
     def _lost(self) -> list[_Part]:
+        """The parts that must be built again, because a worker is no longer usable."""
         usable = self._workers.usable()
         lost = [part for part in self._parts if part.address not in usable]
-        # One that is still being built may be waiting for the rows, on the worker that is lost.
+        # An unfinished part counts too, since it may be waiting for rows on the lost worker.
         return lost and [part for part in self._parts if part in lost or not part.store.done()]
 
     def multiply(self, block: Array) -> Array:
-        guests = [part for part in self._parts if part.guest]
-        if guests and self._workers.usable().keys() - self._known:
-            self._deal_again(guests)
+        adopted_parts = [part for part in self._parts if part.adopted]
+        if adopted_parts and self._workers.usable().keys() - self._known:
+            self._redistribute(adopted_parts)
         while True:
             products = [
                 cluster.submit(self._client, _multiply, part.store, block, workers=[part.address])
@@ -124,7 +131,7 @@ class ClusterStore:
                 return np.asarray(sum(results))
             except cluster.Setback:
                 if lost := self._lost():
-                    self._deal_again(lost)
+                    self._redistribute(lost)
             finally:
                 self._client.cancel([product for product in products if not product.done()])
 

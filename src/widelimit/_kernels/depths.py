@@ -12,13 +12,16 @@ from widelimit._kernels.kernel import OWN, Samples
 from widelimit._kernels.rows import RowRecursion
 from widelimit._types import DeviceArray, Rows
 
-MATRICES = 7  # that the pass holds at once
+MATRICES = 7  # how many n × n matrices the pass holds at once
 
 
 def kernels_by_depth(
     net: Layers, X: Rows, depths: Collection[int], backend: Backend
 ) -> Iterator[tuple[int, dict[str, DeviceArray]]]:
-    """Each depth's "ck" and "ntk", with the next layer as its readout. They hold for one turn."""
+    """Yield each of the `depths` with its "ck" and "ntk", taking the next layer as its readout.
+
+    The matrices are valid only until the next depth is asked for.
+    """
     samples, xp = Samples(X, np.dtype(np.float64), backend), backend.xp
     n = len(samples.squared_norms)
     has_series = any(activation.closed_form is None for activation in net.activations)

@@ -1,4 +1,4 @@
-"""The kernels of Theorems 1 and 2: an identity, the Gram matrix and two rank-one terms."""
+"""The equivalent kernels, from Theorems 1 and 2 of Du et al. (docs/formulas.md)."""
 
 from __future__ import annotations
 
@@ -18,6 +18,11 @@ from widelimit._types import Array, DeviceArray
 
 @dataclass(eq=False)
 class EquivalentKernel(Kernel):
+    """A weighted sum of the identity, the Gram matrix XXᵀ and two rank-one terms.
+
+    Products and random draws go through X, and never form the matrix.
+    """
+
     depth: int
     identity: float  # the weight of I
     gram: float  # of XXᵀ
@@ -53,6 +58,7 @@ class EquivalentKernel(Kernel):
         return self._features(self.row_parts) @ self._features(self.column_parts).T
 
     def _from_products(self, kernel: DeviceArray) -> DeviceArray:
+        """Turn the rows' inner products into the kernel, in place."""
         backend = self.backend
         left, right = (
             backend.asarray(self._factors(parts), self.dtype)
@@ -84,7 +90,7 @@ class EquivalentKernel(Kernel):
         return found
 
     def _from_features(self, weights: DeviceArray, shared: DeviceArray) -> DeviceArray:
-        """X @ weights + F @ shared over the rows, with all three transposed."""
+        """X @ weights + F @ shared. Both arguments and the result are transposed."""
         backend, (X, factors) = self.backend, self._tiles[self.row_parts]
         result = backend.xp.zeros((len(weights), len(self)), np.float64)
         backend.multiply_tiles(X, backend.xp.ascontiguousarray(weights, self.dtype), result)

@@ -25,11 +25,11 @@ from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads, stop_if_cancelled
 from widelimit._types import Array, DeviceArray
 
-SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class LayeredSamples(Samples):
-    """Samples with what each goes through alone in a network, from which tiles are computed."""
+    """Samples with a table of each row's values in every layer, from which tiles are computed."""
 
     def __init__(self, net: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> None:
         self.net = net
@@ -53,7 +53,7 @@ class LayeredSamples(Samples):
 
     def prepare(self) -> tuple[Array, Array]:
         """Take the rows through the layers, once, and return the diagonals of the CK and NTK."""
-        if self._diagonals is None and self._joined:  # whose table starts with these rows
+        if self._diagonals is None and self._joined:  # the joined table starts with these rows
             self._diagonals, self.stages = self._joined[1].prepare(), self._joined[1].stages
         if self._diagonals is None:
             count = len(self.squared_norms)
@@ -88,11 +88,11 @@ class LayeredSamples(Samples):
             self.parts[block.part][block.within(self.span((block.part,)))] for block in tile
         )
         self.inner_products(left, right, state.rho)
-        if tile.on_diagonal:  # exactly, whatever the order of summation in BLAS
+        if tile.on_diagonal:  # these must equal the stored norms, however BLAS ordered its sums
             norms = self.squared_norms[tile.rows.span]
             xp.fill_diagonal(state.rho, backend.asarray(norms, self.dtype))
         stages: Iterable[Stage] = self.stages
-        if not stages:
+        if not stages:  # no table is kept, so run the recursion again for this tile's rows
             norms = np.concatenate(
                 [self.squared_norms[block.span] for block in dict.fromkeys(tile)]
             )
@@ -111,16 +111,19 @@ class LayeredSamples(Samples):
 
 @dataclass(eq=False)
 class ExactKernel(Kernel):
+    """A network's infinite-width NTK if `tangent`, and otherwise its CK, computed in tiles."""
+
     samples: LayeredSamples
     tangent: bool
-    lenders: Sequence[ExactKernel] = ()  # if any, it keeps its tiles in float32
+    lenders: Sequence[ExactKernel] = ()  # set by `as_float32`; with any, tiles are float32
     _store: TileStore | ClusterStore | None = field(default=None, init=False)
     _side: int = field(default=0, init=False)  # of the tiles in a local store
-    _spare: dict[Tile, DeviceArray] | None = field(default=None, init=False)
+    # The CK's tiles in float32, after `keep_ck_tiles`.
+    _ck_tiles: dict[Tile, DeviceArray] | None = field(default=None, init=False)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return SINGLE if self.lenders else self.samples.dtype
+        return FLOAT32 if self.lenders else self.samples.dtype
 
     @property
     def entry_error(self) -> float:
@@ -148,6 +151,7 @@ class ExactKernel(Kernel):
         return self.samples.nbytes
 
     def tile(self, tile: Tile, out: DeviceArray | None = None) -> DeviceArray:
+        """One tile, copied from a lender that has it, or else computed."""
         xp, precise = self.backend.xp, self.samples.dtype
         out = xp.empty(tile.shape, self.dtype) if out is None else out
         loans = (lender._lend(tile, self.tangent) for lender in self.lenders)
@@ -156,40 +160,43 @@ class ExactKernel(Kernel):
             values = out if self.dtype == precise else xp.empty(tile.shape, precise)
             other = xp.empty(tile.shape, precise)
             self.samples.fill(tile, *((other, values) if self.tangent else (values, other)))
-            if self._spare is not None:
-                self._spare[tile] = other.astype(SINGLE, copy=False)
+            if self._ck_tiles is not None:
+                self._ck_tiles[tile] = other.astype(FLOAT32, copy=False)
         if values is not out:
             out[...] = values
         return out
 
     def _lend(self, tile: Tile, tangent: bool) -> DeviceArray | None:
+        """This tile of the NTK or the CK, if this kernel holds it."""
         if tangent == self.tangent:
             return self._store.kept(tile) if isinstance(self._store, TileStore) else None
-        return (self._spare or {}).get(tile)
+        return (self._ck_tiles or {}).get(tile)
 
     def on(self, X: Array) -> ExactKernel:
-        """The same kernel with other rows for its own."""
+        """The kernel of the same network, with X for its own rows."""
         samples = LayeredSamples(self.samples.net, X, self.samples.dtype, self.backend)
         return ExactKernel(samples, (OWN,), (OWN,), self.tangent)
 
-    def spare_ck(self) -> None:
-        self._spare = {} if self.tangent else None
+    def keep_ck_tiles(self) -> None:
+        self._ck_tiles = {} if self.tangent else None
 
-    def rounded(self, lenders: Sequence[Self]) -> Self:
+    def as_float32(self, lenders: Sequence[Self]) -> Self:
         return replace(self, lenders=lenders)
 
-    def rounding(self, rows: Array, own: Array, vectors: Array) -> Array:
+    def rounding_errors(self, rows: Array, own: Array, vectors: Array) -> Array:
         backend, X, total = self.backend, self.samples.parts[OWN], 0
-        rows = rows.astype(self.dtype).astype(DOUBLE)
+        rows = rows.astype(self.dtype).astype(FLOAT64)
         row_bytes = 3 * self.samples.row_bytes + 8 * (2 * self.samples.p + 6 * len(rows))
         for part in backend.memory().batches(len(X), row_bytes, 4096):
             with accounting():
-                some = backend.host(X[part]).astype(DOUBLE)
-                rough, true = (
-                    exact_kernels(self.samples.net, some, dtype, backend)[self.tangent].cross(rows)
-                    for dtype in (self.dtype, DOUBLE)
+                own_rows = backend.host(X[part]).astype(FLOAT64)
+                rounded_kernel, precise_kernel = (
+                    exact_kernels(self.samples.net, own_rows, dtype, backend)[self.tangent].cross(
+                        rows
+                    )
+                    for dtype in (self.dtype, FLOAT64)
                 )
-                errors = backend.host(rough.dense() - true.dense())
+                errors = backend.host(rounded_kernel.dense() - precise_kernel.dense())
             here = np.flatnonzero((own >= part.start) & (own < part.stop))
             errors[here, own[here] - part.start] = 0  # the diagonal is computed apart, and exactly
             total += errors @ vectors[part]
@@ -220,7 +227,7 @@ class ExactKernel(Kernel):
         return [results[each.tangent] for each in kernels]
 
     def norm(self) -> float:
-        """Frobenius's, from the tiles that are kept and the others one at a time."""
+        """The Frobenius norm. Tiles that are not kept are computed one at a time."""
         unit, xp = float(self.diagonal().max()) or 1.0, self.backend.xp
 
         def squares(tile: Tile) -> float:
@@ -269,7 +276,7 @@ class ExactKernel(Kernel):
                 self._store = self._local_store(memory)
             else:
                 self._store = stack.enter_context(closing(ClusterStore(client, self, share)))
-            stack.callback(vars(self).update, _store=None, _spare=None)
+            stack.callback(vars(self).update, _store=None, _ck_tiles=None)
             yield
 
     def __getstate__(self) -> dict[str, Any]:
@@ -282,7 +289,7 @@ class ExactKernel(Kernel):
 
 def exact_kernel(net: Layers, name: str, X: Array, backend: Backend) -> ExactKernel:
     """The "ck" or the "ntk" alone, in float64."""
-    return ExactKernel(LayeredSamples(net, X, DOUBLE, backend), (OWN,), (OWN,), name == "ntk")
+    return ExactKernel(LayeredSamples(net, X, FLOAT64, backend), (OWN,), (OWN,), name == "ntk")
 
 
 def exact_kernels(net: Layers, X: Array, dtype: np.dtype[Any], backend: Backend) -> KernelPair:

@@ -15,41 +15,48 @@ from widelimit._backends import Backend
 from widelimit._checks import is_sparse
 from widelimit._types import Array, DeviceArray, Rows
 
-OWN, NEW = 0, 1  # the parts of `Samples`
+OWN, NEW = 0, 1  # indices into `Samples.parts`
 
 
 class Samples:
-    """The rows that kernels are taken on: their own, and perhaps new ones, numbered after those."""
+    """The rows of data that kernels are evaluated on.
+
+    Attributes:
+        parts: The kernel's own rows, which are usually the training rows, and perhaps a second
+            array of new ones. Rows are numbered through both.
+        squared_norms: ‖x‖² for every row, on the host.
+        needs_copy: Whether rows must be copied, to another dtype or to a device.
+    """
 
     def __init__(self, X: Array, dtype: np.dtype[Any], backend: Backend) -> None:
         self.dtype, self.backend, self.p = dtype, backend, int(X.shape[1])
         self.parts: tuple[DeviceArray, ...] = ()
         self.squared_norms = np.empty(0)
-        self.copies = X.dtype != dtype or backend.name != "cpu"
+        self.needs_copy = X.dtype != dtype or backend.name != "cpu"
         self._add(X)
 
     def _add(self, X: Rows) -> None:
         self._joined: tuple[Rows, Self] | None = None
-        if is_sparse(X):  # which stays on the host
+        if is_sparse(X):  # sparse rows stay on the host
             self.parts = *self.parts, X
             self.squared_norms = np.append(self.squared_norms, X.multiply(X).sum(axis=1))
             return
         if X.dtype != self.dtype or self.backend.name != "cpu":
             work = f"Copying {len(X)} rows"
             self.backend.memory().hold(X.size * self.dtype.itemsize, work, "Use fewer rows")
-        with np.errstate(over="ignore"):  # the kernels report that, from the norms
+        with np.errstate(over="ignore"):  # the kernels report overflow, from the norms
             self.parts = *self.parts, self.backend.asarray(X, self.dtype)
             self.squared_norms = np.append(self.squared_norms, X[:, None, :] @ X[:, :, None])
 
     def inner_products(self, left: DeviceArray, right: DeviceArray, out: DeviceArray) -> None:
-        """Of two runs of rows from the parts, which are both sparse or both not."""
+        """Write left @ rightᵀ to `out`. The two must be both sparse or both dense."""
         if is_sparse(left):
             out[...] = self.backend.asarray((left @ right.T).toarray(), self.dtype)
         else:
             self.backend.xp.matmul(left, right.T, out=out)
 
     def on_host(self, rows: slice) -> Array:
-        """Some of their own rows."""
+        """These of the own rows, as a dense array on the host."""
         some = self.parts[OWN][rows]
         return np.asarray(some.toarray()) if is_sparse(some) else self.backend.host(some)
 
@@ -57,7 +64,10 @@ class Samples:
         return vars(self) | {"_joined": None}
 
     def joined(self, X: Array) -> Self:
-        """These rows and new ones. The last result is kept, for the other kernel of a pair."""
+        """The samples with X as their new rows.
+
+        The last result is cached, so that the CK and the NTK of a pair share it.
+        """
         if self._joined is None or self._joined[0] is not X:
             both = copy.copy(self)
             both._add(X)
@@ -66,17 +76,21 @@ class Samples:
 
     @property
     def row_bytes(self) -> int:
-        """What each further row takes."""
-        return self.copies * self.p * self.dtype.itemsize
+        """The bytes that each further row takes."""
+        return self.p * self.dtype.itemsize if self.needs_copy else 0
 
     def span(self, parts: tuple[int, ...]) -> slice:
-        start = self.parts[OWN].shape[0] * (parts[0] == NEW)
+        """The numbers of the rows in these consecutive parts."""
+        start = self.parts[OWN].shape[0] if parts[0] == NEW else 0
         return slice(start, start + sum(self.parts[part].shape[0] for part in parts))
 
 
 @dataclass(eq=False)
 class Kernel(ABC):
-    """k(x, x′) between two runs of the samples' parts; at first, their own rows with themselves."""
+    """The matrix k(x, x′), for x in the `row_parts` of the samples and x′ in the `column_parts`.
+
+    A kernel starts as the square matrix on its own rows. `cross` and `including` bring in new ones.
+    """
 
     samples: Samples
     row_parts: tuple[int, ...]
@@ -104,7 +118,7 @@ class Kernel(ABC):
 
     @property
     def entry_error(self) -> float:
-        """Of an entry, relative to the diagonal."""
+        """The error of an entry, relative to the diagonal."""
         return 8 * float(np.finfo(self.dtype).eps)
 
     def cross(self, X: Array) -> Self:
@@ -125,7 +139,7 @@ class Kernel(ABC):
         """The whole matrix."""
 
     def dense_with(self, other: Self) -> list[DeviceArray]:
-        """This matrix and its partner on the same rows, which may share work."""
+        """This matrix and the other kernel of its pair on the same rows, which may share work."""
         return [self.dense(), other.dense()]
 
     @abstractmethod
@@ -133,28 +147,38 @@ class Kernel(ABC):
         """kernel @ block, in float64."""
 
     def product_bytes(self) -> tuple[int, int]:
-        """The least memory that products can work in, and the most that they can use."""
+        """The fewest bytes that `matmul` can work in, and the most that it can make use of."""
         return 0, 0
 
     @contextmanager
     def prepared(self, memory: int, share: float = 1.0) -> Iterator[None]:
-        """Speed up many products, with `memory` here or `share` of what Dask's workers can keep."""
+        """A context in which repeated products are quicker, since tiles are kept.
+
+        They may take `memory` bytes here, or with Dask this `share` of what the workers can keep.
+        """
         yield
 
     def keep_within(self, memory: int) -> None:  # noqa: B027 (most kernels keep nothing)
-        """While it is prepared, give up what it uses beyond `memory`."""
+        """While the kernel is prepared, release whatever it uses beyond `memory` bytes."""
 
-    def spare_ck(self) -> None:  # noqa: B027
-        """When next prepared, keep the CK that comes with this NTK too, for `rounded`."""
+    def keep_ck_tiles(self) -> None:  # noqa: B027
+        """When this NTK is next prepared, also keep the CK's tiles, for `as_float32` to borrow.
 
-    def rounded(self, lenders: Sequence[Self]) -> Self:
-        """A kernel that may multiply in float32, and borrow what these prepared ones have."""
+        The CK is a by-product of computing the NTK.
+        """
+
+    def as_float32(self, lenders: Sequence[Self]) -> Self:
+        """A version of this kernel that may multiply in float32.
+
+        It copies the tiles that the prepared `lenders` hold, instead of computing them again.
+        """
         return self
 
-    def rounding(self, rows: Array, own: Array, vectors: Array) -> Array:
-        """What rounding adds to k(rows, its own rows) @ vectors, beyond `entry_error`.
+    def rounding_errors(self, rows: Array, own: Array, vectors: Array) -> Array:
+        """The error that the dtype causes in k(rows, own rows) @ vectors.
 
-        The first of the `rows` are its own, with the numbers `own`.
+        It is zero for a kernel whose rounding stays within `entry_error`. The first of the `rows`
+        are among the kernel's own, and `own` holds their numbers.
         """
         return np.zeros((len(rows), vectors.shape[1]))
 

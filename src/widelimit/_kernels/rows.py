@@ -1,4 +1,8 @@
-"""The part of the kernel recursion that each row goes through alone."""
+"""The part of the kernel recursion that depends on one row at a time.
+
+It gives each row's scale, which is the standard deviation of its pre-activation, in every layer,
+and a table of the other values that the map over pairs of rows reads.
+"""
 
 from __future__ import annotations
 
@@ -18,19 +22,27 @@ from widelimit._theory.coefficients import out_of_range
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import named
 
-FIELDS, NORMALISER = 7, 2  # `Field` in cpp/formulas/kernel_layers.hpp
-LAYERS_PER_STAGE = 48
+# The number of values for a row in a layer, and the index of one of them. See `Field` in
+# cpp/formulas/kernel_layers.hpp.
+FIELDS, NORMALISER = 7, 2
+LAYERS_PER_STAGE = 48  # the most layers that one call of the element-wise map goes through
+# Kinds of layer: one reads inner products, and the other expectations from a `SeriesLayer`.
 INPUT, GIVEN = _core.LAYERS.index("input"), _core.LAYERS.index("given")
 
 
 def table_bytes(net: Layers, rows: int, dtype: np.dtype[Any]) -> int:
+    """The bytes of the table for this many rows, with the coefficients of any series."""
     series_layers = sum(activation.closed_form is None for activation in net.activations)
     layers = net.depth + 1 if keeps_table(net) else LAYERS_PER_STAGE
     return rows * (layers * FIELDS * dtype.itemsize + series_layers * BYTES_PER_ROW)
 
 
 def keeps_table(net: Layers) -> bool:
-    """If not, each tile works its own rows out again, so that memory does not grow with depth."""
+    """Whether the table of all the layers is computed once and kept.
+
+    In a very deep network of closed forms, each tile instead recomputes the table for its own rows,
+    so that memory does not grow with depth.
+    """
     return net.depth < LAYERS_PER_STAGE or any(a.closed_form is None for a in net.activations)
 
 
@@ -44,6 +56,8 @@ class Stage(NamedTuple):
 
 
 class RowRecursion:
+    """Takes each row's diagonal entries of the CK and the NTK through the layers."""
+
     def __init__(
         self, net: Layers, squared_norms: Array, p: int, dtype: np.dtype[Any], backend: Backend
     ) -> None:
@@ -58,15 +72,21 @@ class RowRecursion:
 
     @property
     def diagonals(self) -> tuple[Array, Array]:
-        """Of the CK and the NTK, after the stages run so far."""
+        """The diagonals of the CK and the NTK, after the stages that have been run so far."""
         return np.square(self._scales[: self._count]), self._ntk[: self._count]
 
     def stages(self, check_range: bool, length: int = LAYERS_PER_STAGE) -> Iterator[Stage]:
+        """Run the recursion, and yield its tables in stages of at most `length` layers.
+
+        A layer with no closed form always starts a stage. With `check_range`, it raises an error at
+        the first layer whose kernels overflow or underflow.
+        """
         net = self._net
         limits = np.finfo(self._dtype)
         if not self._scales.max() <= math.sqrt(limits.max):
             raise out_of_range(0, True, self._dtype.name)
-        may_vanish = not self._scales[: self._count].any()  # rows of zeros, until a bias comes
+        # Rows that are all zero give zero kernels until a layer has a bias, without underflow.
+        may_vanish = not self._scales[: self._count].any()
         with_series = [place for place, a in enumerate(net.activations, 1) if a.closed_form is None]
         starts = sorted({*range(0, net.depth + 1, length), *with_series, net.depth + 1})
         for first, stop in itertools.pairwise(starts):
@@ -101,7 +121,7 @@ class RowRecursion:
             self._record(
                 place, table, [0, 0, reciprocal(scales)], scales / math.sqrt(self._p), 0, 0
             )
-            return INPUT, 8 + math.sqrt(self._p)
+            return INPUT, 8 + math.sqrt(self._p)  # an inner product's rounding error, in epsilons
         activation = self._net.activations[place - 1]
         if form := activation.closed_form:
             *own, deviation, shift, slope_power = _core.closed_form_rows(*form, scales)
@@ -119,6 +139,7 @@ class RowRecursion:
         self._record(
             place, table, [series.gain, scales, 0], series.deviation, mean, series.slope_power
         )
+        # Centring leaves the rounding error of the mean. Compare it with the largest new scale.
         unit = self._net.dense[place].weights.deviation / (self._scales.max() or 1)
         noise = 2e-16 * abs(series.mean[-1]) * unit
         if centered and noise * (noise + np.abs(mean).max() * unit) > max(
@@ -144,6 +165,11 @@ class RowRecursion:
         mean: Any,
         slope_power: Any,
     ) -> None:
+        """Advance the rows' scales and NTK diagonal through one layer, and fill its `table`.
+
+        `own` holds the first three fields, whose meaning depends on the kind of layer. `deviation`
+        and `mean` are those of the activation after any centring, and `slope_power` is E σ′².
+        """
         w, b = self._net.dense[place].weights.deviation, self._net.dense[place].bias.deviation
         scales = self._scales = np.hypot(w * np.hypot(deviation, mean), b)
         gain, offset = self._net.dense[place].tangent_terms

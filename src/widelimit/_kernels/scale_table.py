@@ -17,14 +17,17 @@ from widelimit._runtime.threads import stop_if_cancelled
 from widelimit._types import Array
 
 NODES = chebyshev.chebpts1(24)
-WIDEST_PIECE = 1.2  # in the logarithm of the scale
-TOLERANCE = 1e-12
+WIDEST_PIECE = 1.2  # the widest range of log(scale) that one interpolant starts with
+TOLERANCE = 1e-12  # bounds an interpolant's last two coefficients, relative to τ·√E σ′²
 
-# Columns: E σ, the standard deviation of σ, τ·√E σ′², and then the coefficients from order 1.
+# The columns of a table, at the scale τ: E σ, the standard deviation of σ, τ·√E σ′², and then the
+# Hermite coefficients from order 1.
 MEAN, DEVIATION, SLOPE_NORM, TERMS = range(4)
 
 
 class _Piece(NamedTuple):
+    """The table over one range of scales, as exact values or as a Chebyshev interpolant."""
+
     scales: Array  # those that it serves, ascending
     values: Array  # at those scales, or else Chebyshev coefficients
     interpolated: bool
@@ -40,6 +43,8 @@ class _Piece(NamedTuple):
 
 
 class ScaleTable:
+    """An activation's moments and first `order` Hermite coefficients, at the given scales."""
+
     def __init__(self, activation: Nonlinearity, scales: Array, order: int) -> None:
         self._activation = activation
         self._order = order
@@ -49,6 +54,7 @@ class ScaleTable:
             self._cover(distinct, math.ceil(math.log(distinct[-1] / distinct[0]) / WIDEST_PIECE))
 
     def _direct(self, scales: Array) -> Array:
+        """The table's rows at these scales, by quadrature."""
         stop_if_cancelled()
         found = self._activation.expand(scales, self._order)
         terms = scales[:, None] * found.slope_terms / np.sqrt(np.arange(1, self._order + 1))
@@ -59,6 +65,11 @@ class ScaleTable:
         return np.column_stack([found.mean, deviation, norm, terms])
 
     def _cover(self, scales: Array, parts: int) -> None:
+        """Add pieces for these ascending scales, split into `parts` equal ranges of log(scale).
+
+        A range is halved until its interpolant is accurate, or it has so few scales that they are
+        computed directly.
+        """
         if len(scales) <= len(NODES):
             if len(scales):
                 self._pieces.append(_Piece(scales, self._direct(scales), interpolated=False))

@@ -14,11 +14,11 @@ from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads
 from widelimit._types import DeviceArray
 
-SMALLEST_SIDE = 64
+SMALLEST_SIDE = 64  # rows, below which tiles are not shrunk to save memory
 
 
 class Block(NamedTuple):
-    """Consecutive rows of one part of the samples, numbered through all the parts."""
+    """Consecutive rows of one part of the samples, by their numbers among all the parts' rows."""
 
     part: int
     start: int
@@ -29,6 +29,7 @@ class Block(NamedTuple):
         return slice(self.start, self.stop)
 
     def within(self, span: slice) -> slice:
+        """The block's rows, counted from the start of `span`."""
         return slice(self.start - span.start, self.stop - span.start)
 
 
@@ -54,7 +55,10 @@ def blocks(part: int, span: slice, side: int) -> list[Block]:
 
 
 def triangle(rows: Sequence[Block]) -> list[Tile]:
-    """The lower tiles. Those on the diagonal cost least, and come last to even out the threads."""
+    """The tiles on and below the diagonal.
+
+    Those on it cost least, so they come last to even out the threads' work.
+    """
     tiles = [Tile(i, j) for i in rows for j in rows if j.start <= i.start]
     return sorted(tiles, key=lambda tile: tile.on_diagonal)
 
@@ -77,7 +81,7 @@ class Tiled(Protocol):
     def tiles(self, side: int) -> list[Tile]: ...
     def tile(self, tile: Tile, out: DeviceArray | None = None) -> DeviceArray: ...
     def scratch_bytes(self, side: int) -> int:
-        """What one thread needs while it computes a tile of this side."""
+        """The bytes that one thread needs while it computes a tile of this side."""
 
 
 def fitting_side(source: Tiled, memory: float, threads: int) -> int:
@@ -89,25 +93,31 @@ def fitting_side(source: Tiled, memory: float, threads: int) -> int:
 
 
 class TileStore:
-    """Some tiles of a kernel. As many as fit in `memory` are kept."""
+    """Multiplies by some tiles of a kernel.
+
+    It keeps as many as fit in `memory` bytes, and recomputes the others for each product.
+    """
 
     def __init__(self, source: Tiled, tiles: Sequence[Tile], memory: float) -> None:
         self._source = source
         self._tiles = tiles
         sizes = [tile.shape[0] * tile.shape[1] for tile in tiles]
         self._ends = [0, *itertools.accumulate(sizes)]
-        count, backend = self._fitting(memory), source.backend
-        # The host's allocator keeps small freed arrays, but returns the end of one that shrinks.
+        count, backend = self._count_within(memory), source.backend
+        # On the host, the tiles are views of one array. The allocator would hold on to small arrays
+        # that are freed, but it gives back the end of a large one that shrinks.
         self._slab = np.empty(self._ends[count], source.dtype) if backend.name == "cpu" else None
-        self._kept = self._places(count)
+        self._kept = self._tile_arrays(count)
         with progress("Kernel", count, "tiles") as advance:
             for _ in map_in_threads(self._fill, tiles[:count], backend.workers()):
                 advance()
 
-    def _fitting(self, memory: float) -> int:
+    def _count_within(self, memory: float) -> int:
+        """How many of the first tiles fit in `memory` bytes."""
         return max(bisect.bisect_right(self._ends, memory / self._source.dtype.itemsize) - 1, 0)
 
-    def _places(self, count: int) -> dict[Tile, DeviceArray]:
+    def _tile_arrays(self, count: int) -> dict[Tile, DeviceArray]:
+        """An array for each of the first `count` tiles."""
         source, tiles = self._source, self._tiles[:count]
         if self._slab is None:
             return {tile: source.backend.xp.empty(tile.shape, source.dtype) for tile in tiles}
@@ -126,16 +136,16 @@ class TileStore:
 
     def evict(self, memory: float) -> None:
         """Let the last tiles go, until the rest fit in `memory`."""
-        count = min(self._fitting(memory), len(self._kept))
+        count = min(self._count_within(memory), len(self._kept))
         if self._slab is None:
             self._kept = dict(itertools.islice(self._kept.items(), count))
         else:
-            self._kept = {}  # the only views of it
+            self._kept = {}  # no view of the slab may outlive its resizing
             self._slab.resize(self._ends[count], refcheck=False)
-            self._kept = self._places(count)
+            self._kept = self._tile_arrays(count)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A Dask worker that spills the store is short of memory, and had better recompute it."""
+        """Pickle without the tiles, since a Dask worker that spills them is short of memory."""
         return vars(self) | {"_kept": {}, "_slab": None}
 
     def multiply(self, block: DeviceArray) -> DeviceArray:
@@ -144,10 +154,11 @@ class TileStore:
         vectors = backend.xp.ascontiguousarray(block.T, source.dtype)
 
         def mirrored(tile: Tile) -> bool:
+            """Whether the tile also stands for its transpose, across the diagonal."""
             return source.symmetric and not tile.on_diagonal
 
         def recomputed(tile: Tile) -> DeviceArray:
-            """Its products for its own rows and then its columns, side by side."""
+            """Compute a tile, and return its product and its transpose's, side by side."""
             own = Placed(source.tile(tile), 0, tile.shape[0], True, mirrored(tile))
             inputs = xp.empty((count, sum(tile.shape)), source.dtype)
             inputs[:, own.column :] = vectors[:, tile.columns.span]

@@ -1,4 +1,4 @@
-"""A kernel whose rows count unequally."""
+"""A kernel whose rows have sample weights."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from widelimit._types import Array, DeviceArray, Rows
 
 @dataclass(eq=False)
 class WeightedKernel(Kernel):
-    """√s·Θ·√s, which descent on ½ Σ s‖f − y‖² follows with √s·y for its targets.
+    """The kernel √s·Θ·√s, for the sample weights s.
 
-    New rows have no weight. It is `plain` that is prepared for products.
+    Descent on ½ Σ s‖f − y‖² follows it, with √s·y for targets. New rows are not weighted. To speed
+    up products, prepare `plain`, the unweighted Θ.
     """
 
     plain: Kernel

@@ -12,12 +12,12 @@ from widelimit._solvers.krylov import basis_bytes
 from widelimit._solvers.modes import CHUNK_ARRAYS, chunk_values
 from widelimit._wording import named
 
-FEWEST_BLOCKS = 8
-UNCOUNTED = 24_000_000  # bytes that tiles leave, for what BLAS and the allocator keep to themselves
+FEWEST_BLOCKS = 8  # the solver refuses to start without memory for a basis of this many blocks
+RESERVED_BYTES = 24_000_000  # left free of tiles, for what BLAS and the allocator hold on to
 
 
 def lanczos_bytes(kernel: Kernel, block: int, test_rows: int, blocks: float) -> int:
-    """What a basis of this many blocks takes, with the curves' working arrays and without tiles."""
+    """The bytes for a basis of this many blocks and for the working arrays, without tiles."""
     dimension, threads = min(round(blocks * block), len(kernel)), kernel.backend.workers()
     working = 8 * CHUNK_ARRAYS * max(chunk_values(), block * max(dimension, test_rows))
     return working + basis_bytes(len(kernel), test_rows, block, dimension, threads)
@@ -27,10 +27,11 @@ class KrylovBudget:
     """Memory that tiles fill at first, and give up to the basis as it grows.
 
     The basis comes first, since tiles can be recomputed and it cannot. The kernel on the test rows
-    comes last, since it is multiplied least often.
+    comes last, since it is multiplied least often. The budget is `share` of the free memory, and
+    `has_probes` only chooses the advice that is given when memory is too small.
 
     Attributes:
-        max_dimension: That the basis may reach.
+        max_dimension: The largest dimension of a basis that fits.
     """
 
     def __init__(
@@ -39,37 +40,44 @@ class KrylovBudget:
         block: int,
         test_rows: int = 0,
         share: float = 1.0,
-        probed: bool = True,
+        has_probes: bool = True,
     ) -> None:
         self._kernel, self._block, self._test_rows = kernel, block, test_rows
-        self._least, self._most = kernel.product_bytes()
+        self._least_bytes, self._most_bytes = kernel.product_bytes()
         self._prepared: list[Kernel] = []
         self._dimension = FEWEST_BLOCKS * block
         memory, rows = kernel.backend.memory(), len(kernel)
         work = f"Even with its tiles recomputed, the Lanczos solver on {rows + test_rows} rows"
         remedy = "Use fewer rows (Dataset.subset) or "
-        remedy += named("subtract_init", True) if probed else "fewer outputs"
-        memory.require(self._least + self._needed(self._dimension), work, remedy)
+        remedy += named("subtract_init", True) if has_probes else "fewer outputs"
+        memory.require(self._least_bytes + self._needed(self._dimension), work, remedy)
         self._free = int(share * memory.free)
-        left = self._free - self._least
+        left = self._free - self._least_bytes
         self.max_dimension = bisect.bisect_right(range(rows + 1), left, key=self._needed) - 1
 
     def _needed(self, dimension: int) -> int:
+        """The bytes for a basis of this dimension."""
         return lanczos_bytes(self._kernel, self._block, self._test_rows, dimension / self._block)
 
     def _allowance(self, kernel: Kernel) -> int:
-        for_tiles = self._free - self._needed(self._dimension) - min(UNCOUNTED, self._free // 4)
-        if kernel is not self._kernel:  # the two are never multiplied at the same time
-            for_tiles -= self._most
-        return max(self._least, for_tiles)
+        """The bytes that `kernel` may now use for its tiles and their scratch space."""
+        for_tiles = (
+            self._free - self._needed(self._dimension) - min(RESERVED_BYTES, self._free // 4)
+        )
+        # The test rows' kernel gets what the other leaves. Both can count on the least scratch
+        # space, since they are never multiplied at the same time.
+        if kernel is not self._kernel:
+            for_tiles -= self._most_bytes
+        return max(self._least_bytes, for_tiles)
 
     @contextmanager
     def holding(self, kernel: Kernel | None) -> Iterator[None]:
-        """Prepare the kernel itself, or that on some test rows, for products."""
+        """Keep `kernel` prepared for products. It is the budget's own, or one on test rows."""
         if kernel is None:
             yield
             return
-        own = len(self._kernel) / (len(self._kernel) + 2 * self._test_rows)  # it keeps a triangle
+        # Of all the entries, the training kernel has a triangle of n²/2, and the other has m·n.
+        own = len(self._kernel) / (len(self._kernel) + 2 * self._test_rows)
         with kernel.prepared(self._allowance(kernel), own if kernel is self._kernel else 1 - own):
             self._prepared.append(kernel)
             try:
@@ -77,9 +85,10 @@ class KrylovBudget:
             finally:
                 self._prepared.remove(kernel)
 
-    def make_for(self, dimension: int) -> None:
+    def make_room_for(self, dimension: int) -> None:
+        """Drop tiles until a basis of this dimension fits."""
         self._dimension = max(self._dimension, dimension)
         for kernel in self._prepared:
             kernel.keep_within(self._allowance(kernel))
-        if self._allowance(self._kernel) < self._most + UNCOUNTED:
+        if self._allowance(self._kernel) < self._most_bytes + RESERVED_BYTES:
             _core.release_memory()

@@ -18,8 +18,8 @@ from widelimit._solvers.modes import Modes
 from widelimit._solvers.problem import Problem
 from widelimit._wording import named
 
-ALWAYS_DENSE = 1000  # rows, up to which the exact answer takes well under a second
-USUAL_BLOCKS = 25
+ALWAYS_DENSE = 1000  # training rows, up to which the dense solver takes well under a second
+USUAL_BLOCKS = 25  # Lanczos is tried first only if this many blocks hold under n/2 vectors
 
 Result = TypeVar("Result")
 
@@ -31,7 +31,7 @@ def dense_or_lanczos(
     by_dense: Callable[[], Result],
     by_lanczos: Callable[[], Result],
 ) -> Result:
-    """The solver that is named, or for "auto" the dense one wherever it can run."""
+    """Run the solver that is named, or for "auto" the dense one wherever it can run."""
     memory, place = kernel.backend.memory(), f"{len(kernel)} rows, on the {kernel.backend.name}"
     if solver == "lanczos":
         log.info("Lanczos solver on %s, as was asked", place)
@@ -61,6 +61,10 @@ def _solve(
     by_dense: Callable[[], Result],
     by_lanczos: Callable[[bool], Result],
 ) -> Result:
+    """Like `dense_or_lanczos`, except that "auto" tries Lanczos first on large problems.
+
+    The argument of `by_lanczos` says whether it may give up by raising `SlowConvergence`.
+    """
     needed = dense.dense_bytes(problem.n, problem.m, problem.outputs)
     if solver == "auto" and settings().client is not None:
         log.info("Lanczos solver on %d rows, since only it can use the Dask cluster", problem.n)
@@ -81,15 +85,15 @@ def kernel_curve(problem: Problem, method: str, solver: str) -> Curve:
         problem,
         solver,
         lambda: dense.dense_curve(problem, method),
-        lambda impatient: lanczos.lanczos_curve(problem, method, impatient),
+        lambda may_give_up: lanczos.lanczos_curve(problem, method, may_give_up),
     )
 
 
 def kernel_modes(problem: Problem, solver: str) -> Modes:
-    """The spectral measure that the labels see."""
+    """The modes of the training kernel, with the labels for their start vectors."""
     return _solve(
         problem,
         solver,
         lambda: dense.dense_modes(problem),
-        lambda impatient: lanczos.lanczos_modes(problem, impatient),
+        lambda may_give_up: lanczos.lanczos_modes(problem, may_give_up),
     )

@@ -14,19 +14,22 @@ from widelimit._solvers.modes import Modes
 from widelimit._solvers.spectral import grow, ritz_modes, warn_of_full_memory
 from widelimit._types import Array
 
-WIDEST_BLOCK, USUAL_BLOCKS = 48, 60
-CONVERGED = 1e-4  # a Ritz pair's relative leak
+WIDEST_BLOCK = 48  # the most right-hand sides to solve for together
+USUAL_BLOCKS = 60  # how many blocks a solve is expected to need
+CONVERGED = 1e-4  # a Ritz pair has converged when ‖Θu − λu‖/λ is below this
 
-Error = Callable[[Modes, RitzPairs], float]
+ErrorEstimate = Callable[[Modes, RitzPairs], float]
 
 
-class _UntilSmall:
-    def __init__(self, error_of: Error, rtol: float) -> None:
+class _ErrorMonitor:
+    """The `SpectralFunction` that settles when `error_of` the modes is within `rtol`."""
+
+    def __init__(self, error_of: ErrorEstimate, rtol: float) -> None:
         self._error_of, self._rtol = error_of, rtol
         self.error = math.inf
 
     def blocks_until_check(self, krylov: Krylov) -> int:
-        """Far from the tolerance, a check would be a waste."""
+        """How many blocks to add next: more while the error is far from the tolerance."""
         return max(2, krylov.iterations // (8 if self.error < 10 * self._rtol else 3))
 
     def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
@@ -36,16 +39,17 @@ class _UntilSmall:
 
 
 def converged_modes(
-    krylov: Krylov, budget: KrylovBudget, error_of: Error, rtol: float, remedy: str
+    krylov: Krylov, budget: KrylovBudget, error_of: ErrorEstimate, rtol: float, remedy: str
 ) -> Modes:
     """Grow the space until the error is within `rtol`, or warn that memory is full."""
-    function = _UntilSmall(error_of, rtol)
-    if not grow(krylov, function, budget.max_dimension, "Lanczos", budget.make_for):
+    function = _ErrorMonitor(error_of, rtol)
+    if not grow(krylov, function, budget.max_dimension, "Lanczos", budget.make_room_for):
         warn_of_full_memory(function.error, rtol, remedy)
     return function.modes
 
 
 def relative_residual(modes: Modes, gains: Array) -> float:
+    """The norm of all the start vectors' residuals at these gains, over their own norm."""
     return float(np.linalg.norm(modes.residuals(gains)) / (np.linalg.norm(modes.coordinates) or 1))
 
 
@@ -56,21 +60,25 @@ def solve_width(kernel: Kernel) -> int:
     return next((w for w in widths if lanczos_bytes(kernel, w, 0, USUAL_BLOCKS) <= free / 2), 1)
 
 
-def relative_leaks(modes: Modes) -> Array:
+def relative_ritz_residuals(modes: Modes) -> Array:
     """‖Θu − λu‖/λ for each Ritz pair. The error in λ is about the square of that."""
-    assert modes.leak is not None
+    assert modes.ritz_residuals is not None
     sizes = np.maximum(modes.eigenvalues, modes.cutoff / CONVERGED) + 1e-300
-    return np.asarray(np.linalg.norm(modes.leak / sizes, axis=0))
+    return np.asarray(np.linalg.norm(modes.ritz_residuals / sizes, axis=0))
 
 
 def eigenvalue_counts(modes: Modes, probes: Array, n: int) -> tuple[Array, int]:
-    """How many of the n eigenvalues each Ritz pair stands for, and how many top ones are single.
+    """Estimate how many of the kernel's n eigenvalues each Ritz pair stands for.
 
-    `probes` holds the coordinates of random signs. A pair that has converged needs no estimate.
+    `probes` holds the coordinates of vectors of random signs, whose mean square along a pair is the
+    estimate. The leading pairs that have converged count as exactly one each, and the rest are
+    scaled to make up n. It returns the counts, and the number of those leading pairs.
     """
     counts = np.square(probes).mean(axis=1)
-    doubtful = (relative_leaks(modes) > CONVERGED) | (counts > 5) | (modes.eigenvalues == 0)
-    rest = int(np.flatnonzero(np.append(True, doubtful))[-1])
+    uncertain = (
+        (relative_ritz_residuals(modes) > CONVERGED) | (counts > 5) | (modes.eigenvalues == 0)
+    )
+    rest = int(np.flatnonzero(np.append(True, uncertain))[-1])  # how many pairs are not leading
     if rest and counts[:rest].any():
         counts[:rest] *= (n - len(counts) + rest) / counts[:rest].sum()
         counts[rest:] = 1

@@ -18,11 +18,12 @@ from widelimit._solvers.problem import Problem
 from widelimit._solvers.spectral import grow, ritz_modes, warn_of_full_memory
 from widelimit._types import Array, DeviceArray
 
-CHECKED_STEPS = 12
-TOP_RTOL = 1e-3  # of the largest eigenvalue, when it only gives max_lr
-NOISE_SHARE = 0.5  # of the probes' standard error, that their last change may be
-# Runs that beat the dense solver have, at these shares of n in dimension, at most these errors.
-# By the first, Lanczos has taken about a sixth of that solver's time.
+CHECKED_STEPS = 12  # about how many steps of a curve are checked for convergence
+TOP_RTOL = 1e-3  # the tolerance of the largest eigenvalue, when it gives max_lr but not lr
+NOISE_SHARE = 0.5  # between two checks, a loss may also move by this share of its standard error
+# Pairs of (dimension/n, estimated error). A run whose error is still higher at that dimension is
+# unlikely to beat the dense solver. By the first, Lanczos has taken about a sixth of that solver's
+# time.
 MILESTONES = (1 / 20, 0.3), (1 / 8, 0.02), (1 / 2, 0.0)
 
 
@@ -31,14 +32,18 @@ class SlowConvergence(Exception):
 
 
 class MonitoredLoss(NamedTuple):
-    """A loss Σ weight·‖what is left of a start vector‖², on the training and on the test rows.
+    """The loss by which convergence is judged, on the training and on the test rows.
+
+    Each start vector is taken as a target, and the loss is the weighted sum of their squared
+    errors.
 
     Attributes:
         cross: Θ* for the test rows.
-        targets: The start vectors on those, or None if the predictions themselves are wanted.
+        targets: The start vectors' values on the test rows, or None to judge the predictions.
+        weights: One for each start vector.
         labels: How many of the first start vectors are labels, from which the clock is set.
-        probes: How many of the last are random probes, if their noise may loosen the tolerance.
-        clock: The clock, if that is settled already.
+        probes: How many of the last are random probes, whose noise may loosen the tolerance.
+        clock: The clock, if it is already fixed.
     """
 
     cross: Kernel | None
@@ -48,7 +53,7 @@ class MonitoredLoss(NamedTuple):
     probes: int = 0
     clock: Clock | None = None
 
-    def noise(self, losses: Array) -> Array:
+    def standard_error(self, losses: Array) -> Array:
         """The standard error of the weighted sum of `losses`, of shape (steps, columns)."""
         if not self.probes:
             return np.zeros(len(losses))
@@ -67,26 +72,38 @@ def _checked_steps(steps: Array) -> Array:
     return np.unique(np.r_[steps[0], finite[places.clip(max=len(finite) - 1)], steps[-1]])
 
 
-def _training_error(
+def _training_loss_error(
     monitored: MonitoredLoss, old: Modes, new: Modes, clock: Clock, steps: Array
 ) -> float:
-    """How far the loss moved between two bases, and the residual that the new one cannot see."""
+    """Estimate the training loss's relative error, at the worst of the steps.
+
+    It is the change from the `old` basis to the `new`, plus the squared residual that lies outside
+    the new one.
+    """
     (residuals, gains), weights = new.filter(clock, steps), monitored.weights
     losses = np.square(residuals).T @ np.square(new.coordinates)
     before = np.square(old.filter(clock, steps)[0]).T @ (np.square(old.coordinates) @ weights)
     errors = np.abs(losses @ weights - before)
-    if monitored.labels:  # a guard against modes not yet seen, of which random probes miss none
-        leaks = (np.square((new.leak * each) @ new.coordinates).sum(axis=0) for each in gains.T)
-        errors += [leak @ weights for leak in leaks]
+    # The residual guards against modes that the basis has not found yet. Random probes have a
+    # component along every mode, so they need no such guard.
+    if monitored.labels:
+        outside = (
+            np.square((new.ritz_residuals * each) @ new.coordinates).sum(axis=0) for each in gains.T
+        )
+        errors += [squares @ weights for squares in outside]
     # A curve that is asked for only where it has nearly vanished is judged against its start.
     size = max((losses @ weights).max(), 1e-3 * np.square(new.coordinates).sum(axis=0) @ weights)
-    return float((errors - NOISE_SHARE * monitored.noise(losses)).max() / (size or 1))
+    return float((errors - NOISE_SHARE * monitored.standard_error(losses)).max() / (size or 1))
 
 
-def _test_error(
+def _test_loss_error(
     monitored: MonitoredLoss, old: Modes, new: Modes, clock: Clock, steps: Array
 ) -> float:
-    """The same for the test loss, with its change bounded in a way that cannot cancel by chance."""
+    """Estimate the test loss's relative error, or without targets that of the predictions.
+
+    It is the change from the `old` basis to the `new`. The rows' changes are also added in
+    quadrature, so that they cannot cancel by chance.
+    """
     backend, xp = new.backend, new.backend.xp
     gains, old_gains = (backend.asarray(each.filter(clock, steps)[1]) for each in (new, old))
     weights = backend.asarray(monitored.weights)
@@ -106,84 +123,105 @@ def _test_error(
         sizes.append(xp.square(misses).sum(axis=0))
     error, size = backend.fetch(xp.concatenate(errors), xp.concatenate(sizes))
     largest = size.max() if targets is None else (size @ monitored.weights).max()
-    return float((error - NOISE_SHARE * monitored.noise(size)).max() / (largest or 1))
+    return float((error - NOISE_SHARE * monitored.standard_error(size)).max() / (largest or 1))
 
 
-class Images:
-    """Θ*Q, for as much of the basis as has been asked for."""
+class CrossTimesBasis:
+    """The product Θ*Q of the test kernel and the Krylov basis, extended as the basis grows."""
 
     def __init__(self, krylov: Krylov, cross: Kernel) -> None:
         self._krylov, self._cross = krylov, cross
-        self._images = krylov.backend.xp.zeros((len(cross), 0), np.float64)
+        self._product = krylov.backend.xp.zeros((len(cross), 0), np.float64)
 
     def times(self, vectors: DeviceArray) -> DeviceArray:
-        if len(vectors) > (known := self._images.shape[1]):
+        """Θ*Q @ vectors, over as many of the first columns of Q as `vectors` has rows."""
+        if len(vectors) > (known := self._product.shape[1]):
             new = map(self._cross.matmul, self._krylov.vectors_from(known))
-            self._images = self._krylov.backend.xp.concatenate([self._images, *new], axis=1)
-        return self._images[:, : len(vectors)] @ vectors
+            self._product = self._krylov.backend.xp.concatenate([self._product, *new], axis=1)
+        return self._product[:, : len(vectors)] @ vectors
 
 
 class Iteration:
     """A Krylov space of the prepared `kernel`, which grows as far as each group of test rows needs.
 
+    It is the `SpectralFunction` that it passes to `grow`, and compares the last two checks.
+
     Raises:
-        SlowConvergence: If it is `impatient`, and not worth going on with.
+        SlowConvergence: If it `may_give_up`, and converges slowly or fills its memory.
     """
 
     def __init__(
-        self, problem: Problem, kernel: Kernel, start: Array, budget: KrylovBudget, impatient: bool
+        self,
+        problem: Problem,
+        kernel: Kernel,
+        start: Array,
+        budget: KrylovBudget,
+        may_give_up: bool,
     ) -> None:
         self._problem, self._budget = problem, budget
-        self._impatient = impatient
+        self._may_give_up = may_give_up
         self.krylov = Krylov(kernel, start)
         self._pairs: deque[RitzPairs] = deque(maxlen=2)
         self._error = math.inf
 
     def modes(self, monitored: MonitoredLoss) -> Modes:
+        """Grow the space until the `monitored` loss has converged, and return its modes."""
         krylov, budget, self._monitored = self.krylov, self._budget, monitored
-        self._images = None if monitored.cross is None else Images(krylov, monitored.cross)
+        self._cross_basis = (
+            None if monitored.cross is None else CrossTimesBasis(krylov, monitored.cross)
+        )
         self._modes = deque(map(self._modes_of, self._pairs), maxlen=2)
-        settled = bool(self._pairs) and self._is_good()
-        if not (settled or grow(krylov, self, budget.max_dimension, "Lanczos", budget.make_for)):
-            if self._impatient:
+        settled = bool(self._pairs) and self._has_converged()
+        if not (
+            settled or grow(krylov, self, budget.max_dimension, "Lanczos", budget.make_room_for)
+        ):
+            if self._may_give_up:
                 raise SlowConvergence
             warn_of_full_memory(self._error, self._problem.rtol, "add a ridge, or use fewer steps")
-        found, self._images = self._modes.pop(), None
+        found, self._cross_basis = self._modes.pop(), None
         self._modes.clear()
         return found
 
     def _modes_of(self, pairs: RitzPairs) -> Modes:
-        coordinates, images = pairs.coordinates[:, : len(self._monitored.weights)], self._images
-        modes = ritz_modes(self.krylov, pairs).of(coordinates)
-        if images is None or self._monitored.cross is None:
+        coordinates, cross_basis = (
+            pairs.coordinates[:, : len(self._monitored.weights)],
+            self._cross_basis,
+        )
+        modes = ritz_modes(self.krylov, pairs).with_coordinates(coordinates)
+        if cross_basis is None or self._monitored.cross is None:
             return modes
-        test_map = functools.cache(functools.partial(images.times, pairs.vectors))
-        return modes.seen_from(len(self._monitored.cross), test_map)
+        test_map = functools.cache(functools.partial(cross_basis.times, pairs.vectors))
+        return modes.with_test_rows(len(self._monitored.cross), test_map)
 
     def blocks_until_check(self, krylov: Krylov) -> int:
-        """Checks cost an eigendecomposition each, so they are rarer when blocks are cheap."""
+        """How many blocks to add next: more when they are cheap beside a check's `eigh`."""
         check_cost = 10 * krylov.dimension**3
         block_cost = 2 * self._problem.n**2 * max(krylov.block_size, 16)
         growth = 0.3 if check_cost > block_cost * krylov.iterations / 8 else 0.12
         return max(2, math.ceil(krylov.iterations * growth))
 
-    def _is_good(self) -> bool:
+    def _has_converged(self) -> bool:
+        """Update the estimated error, and say whether it is within the tolerance."""
         problem, monitored, (*older, new) = self._problem, self._monitored, self._modes
         if not (self.krylov.block_size and older):
             return not self.krylov.block_size
         old, clock, self._error = older[0], monitored.clock, 0.0
         if clock is None:
-            clock = new.of(new.coordinates[:, : monitored.labels]).clock(problem.descent)
+            clock = new.with_coordinates(new.coordinates[:, : monitored.labels]).clock(
+                problem.descent
+            )
             top_rtol = problem.rtol if problem.descent.lr is None else max(TOP_RTOL, problem.rtol)
             self._error = abs(1 - old.top / (new.top or 1)) * problem.rtol / top_rtol
         steps = _checked_steps(clock.steps)
         if not clock.diverges:
-            self._error = max(self._error, _training_error(monitored, old, new, clock, steps))
-            if self._error <= problem.rtol and monitored.cross is not None:  # which costs far more
-                self._error = max(self._error, _test_error(monitored, old, new, clock, steps))
+            self._error = max(self._error, _training_loss_error(monitored, old, new, clock, steps))
+            # The test rows cost far more to check, so they wait for the training loss.
+            if self._error <= problem.rtol and monitored.cross is not None:
+                self._error = max(self._error, _test_loss_error(monitored, old, new, clock, steps))
         return self._error <= problem.rtol
 
     def _is_behind(self) -> bool:
+        """Whether the error has missed a milestone. Before ten blocks, only the last counts."""
         share, early = self.krylov.dimension / self._problem.n, self.krylov.iterations < 10
         milestones = MILESTONES[-1:] if early else MILESTONES
         return any(share >= reached and self._error > most for reached, most in milestones)
@@ -191,8 +229,8 @@ class Iteration:
     def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
         self._pairs.append(pairs)
         self._modes.append(self._modes_of(pairs))
-        if self._is_good():
+        if self._has_converged():
             return True
-        if self._impatient and self._is_behind():
+        if self._may_give_up and self._is_behind():
             raise SlowConvergence
         return False

@@ -16,21 +16,23 @@ from widelimit._solvers.modes import Modes, slices
 from widelimit._solvers.problem import Problem
 from widelimit._types import Array, DeviceArray
 
-STRETCH = 4096  # steps, whose sums leave a device together
+STEPS_PER_BATCH = 4096  # the most steps in a batch, whose sums are fetched from a device together
 
 
-class Scatter(NamedTuple):
+class InitialModes(NamedTuple):
     """Initial outputs, and the modes whose start vectors they are."""
 
     outputs: InitialOutputs
     modes: Modes
-    in_losses: bool = True  # or else they serve only the error rate
+    in_losses: bool = True  # whether they estimate the losses too, or only the error rate
 
 
-class Measured(NamedTuple):
-    """Curves by name. Each loss is in two parts: from the labels and from the initial output.
+class CurveParts(NamedTuple):
+    """The curves and their standard errors by name, before they are assembled into a `Curve`.
 
-    "relative" and "square" are the test rows' mean loss and its mean square, in the targets' units.
+    Each loss is in two parts, such as "train_labels" from the labels and "train_init" from the
+    initial output. "relative" and "square" are the mean and the mean square, over the test rows, of
+    a row's loss from the labels, in units of the largest squared target.
     """
 
     values: dict[str, Array]
@@ -65,18 +67,18 @@ class Measured(NamedTuple):
 
 
 class MeanOfGroups:
-    """The curves of all the test rows, from those of groups of them.
+    """The curves of all the test rows, as the weighted mean of those of groups of them.
 
-    Standard errors add in squares if each group has its own probes. If the groups share them, they
-    add as they are, which is an upper bound.
+    Standard errors add in quadrature if each group has its own probes. If the groups share them,
+    they add linearly, which is an upper bound.
     """
 
     def __init__(self, problem: Problem, own_probes: bool) -> None:
         self._rows, self._add = problem.m, np.hypot if own_probes else np.add
-        self.measured = Measured({}, {})
+        self.parts = CurveParts({}, {})
 
-    def add(self, group: Problem, found: Measured) -> None:
-        share, (values, stderr) = group.m / self._rows if self._rows else 1.0, self.measured
+    def add(self, group: Problem, found: CurveParts) -> None:
+        share, (values, stderr) = group.m / self._rows if self._rows else 1.0, self.parts
         for name, each in found.values.items():
             values[name] = values.get(name, 0) + share * each
         for name, each in found.stderr.items():
@@ -84,16 +86,20 @@ class MeanOfGroups:
 
 
 def _initial_term(
-    problem: Problem, initial: InitialOutputs, energies: Array, rows: slice
+    problem: Problem, initial: InitialOutputs, sums_of_squares: Array, rows: slice
 ) -> tuple[Array, Array]:
-    """A loss's share from the initial output, given each column's sum of squares at each step."""
+    """The initial output's share of the loss on these rows, and its standard error.
+
+    `sums_of_squares`, of shape (steps, columns), is what training has left of each column of
+    `initial`.
+    """
     before = np.square(initial.columns[rows]).sum(axis=0)
     diagonal = problem.whole_ck.diagonal()[rows]
-    total, error = energies[:, : initial.exact].sum(axis=1), np.zeros(len(energies))
+    total, error = sums_of_squares[:, : initial.exact].sum(axis=1), np.zeros(len(sums_of_squares))
     if initial.probes:
         expected = float(diagonal.sum() - before[: initial.exact].sum())
         rest, error = controlled_mean(
-            energies[:, initial.exact :], before[initial.exact :], expected
+            sums_of_squares[:, initial.exact :], before[initial.exact :], expected
         )
         total += rest
     factor = problem.outputs / (2 * len(diagonal))
@@ -101,97 +107,119 @@ def _initial_term(
 
 
 def _test_sums(
-    problem: Problem, labels: Modes, gains: Array, scatter: Scatter | None, scatter_gains: Array
+    problem: Problem,
+    labels: Modes,
+    gains: Array,
+    initial_modes: InitialModes | None,
+    initial_gains: Array,
 ) -> dict[str, Array]:
-    """What the test rows sum to at some steps. It stays on the device until all is known."""
+    """Sums over the test rows at some steps, by name. They are fetched from the device together.
+
+    Those that do not apply are absent.
+
+        "test": The squared error of the mean prediction.
+        "shares": The sum of the squares of each row's share of that.
+        "ensemble": The error rate of the mean prediction.
+        "left": The sum of squares that is left of each column of the initial outputs.
+        "single": The error rate of one network.
+        "variance": The variance of that estimate.
+    """
     backend, xp, n = problem.backend, problem.backend.xp, problem.n
     assert problem.test_targets is not None
     targets, on_device = backend.asarray(problem.test_targets), backend.asarray(gains)
-    columns, initial = problem.outputs, None if scatter is None else scatter.outputs
-    if scatter and initial and initial.probes:
+    columns, initial = problem.outputs, None if initial_modes is None else initial_modes.outputs
+    if initial_modes and initial and initial.probes:
         columns += initial.columns.shape[1]
-        start, scatter_gains = map(backend.asarray, (initial.columns[n:], scatter_gains))
-        own = backend.asarray(np.zeros(problem.m) if initial.own is None else initial.own)[:, None]
+        start, initial_gains = map(backend.asarray, (initial.columns[n:], initial_gains))
+        extra_variance = backend.asarray(
+            np.zeros(problem.m) if initial.extra_variance is None else initial.extra_variance
+        )[:, None]
         exact_ones = backend.asarray(np.ones(initial.exact))
-    elif scatter and initial:
-        test_map, start = backend.host(scatter.modes.test_map), initial.columns[n:]
-        exact = exact_variances(test_map, scatter.modes.coordinates, start, scatter_gains)
+    elif initial_modes and initial:
+        test_map, start = backend.host(initial_modes.modes.test_map), initial.columns[n:]
+        exact = exact_variances(test_map, initial_modes.modes.coordinates, start, initial_gains)
         exact = backend.asarray(exact)
     output_ones = xp.zeros(problem.outputs, np.float64) + 1
     sums: dict[str, list[DeviceArray]] = defaultdict(list)
-    for part in slices(gains.shape[1], columns * max(problem.m, len(gains), len(scatter_gains))):
+    for part in slices(gains.shape[1], columns * max(problem.m, len(gains), len(initial_gains))):
         mean = labels.learned(on_device[:, part])
         by_row = xp.square(mean - targets[:, None, :]) @ output_ones
         sums["test"].append(total := by_row.sum(axis=0))
         sums["shares"].append(xp.square(by_row / (total + 1e-300)).sum(axis=0))
         if problem.classification:
             sums["ensemble"].append(error_rate(mean, targets, backend))
-        if scatter and initial and initial.probes:
-            squares = scatter.modes.learned(scatter_gains[:, part])
+        if initial_modes and initial and initial.probes:
+            squares = initial_modes.modes.learned(initial_gains[:, part])
             squares -= start[:, None, :]
             squares *= squares
-            if scatter.in_losses:
+            if initial_modes.in_losses:
                 sums["left"].append(squares.sum(axis=0))
             if problem.classification:
-                known = own + squares[:, :, : initial.exact] @ exact_ones
+                known = extra_variance + squares[:, :, : initial.exact] @ exact_ones
                 probes = squares[:, :, initial.exact :]
                 rate, variance = probed_error_rate(mean, targets, known, probes, backend)
                 sums["single"].append(rate)
                 sums["variance"].append(variance)
-        elif scatter:
+        elif initial_modes:
             sums["single"].append(backend.error_chances(mean, targets, exact[:, part]).mean(axis=0))
     return dict(zip(sums, backend.fetch(*map(xp.concatenate, sums.values())), strict=True))
 
 
-def _measure_stretch(
-    problem: Problem, clock: Clock, steps: Array, labels: Modes, scatter: Scatter | None
-) -> Measured:
+def _parts_at_steps(
+    problem: Problem, clock: Clock, steps: Array, labels: Modes, initial_modes: InitialModes | None
+) -> CurveParts:
     n, values, stderr = problem.n, {}, {}
     residuals, gains = labels.filter(clock, steps)
     values["train_labels"] = (
         np.square(labels.coordinates).sum(axis=1) @ np.square(residuals) / 2 / n
     )
-    scatter_gains = gains
-    if scatter:
-        residuals, scatter_gains = scatter.modes.filter(clock, steps)
-    if scatter and scatter.in_losses:
-        energies = np.square(residuals).T @ np.square(scatter.modes.coordinates)
+    initial_gains = gains
+    if initial_modes:
+        residuals, initial_gains = initial_modes.modes.filter(clock, steps)
+    if initial_modes and initial_modes.in_losses:
+        sums_of_squares = np.square(residuals).T @ np.square(initial_modes.modes.coordinates)
         values["train_init"], stderr["train_init"] = _initial_term(
-            problem, scatter.outputs, energies, slice(n)
+            problem, initial_modes.outputs, sums_of_squares, slice(n)
         )
     if problem.test_targets is None:
-        return Measured(values, stderr)
-    sums = _test_sums(problem, labels, gains, scatter, scatter_gains)
+        return CurveParts(values, stderr)
+    sums = _test_sums(problem, labels, gains, initial_modes, initial_gains)
     values["test_labels"] = sums["test"] / (2 * problem.m)
     unit = np.square(problem.targets).max() + 1e-100
     values["relative"] = np.minimum(values["test_labels"], 1e100 * unit) / unit
     values["square"] = sums["shares"] * problem.m * np.square(values["relative"])
     if "ensemble" in sums:
         values["ensemble_error"] = sums["ensemble"]
-    if scatter and "left" in sums:
+    if initial_modes and "left" in sums:
         values["test_init"], stderr["test_init"] = _initial_term(
-            problem, scatter.outputs, sums["left"], slice(n, None)
+            problem, initial_modes.outputs, sums["left"], slice(n, None)
         )
     if "single" in sums:
         values["test_error"] = sums["single"].clip(0, 1)
     if "variance" in sums:
         stderr["test_error"] = np.sqrt(sums["variance"])
-    return Measured(values, stderr)
+    return CurveParts(values, stderr)
 
 
-def measure(problem: Problem, clock: Clock, labels: Modes, scatter: Scatter | None) -> Measured:
+def curve_parts(
+    problem: Problem, clock: Clock, labels: Modes, initial_modes: InitialModes | None
+) -> CurveParts:
     """Apply the filter to the modes of the labels, and to those of the initial outputs."""
     longest = max(
-        problem.m, len(labels.coordinates), *(scatter.modes.coordinates.shape if scatter else ())
+        problem.m,
+        len(labels.coordinates),
+        *(initial_modes.modes.coordinates.shape if initial_modes else ()),
     )
-    stretches = []
+    batches = []
     with progress("Curves", None, "batches") as advance:
-        for part in slices(len(clock.steps), 2 * longest, STRETCH):
-            stretches.append(_measure_stretch(problem, clock, clock.steps[part], labels, scatter))
+        for part in slices(len(clock.steps), 2 * longest, STEPS_PER_BATCH):
+            batches.append(
+                _parts_at_steps(problem, clock, clock.steps[part], labels, initial_modes)
+            )
             advance()
-    return Measured(
+    return CurveParts(
         *(
             {name: np.concatenate([each[name] for each in kind]) for name in kind[0]}
-            for kind in zip(*stretches, strict=True)
+            for kind in zip(*batches, strict=True)
         )
     )

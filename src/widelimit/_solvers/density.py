@@ -13,20 +13,26 @@ from widelimit._solvers.converged_modes import (
     CONVERGED,
     converged_modes,
     eigenvalue_counts,
-    relative_leaks,
+    relative_ritz_residuals,
 )
 from widelimit._solvers.krylov import Krylov
 from widelimit._solvers.modes import Modes
 from widelimit._types import Array
 
-DENSE_ROWS = 3000  # up to which all the eigenvalues take a few seconds
-PROBES, LEADING = 16, 50
-FEWEST_BLOCKS = 30  # which make the steps of the density a few per cent high
+DENSE_ROWS = 3000  # up to this many rows, finding all the eigenvalues takes a few seconds
+PROBES = 16  # vectors of random signs, which estimate the density
+LEADING = 50  # how many of the largest eigenvalues Lanczos must converge
+FEWEST_BLOCKS = 30  # with this many, the estimated distribution rises in steps of a few per cent
 
 
-def _described(
+def _as_spectrum(
     modes: Modes, targets: Array, counts: Array, leading: int, norm: float, solver: str
 ) -> DataSpectrum:
+    """Assemble the result from the modes, and from the kernel's Frobenius `norm`.
+
+    `counts` is how many eigenvalues each mode stands for, from the largest down, and the first
+    `leading` modes are single eigenvalues.
+    """
     nodes = modes.eigenvalues[::-1].copy()
     labels = np.square(modes.coordinates[::-1, : targets.shape[1]]).sum(axis=1)
     scale = norm * float(np.linalg.norm(targets.T @ targets))
@@ -39,18 +45,20 @@ def _described(
 def _by_dense(kernel: ExactKernel, targets: Array) -> DataSpectrum:
     modes, n = dense.decompose(kernel, targets)[0], len(kernel)
     norm = modes.top * float(np.linalg.norm(modes.raw_eigenvalues / (modes.top or 1)))
-    return _described(modes, targets, np.ones(n), n, norm, "dense")
+    return _as_spectrum(modes, targets, np.ones(n), n, norm, "dense")
 
 
 def _by_lanczos(kernel: ExactKernel, targets: Array, seed: int | None) -> DataSpectrum:
     (n, k), rng = targets.shape, np.random.default_rng(seed)
     kernel.diagonal()
-    budget = KrylovBudget(kernel, k + PROBES, probed=False)
+    budget = KrylovBudget(kernel, k + PROBES, has_probes=False)
     krylov = Krylov(kernel, np.hstack([targets, rng.choice([-1.0, 1.0], (n, PROBES))]))
 
     def error(modes: Modes, _: object) -> float:
-        too_few = krylov.iterations < FEWEST_BLOCKS and krylov.block_size
-        return max(float(relative_leaks(modes)[-LEADING:].max()), 2 * CONVERGED * bool(too_few))
+        worst = float(relative_ritz_residuals(modes)[-LEADING:].max())
+        if krylov.iterations < FEWEST_BLOCKS and krylov.block_size:
+            return max(worst, 2 * CONVERGED)  # above the tolerance, so that the space keeps growing
+        return worst
 
     with budget.holding(kernel):
         modes, norm = (
@@ -58,7 +66,7 @@ def _by_lanczos(kernel: ExactKernel, targets: Array, seed: int | None) -> DataSp
             kernel.norm(),
         )
     counts, leading = eigenvalue_counts(modes, modes.coordinates[:, k:], n)
-    return _described(modes, targets, counts[::-1], max(leading, 1), norm, "lanczos")
+    return _as_spectrum(modes, targets, counts[::-1], max(leading, 1), norm, "lanczos")
 
 
 def data_spectrum(

@@ -16,20 +16,23 @@ from widelimit._solvers.variance import dense64
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import MEMORY
 
-PROBES = 32
-DEFLATED = 8
-ROOT_TOLERANCE = 1e-2  # of the draws; the variances that they give are far better than this
+PROBES = 32  # the usual number of random draws
+DEFLATED = 8  # the usual number of leading directions that are treated exactly
+# The relative error of √CK times the noise. The variances that the draws give are far more accurate
+# than this.
+ROOT_TOLERANCE = 1e-2
 
 
 class InitialOutputs(NamedTuple):
     """Columns over the training and test rows, with CK = exact·exactᵀ + E[probe·probeᵀ].
 
-    The exact columns take the large eigenvalues, which would cause most of the sampling noise.
+    The exact columns take the large eigenvalues, which would cause most of the sampling noise. The
+    others are independent random probes of the remainder.
     """
 
     columns: Array
-    exact: int  # how many of the first columns; the rest are independent probes
-    own: Array | None = None  # each test row's further variance, which no column has
+    exact: int  # how many of the first columns are exact
+    extra_variance: Array | None = None  # the variance of each test row that no column has
 
     @property
     def probes(self) -> int:
@@ -37,21 +40,23 @@ class InitialOutputs(NamedTuple):
 
     @property
     def weights(self) -> Array:
+        """The weight of each column in a sum of squares: exact ones add, and probes average."""
         return np.append(np.ones(self.exact), np.full(self.probes, 1 / max(self.probes, 1)))
 
 
 def factor_whole_kernel(ck: Kernel) -> InitialOutputs:
-    """Exact columns alone, for a small problem."""
+    """Factor the whole CK into exact columns, with no probes. This suits a small problem."""
     values, vectors = np.linalg.eigh(ck.backend.host(ck.dense()).astype(np.float64))
     kept = values > 1e-14 * values[-1]
     return InitialOutputs(vectors[:, kept] * np.sqrt(values[kept]), int(kept.sum()))
 
 
 def _square_root_times(ck: Kernel, noise: Array, budget: KrylovBudget) -> DeviceArray:
-    # Judged against what deflation will leave, since that is what the probes estimate.
+    """√CK @ noise, by Lanczos."""
+    # The tolerance ignores the leading directions, since the probes estimate only the rest.
     root = MatrixFunction(lambda values: np.sqrt(np.maximum(values, 0)), ROOT_TOLERANCE, DEFLATED)
     krylov = Krylov(ck, noise)
-    if not grow(krylov, root, budget.max_dimension, "Initial outputs", budget.make_for):
+    if not grow(krylov, root, budget.max_dimension, "Initial outputs", budget.make_room_for):
         warn(
             AccuracyWarning,
             ("The initial outputs did not converge in the memory allowed. Raise " + MEMORY + "."),
@@ -78,7 +83,10 @@ def gaussian_draws(ck: Kernel, rng: np.random.Generator, count: int) -> Array:
 def draw_initial_outputs(
     ck: Kernel, rng: np.random.Generator, effort: int = 1, share: float = 1.0
 ) -> InitialOutputs:
-    """With `effort` times the usual number of columns, in this `share` of the free memory."""
+    """Draw `effort` times the usual number of columns, within this `share` of the free memory.
+
+    The exact columns are a randomised Nyström approximation of the CK.
+    """
     backend, rows, probes = ck.backend, len(ck), PROBES * effort
     budget = KrylovBudget(ck, probes, share=share)
     with budget.holding(ck):
@@ -96,9 +104,10 @@ def draw_initial_outputs(
 
 
 class ConditionedOutputs:
-    """Initial outputs that are drawn on the training rows alone, so that test rows can stream.
+    """Initial outputs that are drawn on the training rows alone, and extended to any test rows.
 
-    Given those, a test row's output is K*K⁺f₀, and noise of the variance K** − K*K⁺K*ᵀ.
+    Given the training outputs f₀, a test row's output is K*K⁺f₀ plus independent noise of the
+    variance K** − K*K⁺K*ᵀ.
     """
 
     def __init__(self, ck: Kernel, rng: np.random.Generator) -> None:
@@ -111,7 +120,8 @@ class ConditionedOutputs:
         self._exact = min(DEFLATED, len(roots))
         weights = np.zeros((len(roots), self._exact + PROBES))
         weights[-self._exact :, : self._exact] = np.eye(self._exact)
-        # Drawn for the rows, so that the eigenvectors' arbitrary signs do not matter.
+        # The noise is drawn for the rows and then projected, so that the eigenvectors' arbitrary
+        # signs do not matter.
         draws = backend.asarray(rng.standard_normal((len(ck), PROBES)))
         rest = vectors[:, first : -self._exact]
         weights[: -self._exact, self._exact :] = backend.host(rest.T @ draws)
@@ -120,20 +130,20 @@ class ConditionedOutputs:
         self._whitening = vectors[:, first:] / backend.asarray(roots)
 
     def on(self, cross_ck: DeviceArray, prior: Array) -> InitialOutputs:
-        """For test rows with the CK K*, and diag K**."""
+        """The outputs on the training rows and on some test rows, given K* and diag K**."""
         whitened = cross_ck @ self._whitening
         columns = whitened @ self._weights
         whitened *= whitened
         columns, explained = self._backend.fetch(columns, whitened.sum(axis=1))
-        own = np.maximum(prior - explained, 0)
-        return InitialOutputs(np.vstack([self._train, columns]), self._exact, own)
+        extra_variance = np.maximum(prior - explained, 0)
+        return InitialOutputs(np.vstack([self._train, columns]), self._exact, extra_variance)
 
 
 def controlled_mean(values: Array, controls: Array, expected: float) -> tuple[Array, Array]:
-    """The mean of each row of per-probe `values`, and its standard error.
+    """The mean of each row of per-probe `values` and its standard error, by a control variate.
 
-    `controls` are the values before training, whose expectation the kernel's diagonal gives.
-    Regressing on them removes the noise early in training, where it is largest.
+    `controls` are the values before training, whose mean is known from the kernel's diagonal to be
+    `expected`. Regressing on them removes the noise early in training, where it is largest.
     """
     count = len(controls)
     centred = controls - controls.mean()
@@ -144,7 +154,8 @@ def controlled_mean(values: Array, controls: Array, expected: float) -> tuple[Ar
     spread = centred @ centred
     slopes = values @ centred / spread
     residuals = (values - values.mean(axis=1, keepdims=True) - slopes[:, None] * centred) / unit
-    # The jackknife: squares are skewed, which biases the regression and its textbook error.
+    # Squares are skewed, which biases the regression and its textbook standard error, so the
+    # jackknife corrects both. These are the changes in the estimate without each probe.
     shifts = (
         residuals
         * (offset * centred / spread - 1 / count)

@@ -13,19 +13,29 @@ from widelimit._kernels.kernel import Kernel
 from widelimit._solvers.modes import EPSILON
 from widelimit._types import Array, DeviceArray
 
-PAGE_ROWS = 256  # the basis is kept in pages: large enough for BLAS, and never copied whole
-WELL_CONDITIONED = 1e-8  # a block's Gram matrix, which is far cheaper than its QR, serves above it
+# The basis is stored in pages of about this many vectors, which is enough for BLAS to be efficient,
+# and lets the basis grow without being copied.
+PAGE_ROWS = 256
+# A block is factored through its Gram matrix, which is far cheaper than QR, if the ratio of that
+# matrix's smallest eigenvalue to its largest is above this.
+WELL_CONDITIONED = 1e-8
 
 
 class RitzPairs(NamedTuple):
+    """The eigenpairs of T = QᵀAQ, which approximate those of A."""
+
     values: Array
-    vectors: DeviceArray  # in the basis
+    vectors: DeviceArray  # as columns of coefficients in the basis Q
     coordinates: Array  # of the start block, along each pair
-    leak: Array
+    ritz_residuals: Array  # Au − λu for each pair, as columns of coefficients in the next block
 
 
 def basis_bytes(rows: int, extra_rows: int, block: int, dimension: int, threads: int) -> int:
-    """Memory for a basis and its images, two sets of Ritz pairs, and the blocks in flight."""
+    """The bytes for a Krylov basis of this `dimension`, and for the work that goes with it.
+
+    That covers its products with the kernel on `extra_rows` test rows, two sets of Ritz pairs, and
+    the blocks being worked on.
+    """
     in_flight = (6 + threads) * block + min(PAGE_ROWS, dimension)
     return 8 * (
         dimension * (rows + 4 * extra_rows + 6 * dimension) + (rows + extra_rows) * in_flight
@@ -35,30 +45,32 @@ def basis_bytes(rows: int, extra_rows: int, block: int, dimension: int, threads:
 class Krylov:
     """An orthonormal basis Q of span{S, AS, A²S, …}, with T = QᵀAQ.
 
-    Directions that have run out are dropped, so blocks can shrink, and finally be empty. Inside,
-    vectors are rows. A block waits for a device twice, for the two small matrices that decide that.
+    A is the kernel and S the start block. Linearly dependent directions are dropped, so blocks can
+    shrink, and an empty block means that the space is exhausted. Vectors are stored as rows. On a
+    GPU each block synchronises twice, to fetch the two small matrices that decide its rank.
     """
 
     def __init__(self, kernel: Kernel, start: Array) -> None:
         self.kernel = kernel
         backend = self.backend = kernel.backend
         self._pages: list[Placed] = []  # rows of Qᵀ
-        self._page: DeviceArray = backend.xp.empty((0, len(start)), np.float64)  # the last, whole
+        # The last page, with its unused rows.
+        self._page: DeviceArray = backend.xp.empty((0, len(start)), np.float64)
         self._recent: list[Placed] = []  # the last two blocks
         self._bands: list[tuple[slice, slice, Array]] = []  # of T's lower triangle
-        self._unit = float(kernel.diagonal().max()) or 1.0  # keeps squares in range
-        self._norm = 0.0  # in that unit
+        self._unit = float(kernel.diagonal().max()) or 1.0  # the unit of A, against overflow
+        self._norm = 0.0  # the largest entry of T so far, in that unit
         self.dimension = 0
         sizes = np.abs(start).max(axis=0)
         sizes[sizes == 0] = 1
         rows = np.ascontiguousarray((start / sizes).T)
-        if not rows.any():  # any space serves then, with no share of the start in it
+        if not rows.any():  # start from an arbitrary vector, along which S has no component
             rows[0], sizes[0] = 1, 0
         self._block, factor = self._orthonormalise(
             backend.asarray(rows), rows @ rows.T, EPSILON * len(start)
         )
-        self._start = factor * sizes
-        self._coupling = np.empty((0, 0))
+        self._start = factor * sizes  # the coefficients of S in the first block
+        self._coupling = np.empty((0, 0))  # the block of T that links the next block to the last
 
     @property
     def block_size(self) -> int:
@@ -69,7 +81,7 @@ class Krylov:
         return len(self._bands)
 
     def _project_out(self, block: DeviceArray, basis: list[Placed]) -> DeviceArray:
-        """Remove this much of the basis from `block` in place, and return what was removed."""
+        """Orthogonalise `block` in place against `basis`, and return the coefficients removed."""
         parts = self.backend.xp.zeros((len(block), self.dimension), np.float64)
         self.backend.multiply_tiles(basis, block, parts)
         self.backend.multiply_tiles(turned(basis), -1 * parts, block)
@@ -78,11 +90,15 @@ class Krylov:
     def _singular_factors(
         self, block: DeviceArray, gram: Array
     ) -> tuple[DeviceArray, Array, Array, Array]:
-        """B, L, s and R, with blockᵀ = BᵀL·diag(s)·R, s descending, and BᵀL nearly orthonormal."""
-        squares, turn = np.linalg.eigh(gram)
+        """The singular value decomposition of `block`, from its Gram matrix if that is accurate.
+
+        It returns B, L, s and R, with blockᵀ = BᵀL·diag(s)·R, s descending, and BᵀL nearly
+        orthonormal.
+        """
+        squares, rotation = np.linalg.eigh(gram)
         if squares[0] > WELL_CONDITIONED * squares[-1] > 0:
-            singular, turn = np.sqrt(squares[::-1]), turn[:, ::-1]
-            return block, turn / singular, singular, turn.T
+            singular, rotation = np.sqrt(squares[::-1]), rotation[:, ::-1]
+            return block, rotation / singular, singular, rotation.T
         basis, factor = self.backend.xp.linalg.qr(block.T)
         return basis.T, *np.linalg.svd(self.backend.host(factor), full_matrices=False)
 
@@ -99,13 +115,17 @@ class Krylov:
         if rank:
             # Normalising magnifies the rounding along the basis, so the full pass comes after it.
             self._project_out(basis, self._pages)
-            lengths, turn = np.linalg.eigh(backend.host(basis @ basis.T))
+            lengths, rotation = np.linalg.eigh(backend.host(basis @ basis.T))
             new = lengths > 0.25  # anything shorter was rounding noise inside the basis
-            roots, turn = np.sqrt(lengths[new]), turn[:, new]
-            basis, factor = backend.asarray((turn / roots).T) @ basis, (turn * roots).T @ factor
+            roots, rotation = np.sqrt(lengths[new]), rotation[:, new]
+            basis, factor = (
+                backend.asarray((rotation / roots).T) @ basis,
+                (rotation * roots).T @ factor,
+            )
         return basis, factor
 
     def _append(self, block: DeviceArray) -> None:
+        """Store `block` in the last page, or in a new one if it does not fit."""
         count = len(block)
         used = len(self._pages.pop().values) if self._pages else 0
         if used + count > len(self._page):
@@ -125,7 +145,7 @@ class Krylov:
         remainder = backend.xp.ascontiguousarray(self.kernel.matmul(self._block.T).T)
         remainder /= self._unit
         self._append(self._block)
-        # But for rounding, the product is orthogonal to all the earlier blocks.
+        # Apart from rounding, the product is orthogonal to all but the last two blocks.
         span = slice(self._recent[0].row, self.dimension)
         band = self._project_out(remainder, self._recent)[:, span]
         band, gram = backend.fetch(band, remainder @ remainder.T)

@@ -18,30 +18,39 @@ from widelimit._types import Array, DeviceArray
 from widelimit._wording import named
 
 EPSILON = float(np.finfo(np.float64).eps)
-CHUNK_ARRAYS = 6
-FEW_FEATURES = 10  # on which any smooth kernel has tiny eigenvalues, however shallow
-FRAGILE = 1e6 * EPSILON  # of the largest eigenvalue. Below it, one has under six digits
+CHUNK_ARRAYS = 6  # how many working arrays are held at once
+FEW_FEATURES = 10  # up to this many, any smooth kernel has tiny eigenvalues, however shallow
+# An eigenvalue below this share of the largest one has fewer than six correct digits.
+INACCURATE_SHARE = 1e6 * EPSILON
 
 
 def chunk_values() -> int:
-    """The size of each working array, however many steps there are."""
+    """The number of float64 entries in one working array, however many steps there are."""
     return min(2**20, (settings().memory or 2**40) // (8 * 8 * CHUNK_ARRAYS))
 
 
 def slices(count: int, values_each: int, most: int = 2**62) -> Iterator[slice]:
-    """Runs of the items that each fill a working array."""
+    """Split `count` items into slices that each fit in a working array.
+
+    An item takes `values_each` entries, and a slice has at most `most` items.
+    """
     size = max(1, min(most, chunk_values() // values_each))
     return (slice(start, start + size) for start in range(0, count, size))
 
 
 class Modes:
-    """Eigenpairs or Ritz pairs (λ, u) of Θ.
+    """Eigenpairs or Ritz pairs (λ, u) of Θ, with the coordinates of some start vectors.
+
+    Modes with an eigenvalue at or below `cutoff` are called null.
 
     Attributes:
-        eigenvalues: Ascending, of shape (d,), with those at the level of rounding set to zero.
+        eigenvalues: Ascending, of shape (d,), with those of null modes set to zero.
         coordinates: uᵀ times the start vectors, such as the labels, of shape (d, columns).
         combine: Maps weights of shape (d, c) to Σ weight·u, of shape (n, c), on the device.
-        leak: For Ritz pairs, the part of Θu outside their span, in an orthonormal basis.
+        ritz_residuals: Θu − λu for each Ritz pair, as columns in an orthonormal basis of their own.
+            None for exact eigenpairs.
+        top: The largest eigenvalue.
+        cutoff: The size below which an eigenvalue cannot be told from rounding error.
     """
 
     def __init__(
@@ -50,12 +59,12 @@ class Modes:
         eigenvalues: Array,
         coordinates: Array,
         combine: Callable[[DeviceArray], DeviceArray],
-        leak: Array | None = None,
+        ritz_residuals: Array | None = None,
     ) -> None:
         self.backend: Backend = kernel.backend
         self.coordinates = coordinates
         self.combine = combine
-        self.leak = leak
+        self.ritz_residuals = ritz_residuals
         self.test_rows = 0
         self._make_test_map: Callable[[], DeviceArray] | None = None
         self._kernel = kernel
@@ -66,33 +75,35 @@ class Modes:
             min(len(kernel), 16) * EPSILON * self.top, entry_noise, -2 * float(eigenvalues[0])
         )
         self.cutoff = max(len(kernel) * EPSILON * self.top, noise)
-        self._fragile = max(10 * self.cutoff, FRAGILE * self.top)
-        # A clear gap above the noise shows true null directions, such as duplicate rows give.
-        self._doubtful = (eigenvalues > noise) & (eigenvalues <= self._fragile)
-        self._nulls = int(np.searchsorted(eigenvalues, self.cutoff, side="right"))
-        self._faint = np.maximum(eigenvalues[: self._nulls], 0)
+        self._accurate_above = max(10 * self.cutoff, INACCURATE_SHARE * self.top)
+        # Eigenvalues within the noise are taken for true zeros, such as duplicate rows give. Those
+        # a little above it are real, but have few correct digits.
+        self._inaccurate = (eigenvalues > noise) & (eigenvalues <= self._accurate_above)
+        self._null_count = int(np.searchsorted(eigenvalues, self.cutoff, side="right"))
+        self._raw_null_eigenvalues = np.maximum(eigenvalues[: self._null_count], 0)
         self.eigenvalues = np.where(eigenvalues > self.cutoff, eigenvalues, 0.0)
 
     @property
     def raw_eigenvalues(self) -> Array:
-        """With those at the level of rounding as they were found, or 0 if negative."""
-        return np.append(self._faint, self.eigenvalues[self._nulls :])
+        """The eigenvalues with those of null modes as they were computed, or 0 if negative."""
+        return np.append(self._raw_null_eigenvalues, self.eigenvalues[self._null_count :])
 
     def _copy(self, without: tuple[str, ...], **changes: object) -> Modes:
+        """A shallow copy with `changes`, and `without` the cached properties that they affect."""
         other = copy.copy(self)
         vars(other).update(changes)
         for cached in without:
             vars(other).pop(cached, None)
         return other
 
-    def seen_from(self, test_rows: int, test_map: Callable[[], DeviceArray]) -> Modes:
-        """The same, with a way to compute `test_map` if that is ever needed."""
+    def with_test_rows(self, test_rows: int, test_map: Callable[[], DeviceArray]) -> Modes:
+        """The same modes with test rows. `test_map` computes Θ*u, if that is ever needed."""
         return self._copy(
-            ("test_map", "_null_images"), test_rows=test_rows, _make_test_map=test_map
+            ("test_map", "_null_test_sizes"), test_rows=test_rows, _make_test_map=test_map
         )
 
-    def of(self, coordinates: Array) -> Modes:
-        """The same, for other start vectors."""
+    def with_coordinates(self, coordinates: Array) -> Modes:
+        """The same modes with the coordinates of other start vectors."""
         return self._copy(("_device_coordinates",), coordinates=coordinates)
 
     @cached_property
@@ -102,15 +113,16 @@ class Modes:
         return self._make_test_map()
 
     @cached_property
-    def _null_images(self) -> Array:
-        return self.backend.host(abs(self.test_map[:, : self._nulls]).max(axis=0))
+    def _null_test_sizes(self) -> Array:
+        """The largest entry of |Θ*u| for each null mode."""
+        return self.backend.host(abs(self.test_map[:, : self._null_count]).max(axis=0))
 
     @property
-    def _unseen(self) -> Array:
-        """Θ* maps a true null vector, such as the difference of duplicate rows, to noise."""
-        if not (self._nulls and self.test_rows):
-            return np.zeros(self._nulls, bool)
-        return self._null_images <= self.cutoff
+    def _unseen_by_test_rows(self) -> Array:
+        """Which null modes Θ* maps to mere noise, as it does a difference of duplicate rows."""
+        if not (self._null_count and self.test_rows):
+            return np.zeros(self._null_count, bool)
+        return self._null_test_sizes <= self.cutoff
 
     @cached_property
     def _device_coordinates(self) -> DeviceArray:
@@ -120,12 +132,14 @@ class Modes:
         return descent.clock(len(self._kernel), self.top, self._horizon)
 
     def _label_weights(self) -> Array:
+        """The start vectors' squared length along each mode."""
         result: Array = np.square(self.coordinates).sum(axis=1)
         return result
 
     def _horizon(self, penalty: float) -> float:
-        rates = self.eigenvalues[self._nulls :] + penalty
-        weights = self._label_weights()[self._nulls :]
+        """The flow time at which training has converged, rounded up to half a decade."""
+        rates = self.eigenvalues[self._null_count :] + penalty
+        weights = self._label_weights()[self._null_count :]
         if not len(rates):
             return 0.0
         weights = weights / weights.sum() if weights.any() else np.full(len(rates), 1 / len(rates))
@@ -135,21 +149,25 @@ class Modes:
         return time
 
     def filter(self, clock: Clock, steps: Array) -> tuple[Array, Array]:
-        """r and g, of shape (d, steps). Modes at the level of rounding are never fitted."""
+        """The residuals r and the gains g, each of shape (d, steps).
+
+        A null mode is dropped, by setting its gain to zero, if the test rows see only noise in it,
+        or once training has run long enough to depend on its unknown eigenvalue.
+        """
         residuals, gains = clock.filter(self.eigenvalues, steps)
         unresolved = (steps * (clock.rate * self.cutoff or 1.0) >= 1) & (
             clock.penalty <= self.cutoff
         )
-        nulls, dropped = self._nulls, self._unseen[:, None] | unresolved
+        nulls, dropped = self._null_count, self._unseen_by_test_rows[:, None] | unresolved
         if nulls and self._kernel.dtype == np.float32:
-            # Real modes lie below so high a cutoff. They count as they are until training magnifies
-            # their noise.
-            mild = gains[:nulls] * self.cutoff <= 0.1
-            for table, own in zip(
-                (residuals, gains), clock.filter(self._faint, steps), strict=True
+            # In float32 the cutoff is so high that real modes lie below it. They keep their
+            # computed eigenvalues for as long as the gain does not magnify their noise.
+            harmless = gains[:nulls] * self.cutoff <= 0.1
+            for table, raw in zip(
+                (residuals, gains), clock.filter(self._raw_null_eigenvalues, steps), strict=True
             ):
-                np.copyto(table[:nulls], own, where=mild)
-            dropped &= ~mild
+                np.copyto(table[:nulls], raw, where=harmless)
+            dropped &= ~harmless
         gains[:nulls][dropped] = 0
         return residuals, gains
 
@@ -158,7 +176,10 @@ class Modes:
         return self.filter(clock, clock.steps.max(keepdims=True))[1][:, 0]
 
     def learned(self, gains: DeviceArray) -> DeviceArray:
-        """Θ* g(Θ) times each start vector, of shape (m, steps, columns), on the device."""
+        """The test outputs Θ* g(Θ) v for each start vector v.
+
+        They have the shape (m, steps, columns), and are on the device.
+        """
         weights = gains[:, :, None] * self._device_coordinates[:, None, :]
         result = self.test_map @ weights.reshape(len(gains), -1)
         return result.reshape(len(result), *weights.shape[1:])
@@ -169,33 +190,36 @@ class Modes:
         return backend.host(self.combine(backend.asarray(gains[:, None] * self.coordinates)))
 
     def residuals(self, gains: Array) -> Array:
-        """For each start vector, the length of what g(Θ) of it leaks out of the Ritz pairs' span.
+        """For each start vector v, the norm of the part of Θ g(Θ) v outside the Krylov space.
 
-        Where g(λ) = 1/(λ + ridge), that is the residual of the linear system.
+        For g(λ) = 1/(λ + ridge), that is the residual norm of the linear system.
         """
-        if self.leak is None:
+        if self.ritz_residuals is None:
             return np.zeros(self.coordinates.shape[1])
-        return np.asarray(np.linalg.norm((self.leak * gains) @ self.coordinates, axis=0))
+        return np.asarray(np.linalg.norm((self.ritz_residuals * gains) @ self.coordinates, axis=0))
 
-    def left_out(self, clock: Clock) -> float:
-        """The least that modes lost in rounding would add to a test row, by the last step."""
-        if not (self._nulls and self.test_rows):
+    def dropped_contribution(self, clock: Clock) -> float:
+        """An estimate of what the dropped null modes would add to a test output at the last step.
+
+        It gives them the gain at the cutoff, which is the least that they could have.
+        """
+        if not (self._null_count and self.test_rows):
             return 0.0
-        nulls = slice(self._nulls)
-        lost = (self.last_gains(clock)[nulls] == 0) & ~self._unseen
+        nulls = slice(self._null_count)
+        lost = (self.last_gains(clock)[nulls] == 0) & ~self._unseen_by_test_rows
         gain = clock.filter(np.array([self.cutoff]), clock.steps.max(keepdims=True))[1].item()
-        squares = lost * np.square(self._null_images)
+        squares = lost * np.square(self._null_test_sizes)
         return float(gain) * math.sqrt(squares @ self._label_weights()[nulls])
 
     def _has_collapsed(self) -> bool:
-        """Whether rows that point different ways have become one, as in a deep, flat network."""
-        if len(self.eigenvalues) - self._nulls != 1:
+        """Whether the kernel has rank one though the rows do not, as in a very deep network."""
+        if len(self.eigenvalues) - self._null_count != 1:
             return False
         rows = self._kernel.samples.on_host(slice(None, None, len(self._kernel) // 64 + 1))
         return bool(np.linalg.matrix_rank(rows) > 1)
 
     def checked_clock(self, descent: DescentOptions) -> Clock:
-        """The clock, after checking that descent is stable and that rounding spares the curve."""
+        """The clock, after checking that descent is stable and that rounding allows its steps."""
         clock = self.clock(descent)
         check_stability(clock.lr, clock.max_lr, clock.discrete)
         self.check_resolution(clock)
@@ -203,19 +227,20 @@ class Modes:
 
     def check_resolution(self, clock: Clock, argument: str = "steps") -> None:
         """Warn if training comes to depend on eigenvalues at the level of rounding."""
-        onset = 1 / (max(1e3 * self.cutoff, FRAGILE * self.top) or math.nan) / clock.rate
-        if not clock.steps.max() > onset or clock.penalty >= max(100 * self.cutoff, self._fragile):
+        onset = 1 / (max(1e3 * self.cutoff, INACCURATE_SHARE * self.top) or math.nan) / clock.rate
+        enough_ridge = clock.penalty >= max(100 * self.cutoff, self._accurate_above)
+        if not clock.steps.max() > onset or enough_ridge:
             return
-        weights, single = self._label_weights(), self._kernel.dtype == np.float32
+        weights, is_float32 = self._label_weights(), self._kernel.dtype == np.float32
         small = self.eigenvalues <= 10 * self.cutoff
-        doubtful = small if single or self._has_collapsed() else self._doubtful
-        if weights[doubtful].sum() > (1e-8 if single else 1e-6) * weights.sum():
+        inaccurate = small if is_float32 or self._has_collapsed() else self._inaccurate
+        if weights[inaccurate].sum() > (1e-8 if is_float32 else 1e-6) * weights.sum():
             unit, less = ("step", "fewer steps") if argument == "steps" else ("time", "less time")
             warn(
                 AccuracyWarning,
                 f"From about {unit} {onset:.0e}, training depends on "
                 f"eigenvalues too small for {self._kernel.dtype} to resolve. Use "
-                + ((named("dtype", "float64") + ", ") if single else "")
+                + ((named("dtype", "float64") + ", ") if is_float32 else "")
                 + f"a ridge or {less}"
                 + (", or fewer layers." if self._kernel.samples.p > FEW_FEATURES else "."),
                 argument,

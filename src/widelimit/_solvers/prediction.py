@@ -1,4 +1,4 @@
-"""The mean output on new rows, which stream."""
+"""The mean prediction on new rows: one solve, and then the new rows in batches."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from widelimit._solvers.problem import Problem
 from widelimit._solvers.rounding import check_rounding
 from widelimit._types import Array
 
-WATCHED_ROWS = 512  # spread over the new ones, on which Lanczos judges its convergence
-STREAMED_ROWS = 2**14  # at a time
-SCRATCH_TILES = 16  # for each thread, since no tile is used twice
+WATCHED_ROWS = 512  # Lanczos judges its convergence on a sample of at most this many new rows
+# The most new rows in a batch, or four times the training rows if that is more.
+STREAMED_ROWS = 2**14
+SCRATCH_TILES = 16  # tiles' worth of memory for each thread, which is enough as none is reused
 
 
 def _dual_weights(problem: Problem, solver: str) -> Array:
+    """g(Θ) y at the last step, with its accuracy checked on a sample of the new rows."""
     free = problem.backend.memory().free
     size = problem.group_size(free / 4, 8 * 4 * min(problem.n, 4096), WATCHED_ROWS)
     watched = problem if size >= problem.m else problem.tested_on(problem.group_rows(size)[0])

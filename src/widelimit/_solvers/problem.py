@@ -1,4 +1,4 @@
-"""What the solvers are asked."""
+"""The kernel regression problem that the solvers take, and its groups of test rows."""
 
 from __future__ import annotations
 
@@ -13,28 +13,30 @@ from widelimit._runtime.memory import accounting
 from widelimit._types import Array
 
 DEFAULT_RTOL = 1e-5
-GROUP_ROWS = 2048  # test rows that are taken together, or as many as there are training rows
+GROUP_ROWS = 2048  # the most test rows in a group, unless there are more training rows than this
 
 
 @dataclass(eq=False)
 class Problem:
     """Kernel regression by gradient descent. Targets have a column for each output."""
 
-    ck: Kernel  # of the initial outputs, on the training rows
-    ntk: Kernel  # that training follows
+    ck: Kernel  # the covariance of the initial outputs, on the training rows
+    ntk: Kernel  # the kernel that training follows
     targets: Array
     X_test: Array | None
     test_targets: Array | None
     classification: bool
     descent: DescentOptions
-    wanted_rtol: float | None
+    wanted_rtol: float | None  # as the caller gave it, or None for the default
     seed: int | None
 
     def __post_init__(self) -> None:
-        """Prepare the rows, so that the solvers see what memory is left."""
+        """Allocate the kernels' tables of rows now, so that the solvers see what memory is left."""
         row_bytes = self.ntk.samples.row_bytes
-        few = self.m <= self.usual_group and self.m * row_bytes <= self.backend.memory().free / 4
-        if few and self.cross is not None:  # whose table serves the training rows too
+        few = (
+            self.m <= self.usual_group_size and self.m * row_bytes <= self.backend.memory().free / 4
+        )
+        if few and self.cross is not None:  # this kernel's table covers the training rows too
             self.cross.diagonal()
         self.ntk.diagonal()
 
@@ -43,7 +45,7 @@ class Problem:
         return self.wanted_rtol or DEFAULT_RTOL
 
     @property
-    def usual_group(self) -> int:
+    def usual_group_size(self) -> int:
         return max(self.n, GROUP_ROWS)
 
     @property
@@ -73,21 +75,25 @@ class Problem:
         return None if self.X_test is None else self.ntk.cross(self.X_test)
 
     def group_size(self, memory: float, bytes_per_row: float, most: int | None = None) -> int:
-        """How many test rows to take together, in `memory`. Groups are as equal as can be."""
+        """How many test rows a group should have to fit in `memory` bytes, up to `most`.
+
+        The size is then lowered so that the groups are as equal as possible.
+        """
         row_bytes = self.ntk.samples.row_bytes
-        size = min(most or self.usual_group, int(memory / (bytes_per_row + row_bytes)))
+        size = min(most or self.usual_group_size, int(memory / (bytes_per_row + row_bytes)))
         return -(-self.m // -(-self.m // max(size, 1))) if self.m else 0
 
     def tested_on(self, rows: slice) -> Problem:
+        """The same problem with only these test rows."""
         assert self.X_test is not None
         targets = None if self.test_targets is None else self.test_targets[rows].copy()
-        some = replace(self, X_test=self.X_test[rows], test_targets=targets)
-        assert some.cross is not None
-        some.cross.diagonal()
-        return some
+        subproblem = replace(self, X_test=self.X_test[rows], test_targets=targets)
+        assert subproblem.cross is not None
+        subproblem.cross.diagonal()
+        return subproblem
 
     def group_rows(self, size: int) -> list[slice]:
-        """Each group is spread over all the test rows, so that it is typical of them."""
+        """The test rows of each group. They are strided, so that each group is typical of all."""
         count = -(-self.m // size) if self.m else 1
         return [slice(first, None, count) for first in range(count)]
 

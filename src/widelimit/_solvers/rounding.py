@@ -1,4 +1,7 @@
-"""Whether float32 kernels are good enough. Nearly parallel rows lose half of their digits."""
+"""Checks of whether float32 kernels are accurate enough.
+
+Entries between nearly parallel rows lose half of their digits, and training magnifies the error.
+"""
 
 from __future__ import annotations
 
@@ -15,49 +18,58 @@ from widelimit._solvers.problem import Problem
 from widelimit._types import Array
 from widelimit._wording import named
 
-FLOAT32_RTOL = 1e-4  # unless another is asked for
-SAMPLED_ROWS = 64
-# Training spreads the sampled errors. These cover the most that it did on 2 to 784 features.
+FLOAT32_RTOL = 1e-4  # the relative error that draws a warning, unless the caller gives an rtol
+SAMPLED_ROWS = 64  # the most rows of each kind that are computed again in float64
+# Safety factors on the estimated errors, since training spreads the errors that are sampled. They
+# cover the worst cases measured on data with 2 to 784 features.
 LOSS_MARGIN, PREDICTION_MARGIN = 3, 10
-SINGLE = np.finfo(np.float32)
+FLOAT32 = np.finfo(np.float32)
 
 
-def float32_serves(problem: Problem, modes: Modes, clock: Clock) -> bool:
-    """For probes, which need a hundredth: whether training magnifies no rounding to that."""
+def float32_suffices_for_probes(problem: Problem, modes: Modes, clock: Clock) -> bool:
+    """Whether the probes can use float32 kernels, given that they need only 1% accuracy.
+
+    The kernels must be well within float32's range, and the largest gain times their rounding noise
+    must stay below 1%.
+    """
     diagonals = problem.ntk.diagonal(), problem.whole_ck.diagonal()
     if not all(1e-20 < each.max() < 1e20 for each in diagonals):
         return False
-    noise = 8 * float(SINGLE.eps) * math.sqrt(diagonals[0].max() * diagonals[0].sum())
+    noise = 8 * float(FLOAT32.eps) * math.sqrt(diagonals[0].max() * diagonals[0].sum())
     return bool(noise * np.abs(modes.last_gains(clock)).max() < 1e-2)
 
 
-class Errors(NamedTuple):
-    """Of the outputs: root mean squares over the training and the test rows, and the largest."""
+class OutputErrors(NamedTuple):
+    """The errors that rounding the kernel causes in the outputs."""
 
-    in_training: float
-    on_new: float
-    largest: float
+    train_rms: float  # the root mean square over the training rows
+    test_rms: float  # the same over the test rows
+    largest: float  # on any row that was sampled
 
 
-def _output_errors(problem: Problem, weights: Array) -> Errors:
-    """‖(Θ in float32 − Θ in float64)·weights‖, from a sample of the rows."""
+def _output_errors(problem: Problem, weights: Array) -> OutputErrors:
+    """Estimate (Θ in float32 − Θ in float64)·weights, from a sample of the rows."""
     kernel, backend, n = problem.ntk, problem.backend, problem.n
-    # The rows that training leans on most are those with close neighbours, and the most at risk.
+    # The rows with the largest dual weights have close neighbours, so they are the most at risk.
+    # They are all taken, and the others are sampled.
     heavy = np.argsort(-np.square(weights).sum(axis=1))[: min(SAMPLED_ROWS, n // 2)]
     others = np.setdiff1d(np.arange(n), heavy)
     own = np.r_[heavy, others[:: -(-len(others) // SAMPLED_ROWS)]]
     rows = backend.host(backend.xp.take(kernel.samples.parts[OWN], backend.asarray(own), axis=0))
     if problem.X_test is not None:
         rows = np.vstack([rows, problem.X_test[:: -(-problem.m // SAMPLED_ROWS)]])
-    squares = np.square(kernel.rounding(rows, own, weights)).sum(axis=1)
+    squares = np.square(kernel.rounding_errors(rows, own, weights)).sum(axis=1)
     of_heavy, of_others, of_new = np.split(squares, [len(heavy), len(own)])
-    in_training = (of_heavy.sum() + len(others) * of_others.mean()) / n
-    on_new = math.sqrt(of_new.sum() / max(len(of_new), 1))
-    return Errors(math.sqrt(in_training), on_new, math.sqrt(squares.max()))
+    train_rms = (of_heavy.sum() + len(others) * of_others.mean()) / n
+    test_rms = math.sqrt(of_new.sum() / max(len(of_new), 1))
+    return OutputErrors(math.sqrt(train_rms), test_rms, math.sqrt(squares.max()))
 
 
-def _leverage(modes: Modes, gains: Array) -> float:
-    """How much Θ*g(Θ) magnifies noise on the training rows, as a root mean square, or 1."""
+def _amplification(modes: Modes, gains: Array) -> float:
+    """The factor, at least 1, by which Θ*g(Θ) magnifies noise on the training rows.
+
+    It is a root mean square over a sample of the test rows.
+    """
     if not modes.test_rows:
         return 1.0
     backend = modes.backend
@@ -66,18 +78,27 @@ def _leverage(modes: Modes, gains: Array) -> float:
 
 
 def _loss_error(
-    problem: Problem, curves: dict[str, Array], last: int, errors: Errors, leverage: float
+    problem: Problem,
+    curves: dict[str, Array],
+    last: int,
+    errors: OutputErrors,
+    amplification: float,
 ) -> float:
-    """As a share of its curve's largest value. Training rows' errors add up; new ones cancel."""
-    on_new = leverage * errors.in_training + 2 * errors.on_new / math.sqrt(problem.m or 1)
+    """The worse of the two losses' errors at the step `last`, as a share of its largest value.
+
+    The training rows' errors are taken to add up, and the test rows' own errors to average out.
+    """
+    test_shift = amplification * errors.train_rms + 2 * errors.test_rms / math.sqrt(problem.m or 1)
     start = float(np.square(problem.targets).sum()) / (2 * problem.n)
     worst = 0.0
-    for part, shift in ("train", errors.in_training), ("test", on_new):
+    for part, shift in ("train", errors.train_rms), ("test", test_shift):
         if f"{part}_labels" in curves:
             losses = curves[f"{part}_labels"] + curves.get(f"{part}_init", 0)
             error = shift * (math.sqrt(2 * losses[last]) + shift)
             if part == "test" and "test_init" in curves:  # the CK's rounding is magnified twice
-                error += problem.outputs * SINGLE.eps * problem.ck.diagonal().max() * leverage**2
+                error += (
+                    problem.outputs * FLOAT32.eps * problem.ck.diagonal().max() * amplification**2
+                )
             worst = max(worst, float(error) / (max(float(losses.max()), 1e-3 * start) or 1.0))
     return LOSS_MARGIN * worst
 
@@ -89,13 +110,16 @@ def check_rounding(
     if problem.ntk.dtype != np.float32:
         return
     gains = modes.last_gains(clock)
-    errors, leverage = _output_errors(problem, modes.dual_weights(gains)), _leverage(modes, gains)
-    errors = Errors(errors.in_training + modes.left_out(clock) / leverage, *errors[1:])
+    errors = _output_errors(problem, modes.dual_weights(gains))
+    amplification = _amplification(modes, gains)
+    errors = OutputErrors(
+        errors.train_rms + modes.dropped_contribution(clock) / amplification, *errors[1:]
+    )
     if curves is None:
-        largest = max(errors.largest, leverage * errors.in_training)
+        largest = max(errors.largest, amplification * errors.train_rms)
         error = PREDICTION_MARGIN * largest / (float(np.abs(problem.targets).max()) or 1.0)
     else:
-        error = _loss_error(problem, curves, int(clock.steps.argmax()), errors, leverage)
+        error = _loss_error(problem, curves, int(clock.steps.argmax()), errors, amplification)
     if error > (rtol := problem.wanted_rtol or FLOAT32_RTOL):
         warn(
             AccuracyWarning,

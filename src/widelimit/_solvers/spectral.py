@@ -16,11 +16,12 @@ from widelimit._solvers.modes import Modes
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import MEMORY
 
+# BLAS is held to one thread for blocks, and for bases, of up to this many vectors.
 NARROW_BLOCK, SMALL_BASIS = 64, 700
 
 
 class SpectralFunction(Protocol):
-    """Whatever is computed from the Ritz pairs. It keeps its latest estimate."""
+    """A quantity that is estimated from the Ritz pairs. It keeps its latest estimate."""
 
     def blocks_until_check(self, krylov: Krylov) -> int: ...
 
@@ -35,9 +36,10 @@ def grow(
     label: str,
     make_room: Callable[[int], None] = lambda dimension: None,
 ) -> bool:
-    """True once `function` settles or the space is exhausted, and False if memory fills first.
+    """Extend `krylov` until `function` has settled, and return whether it did.
 
-    `make_room` is told each dimension before the basis reaches it.
+    An exhausted space counts as settled, so the result is False only if `max_dimension` is reached
+    first. `make_room` is called with each dimension before the basis grows to it.
     """
 
     def has_room() -> bool:
@@ -70,16 +72,23 @@ def ritz_modes(krylov: Krylov, pairs: RitzPairs) -> Modes:
     def combine(weights: DeviceArray) -> DeviceArray:
         return krylov.combine(pairs.vectors @ weights)
 
-    return Modes(krylov.kernel, pairs.values, pairs.coordinates, combine, pairs.leak)
+    return Modes(krylov.kernel, pairs.values, pairs.coordinates, combine, pairs.ritz_residuals)
 
 
 def _threads_for(large: bool) -> AbstractContextManager[None]:
-    """After any use, BLAS's threads spin against the core's for longer than small work takes."""
+    """Hold BLAS to one thread unless the work is `large`.
+
+    After any use, its threads spin and compete with the core's for longer than small work takes.
+    """
     return blas_threads(None if large else 1)
 
 
 class MatrixFunction:
-    """f(A) times the start block, to `rtol` of what lies outside the `ignored` top directions."""
+    """f(A) times the start block.
+
+    It has settled when its change between two checks is within `rtol` of its norm. That norm leaves
+    out the `ignored` largest Ritz pairs.
+    """
 
     def __init__(self, f: Callable[[Array], Array], rtol: float, ignored: int = 0) -> None:
         self._f, self._rtol, self._ignored = f, rtol, ignored

@@ -20,7 +20,11 @@ def dense64(kernel: Kernel) -> DeviceArray:
 
 
 class InitialVariance:
-    """For the CK of the training rows, and the eigenvectors U of the kernel that trains."""
+    """The variance that is left of the initial output after training.
+
+    It takes the CK of the training rows, and the eigenvectors U of the kernel that training
+    follows.
+    """
 
     def __init__(self, ck: Kernel, vectors: DeviceArray) -> None:
         self._ck, self._vectors, self._backend = ck, vectors, ck.backend
@@ -30,19 +34,20 @@ class InitialVariance:
         return dense64(self._ck)
 
     @cached_property
-    def _turned(self) -> DeviceArray:
+    def _in_eigenbasis(self) -> DeviceArray:
+        """UᵀKU."""
         return self._vectors.T @ (dense64(self._ck) @ self._vectors)
 
     @cached_property
     def along_modes(self) -> Array:
-        """diag(UᵀKU), of which r² is left on the training rows."""
-        result: Array = np.maximum(self._backend.host(self._turned.diagonal()), 0)
+        """The initial variance along each mode, diag(UᵀKU). Training multiplies it by r²."""
+        result: Array = np.maximum(self._backend.host(self._in_eigenbasis.diagonal()), 0)
         return result
 
     def by_row(
         self, cross: DeviceArray, cross_ck: DeviceArray, prior: Array, gains: Array
     ) -> Array:
-        """Each row's variance at one time, given Θ*, K*, diag K** and g."""
+        """Each test row's variance at one time, given Θ*, K*, diag K** and g."""
         learned = (cross @ self._vectors * self._backend.asarray(gains)) @ self._vectors.T
         change = (learned * (learned @ self._matrix - 2 * cross_ck)).sum(axis=1)
         result: Array = np.maximum(prior + self._backend.host(change), 0)
@@ -51,14 +56,15 @@ class InitialVariance:
     def summed(
         self, cross_ck: DeviceArray, prior: float, test_map: DeviceArray, unit: float
     ) -> Callable[[Array], Array]:
-        """Their sum as a function of g, of shape (modes, times), given K*, tr K** and Θ*U.
+        """A function from g, of shape (modes, times), to the sum of the test rows' variances.
 
-        In units of the largest eigenvalue, products of three kernels stay in range.
+        It is built from K*, tr K** and Θ*U. `unit` is the largest eigenvalue, which is divided out
+        so that products of three kernels do not overflow.
         """
         backend, test_map = self._backend, test_map / unit
         linear = backend.host((test_map * (cross_ck @ self._vectors)).sum(axis=0))
         quadratic = test_map.T @ test_map
-        quadratic *= self._turned
+        quadratic *= self._in_eigenbasis
 
         def total(gains: Array) -> Array:
             scaled = unit * gains

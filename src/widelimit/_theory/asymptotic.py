@@ -25,14 +25,19 @@ from widelimit._theory.coefficients import final_states, has_second_order, layer
 from widelimit._types import Array
 
 DEFAULT_RTOL = 1e-10
-SAFETY = 100  # the mesh is fitted to a few of the steps, and error rates magnify its error
-BEST_RTOL = 1e-12  # what rounding allows, since a loss of 1e-300 magnifies it 700 times
+# The core is asked for rtol over this factor, since its mesh is fitted to only a few of the steps,
+# and error rates magnify its error.
+SAFETY = 100
+# The best relative accuracy. A loss of 1e-300 is exp(−700), which magnifies rounding 700 times.
+BEST_RTOL = 1e-12
 VALUES_PER_CALL = 250_000  # so that a batch stays in cache, and Ctrl-C is heard between batches
-WIDEST_SPAN = 1e8  # of rates, for the default grid when eigenvalues reach down to zero
+# Where eigenvalues reach down to zero, the default steps end as if the smallest were the mean
+# eigenvalue divided by this.
+WIDEST_SPAN = 1e8
 
 
 class Outputs(NamedTuple):
-    """In the order of `Output` in cpp/curves/asymptotic.hpp."""
+    """The core's curves, in the order of `Output` in cpp/curves/asymptotic.hpp."""
 
     train_loss: Array
     test_loss: Array
@@ -48,7 +53,10 @@ class Outputs(NamedTuple):
 
 
 def integrate(problems: Array, steps: Array, discrete: bool, rtol: float) -> Array:
-    """`Outputs` of shape (8, problems, steps), from rows of `Parameter` in the same header."""
+    """The `Outputs` of each problem, as an array of shape (8, problems, steps).
+
+    The columns of `problems` are those of `Parameter` in cpp/curves/asymptotic.hpp.
+    """
     wanted = max(rtol / SAFETY, 1e-14)
     if len(problems) == 1:
         values, error = _core.asymptotic(problems, steps, discrete, wanted, 1)
@@ -89,6 +97,7 @@ def _horizon(beta0: Any, beta1: Any, ratio: Any, penalty: Any) -> Any:
 
 
 def mixture_clock(layers: Layers, mixture: GaussianMixture, descent: DescentOptions) -> Clock:
+    """The clock of descent on a mixture, with its defaults from the NTK's limiting spectrum."""
     _, theta, _, _, beta0, beta1, _, _, beta2, beta3, _ = layer_states(layers)[-1]
     ones, norms = (beta3, 2 * beta2) if has_second_order(layers) else (mixture.p * theta, 0.0)
     ratio = mixture.n / mixture.p
@@ -101,6 +110,7 @@ def mixture_clock(layers: Layers, mixture: GaussianMixture, descent: DescentOpti
 def _parameters(
     state: Any, n: Any, p: Any, snr: Any, rate: Any, penalty: Any, subtract_init: bool
 ) -> tuple[Any, ...]:
+    """One problem for `integrate`, from a state of the recursion, a mixture and the descent."""
     k, theta, alpha0, alpha1, beta0, beta1 = state[:6]
     initial = (0.0, 0.0, 0.0) if subtract_init else (alpha0, alpha1, k)
     return *initial, beta0, beta1, n * theta + beta0 + beta1, n / p, snr, rate, penalty
@@ -155,8 +165,8 @@ def asymptotic_grid(
     if steps is None:
         horizon = _horizon(state[recursion.BETA0], state[recursion.BETA1], n / p, penalty)
         steps = descent.default_steps(float(np.min(max_lr / lr)), float(np.max(horizon / rate)))
-    boldest = np.argmax(lr / max_lr)
-    check_stability(lr.flat[boldest], max_lr.flat[boldest], descent.discrete)
+    least_stable = np.argmax(lr / max_lr)
+    check_stability(lr.flat[least_stable], max_lr.flat[least_stable], descent.discrete)
     problems = problem_rows(state, n, p, snr, rate, penalty, descent.subtract_init)
     found = Outputs(
         *integrate(problems, steps, descent.discrete, rtol).reshape(-1, *shape, len(steps))

@@ -49,6 +49,7 @@ class Coefficients(Stored):
 
 
 def has_second_order(layers: Layers) -> bool:
+    """Whether the coefficients numbered 2 and 3 apply to this network."""
     return layers.centered and not layers.has_bias
 
 
@@ -72,6 +73,7 @@ def _closed_form(activation: Nonlinearity) -> tuple[int, float] | None:
 
 
 def _checked(state: State, layer: int) -> State:
+    """Return the state, or raise an error if it has overflowed or underflowed."""
     if not math.isfinite(sum(state[:6])):
         raise out_of_range(layer, overflow=True)
     if state[CK_CONSTANT] + state[ALPHA0] + state[ALPHA1] < sys.float_info.min:
@@ -80,6 +82,7 @@ def _checked(state: State, layer: int) -> State:
 
 
 def _with_ck_as_ntk(state: State) -> State:
+    """The state with the CK's coefficients for the NTK's, as when only the readout trains."""
     k, _, alpha0, alpha1, _, _, alpha2, alpha3, _, _, alpha4 = state
     return k, k, alpha0, alpha1, alpha0, alpha1, alpha2, alpha3, alpha2, alpha3, alpha4
 
@@ -103,7 +106,7 @@ def layer_states(layers: Layers) -> list[State]:
         states.append(_checked(following, place))
     if layers.readout_only:
         states = [_with_ck_as_ntk(state) for state in states]
-    if resolved:  # or else the next call must warn again
+    if resolved:  # an inaccurate result is not cached, so that every call warns
         layers.memo["states"] = states
     return states
 
@@ -131,6 +134,7 @@ def final_states(nets: Sequence[Layers]) -> Array:
             _checked(tuple(state.tolist()), layer)
         if layer == depth:
             break
+        # The kind −1 skips a network that has no more layers, and 0 has it use `expected`.
         forms, settings = [(-1, 0.0)] * len(nets), [(0.0, 0.0, False)] * len(nets)
         for i, net in enumerate(nets):
             if layer < net.depth:
@@ -147,6 +151,7 @@ def final_states(nets: Sequence[Layers]) -> Array:
 def describe(
     state: State, second_order: bool, layers: tuple[Coefficients, ...] = ()
 ) -> Coefficients:
+    """The `Coefficients` that a state of the recursion stands for."""
     k, theta, alpha0, alpha1, beta0, beta1 = state[:6]
     alpha2, alpha3, beta2, beta3 = state[6:10] if second_order else (None,) * 4
     tau2, kappa2 = k + alpha0 + alpha1, theta + beta0 + beta1

@@ -14,12 +14,13 @@ from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._errors import InputError
 from widelimit._wording import named
 
-SMALLEST_SCALE, REACH = 1e-4, 1e3  # √q is searched from the first, to the second times 1 + b
+# The scale √q is scanned from SMALLEST_SCALE to REACH·(1 + bias_std), by factors of SCALE_STEP.
+SMALLEST_SCALE, REACH = 1e-4, 1e3
 SCALE_STEP = 1.1
-ROUNDING = 1e-13  # of q
+ROUNDING = 1e-13  # the share of q below which a difference in variance counts as zero
 
 
-def _powers(activation: Nonlinearity, scale: float) -> tuple[float, float, float]:
+def _mean_squares(activation: Nonlinearity, scale: float) -> tuple[float, float, float]:
     """E σ², E σ′², and q·E σ′² − E σ² without cancellation, at the variance q = scale²."""
     found = activation.expand(np.array([scale]), 32)
     slope, bend = found.slope_terms[0, :2].tolist()
@@ -30,10 +31,11 @@ def _powers(activation: Nonlinearity, scale: float) -> tuple[float, float, float
 
 
 def _at_zero_variance(activation: Nonlinearity) -> Iterator[tuple[float, bool]]:
+    """Yield the critical w for the fixed point q = 0, if there is one, and whether it attracts."""
     slope_power = float(np.square(activation.slope(np.array([-1e-13, 1e-13]))).mean())
     if slope_power > 1e-20 and activation.value(np.zeros(1))[0] == 0:
         scale = 0.01
-        attracts = _powers(activation, scale)[0] <= (1 + 1e-9) * scale * scale * slope_power
+        attracts = _mean_squares(activation, scale)[0] <= (1 + 1e-9) * scale * scale * slope_power
         yield slope_power**-0.5, attracts
 
 
@@ -42,8 +44,8 @@ def _candidates(activation: Nonlinearity, bias_std: float) -> Iterator[tuple[flo
     from scipy.optimize import brentq
 
     def excess(scale: float) -> float:
-        """Of the b² that makes scale² such a fixed point, over the one given."""
-        _, slope_power, gap = _powers(activation, scale)
+        """The b² that would make scale² such a fixed point, less the b² that was given."""
+        _, slope_power, gap = _mean_squares(activation, scale)
         return (gap / slope_power if slope_power else -1.0) - bias_std**2 - ROUNDING * scale**2
 
     low = max(bias_std / SCALE_STEP, SMALLEST_SCALE)
@@ -54,8 +56,9 @@ def _candidates(activation: Nonlinearity, bias_std: float) -> Iterator[tuple[flo
         high = low * SCALE_STEP
         if ((after := excess(high)) > 0) != (before > 0):
             scale = brentq(excess, low, high, xtol=1e-300, rtol=1e-13)
-            gain = 1 / _powers(activation, scale)[1]
-            above, below = (_powers(activation, scale * (1 + h))[0] for h in (1e-3, -1e-3))
+            gain = 1 / _mean_squares(activation, scale)[1]
+            above, below = (_mean_squares(activation, scale * (1 + h))[0] for h in (1e-3, -1e-3))
+            # The fixed point attracts if the slope of q ↦ w² E σ² is at most 1 in size.
             yield math.sqrt(gain), abs(gain * (above - below)) <= (1 + 1e-9) * 4e-3 * scale**2
         low, before = high, after
 

@@ -13,14 +13,18 @@ from widelimit._theory.recursion import Expectations
 from widelimit._types import Array
 from widelimit._wording import named
 
-SERIES_ORDERS = (128, 2048)
-NEGLIGIBLE = 1e-15
-CLOSEST_RESOLVED = 1e-13  # of d/q, for conditioning
+SERIES_ORDERS = (128, 2048)  # the numbers of Hermite terms to try, before conditioning instead
+NEGLIGIBLE = 1e-15  # a series is long enough when order²·ρ^order is below this
+CLOSEST_RESOLVED = 1e-13  # the smallest d/k at which `_by_conditioning` is accurate
 
 
 def numerical_expectations(
     activation: Nonlinearity, k: float, d: float, centered: bool
 ) -> Expectations:
+    """The expectations at the covariance k and the variance k + d.
+
+    They come from Mehler's series in ρ = k/(k + d), or by conditioning if ρ is too near 1 for that.
+    """
     q = k + d
     scale = np.array([math.sqrt(q)])
     for order in SERIES_ORDERS if k else (32,):
@@ -31,7 +35,7 @@ def numerical_expectations(
             break
     else:
         return mean, *_by_conditioning(activation, mean, k, d), 0.0
-    # Terms past the last are fully decorrelated, so they count only towards the remainders.
+    # For terms past the last, ρʲ is negligible, so they count only towards the remainders.
     orders = np.arange(1, order + 1)
     tail = 0 if ended else float(found.nonlinear_variance[0] - q * (terms[1:] / orders[1:]).sum())
     slope_tail = 0 if ended else float(found.slope_residual[0] - terms[2:].sum())
@@ -46,11 +50,11 @@ def numerical_expectations(
         gap * float(terms @ rates[:-1]),
         q * float(terms @ (taylor[1:] / orders)) + max(tail, 0),
         float(terms @ taylor[:-1]) + max(slope_tail, 0),
-        _growth(activation, mean, math.sqrt(q)) if centered and not k else 0.0,
+        _variance_derivative(activation, mean, math.sqrt(q)) if centered and not k else 0.0,
     )
 
 
-def _growth(activation: Nonlinearity, mean: float, scale: float) -> float:
+def _variance_derivative(activation: Nonlinearity, mean: float, scale: float) -> float:
     """dVar σ/dq = E[ξ (σ − mean) σ′]/τ."""
 
     def product(x: Array) -> Array:
@@ -64,7 +68,11 @@ def _growth(activation: Nonlinearity, mean: float, scale: float) -> float:
 def _by_conditioning(
     activation: Nonlinearity, mean: float, k: float, d: float
 ) -> tuple[float, float, float, float, float]:
-    """Expand in the part √d·ξ that the two inputs do not share, and average over the rest."""
+    """The expectations from the covariance to the slope's remainder, for nearly parallel inputs.
+
+    Each input is √k·z + √d·ξ, where they share z and each has its own ξ. It expands the activation
+    in ξ for a given z, and integrates over z.
+    """
     if d < CLOSEST_RESOLVED * k:
         warn(
             AccuracyWarning,
@@ -93,6 +101,7 @@ def _by_conditioning(
         result: Array = np.array(values) * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
         return result
 
+    # The first mesh in z follows the normal density, the activation's own scale, and each kink.
     offsets = np.array([0, 1, 3, 9])
     marks = [np.array([0, 2, 4, 6, 9, 14, 25]), np.array([1, 4, 16]) / shared]
     points = [sign * mark for mark in marks for sign in (1, -1)]
@@ -106,5 +115,5 @@ def _by_conditioning(
     covariance, slope, bend, remainder, slope_remainder = values.tolist()
     # Rounding in the remainders, which are of order (d/k)², matters only in proportion to them.
     activation.report_error(error * min(1, resolved / k * 10), shared)
-    shrink = d / resolved
+    shrink = d / resolved  # if d was raised, scale the results back by their orders in d
     return covariance, slope, bend * shrink, remainder * shrink**2, slope_remainder * shrink**2

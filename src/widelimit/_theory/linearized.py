@@ -22,15 +22,21 @@ from widelimit._theory.recursion import ALPHA0, ALPHA1, BETA0, BETA1
 from widelimit._types import Array
 
 DEFAULT_RTOL = 1e-8
-MAX_ITERATIONS = 5000
-# One hyperbola, z = (sin(ANGLE + iu) − 1)·SCALE/t, serves the times from t/WINDOW to t.
+MAX_ITERATIONS = 5000  # of the fixed-point map
+# One hyperbola, z = (sin(ANGLE + iu) − 1)·SCALE/t for |u| up to REACH, is the contour for all the
+# times from t/WINDOW to t.
 WINDOW, ANGLE, SCALE, REACH = 10, 0.8, 3.0, 6.0
-SPACINGS = (0.1, 0.05)
-LATEST = 1e13  # in units of the mean eigenvalue: what is left by then stays for ever
+SPACINGS = (0.1, 0.05)  # of the trapezoidal rule in u, tried in turn until the tolerance is met
+# The longest doubled time that is integrated, in units of 1/(the mean eigenvalue). Later times take
+# the integral's value there.
+LATEST = 1e13
 
 
 class _Transform:
-    """S(z), for the labels and for the initial output, in units of the mean eigenvalue κ²."""
+    """The Stieltjes transforms S(z) for the labels and for the initial output.
+
+    Eigenvalues are in units of their mean κ², which is `unit`.
+    """
 
     def __init__(self, layers: Layers, mixture: GaussianMixture) -> None:
         states = np.array(layer_states(layers))
@@ -39,34 +45,39 @@ class _Transform:
         gains = np.divide(
             linear[1:], linear[:-1], out=np.zeros(layers.depth), where=linear[:-1] > 0
         )
-        # A layer after one with no linear part still passes on what it is given.
+        # Once α₁ is zero, the ratio of successive values no longer gives a layer's gain aₗ.
         for layer in np.flatnonzero(linear[:-1] == 0):
             linear_term = layers.activations[layer].hermite(1, math.sqrt(variances[layer]))[1]
             gain = layers.dense[layer + 1].weights.deviation * linear_term
             gains[layer] = gain**2 / variances[layer]
         self.unit = float(states[-1, BETA0] + states[-1, BETA1])
         self.output_variance = float(variances[-1])
-        # With each layer's kernel scaled to a unit diagonal:
-        self._passed = np.minimum(gains * variances[:-1] / variances[1:], 1)
-        self._shares = np.append(np.cumprod(gains[::-1])[::-1], 1) * variances / self.unit
-        floor = 1 - float(self._shares.sum())
+        # In the symbols of docs/formulas.md, with each layer's kernel scaled to a unit diagonal,
+        # the next three are aₗqₗ₋₁/qₗ, Pₗqₗ/κ² and R/κ².
+        self._linear_shares = np.minimum(gains * variances[:-1] / variances[1:], 1)
+        self._ntk_shares = np.append(np.cumprod(gains[::-1])[::-1], 1) * variances / self.unit
+        floor = 1 - float(self._ntk_shares.sum())
         self.floor = floor if floor > 1e-14 else 0.0  # no eigenvalue lies below it
-        self._loads = (
+        # γₗ = n/dₗ, which is 0 at infinite width.
+        self._width_ratios = (
             mixture.n / np.array(layers.widths) if layers.widths else np.zeros(layers.depth)
         )
         self._ratio, self._snr = mixture.n / mixture.p, mixture.snr
 
     def _update(self, z: Array, k: Array) -> tuple[Array, Array]:
-        """The fixed-point map of the unknowns k, of shape (layers, ...), and the transforms."""
-        a, b, damping = -z, np.full_like(z, self._shares[-1]), np.empty_like(k)
+        """Apply the fixed-point map once to the unknowns k, of shape (layers, ...).
+
+        It returns the new k, and both transforms at the old k.
+        """
+        a, b, damping = -z, np.full_like(z, self._ntk_shares[-1]), np.empty_like(k)
         for layer in reversed(range(len(k))):
-            damping[layer] = 1 / (1 + self._loads[layer] * b * k[layer])
-            a = a + b * damping[layer] * (1 - self._passed[layer])
-            b = b * damping[layer] * self._passed[layer] + self._shares[layer]
+            damping[layer] = 1 / (1 + self._width_ratios[layer] * b * k[layer])
+            a = a + b * damping[layer] * (1 - self._linear_shares[layer])
+            b = b * damping[layer] * self._linear_shares[layer] + self._ntk_shares[layer]
         m = mp_resolvent(self._ratio, a, b)
         trace, new = m / (1 + self._ratio * b * m), np.empty_like(k)
         for layer in range(len(k)):
-            new[layer] = self._passed[layer] * trace + (1 - self._passed[layer]) * m
+            new[layer] = self._linear_shares[layer] * trace + (1 - self._linear_shares[layer]) * m
             trace = damping[layer] * new[layer]
         signal = m / (1 + (1 + self._snr) * self._ratio * b * m)
         return new, np.array(
@@ -75,7 +86,7 @@ class _Transform:
 
     def __call__(self, z: Array) -> tuple[Array, float]:
         """Both transforms at floor + z, and the fixed point's relative residual."""
-        k = np.repeat(1 / (1 - z)[None], len(self._loads), axis=0)
+        k = np.repeat(1 / (1 - z)[None], len(self._width_ratios), axis=0)
         for iteration in range(MAX_ITERATIONS):
             new, transforms = self._update(z, k)
             residual = float(np.abs(new / k - 1).max())
@@ -86,7 +97,12 @@ class _Transform:
 
 
 def _losses(transform: _Transform, times: Array, spacing: float) -> tuple[Array, float]:
-    """Both terms at each of the doubled times, without the floor's decay, and their error."""
+    """The loss's terms from the labels and the initial output, and their estimated error.
+
+    `times` holds 2t, in the transform's units. The terms lack the factor exp(−floor·2t). The error
+    is the change from a rule with half as many nodes, or the fixed point's residual if that is
+    more.
+    """
     windows, window_of = np.unique(np.ceil(np.log(times) / math.log(WINDOW)), return_inverse=True)
     u = ANGLE + 1j * spacing * np.arange(2 * math.ceil(REACH / spacing / 2))
     scales = SCALE / WINDOW ** windows[:, None]
@@ -100,9 +116,9 @@ def _losses(transform: _Transform, times: Array, spacing: float) -> tuple[Array,
             decays = np.exp(-z[window][:, None] * times[places])
             fine[:, places] = (weighted[:, window] @ decays).real
             coarse[:, places] = 2 * (weighted[:, window, ::2] @ decays[::2]).real
-    return fine, max(float(np.abs(fine - coarse).max()), residual) if math.isfinite(
-        residual
-    ) else math.inf
+    if not math.isfinite(residual):
+        return fine, math.inf
+    return fine, max(float(np.abs(fine - coarse).max()), residual)
 
 
 def linearized_curve(
@@ -115,12 +131,12 @@ def linearized_curve(
         2 * clock.rate * transform.unit
     )
     start = np.array([1, transform.output_variance]) / 2
-    fading = np.exp(-transform.floor * times)
-    active = (times > 1e-17) & (fading > 0)
-    terms, error = start[:, None] * fading, 0.0
+    floor_decay = np.exp(-transform.floor * times)
+    active = (times > 1e-17) & (floor_decay > 0)
+    terms, error = start[:, None] * floor_decay, 0.0
     for spacing in SPACINGS if active.any() else ():
         found, error = _losses(transform, np.minimum(times[active], LATEST), spacing)
-        terms[:, active] = np.maximum(found, 0) * fading[active]
+        terms[:, active] = np.maximum(found, 0) * floor_decay[active]
         error /= start.sum()
         if error <= rtol:
             break
@@ -131,7 +147,7 @@ def linearized_curve(
             "Raise rtol.",
             "rtol",
         )
-    labels, init = terms[0], terms[1] * (not descent.subtract_init)
+    labels, init = terms[0], 0 * terms[1] if descent.subtract_init else terms[1].copy()
     return Curve(
         clock.steps,
         clock.lr,

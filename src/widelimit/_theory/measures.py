@@ -30,18 +30,19 @@ def mp_resolvent(ratio: float, offset: Array, slope: Array | float) -> Array:
 
 
 def _edges(ratio: float) -> tuple[float, float]:
+    """The ends (1 ∓ √ratio)² of the continuous part, without cancellation near ratio = 1."""
     root = math.sqrt(ratio)
     return ((1 - ratio) / (1 + root)) ** 2, (1 + root) ** 2
 
 
 def _arch_mass(a: float, phi: Array) -> Array:
-    """∫₀^φ (2/π) sin²/(1 + a² − 2a cos), in closed form."""
+    """∫₀^φ (2/π) sin²t/(1 + a² − 2a cos t) dt, the continuous part's mass up to the angle φ."""
     if abs(a) > 1:
         return _arch_mass(1 / a, phi) / (a * a)
     arc = np.arctan2(a * np.sin(phi), 1 - a + 2 * a * np.square(np.sin(phi / 2)))
     if abs(a) > 0.1:
         higher = (arc - a * np.sin(phi)) / (a * a)
-    else:
+    else:  # that difference would cancel, so use its series in a
         higher = np.sum([a ** (k - 2) * np.sin(k * phi) / k for k in range(2, 18)], axis=0)
     result: Array = (phi + arc - higher) / math.pi
     return result
@@ -56,7 +57,11 @@ def _points(value: Any, name: str) -> Array:
 
 @dataclass(frozen=True)
 class _Measure(Stored):
-    """(2/π) sin²φ/(1 + a² − 2a cos φ) dφ on x = 1 + c − 2√c cos φ, and at most one atom."""
+    """The form that both measures share, for c = `ratio`.
+
+    It is (2/π) sin²φ/(1 + a² − 2a cos φ) dφ on x = 1 + c − 2√c cos φ, and at most one atom.
+    Marchenko–Pastur has a = √c, and the signal's measure has a = −snr·√c.
+    """
 
     ratio: float
     _is_signal: ClassVar[bool]
@@ -85,6 +90,7 @@ class _Measure(Stored):
         return {0.0: (c - 1) / c} if c > 1 else {}
 
     def _angle(self, x: Array) -> Array:
+        """The angle φ, from 0 to π, of x clipped to the support."""
         low, high = self.support
         inside = np.clip(x, low, high)
         result: Array = 2 * np.arctan2(np.sqrt(inside - low), np.sqrt(high - inside))
@@ -98,9 +104,11 @@ class _Measure(Stored):
         low, high = self.support
         x = np.clip(_points(x, "x"), low, high)
         s = self._snr
-        pole = (1 - s * math.sqrt(self.ratio)) ** 2 + s * (high - x) if self._is_signal else x
-        arch = np.sqrt((x - low) * (high - x)) / (2 * math.pi * self.ratio)
-        return (arch / np.where(arch > 0, pole, 1))[()]
+        denominator = (
+            (1 - s * math.sqrt(self.ratio)) ** 2 + s * (high - x) if self._is_signal else x
+        )
+        semicircle = np.sqrt((x - low) * (high - x)) / (2 * math.pi * self.ratio)
+        return (semicircle / np.where(semicircle > 0, denominator, 1))[()]
 
     def cdf(self, x: Any) -> Any:
         """The mass at or below x, atoms included."""

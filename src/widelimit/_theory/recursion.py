@@ -7,6 +7,9 @@ small α₀ and β₀ are carried through the layers, never found by subtraction
 With q the variance, k the covariance and d = q − k, F(k) = E σσ, D = F′ and H = F″, a layer needs
 
     mean, F(k) − mean², D(k), H(k)·d, F(q) − F(k) − D(k)·d, D(q) − D(k) − H(k)·d, dVar σ/dq
+
+These are its `Expectations`, which the code calls mean, covariance, slope, bend, remainder,
+slope_remainder and growth. `w2` and `b2` are the variances of a layer's weights and bias.
 """
 
 import math
@@ -34,7 +37,9 @@ def cubic_remainder(x: float, sign: float) -> float:
 
 
 def hinge(slope: float, k: float, d: float) -> Expectations:
+    """The expectations of ReLU and its relatives, which have this `slope` below zero."""
     q = k + d
+    # For σ = Ax + B|x|, these are A² and 2B²/π.
     odd, even = (1 + slope) * (1 + slope) / 4, (1 - slope) * (1 - slope) / (2 * math.pi)
     rho = k / q
     sine = math.sqrt(d / q * (1 + rho))
@@ -52,10 +57,12 @@ def hinge(slope: float, k: float, d: float) -> Expectations:
 
 
 def error_function(k: float, d: float) -> Expectations:
+    """The expectations of erf."""
     # F = (2/π) asin z with z = k/(q + ½), which is z0 at k and z1 at q; c0 and c1 are √(1 − z²).
     unit = 1 / (k + d + 0.5)
     z0, z1, step = k * unit, (k + d) * unit, d * unit
     c0, c1 = math.sqrt((d + 0.5) * unit * (1 + z0)), math.sqrt(0.5 * unit * (1 + z1))
+    # This is asin z1 − asin z0, without cancellation.
     turn = math.atan2(step * ((z0 + z1) / (z1 * c0 + z0 * c1)), c0 * c1 + z0 * z1)
     half_sine = math.sin(turn / 2)
     slope, along = 2 / math.pi * unit / c0, step / (c0 * c0)
@@ -72,11 +79,12 @@ def error_function(k: float, d: float) -> Expectations:
 
 
 def wave(is_sine: bool, k: float, d: float) -> Expectations:
+    """The expectations of sine or cosine."""
     # F is exp(−q) sinh k for sine and exp(−q) cosh k for cosine.
     fade, gone = math.exp(-d), -math.expm1(-d)
-    odd = -math.expm1(-2 * k) / 2
+    odd = -math.expm1(-2 * k) / 2  # exp(−k) sinh k, so that 1 − odd is exp(−k) cosh k
     own, other = (odd, 1 - odd) if is_sine else (1 - odd, odd)
-    quadratic = gone * gone / 2
+    quadratic = gone * gone / 2  # exp(−d) (cosh d − 1); the next is exp(−d) (sinh d − d)
     cubic = fade * cubic_remainder(d, 1.0) if d < 2 else (1 - fade * fade) / 2 - d * fade
     q = k + d
     return (
@@ -105,6 +113,7 @@ def input_state(w2: float, b2: float) -> State:
 
 
 def next_state(state: State, expected: Expectations, w2: float, b2: float, centered: bool) -> State:
+    """The state after one more layer, by the recursion in docs/formulas.md."""
     _, theta, alpha0, alpha1, beta0, beta1, alpha2, alpha3, beta2, beta3, alpha4 = state
     mean, covariance, slope, bend, remainder, slope_remainder, growth = expected
     d = max(alpha0 + alpha1, 5e-324)
@@ -176,7 +185,10 @@ def advance_batch(states: Array, layers: Array, networks: Array, expected: Array
 
 
 def top_eigenvalues(networks: Array, mixtures: Array, result: Array) -> None:
-    """Rows of `networks` are (β₀, β₁, θ, β₂, β₃), and rows of `mixtures` are (n, p, snr)."""
+    """Write to `result` the NTK's largest eigenvalue for each network on each mixture.
+
+    Rows of `networks` are (β₀, β₁, θ, β₂, β₃), and rows of `mixtures` are (n, p, snr).
+    """
     for i in range(len(networks)):
         beta0, beta1, theta, beta2, beta3 = networks[i]
         for j in range(len(mixtures)):

@@ -13,18 +13,21 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 MODELS = ("second_layer", "vanishing", "lazy_paired", "lazy_iid", "mirrored")
-FROM_ZERO = ("vanishing", "mirrored")
-LARGEST = 1e100  # so that squares and products of arguments stay in range
+FROM_ZERO = ("vanishing", "mirrored")  # the models whose first layer starts near zero
+LARGEST = 1e100  # the bound on finite arguments, so that their squares and products stay in range
 
 
-def amounts(value: Any, name: str, *, positive: bool = False, endless: bool = False) -> Array:
+def checked_nonnegative(
+    value: Any, name: str, *, positive: bool = False, allow_inf: bool = False
+) -> Array:
+    """`value` as an array of numbers from 0 to `LARGEST`, or from 1/`LARGEST` if `positive`."""
     values = _checks.real_array(value, name)
     valid = (values >= (1 / LARGEST if positive else 0)) & (
-        (values <= LARGEST) | (endless & (values == np.inf))
+        (values <= LARGEST) | (allow_inf & (values == np.inf))
     )
     if not valid.all() or not values.size:
         allowed = ("above 0" if positive else "of at least 0") + (
-            ", or inf" if endless else ", and finite"
+            ", or inf" if allow_inf else ", and finite"
         )
         raise InputError(
             named(name) + f" must hold numbers {allowed}, not "
@@ -34,9 +37,12 @@ def amounts(value: Any, name: str, *, positive: bool = False, endless: bool = Fa
 
 
 def training_arguments(model: str, ridge: Any, time: Any) -> dict[str, Array]:
-    """The one of `ridge` and `time` that the model has, after checking that the other is unset."""
+    """The checked `ridge` and `time` by name. The one that the model lacks must be unset."""
     _checks.choice(model, "model", MODELS)
-    ridges, times = amounts(ridge, "ridge", endless=True), amounts(time, "time", endless=True)
+    ridges, times = (
+        checked_nonnegative(ridge, "ridge", allow_inf=True),
+        checked_nonnegative(time, "time", allow_inf=True),
+    )
     if model == "second_layer" and np.isfinite(times).any():
         raise InputError(
             "second_layer is solved exactly, so it has no training time. Leave time out, or use "
@@ -52,6 +58,7 @@ def training_arguments(model: str, ridge: Any, time: Any) -> dict[str, Array]:
 
 
 def grid_shape(arguments: dict[str, Array]) -> tuple[int, ...]:
+    """The arguments' broadcast shape, after checking that such a grid fits in memory."""
     try:
         shape = np.broadcast_shapes(*(values.shape for values in arguments.values()))
     except ValueError:

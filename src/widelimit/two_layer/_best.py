@@ -11,21 +11,22 @@ from widelimit._descriptions.network import ActivationLike
 from widelimit._errors import InputError
 from widelimit._types import Array
 from widelimit.two_layer._arguments import grid_shape
-from widelimit.two_layer._formulas import Setting
+from widelimit.two_layer._formulas import RiskProblem
 
-DECADES = np.arange(-14, 14.1, 0.5)  # scanned around the natural scale, before refining
+DECADES = np.arange(-14, 14.1, 0.5)  # powers of ten around the natural scale, for the first scan
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-def _minimise(setting: Setting, name: str, unit: Array, ends: tuple[float, float]) -> Any:
-    """A scan and a golden-section search, on every point of the grid at once.
+def _minimise(problem: RiskProblem, name: str, unit: Array, ends: tuple[float, float]) -> Any:
+    """The value of the argument `name` with the least total risk, at every point of the grid.
 
-    An end of the range wins if nothing beats it by more than rounding, the last of `ends` first.
+    It scans multiples of `unit`, and refines the best by golden-section search. One of the range's
+    `ends` is returned if nothing beats it by more than rounding, and the second if both qualify.
     """
-    shape = grid_shape(setting.arguments)
+    shape = grid_shape(problem.arguments)
 
     def total(values: Any) -> Array:
-        result: Array = np.add(*setting.risk(**{name: np.broadcast_to(values, shape)}))
+        result: Array = np.add(*problem.risk(**{name: np.broadcast_to(values, shape)}))
         return result
 
     def at(decades: Any) -> Array:
@@ -69,7 +70,7 @@ def best_ridge(
     >>> round(float(wl.two_layer.best_ridge("second_layer", "relu", 0.5, 2)), 3)
     0.633
     """
-    setting = Setting.checked(
+    problem = RiskProblem.checked(
         model,
         activation,
         gamma1,
@@ -81,16 +82,16 @@ def best_ridge(
         init_scale,
         time,
     )
-    if model != "second_layer" or setting.arguments["ridge"].any():
+    if model != "second_layer" or problem.arguments["ridge"].any():
         raise InputError(
             "best_ridge finds the ridge of second_layer, so leave ridge out. For the other "
             "models, use best_time.",
             argument="ridge",
         )
     return _minimise(
-        setting,
+        problem,
         "ridge",
-        setting.moments.variance * (1 + setting.arguments["gamma2"]),
+        problem.moments.variance * (1 + problem.arguments["gamma2"]),
         (math.inf, 0),
     )
 
@@ -113,7 +114,7 @@ def best_time(
     >>> round(float(wl.two_layer.best_time("vanishing", "linear", gamma1=1)), 2)
     0.68
     """
-    setting = Setting.checked(
+    problem = RiskProblem.checked(
         model,
         activation,
         gamma1,
@@ -125,11 +126,11 @@ def best_time(
         init_scale,
         time,
     )
-    if model == "second_layer" or np.isfinite(setting.arguments["time"]).any():
+    if model == "second_layer" or np.isfinite(problem.arguments["time"]).any():
         raise InputError(
             "best_time finds when to stop training a first layer, so leave time out. For "
             "second_layer, use best_ridge.",
             argument="time",
         )
-    ratio, ridge, rate = setting.regression()
-    return _minimise(setting, "time", 1 / (rate * (1 + ratio + ridge)), (0, math.inf))
+    ratio, ridge, rate = problem.regression()
+    return _minimise(problem, "time", 1 / (rate * (1 + ratio + ridge)), (0, math.inf))

@@ -10,29 +10,34 @@ import numpy as np
 from widelimit._descriptions.activation import Activation
 from widelimit._types import Array
 
-RELU_VARIANCE = 0.5 - 0.5 / math.pi
+RELU_VARIANCE = 0.5 - 0.5 / math.pi  # of ReLU(z), for a standard normal z
 
 
 class Instance(NamedTuple):
+    """One random draw of the data and the initial weights."""
+
     X: Array
     X_test: Array
-    clean: Array  # the teacher's outputs on each
+    clean: Array  # the teacher's noiseless outputs on X
     clean_test: Array
-    noise: Array
+    noise: Array  # on the training labels
     weights: Array  # for the widest network; a narrower one takes the first rows
 
 
 def balanced_signs(count: int) -> Array:
+    """A second layer of alternating ±1/√count."""
     return np.where(np.arange(count) % 2, -1, 1) / math.sqrt(count)
 
 
 class Experiment(NamedTuple):
+    """The checked arguments of `simulate`, which all its repeats share."""
+
     model: str
     activation: Activation
     n: int
     d: int
     widths: list[int]  # ascending
-    settings: list[float]  # ascending ridges for the second layer, or times for the first
+    ridges_or_times: list[float]  # ascending: ridges for the second layer, times for the first
     n_test: int
     teacher: str
     signal_var: float
@@ -46,15 +51,18 @@ class Experiment(NamedTuple):
     backend: str
 
     def bytes_needed(self) -> int:
-        """By one repeat. Gram matrices are taken over the samples or the parameters, the fewer."""
+        """The bytes that one repeat needs.
+
+        Gram matrices are taken over the samples or over the parameters, whichever are fewer.
+        """
         n, d, widest, rows = self.n, self.d, self.widths[-1], self.n + self.n_test
         if self.model == "second_layer":
             side = min(n, widest)
             solving = 6 * side * (rows if widest >= n else side) + 2 * n * self.n_test
         else:
             solving = 6 * n * min(n, d * widest)
-        weights = d * (5 * widest + d * (self.teacher == "relu"))
-        outputs = 2 * self.n_test * len(self.widths) * len(self.settings)
+        weights = d * (5 * widest + (d if self.teacher == "relu" else 0))
+        outputs = 2 * self.n_test * len(self.widths) * len(self.ridges_or_times)
         return 8 * (rows * (3 * d + 5 * widest) + solving + weights + outputs)
 
     def draw(self, seed: Any) -> Instance:

@@ -21,21 +21,31 @@ from widelimit.two_layer._experiment import Experiment, Instance, balanced_signs
 from widelimit.two_layer._formulas import rate_from_zero
 
 FITTED = 1e-4  # the training error, over the noise's variance, at which lazy training stops
-STALLED = 1e-6  # a relative fall in the loss between two checks: it cannot fit any better
-FINE_STEP = 0.025  # over the rate k, for a curve in time; or 1/200 of the time if that is more
+STALLED = 1e-6  # training has stalled if the loss falls by under this share between two checks
+# A finite time is reached in steps of FINE_STEP/k, or of time/FINE_STEPS if that is longer, but
+# never longer than stability allows.
+FINE_STEP = 0.025
 FINE_STEPS = 200
-TRAJECTORY_POINTS = 200
+TRAJECTORY_POINTS = 200  # the most snapshots that are kept of a neuron's path
 
 
-class Pace(NamedTuple):
-    """How a model is stepped and stopped."""
+class StepRule(NamedTuple):
+    """What sets a model's step size and its stopping time.
 
-    rate: float  # k, at which it learns the linear part
-    plateau: float | None  # when to stop, if fitting the noise would leave the theory's regime
-    least_curvature: float  # that the loss may reach, whatever the initial tangent kernel says
+    Attributes:
+        rate: The rate k at which it learns the linear part of the labels.
+        plateau: The time that stands for infinity, if training further would fit the noise and
+            leave the theory's regime. None to train until the labels are fitted.
+        least_curvature: A floor on the curvature that limits the step size, since training may make
+            the loss sharper than it is at initialisation.
+    """
+
+    rate: float
+    plateau: float | None
+    least_curvature: float
 
     @classmethod
-    def of(cls, experiment: Experiment) -> Pace:
+    def of(cls, experiment: Experiment) -> StepRule:
         activation = experiment.activation
         nonlinearity(activation).require_derivative()
         if experiment.model not in FROM_ZERO:
@@ -60,8 +70,11 @@ def _divergence(step: int) -> DivergenceError:
     )
 
 
-class _Fit:
-    """Says when the mean squared error is good enough, or has stalled."""
+class _StopWhenFitted:
+    """A stopping rule: the mean squared error is small enough, or has stalled.
+
+    A stall counts only once the error has fallen by a tenth from its first value.
+    """
 
     def __init__(self, good_enough: float) -> None:
         self._good_enough = good_enough
@@ -76,23 +89,27 @@ class _Fit:
         return error <= self._good_enough or stalled
 
 
-class _Moment(NamedTuple):
+class _Checkpoint(NamedTuple):
+    """The weights after some steps, with the path so far, from which training can resume."""
+
     steps: int
     weights: DeviceArray
     path: list[Array]
 
 
 class _Trainer:
+    """Trains one network of width h on one set of labels, to each time that is asked for."""
+
     def __init__(
         self,
         experiment: Experiment,
-        pace: Pace,
+        step_rule: StepRule,
         instance: Instance,
         h: int,
         labels: Array,
         backend: Backend,
     ) -> None:
-        self._experiment, self._pace, self._backend = experiment, pace, backend
+        self._experiment, self._step_rule, self._backend = experiment, step_rule, backend
         self._labels = labels
         paired = experiment.model == "lazy_paired"
         weights = (
@@ -109,24 +126,29 @@ class _Trainer:
         self._test_rows = self._model.rows(instance.X_test)
         self._model.forward()
         curvature = self._model.top_curvature(1 / len(labels))
-        self._longest_step = 1 / (max(curvature, pace.least_curvature) or 1)
-        self._start = _Moment(0, self._weights.copy(), [weights[:, :2].copy()])
-        self._furthest = self._start  # by the longest steps
-        self._times = 0
+        self._longest_step = 1 / (max(curvature, step_rule.least_curvature) or 1)
+        self._start = _Checkpoint(0, self._weights.copy(), [weights[:, :2].copy()])
+        self._furthest = self._start  # the latest point reached in steps of the longest size
+        self._times_asked = 0  # how many times have been asked for
         self.cut_short, self.lost = False, 0.0
         self.path: list[Array] = []
 
-    def _resume(self, moment: _Moment) -> None:
-        self._weights[...] = moment.weights
-        self.path = list(moment.path)
+    def _resume(self, checkpoint: _Checkpoint) -> None:
+        self._weights[...] = checkpoint.weights
+        self.path = list(checkpoint.path)
 
     def _run(self, step: float, count: int, good_enough: float | None = None) -> bool:
-        """Take `count` steps, or stop and say so once the error is `good_enough` or has stalled."""
+        """Take up to `count` steps of the size `step`, and return whether it stopped early.
+
+        It does so only with `good_enough`, once the error is that small or has stalled.
+        """
         moments = range(1, count + 1) if self._experiment.trajectories else ()
         recorder = Recorder(moments, lambda: self._weights[0, :2].T)
         descent = WatchedDescent(step / len(self._labels))
         loop = Loop(self._model, self._loss, descent, self._backend, 1e-36, _divergence)
-        stopped = loop.run(count, recorder, stop=None if good_enough is None else _Fit(good_enough))
+        stopped = loop.run(
+            count, recorder, stop=None if good_enough is None else _StopWhenFitted(good_enough)
+        )
         self.path += list(recorder.results().get("snapshots", ()))
         if count > 1:
             lost = descent.lost_share(self._backend, len(self._labels) * loop.usual_loss)
@@ -137,12 +159,14 @@ class _Trainer:
         return self._backend.host(self._model.evaluate(self._test_rows))[0, :, 0]
 
     def _run_evenly(self, time: float, step: float) -> None:
+        """Train from the start to `time`, in equal steps of at most `step`."""
         self._resume(self._start)
         if count := math.ceil(time / step):
             self._run(time / count, count)
 
     def _converge(self) -> None:
-        experiment, plateau, step = self._experiment, self._pace.plateau, self._longest_step
+        """Train for "infinite" time: to the plateau if there is one, or else until fitted."""
+        experiment, plateau, step = self._experiment, self._step_rule.plateau, self._longest_step
         if plateau is None:
             scale = max(experiment.noise_var, 0.01 * float(np.square(self._labels).mean()), 1e-12)
             self._resume(self._start)
@@ -152,13 +176,16 @@ class _Trainer:
             self._run_evenly(min(plateau, step * experiment.max_steps), step)
 
     def train_until(self, time: float) -> None:
-        """Times must ascend. The steps to each are its own, whatever others were asked for."""
+        """Train to `time`, which must not be before a time that was asked for earlier.
+
+        The steps that are taken to reach it do not depend on the other times.
+        """
         step, most = self._longest_step, self._experiment.max_steps
-        fine = max(FINE_STEP / (self._pace.rate or 1), time / FINE_STEPS)
-        self._times += 1
+        fine = max(FINE_STEP / (self._step_rule.rate or 1), time / FINE_STEPS)
+        self._times_asked += 1
         if time == math.inf:
             self._converge()
-        elif time > min(step, fine) * most * self._times:
+        elif time > min(step, fine) * most * self._times_asked:
             raise InputError(
                 f"Reaching time={time:g} takes more than max_steps={most} steps. Raise that, or "
                 "stop sooner.",
@@ -166,17 +193,19 @@ class _Trainer:
             )
         elif time <= FINE_STEPS * step:
             self._run_evenly(time, min(step, fine))
-        else:  # late times share their whole steps
+        else:  # late times all take the longest steps, so each resumes from the one before
             count = math.floor(time / step)
             self._resume(self._furthest)
             self._run(step, count - self._furthest.steps)
-            self._furthest = _Moment(count, self._weights.copy(), list(self.path))
+            self._furthest = _Checkpoint(count, self._weights.copy(), list(self.path))
             self._run(max(time - count * step, 0), 1)
 
 
 class FirstLayer(NamedTuple):
+    """One repeat of training the first layer, as a function of its seed."""
+
     experiment: Experiment
-    pace: Pace
+    step_rule: StepRule
 
     def __call__(self, seed: Any) -> dict[str, Any]:
         """The bias and variance, of shape (widths, times).
@@ -188,20 +217,21 @@ class FirstLayer(NamedTuple):
         instance = experiment.draw(seed)
         signs = (1, -1) if experiment.noise_var else (1,)
         outputs = np.empty(
-            (len(signs), len(experiment.widths), len(experiment.settings), experiment.n_test)
+            (len(signs), len(experiment.widths), len(experiment.ridges_or_times), experiment.n_test)
         )
         cut_short, lost, extras = False, 0.0, {}
         with backend.running(), np.errstate(over="ignore", invalid="ignore"):
             for s, i in np.ndindex(outputs.shape[:2]):
                 labels = instance.clean + signs[s] * instance.noise
                 trainer = _Trainer(
-                    experiment, self.pace, instance, experiment.widths[i], labels, backend
+                    experiment, self.step_rule, instance, experiment.widths[i], labels, backend
                 )
-                for j, time in enumerate(experiment.settings):
+                for j, time in enumerate(experiment.ridges_or_times):
                     trainer.train_until(time)
                     outputs[s, i, j] = trainer.test_outputs()
                 cut_short, lost = cut_short or trainer.cut_short, max(lost, trainer.lost)
-                if experiment.trajectories and s == 0:  # most of the movement is early
+                if experiment.trajectories and s == 0:
+                    # Snapshots are spaced geometrically, since most of the movement is early.
                     moments = np.unique(
                         np.geomspace(1, len(trainer.path), TRAJECTORY_POINTS).round().astype(int)
                         - 1

@@ -17,11 +17,16 @@ from widelimit._theory import asymptotic
 from widelimit._types import Array
 from widelimit._wording import SIMULATE
 from widelimit.two_layer import _random_features
-from widelimit.two_layer._arguments import FROM_ZERO, amounts, grid_shape, training_arguments
+from widelimit.two_layer._arguments import (
+    FROM_ZERO,
+    checked_nonnegative,
+    grid_shape,
+    training_arguments,
+)
 from widelimit.two_layer._result import Risk
 
 WORTH_COMPILING = 5000  # points; fewer take less time in Python than importing Numba does
-POINTS_PER_CALL = 2**16
+POINTS_PER_CALL = 2**16  # how many points of a grid one thread solves at a time
 
 
 def _not_covered(model: str, activation: Activation, reason: str) -> InputError:
@@ -48,7 +53,7 @@ def rate_from_zero(model: str, activation: Activation) -> float:
     return float(centre**2)
 
 
-class Setting(NamedTuple):
+class RiskProblem(NamedTuple):
     """A model and its checked arguments, with the activation's moments at each `init_scale`."""
 
     model: str
@@ -69,7 +74,7 @@ class Setting(NamedTuple):
         ridge: Any,
         init_scale: Any,
         time: Any,
-    ) -> Setting:
+    ) -> RiskProblem:
         arguments = training_arguments(model, ridge, time)
         function = as_activation(activation)
         if gamma2 is None and model == "second_layer":
@@ -78,23 +83,23 @@ class Setting(NamedTuple):
             )
         ratios = {"gamma1": gamma1} | ({} if gamma2 is None else {"gamma2": gamma2})
         arguments = {
-            name: amounts(value, name, positive=True) for name, value in ratios.items()
+            name: checked_nonnegative(value, name, positive=True) for name, value in ratios.items()
         } | arguments
         variances = {
             "signal_var": signal_var,
             "noise_var": noise_var,
             "nonlinear_var": nonlinear_var,
         }
-        arguments |= {name: amounts(value, name) for name, value in variances.items()}
+        arguments |= {name: checked_nonnegative(value, name) for name, value in variances.items()}
         moments = None
         if model not in FROM_ZERO:
-            scales = arguments["init_scale"] = amounts(
+            scales = arguments["init_scale"] = checked_nonnegative(
                 1 if init_scale is None else init_scale, "init_scale", positive=True
             )
             distinct, places = np.unique(scales, return_inverse=True)
             table = np.array([function.moments(scale) for scale in distinct.tolist()])
             moments = Moments(*(column[places].reshape(scales.shape) for column in table.T))
-        elif init_scale is not None and amounts(init_scale, "init_scale").any():
+        elif init_scale is not None and checked_nonnegative(init_scale, "init_scale").any():
             raise InputError(
                 f"{model} starts from zero, so leave init_scale out. For a finite scale, use "
                 "lazy_paired or lazy_iid.",
@@ -142,18 +147,18 @@ class Setting(NamedTuple):
                 nonlinear + self.moments.nonlinear_variance,
             )
         shape = grid_shape(given)
-        return _weighted(signal, b, shape) + _weighted(nonlinear, 1 + v, shape), _weighted(
-            given["noise_var"], v, shape
-        )
+        bias = _weighted(signal, b, shape) + _weighted(nonlinear, 1 + v, shape)
+        return bias, _weighted(given["noise_var"], v, shape)
 
 
 def _weighted(variance: Array, unit: Array, shape: tuple[int, ...]) -> Array:
-    """A source of zero variance adds nothing, even where its unit risk is infinite."""
+    """variance × unit, which is 0 for a variance of 0 even where the unit risk is infinite."""
     result: Array = np.multiply(variance, unit, out=np.zeros(shape), where=variance > 0)
     return result
 
 
 def _second_layer(*arguments: Array) -> tuple[Array, Array]:
+    """The unit bias and variance of random features, for arrays of `unit_risk`'s arguments."""
     shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
     columns = [np.broadcast_to(argument, shape).flatten() for argument in arguments]
     results = np.empty((2, math.prod(shape)))
@@ -171,23 +176,27 @@ def _second_layer(*arguments: Array) -> tuple[Array, Array]:
 
 
 def _first_layer(ratio: Array, ridge: Any, rate: Any, time: Array) -> tuple[Array, Array]:
-    gamma, ell, progress = np.broadcast_arrays(ratio, ridge, rate * time)
+    """The unit bias and variance of linear ridge regression, after gradient flow for `time`.
+
+    Infinite times have a closed form, and finite ones are integrals against Marchenko–Pastur.
+    """
+    gamma, ell, scaled_time = np.broadcast_arrays(ratio, ridge, rate * time)
     with np.errstate(divide="ignore", invalid="ignore"):
         root = np.hypot(1 - gamma, np.sqrt(ell) * np.sqrt(2 + 2 * gamma + ell))
         v = np.array(2 * gamma / root / (1 + gamma + ell + root))
         excess = (gamma - 1) + ell
         kappa = np.where(excess < 0, 2 * ell / (root - excess), (excess + root) / 2)
         b = np.where(kappa > 0, np.square(kappa / (1 + kappa)) * (1 + v), 0)
-    early = np.isfinite(progress)
-    if early.any():
+    finite = np.isfinite(scaled_time)
+    if finite.any():
         # These are the deep network's integrals, for Θ = XXᵀ/n, no signal and a single step.
         problems = asymptotic.problem_rows(
-            (0, 0, 0, 0, 0, 1), gamma[early], 1, 0, progress[early], ell[early], True
+            (0, 0, 0, 0, 0, 1), gamma[finite], 1, 0, scaled_time[finite], ell[finite], True
         )
         found = asymptotic.Outputs(
             *asymptotic.integrate(problems, np.ones(1), False, asymptotic.DEFAULT_RTOL)[..., 0]
         )
-        b[early], v[early] = 2 * found.labels, found.spread
+        b[finite], v[finite] = 2 * found.labels, found.spread
     return b, v
 
 
@@ -226,7 +235,7 @@ def risk(
     >>> print(f"{found.bias:.4f} {found.variance:.4f}")
     0.2071 0.2071
     """
-    setting = Setting.checked(
+    problem = RiskProblem.checked(
         model,
         activation,
         gamma1,
@@ -238,7 +247,7 @@ def risk(
         init_scale,
         time,
     )
-    bias, variance = setting.risk()
+    bias, variance = problem.risk()
     return Risk(
-        bias[()], variance[()], (bias + variance)[()], model=model, arguments=setting.arguments
+        bias[()], variance[()], (bias + variance)[()], model=model, arguments=problem.arguments
     )

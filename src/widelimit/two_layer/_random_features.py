@@ -1,6 +1,7 @@
 """The unit bias and variance of random-features regression (docs/formulas.md).
 
-These run as plain Python for a few points, and are compiled by Numba for a grid.
+These run as plain Python for a few points, and are compiled by Numba for a grid. `linear` and
+`nonlinear` are the activation's variances c₂ and c⊥, and the other names are the symbols there.
 """
 
 import math
@@ -9,6 +10,7 @@ from widelimit._types import Array
 
 
 def ridgeless_root(gamma1: float, mu: float, linear: float, nonlinear: float) -> float:
+    """The root u of q = μ, which without a ridge is a quadratic equation."""
     k = nonlinear + linear * (gamma1 - mu) / gamma1
     root = math.hypot(k, 2 * math.sqrt(mu * nonlinear / gamma1) * math.sqrt(linear))
     return 2 * mu / (k + root) if k >= 0 else gamma1 * (root - k) / (2 * nonlinear * linear)
@@ -17,10 +19,13 @@ def ridgeless_root(gamma1: float, mu: float, linear: float, nonlinear: float) ->
 def ridge_root(
     gamma1: float, gamma2: float, ridge: float, linear: float, nonlinear: float
 ) -> float:
-    """The root u of q + δ = μ. That is concave, so Newton's steps from below never overshoot."""
+    """The root u of q + δ = μ, by Newton's method from below.
+
+    The left side is concave in u, so the steps never overshoot.
+    """
     mu, g = min(1.0, gamma2), abs(1 - gamma2)
     u = gamma2 / (2 * ridge + 2 * (1 + gamma2) * (linear + nonlinear))
-    for _ in range(3000):  # far from the root each step at least half again increases u
+    for _ in range(3000):  # far from the root, each step multiplies u by at least 1.5
         p = gamma1 / (gamma1 + linear * u)
         root = math.sqrt(g * g + 4 * ridge * u)
         if root == 0:  # ridge·u has underflowed
@@ -57,9 +62,9 @@ def unit_risk(
     a, c = delta + (1 - mu), delta + (gamma2 - mu)
     e, fitted = u * (nonlinear + linear * p * p), linear * u * p
     denominator = e * (a + c) + a * c
-    return p * (e + c * p) / denominator, (
-        (nonlinear * u + fitted) * e + c * fitted * fitted / gamma1
-    ) / denominator
+    b = p * (e + c * p) / denominator
+    v = ((nonlinear * u + fitted) * e + c * fitted * fitted / gamma1) / denominator
+    return b, v
 
 
 def unit_risks(
@@ -71,6 +76,7 @@ def unit_risks(
     bias: Array,
     variance: Array,
 ) -> None:
+    """Write `unit_risk` at each point to `bias` and `variance`."""
     for i in range(len(bias)):
         bias[i], variance[i] = unit_risk(
             float(gamma1[i]),

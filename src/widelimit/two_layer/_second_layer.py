@@ -14,10 +14,11 @@ from widelimit._solvers.modes import EPSILON
 from widelimit._types import Array, DeviceArray
 from widelimit.two_layer._experiment import Experiment
 
-MAX_CONDITION = 1e9  # of a Gram matrix; past it, the features' own SVD is needed
+MAX_CONDITION = 1e9  # a Gram matrix with a larger condition number needs the features' SVD
 
 
 def _inverse(gram: DeviceArray, penalty: float, backend: Backend) -> DeviceArray | None:
+    """(gram + penalty·I)⁻¹, or None if that may be too ill-conditioned to invert."""
     xp = backend.xp
     shifted = gram.copy()
     xp.fill_diagonal(shifted, gram.diagonal() + penalty)
@@ -34,6 +35,8 @@ def _inverse(gram: DeviceArray, penalty: float, backend: Backend) -> DeviceArray
 
 
 class SecondLayer(NamedTuple):
+    """One repeat of random-features regression, as a function of its seed."""
+
     experiment: Experiment
 
     def _features(self, X: Array, weights: Array, backend: Backend) -> DeviceArray:
@@ -48,16 +51,19 @@ class SecondLayer(NamedTuple):
     def __call__(self, seed: Any) -> dict[str, Array]:
         """The bias and variance, of shape (widths, ridges).
 
-        With M the matrix from labels to test predictions, the unit variance is its mean squared
-        row norm. The widths share their units, so each Gram matrix extends the one before.
+        The smoother is the matrix that maps labels to test predictions, and the unit variance is
+        its mean squared row norm. The widths share their units, so each Gram matrix extends the one
+        before.
         """
         experiment, backend = self.experiment, choose_backend(self.experiment.backend)
         instance, n, xp = experiment.draw(seed), experiment.n, backend.xp
-        bias, variance = np.empty((2, len(experiment.widths), len(experiment.settings)))
+        bias, variance = np.empty((2, len(experiment.widths), len(experiment.ridges_or_times)))
         with backend.running():
             train, test = (self._features(X, instance.weights, backend) for X in instance[:2])
             clean = backend.asarray(instance.clean)
             narrow = train[:, : max([h for h in experiment.widths if h < n], default=0)]
+            # Widths below n solve with the Gram matrix of the units, and others with that of the
+            # samples, which so far sums over the first `summed` units.
             unit_gram, sample_gram, cross, summed = narrow.T @ narrow, 0, 0, 0
             for i, h in enumerate(experiment.widths):
                 if h >= n:
@@ -66,25 +72,25 @@ class SecondLayer(NamedTuple):
                         sample_gram + train[:, new] @ train[:, new].T,
                         cross + test[:, new] @ train[:, new].T,
                     )
-                for j, ridge in enumerate(experiment.settings):
+                for j, ridge in enumerate(experiment.ridges_or_times):
                     stop_if_cancelled()
                     if ridge == math.inf:
-                        learner = xp.zeros((len(test), n), np.float64)
+                        smoother = xp.zeros((len(test), n), np.float64)
                     elif (
                         inverse := _inverse(
                             sample_gram if h >= n else unit_gram[:h, :h], n * ridge, backend
                         )
                     ) is None:
-                        learner = self._by_svd(train[:, :h], test[:, :h], n * ridge, backend)
+                        smoother = self._by_svd(train[:, :h], test[:, :h], n * ridge, backend)
                     else:
-                        learner = (
+                        smoother = (
                             cross @ inverse if h >= n else test[:, :h] @ inverse @ train[:, :h].T
                         )
                     bias[i, j] = np.square(
-                        backend.host(learner @ clean) - instance.clean_test
+                        backend.host(smoother @ clean) - instance.clean_test
                     ).mean()
                     variance[i, j] = (
-                        experiment.noise_var * float(xp.linalg.norm(learner)) ** 2 / len(test)
+                        experiment.noise_var * float(xp.linalg.norm(smoother)) ** 2 / len(test)
                     )
         return {"bias": bias, "variance": variance}
 
@@ -92,6 +98,7 @@ class SecondLayer(NamedTuple):
     def _by_svd(
         train: DeviceArray, test: DeviceArray, penalty: float, backend: Backend
     ) -> DeviceArray:
+        """The smoother, from the singular values of the features that are above rounding."""
         left, singular, right = backend.xp.linalg.svd(train, full_matrices=False)
         values = backend.host(singular)
         kept = values > max(train.shape) * EPSILON * values[0]

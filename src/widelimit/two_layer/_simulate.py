@@ -14,11 +14,16 @@ from widelimit._descriptions.network import ActivationLike
 from widelimit._errors import AccuracyWarning, InputError, warn
 from widelimit._runtime.repeats import MAX_REPEATS, Tally, run_repeats
 from widelimit._wording import named
-from widelimit.two_layer._arguments import FROM_ZERO, amounts, grid_shape, training_arguments
+from widelimit.two_layer._arguments import (
+    FROM_ZERO,
+    checked_nonnegative,
+    grid_shape,
+    training_arguments,
+)
 from widelimit.two_layer._experiment import Experiment
 from widelimit.two_layer._result import Risk
 
-VANISHING_SCALE = 0.001
+VANISHING_SCALE = 0.001  # the default `init_scale` of the models that start near zero
 
 
 def _check_sizes(experiment: Experiment) -> None:
@@ -39,13 +44,14 @@ def _check_sizes(experiment: Experiment) -> None:
 
 
 def _job(experiment: Experiment) -> Any:
-    from widelimit.two_layer._first_layer import FirstLayer, Pace
+    """The function that runs one repeat from its seed."""
+    from widelimit.two_layer._first_layer import FirstLayer, StepRule
     from widelimit.two_layer._second_layer import SecondLayer
 
     return (
         SecondLayer(experiment)
         if experiment.model == "second_layer"
-        else FirstLayer(experiment, Pace.of(experiment))
+        else FirstLayer(experiment, StepRule.of(experiment))
     )
 
 
@@ -97,19 +103,22 @@ def simulate(
     """
     from widelimit._training.lost_updates import warn_of_lost_updates
 
-    given = training_arguments(model, ridge, time) | {"h": amounts(h, "h", positive=True)}
+    given = training_arguments(model, ridge, time) | {
+        "h": checked_nonnegative(h, "h", positive=True)
+    }
     shape = grid_shape(given)
     widths, width_of = np.unique(given["h"], return_inverse=True)
     varied = given["ridge" if model == "second_layer" else "time"]
-    settings, setting_of = np.unique(varied, return_inverse=True)
+    ridges_or_times, value_of = np.unique(varied, return_inverse=True)
     if init_scale is None or (model in FROM_ZERO and _checks.number(init_scale, "init_scale") == 0):
         init_scale = VANISHING_SCALE if model in FROM_ZERO else 1.0
     function, n, d = as_activation(activation), _checks.integer(n, "n"), _checks.integer(d, "d")
-    flops = (
-        n
-        * float(widths[-1])
-        * (n if model == "second_layer" else 100 * d * bool(nonlinearity(function).built_in))
-    )
+    if model == "second_layer":
+        flops = n * float(widths[-1]) * n
+    elif nonlinearity(function).built_in:
+        flops = n * float(widths[-1]) * (100 * d)
+    else:  # any other activation is evaluated on the host, so a GPU would not help
+        flops = 0.0
     chosen = choose_backend(backend, flops)
     experiment = Experiment(
         model,
@@ -117,7 +126,7 @@ def simulate(
         n,
         d,
         [_checks.integer(width, "h") for width in widths.tolist()],
-        settings.tolist(),
+        ridges_or_times.tolist(),
         _checks.integer(n_test, "n_test"),
         _checks.choice(teacher, "teacher", ("linear", "relu")),
         _checks.number(signal_var, "signal_var"),
@@ -157,7 +166,7 @@ def simulate(
         )
     places = (
         np.broadcast_to(width_of.reshape(given["h"].shape), shape),
-        np.broadcast_to(setting_of.reshape(varied.shape), shape),
+        np.broadcast_to(value_of.reshape(varied.shape), shape),
     )
     means, stderr = (
         {name: table[places] for name, table in tables.items()}

@@ -6,8 +6,8 @@ import numpy as np
 
 from widelimit._types import Array
 
-KNEE = 0.02  # the share below which its logarithm flattens out
-LEAST_SLOPE = 1e-6  # so that the likeliest class is always the predicted one
+KNEE = 0.02  # asinh(share/KNEE) is nearly linear below this share, and logarithmic above it
+LEAST_SLOPE = 1e-6  # the first slope's floor, so that the likeliest class is the predicted one
 NEWTON_STEPS = 60
 
 
@@ -19,7 +19,10 @@ def _shares(outputs: Array) -> Array:
 
 
 def _features(outputs: Array) -> Array:
-    """Of shape (rows, classes, 2). The first suits classes that part well, the second others."""
+    """The two features of each class's logit, of shape (rows, classes, 2).
+
+    The share itself suits well separated classes, and its asinh suits classes that overlap.
+    """
     shares = _shares(outputs)
     return np.stack([shares, np.arcsinh(shares / KNEE)], axis=2)
 
@@ -35,7 +38,7 @@ def probabilities(outputs: Array, slopes: Array) -> Array:
 
 
 def _newton(features: Array, truth: Array, weights: Array) -> tuple[float, Array]:
-    """The least cross-entropy, and its slopes."""
+    """Minimise the cross-entropy by Newton's method, and return it with its slopes."""
 
     def loss(slopes: Array) -> float:
         return -float(weights @ (truth * _log_softmax(features @ slopes)).sum(axis=1))
@@ -44,9 +47,9 @@ def _newton(features: Array, truth: Array, weights: Array) -> tuple[float, Array
     for _ in range(NEWTON_STEPS):
         chances = np.exp(_log_softmax(features @ slopes))
         centred = features - np.einsum("ic,icf->if", chances, features)[:, None]
-        descent = np.einsum("i,ic,icf->f", weights, truth, centred)
-        curvature = np.einsum("ic,icf,icg->fg", weights[:, None] * chances, centred, centred)
-        step = np.linalg.lstsq(curvature, descent, rcond=1e-10)[0]
+        negative_gradient = np.einsum("i,ic,icf->f", weights, truth, centred)
+        hessian = np.einsum("ic,icf,icg->fg", weights[:, None] * chances, centred, centred)
+        step = np.linalg.lstsq(hessian, negative_gradient, rcond=1e-10)[0]
         while loss(slopes + step) > loss(slopes) + 1e-12:
             step /= 2
         slopes = slopes + step
@@ -56,15 +59,16 @@ def _newton(features: Array, truth: Array, weights: Array) -> tuple[float, Array
 
 
 def fitted_slopes(outputs: Array, targets: Array, weights: Array) -> Array:
-    """From outputs on rows that were left out. Neither slope is negative, which keeps their order.
+    """The two slopes with the least cross-entropy, given outputs on rows that were left out.
 
-    One row's worth of doubt is spread over the classes, so that the slopes stay finite.
+    Neither slope may be negative, so that the probabilities rank the classes as the outputs do. The
+    labels are smoothed by one row's worth of weight, so that the slopes stay finite.
     """
     features, truth = _features(outputs), _shares(targets)
-    doubt = 1 / (len(truth) + 1)
-    truth = (1 - doubt) * truth + doubt / truth.shape[1]
+    smoothing = 1 / (len(truth) + 1)
+    truth = (1 - smoothing) * truth + smoothing / truth.shape[1]
     fits = [(np.inf, np.zeros(2))]
-    for free in [0, 1], [0], [1]:
+    for free in [0, 1], [0], [1]:  # which slopes are fitted; the other is 0
         slopes = np.zeros(2)
         loss, slopes[free] = _newton(features[:, :, free], truth, weights / weights.sum())
         if slopes.min() >= 0:

@@ -25,31 +25,36 @@ from widelimit._solvers.initial import PROBES
 from widelimit._solvers.krylov import Krylov
 from widelimit._solvers.modes import Modes
 from widelimit._solvers.regression.distinct_rows import first_occurrences
-from widelimit._solvers.regression.likelihood import RESOLVED, Likelihood
+from widelimit._solvers.regression.likelihood import LEAST_VARIANCE_IN_CUTOFFS, Likelihood
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import named
 
-PROBE_RTOL = 1e-2  # of their residuals, whose square is about the error in each logarithm
-MOST_ROWS = 4096  # of the new ones, at a time
+# The tolerance of the probes' relative residual. Its square is about the error in each logarithm of
+# the log-determinant.
+PROBE_RTOL = 1e-2
+MOST_ROWS = 4096  # the most new rows in a batch of the dense solver
 REMEDY = "or give a larger noise"
 
-# Given K* for some rows and their prior variances: the modes with K*ᵀ for their start vectors.
+# Maps K* for some new rows, and their prior variances, to the modes with K*ᵀ for start vectors.
 Project = Callable[[DeviceArray, Array], Modes]
 
 
 class Conditioned(NamedTuple):
-    """`spread` holds the variances, or the whole covariance. Errors are 0 for the dense solver."""
+    """The posterior at some new rows."""
 
     mean: Array
-    spread: Array
+    spread: Array  # the variances, or the whole covariance matrix
     noise: float
     log_likelihood: float
-    errors: dict[str, Array | float]
+    errors: dict[str, Array | float]  # half-widths by name; empty for the dense solver
     solver: str
 
 
 class Process:
-    """A prior kernel on the training rows, their targets, and a noise variance or None."""
+    """A Gaussian process with a prior kernel on the training rows X, and their targets.
+
+    A `noise` of None is chosen to maximise the marginal likelihood.
+    """
 
     def __init__(
         self, kernel: ExactKernel, X: Array, targets: Array, noise: float | None, rtol: float
@@ -57,21 +62,22 @@ class Process:
         self._kernel, self._targets, self._given_noise, self._rtol = kernel, targets, noise, rtol
         firsts = first_occurrences(X)
         self._repeats = int(np.count_nonzero(firsts != np.arange(len(X))))
-        self._twins = self._repeats if np.array_equal(targets[firsts], targets) else 0
+        self._duplicates = self._repeats if np.array_equal(targets[firsts], targets) else 0
 
     def _likelihood(self, modes: Modes, counts: Array) -> Likelihood:
         k = self._targets.shape[1]
         labels = np.square(modes.coordinates[:, :k]).sum(axis=1)
-        return Likelihood(modes.raw_eigenvalues, labels, counts, k, self._twins)
+        return Likelihood(modes.raw_eigenvalues, labels, counts, k, self._duplicates)
 
     def _least_noise(self, modes: Modes) -> float:
-        return RESOLVED * modes.cutoff or 1e-100
+        return LEAST_VARIANCE_IN_CUTOFFS * modes.cutoff or 1e-100
 
     def _noise(self, modes: Modes, likelihood: Likelihood) -> float:
         given = self._given_noise
         return likelihood.best_noise(self._least_noise(modes)) if given is None else given
 
     def _check_noise(self, modes: Modes, noise: float) -> None:
+        """Refuse a noise that leaves the kernel singular, and warn of one that is unreliable."""
         least = self._least_noise(modes)
         smallest = noise + (0.0 if self._repeats else float(modes.raw_eigenvalues[0]))
         if smallest <= modes.cutoff:
@@ -91,16 +97,17 @@ class Process:
                 f"{modes.cutoff / smallest:.0e} of itself. Use at least {2 * least:.1e}.",
                 "noise",
             )
-        if self._given_noise is None and self._twins:
+        if self._given_noise is None and self._duplicates:
             warn(
                 RegimeWarning,
-                f"{self._twins} rows repeat others with the same targets, so the likelihood grows "
-                "without limit as the noise vanishes. The noise is chosen without that term. Drop "
-                "the repeats, or give a " + named("noise") + ".",
+                f"{self._duplicates} rows repeat others with the same targets, so the likelihood "
+                "grows without limit as the noise vanishes. The noise is chosen without that term. "
+                "Drop the repeats, or give a " + named("noise") + ".",
                 "noise",
             )
 
-    def _covered(self, X: Array, whole: bool) -> Array:
+    def _allocate_spread(self, X: Array, whole: bool) -> Array:
+        """Allocate the variances of the rows X, or their `whole` covariance, within the budget."""
         m, k = len(X), self._targets.shape[1]
         work = f"The {'covariance' if whole else 'posterior'} of {m} rows"
         ledger().hold(8 * m * (3 * k + 3 + (m if whole else 0)), work, "Use fewer rows at a time")
@@ -109,11 +116,18 @@ class Process:
     def _new_rows(
         self, X: Array, spread: Array, weights: Array, noise: float, project: Project, most: int
     ) -> tuple[Array, Array, Array]:
-        """Fill `spread`, and return the means, prior variances and variances' squared residuals."""
+        """Fill `spread` for the rows X, in batches of at most `most`.
+
+        It returns each row's posterior mean, its prior variance, and the squared residual of the
+        solve for its variance.
+        """
         kernel, backend = self._kernel, self._kernel.backend
         weights = backend.asarray(weights)
-        mean, (prior, misses) = np.empty((len(X), weights.shape[1])), np.empty((2, len(X)))
-        row_bytes = 8 * (6 * len(kernel) + 4 * len(X) * (spread.ndim == 2))
+        mean, (prior, squared_residuals) = (
+            np.empty((len(X), weights.shape[1])),
+            np.empty((2, len(X))),
+        )
+        row_bytes = 8 * (6 * len(kernel) + (4 * len(X) if spread.ndim == 2 else 0))
         batches = list(backend.memory().batches(len(X), row_bytes + kernel.samples.row_bytes, most))
         with progress("Posterior", len(batches), "batches") as advance:
             for rows in batches:
@@ -123,7 +137,7 @@ class Process:
                     mean[rows] = backend.host(cross @ weights)
                     modes = project(cross, prior[rows])
                     gains = 1 / (modes.raw_eigenvalues + noise)
-                    misses[rows] = np.square(modes.residuals(gains))
+                    squared_residuals[rows] = np.square(modes.residuals(gains))
                     variances = np.maximum(prior[rows] - gains @ np.square(modes.coordinates), 0)
                     if spread.ndim == 1:
                         spread[rows] = variances
@@ -131,12 +145,15 @@ class Process:
                         self._covariances(X, rows, modes.dual_weights(gains), variances, spread)
                 del cross, modes
                 advance()
-        return mean, prior, misses
+        return mean, prior, squared_residuals
 
     def _covariances(
         self, X: Array, rows: slice, solved: Array, variances: Array, out: Array
     ) -> None:
-        """Those of these rows with the earlier ones, and with one another."""
+        """Write to `out` the covariances of these rows with one another and with earlier rows.
+
+        `solved` is (K + noise·I)⁻¹K*ᵀ for these rows.
+        """
         kernel, backend = self._kernel, self._kernel.backend
         earlier = X[: rows.stop]
         prior = backend.host(kernel.on(X[rows]).cross(earlier).dense())
@@ -153,7 +170,7 @@ class Process:
         backend.memory().hold(8 * n * n, "The posterior", "Use " + named("solver", "lanczos"))
 
         def project(cross: DeviceArray, prior: Array) -> Modes:
-            return modes.of(backend.host(cross @ vectors).T)
+            return modes.with_coordinates(backend.host(cross @ vectors).T)
 
         weights = modes.dual_weights(1 / (modes.raw_eigenvalues + noise))
         mean, *_ = self._new_rows(X, spread, weights, noise, project, MOST_ROWS)
@@ -163,7 +180,7 @@ class Process:
         kernel, (n, k) = self._kernel, self._targets.shape
         kernel.diagonal()
         width = solve_width(kernel)
-        budget = KrylovBudget(kernel, max(width, k + PROBES), share=7 / 8, probed=False)
+        budget = KrylovBudget(kernel, max(width, k + PROBES), share=7 / 8, has_probes=False)
 
         def likelihood_of(modes: Modes, probes: Array | slice = slice(None)) -> Likelihood:
             counts = eigenvalue_counts(modes, modes.coordinates[:, k:][:, probes], n)[0]
@@ -172,26 +189,34 @@ class Process:
         def error(modes: Modes, _: object) -> float:
             noise = max(self._noise(modes, likelihood_of(modes)), modes.cutoff, 1e-100)
             gains = 1 / (modes.raw_eigenvalues + noise)
-            labels, probes = (modes.of(part) for part in np.split(modes.coordinates, [k], axis=1))
+            labels, probes = (
+                modes.with_coordinates(part) for part in np.split(modes.coordinates, [k], axis=1)
+            )
             of_probes = relative_residual(probes, gains) * self._rtol / PROBE_RTOL
             return max(relative_residual(labels, gains), of_probes)
 
         start = np.hstack([self._targets, rng.choice([-1.0, 1.0], (n, PROBES))])
         with budget.holding(kernel):
-            if self._repeats and self._given_noise == 0:  # before the work
+            if self._repeats and self._given_noise == 0:  # singular, so refuse after one check
                 self._check_noise(
                     converged_modes(Krylov(kernel, start), budget, lambda *_: 0, 1, ""), 0.0
                 )
             modes = converged_modes(Krylov(kernel, start), budget, error, self._rtol, REMEDY)
             likelihood = likelihood_of(modes)
             self._check_noise(modes, noise := self._noise(modes, likelihood))
-            floor = noise + (0.0 if self._repeats else float(modes.raw_eigenvalues[0]))
-            others = [likelihood_of(modes, keep) for keep in ~np.eye(PROBES, dtype=bool)]
+            least_eigenvalue = noise + (0.0 if self._repeats else float(modes.raw_eigenvalues[0]))
+            without_each_probe = [
+                likelihood_of(modes, keep) for keep in ~np.eye(PROBES, dtype=bool)
+            ]
             errors: dict[str, Array | float] = {
-                "noise": _two_errors([self._noise(modes, each) for each in others]),
-                "log_marginal_likelihood": _two_errors([each.at(noise) for each in others]),
+                "noise": _jackknife_error_bar(
+                    [self._noise(modes, each) for each in without_each_probe]
+                ),
+                "log_marginal_likelihood": _jackknife_error_bar(
+                    [each.at(noise) for each in without_each_probe]
+                ),
             }
-            labels = modes.of(modes.coordinates[:, :k])
+            labels = modes.with_coordinates(modes.coordinates[:, :k])
             residuals = labels.residuals(1 / (labels.raw_eigenvalues + noise))
             weights = labels.dual_weights(1 / (labels.raw_eigenvalues + noise))
             del modes, labels
@@ -199,22 +224,33 @@ class Process:
             def project(cross: DeviceArray, prior: Array) -> Modes:
                 def error(modes: Modes, _: object) -> float:
                     gains = 1 / (modes.raw_eigenvalues + noise)
-                    misses = np.square(modes.residuals(gains)) / floor
-                    # A covariance errs as the residual does, and a variance as its square.
-                    return float((misses.max() / (prior.max() or 1)) ** (1 / spread.ndim))
+                    squared_residuals = np.square(modes.residuals(gains)) / least_eigenvalue
+                    # A covariance's error is linear in the residual, and a variance's quadratic.
+                    return float(
+                        (squared_residuals.max() / (prior.max() or 1)) ** (1 / spread.ndim)
+                    )
 
                 start = kernel.backend.host(cross).T
                 return converged_modes(Krylov(kernel, start), budget, error, self._rtol, REMEDY)
 
-            mean, prior, misses = self._new_rows(X, spread, weights, noise, project, width)
+            mean, prior, squared_residuals = self._new_rows(
+                X, spread, weights, noise, project, width
+            )
         variances = spread if spread.ndim == 1 else spread.diagonal()
-        errors["mean"] = np.sqrt((prior - variances + misses / floor) / floor)[:, None] * residuals
-        errors["std"] = np.sqrt(variances) - np.sqrt(np.maximum(variances - misses / floor, 0))
+        errors["mean"] = (
+            np.sqrt((prior - variances + squared_residuals / least_eigenvalue) / least_eigenvalue)[
+                :, None
+            ]
+            * residuals
+        )
+        errors["std"] = np.sqrt(variances) - np.sqrt(
+            np.maximum(variances - squared_residuals / least_eigenvalue, 0)
+        )
         return Conditioned(mean, spread, noise, likelihood.at(noise), errors, "lanczos")
 
     def at(self, X: Array, whole: bool, solver: str, seed: int | None) -> Conditioned:
-        """At the rows X, with their `whole` covariance or only their variances."""
-        spread, rng = self._covered(X, whole), np.random.default_rng(seed)
+        """The posterior at the rows X, with their `whole` covariance or only their variances."""
+        spread, rng = self._allocate_spread(X, whole), np.random.default_rng(seed)
         return dense_or_lanczos(
             self._kernel,
             solver,
@@ -224,6 +260,6 @@ class Process:
         )
 
 
-def _two_errors(without_each: list[float]) -> float:
-    """Two standard errors, by the jackknife."""
+def _jackknife_error_bar(without_each: list[float]) -> float:
+    """Two standard errors by the jackknife, from the estimates that each leave out one probe."""
     return 2 * math.sqrt((len(without_each) - 1) * float(np.var(without_each)))

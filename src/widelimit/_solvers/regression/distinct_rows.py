@@ -18,9 +18,10 @@ class GivenRows(NamedTuple):
     """The rows before they were merged.
 
     Attributes:
-        places: Of each among the distinct rows.
-        copies: How many rows each one stands for, when one is left out.
-        deviations: Of its targets from the weighted mean over its repeats.
+        places: The index of each row among the distinct rows.
+        weights: Each row's sample weight.
+        copies: How many identical rows each stands for. Leave-one-out removes only one of them.
+        deviations: Each row's targets less their weighted mean over its repeats.
     """
 
     places: Array
@@ -30,7 +31,10 @@ class GivenRows(NamedTuple):
 
 
 class DistinctRows(NamedTuple):
-    """Each with the total weight of its repeats, above zero, and their mean targets, (n, k)."""
+    """The distinct rows that have a weight above zero.
+
+    Each has the total weight of its repeats, and their weighted mean targets, of shape (n, k).
+    """
 
     X: Rows
     targets: Array
@@ -47,15 +51,16 @@ class DistinctRows(NamedTuple):
         return result
 
     def as_one_each(self, chosen: Array | slice = slice(None)) -> DistinctRows:
-        """These rows, or some, forgetting their repeats, so that each is left out whole."""
+        """The `chosen` rows with no record of their repeats, so that each is left out whole."""
         targets, weights = self.targets[chosen], self.weights[chosen]
         given = GivenRows(np.arange(len(weights)), weights, np.ones(len(weights)), 0 * targets)
         return DistinctRows(self.X[chosen], targets, weights, given)
 
 
 def _contents(X: Rows) -> Iterator[bytes]:
+    """Each row's bytes, for hashing."""
     if not _checks.is_sparse(X):
-        return ((row + 0.0).tobytes() for row in X)  # which makes −0 and 0 one
+        return ((row + 0.0).tobytes() for row in X)  # adding 0 turns −0 into 0
     spans = map(slice, X.indptr[:-1], X.indptr[1:])
     return (X.indices[span].tobytes() + X.data[span].tobytes() for span in spans)
 
@@ -82,7 +87,11 @@ def checked_weights(value: Any, count: int) -> Array:
 
 
 def _copies(weights: Array) -> Array:
-    """Whole weights are repeats, in units of their common factor. Others are single rows."""
+    """How many identical rows each weight stands for.
+
+    If all the weights are whole numbers, they count repeats, after division by their greatest
+    common divisor. Otherwise each row with any weight is a single one.
+    """
     if (weights % 1).any() or weights.max() > 2**53:
         return (weights > 0).astype(float)
     result: Array = weights / np.gcd.reduce(weights.astype(np.int64))

@@ -16,17 +16,19 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 RIDGES = np.geomspace(1e-8, 1e2, 41)  # the candidates, relative to the mean eigenvalue
-NOTICEABLE = 0.05  # a rise in the squared error
+NOTICEABLE = 0.05  # the relative rise in the squared error that is worth a warning
 
 
 def candidate_ridges(trace: float, rows: DistinctRows) -> Array:
+    """The ridges to try, scaled by the mean eigenvalue of a weighted kernel with this trace."""
     return np.asarray((trace / rows.given.copies.sum() or 1.0) * RIDGES)
 
 
 class LeftOut:
-    """For eigenpairs of the weighted kernel, on the host.
+    """Leave-one-out errors and outputs, from the weighted kernel's eigenpairs on the host.
 
-    With R the share of each target that a fit leaves, row i misses by [Ry]ᵢ/Rᵢᵢ when left out.
+    With R the matrix that maps the targets to the fit's residuals, row i has the residual [Ry]ᵢ/Rᵢᵢ
+    when it is left out.
     """
 
     def __init__(self, rows: DistinctRows, eigenvalues: Array, vectors: Array) -> None:
@@ -35,19 +37,24 @@ class LeftOut:
         self._coordinates = vectors.T @ rows.weighted_targets
         self.ridges = candidate_ridges(float(eigenvalues.sum()), rows)
 
-    def _diagonals(self, left: Array) -> Array:
-        parts = slices(len(left), len(left))
-        return np.concatenate([np.square(self._vectors[part]) @ left for part in parts])
+    def _diagonals(self, unfitted: Array) -> Array:
+        """The diagonal of R, for each column of its eigenvalues in `unfitted`."""
+        parts = slices(len(unfitted), len(unfitted))
+        return np.concatenate([np.square(self._vectors[part]) @ unfitted for part in parts])
 
     def errors(self) -> Array:
-        """Each given row's weighted squared error without one copy of it, as (rows, ridges)."""
-        given, left = self._rows.given, self.ridges / (self._eigenvalues[:, None] + self.ridges)
+        """Each given row's weighted squared error when one copy of it is left out.
+
+        The shape is (rows, ridges).
+        """
+        given, unfitted = self._rows.given, self.ridges / (self._eigenvalues[:, None] + self.ridges)
         share = given.weights / np.maximum(given.copies, 1) / self._rows.weights[given.places]
-        kept = 1 - share[:, None] + share[:, None] * self._diagonals(left)[given.places]
-        total = np.zeros_like(kept)
+        # One minus the leverage of that copy, which has `share` of its distinct row's weight.
+        denominators = 1 - share[:, None] + share[:, None] * self._diagonals(unfitted)[given.places]
+        total = np.zeros_like(denominators)
         for output, deviations in zip(self._coordinates.T, given.deviations.T, strict=True):
-            misses = self._vectors @ (left * output[:, None]) / self._roots
-            total += np.square((deviations[:, None] + misses[given.places]) / kept)
+            residuals = self._vectors @ (unfitted * output[:, None]) / self._roots
+            total += np.square((deviations[:, None] + residuals[given.places]) / denominators)
         return np.asarray(given.weights[:, None] * total)
 
     def best_ridge(self) -> float:
@@ -57,30 +64,37 @@ class LeftOut:
         return float(self.ridges[best])
 
     def _warn_if_repeats_mislead(self, chosen: int) -> None:
-        """A row's other copies stay in the fit, which rewards learning it by heart."""
+        """Warn if leaving out all of a row's copies together would choose a much better ridge.
+
+        When only one copy is left out, the others stay in the fit, which rewards memorising the
+        row.
+        """
         whole = copy.copy(self)
         whole._rows = self._rows.as_one_each()
         errors = whole.errors()
         best = errors.sum(axis=0).argmin()
-        losses = errors[:, chosen] - errors[:, best]
-        noticeable = losses.mean() > NOTICEABLE * errors[:, best].mean()
-        if noticeable and losses.mean() > 2 * losses.std() / math.sqrt(len(losses)):
+        excess = errors[:, chosen] - errors[:, best]
+        noticeable = excess.mean() > NOTICEABLE * errors[:, best].mean()
+        if noticeable and excess.mean() > 2 * excess.std() / math.sqrt(len(excess)):
             warn(
                 RegimeWarning,
                 "Whole numbers in " + named("sample_weight") + " count as repeated rows, so the "
                 f"ridge chosen is {self.ridges[chosen]:.2g}. For rows that training lacks, use "
                 + named("ridge", float(f"{self.ridges[best]:.2g}"))
-                + f", whose error is {losses.mean() / errors[:, chosen].mean():.0%} lower, or a CV "
+                + f", whose error is {excess.mean() / errors[:, chosen].mean():.0%} lower, or a CV "
                 "estimator.",
                 "sample_weight",
             )
 
     def outputs(self, gains: Array) -> Array:
-        """On each distinct row, without any of its copies. It is exact at infinite time."""
+        """The output on each distinct row when all its copies are left out.
+
+        It is exact at infinite time, and an approximation before that.
+        """
         least = self.ridges[0] / (self._eigenvalues + self.ridges[0])
-        left = np.maximum(1 - self._eigenvalues * gains, least)[:, None]
-        misses = self._vectors @ (left * self._coordinates) / self._roots
-        return np.asarray(self._rows.targets - misses / self._diagonals(left))
+        unfitted = np.maximum(1 - self._eigenvalues * gains, least)[:, None]
+        residuals = self._vectors @ (unfitted * self._coordinates) / self._roots
+        return np.asarray(self._rows.targets - residuals / self._diagonals(unfitted))
 
 
 def least_errors(kernel: Kernel, targets: Array) -> Array:

@@ -9,41 +9,49 @@ import numpy as np
 
 from widelimit._types import Array
 
-POINTS_PER_DECADE = 4
-RESOLVED = 1e3  # times the level of rounding, that the smallest variance must be to keep its digits
+POINTS_PER_DECADE = 4  # how finely the noise is scanned for maxima
+# The least eigenvalue of K + noise·I must be this many times `Modes.cutoff` to be accurate.
+LEAST_VARIANCE_IN_CUTOFFS = 1e3
 
 
 class Likelihood(NamedTuple):
-    """−½ Σ labels/(λ + s) − (k/2) Σ counts·log 2π(λ + s), for the noise variance s.
+    """The log marginal likelihood, as a function of the noise variance s.
+
+    With k outputs, it is −½ Σ labels/(λ + s) − (k/2) Σ counts·log 2π(λ + s).
 
     Attributes:
         labels: The targets' squared length along each mode.
         counts: How many eigenvalues each mode stands for: 1, or the probes' estimate.
-        twins: Rows that repeat another with its targets, if all repeats do. Each adds −(k/2) log s,
-            which has no bound, so the best noise is found without them.
+        duplicates: The number of repeated rows if they all repeat their targets too, and otherwise
+            0. Each adds −(k/2) log s, which is unbounded, so the best noise is found without them.
     """
 
     eigenvalues: Array
     labels: Array
     counts: Array
     outputs: int
-    twins: int = 0
+    duplicates: int = 0
 
     def at(self, noise: float) -> float:
         variances = self.eigenvalues + noise
-        volume = self.outputs * self.counts @ np.log(2 * math.pi * variances)
-        return -float(self.labels @ (1 / variances) + volume) / 2
+        log_determinant = self.outputs * self.counts @ np.log(2 * math.pi * variances)
+        return -float(self.labels @ (1 / variances) + log_determinant) / 2
 
     def _slope(self, log_noise: float) -> float:
+        """Twice the derivative in log s, without the duplicates' term."""
         noise = math.exp(log_noise)
         inverses = 1 / (self.eigenvalues + noise)
         shares = noise * inverses
         return float(
-            (self.labels * inverses) @ shares - self.outputs * (self.counts @ shares - self.twins)
+            (self.labels * inverses) @ shares
+            - self.outputs * (self.counts @ shares - self.duplicates)
         )
 
     def best_noise(self, least: float) -> float:
-        """The highest of the maxima from `least` up. None lies above the labels' squared length."""
+        """The noise, of at least `least`, with the highest likelihood.
+
+        It scans for every local maximum. None can lie above the labels' squared length.
+        """
         from scipy.optimize import brentq
 
         most = max(10 * least, 2 * float(self.labels.sum()) / self.outputs)
@@ -55,5 +63,6 @@ class Likelihood(NamedTuple):
             for place in np.flatnonzero(rising[:-1] & ~rising[1:])
         ]
         return max(
-            [least, *peaks], key=lambda s: self.at(s) + self.outputs * self.twins * math.log(s) / 2
+            [least, *peaks],
+            key=lambda s: self.at(s) + self.outputs * self.duplicates * math.log(s) / 2,
         )

@@ -26,19 +26,24 @@ from widelimit._solvers.regression.fitting import REMEDY, fit_dense, fit_tiled, 
 from widelimit._solvers.variance import InitialVariance
 from widelimit._types import Array, DeviceArray, Rows
 
-ENTRIES_PER_BATCH = 2**24
-ARRAYS_FOR_DEVIATION = 6  # of a batch's size
+ENTRIES_PER_BATCH = 2**24  # the most kernel entries in a batch of new rows
+ARRAYS_FOR_DEVIATION = 6  # how many arrays of a batch's size the standard deviations need
 FLOAT64 = np.dtype(np.float64)
 
-Variances = Callable[[DeviceArray, DeviceArray, Array], Array]  # from Θ*, K* and diag K**
+# Maps Θ*, K* and diag K** to each new row's variance between initialisations.
+Variances = Callable[[DeviceArray, DeviceArray, Array], Array]
 
 
 class KernelRegression:
-    """It keeps the rows and their weights, on the host, so it pickles and predicts on any back end.
+    """Kernel regression, fitted by gradient flow for some time and with some ridge.
+
+    It keeps only the rows and their weights, on the host, so it pickles and predicts on any back
+    end. A `ridge` of None is chosen from the errors on rows that are left out.
 
     Attributes:
-        weights: g(Θ) y on the distinct rows.
-        slopes: That turn outputs into probabilities, if it was fitted to `classes`.
+        weights: The dual weights g(Θ) y, on the distinct rows.
+        slopes: The calibration that turns outputs into probabilities, if it was fitted to
+            `classes`.
     """
 
     slopes: Array | None = None
@@ -75,14 +80,19 @@ class KernelRegression:
         return exact_kernels(layers, self._X, FLOAT64, backend)
 
     def weights_by_row(self, rows: DistinctRows) -> Array:
-        """g(Θ) y on the rows as they were given. Differences between repeats have λ = 0."""
+        """The dual weights g(Θ) y on the rows as they were given, before repeats were merged.
+
+        Differences between the targets of repeats lie in the kernel's null space, so they take the
+        gain at λ = 0.
+        """
         given, clock = rows.given, flow(self._time, self.ridge)
         fitted = self._time < math.inf or self.ridge > 0
         gain = clock.filter(np.zeros(1), clock.steps)[1].item() if fitted else 0.0
         shared = (self.weights / rows.weights[:, None])[given.places]
         return np.asarray(given.weights[:, None] * (shared + gain * given.deviations))
 
-    def _like_own(self, X: Rows) -> Rows:
+    def _in_training_format(self, X: Rows) -> Rows:
+        """X in the format of the training rows, sparse or dense."""
         if is_sparse(self._X):
             return type(self._X)(X)
         return X.toarray() if is_sparse(X) else X
@@ -97,12 +107,13 @@ class KernelRegression:
             pair, weights = self._kernels(backend), backend.asarray(self.weights)
             row_bytes = 8 * (n * (ARRAYS_FOR_DEVIATION if with_deviation else 1) + k)
             row_bytes += 2 * pair.ck.samples.row_bytes
-            row_bytes += 8 * X.shape[1] * (is_sparse(X) != is_sparse(self._X))
+            if is_sparse(X) != is_sparse(self._X):  # each batch is converted
+                row_bytes += 8 * X.shape[1]
 
             def stream(variances: Variances | None, most: int = ENTRIES_PER_BATCH // n) -> None:
                 for rows in backend.memory().batches(m, row_bytes, most):
                     with accounting():
-                        new = self._like_own(X[rows])
+                        new = self._in_training_format(X[rows])
                         trained, ck = pair.ntk.cross(new), pair.ck.cross(new)
                         cross = trained.dense_with(ck) if variances else [trained.dense()]
                         results[0, rows] = backend.host(cross[0] @ weights)
@@ -126,6 +137,7 @@ class KernelRegression:
         return results
 
     def _by_decomposition(self, pair: KernelPair) -> Variances:
+        """A function for the new rows' variances, from a dense eigendecomposition."""
         backend, n = pair.ck.backend, len(self.weights)
         if self._vectors is None:
             kernel = weighted(pair.ntk, self._row_weights)
@@ -139,17 +151,18 @@ class KernelRegression:
         return lambda cross, cross_ck, prior: initial.by_row(cross, cross_ck, prior, gains)
 
     def _by_solves(self, pair: KernelPair, stream: Callable[[Variances, int], None]) -> None:
+        """Run `stream` with variances that come from one Lanczos solve for each batch."""
         kernel, clock = weighted(pair.ntk, self._row_weights), flow(self._time, self.ridge)
         backend, roots, width = kernel.backend, kernel.roots[:, None], solve_width(pair.ntk)
         pair.ntk.diagonal()
-        budget = KrylovBudget(pair.ntk, width, share=3 / 4, probed=False)
+        budget = KrylovBudget(pair.ntk, width, share=3 / 4, has_probes=False)
 
         def variances(cross: DeviceArray, cross_ck: DeviceArray, prior: Array) -> Array:
             modes = converged_modes(
                 Krylov(kernel, roots * backend.host(cross).T),
                 budget,
                 lambda modes, _: relative_residual(modes, modes.last_gains(clock)),
-                DEFAULT_RTOL / 10,  # of columns that lie mostly along the top mode
+                DEFAULT_RTOL / 10,  # tighter, since the top mode has most of these columns' norm
                 REMEDY,
             )
             learned = backend.asarray(roots * modes.dual_weights(modes.last_gains(clock)))

@@ -20,10 +20,12 @@ from widelimit._solvers.regression.distinct_rows import DistinctRows
 from widelimit._solvers.regression.left_out import LeftOut
 from widelimit._types import DeviceArray
 
-FEWEST_ROWS = 100  # below which the budget may not shrink a search
+FEWEST_ROWS = 100  # a lack of memory may not shrink a search below this many rows
 
 
 class Grid(NamedTuple):
+    """The candidates to search: every combination of these values, with one activation."""
+
     activation: Any
     depths: Sequence[int]
     weight_stds: Sequence[float]
@@ -43,11 +45,12 @@ class Scored(NamedTuple):
 
 
 def _bytes(n: int) -> int:
+    """The bytes for searching one pair of scales on n rows."""
     return dense_bytes(n) + 8 * MATRICES * n * n
 
 
 def rows_to_search(rows: DistinctRows, most: int, backend: Backend) -> DistinctRows:
-    """All of them, or a random share that is within `most` and the budget."""
+    """All the rows, or a random sample of at most `most` that fits in memory."""
     memory, count = backend.memory(), min(rows.n, most)
     memory.require(_bytes(min(count, FEWEST_ROWS)), "The search", "Use fewer rows")
     count = bisect.bisect_right(range(count + 1), memory.free, key=_bytes) - 1
@@ -57,6 +60,7 @@ def rows_to_search(rows: DistinctRows, most: int, backend: Backend) -> DistinctR
 
 
 def _score(matrix: DeviceArray, rows: DistinctRows, backend: Backend) -> tuple[float, float]:
+    """The best ridge for this kernel matrix, and its mean squared leave-one-out error."""
     roots = backend.asarray(np.sqrt(rows.weights))
     values, vectors = backend.fetch(*backend.eigh(roots[:, None] * matrix * roots))
     left_out = LeftOut(rows, np.maximum(values, 0), vectors)
@@ -65,7 +69,7 @@ def _score(matrix: DeviceArray, rows: DistinctRows, backend: Backend) -> tuple[f
 
 
 def search(grid: Grid, rows: DistinctRows, backend: Backend) -> list[Scored]:
-    """Every candidate, in the grid's order."""
+    """Score every candidate. One pass through the layers serves all depths at a pair of scales."""
 
     def at_scales(scales: tuple[float, float]) -> list[Scored]:
         net = Network(grid.activation, max(grid.depths), weight_std=scales[0], bias_std=scales[1])
