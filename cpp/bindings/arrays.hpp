@@ -28,7 +28,8 @@ inline void require(bool condition, const char* message) {
   }
 }
 
-// A const T gives a view for reading.
+// Returns the array's data, after checking its dtype and alignment. Unless T is const, the array
+// must also be writeable.
 template <class T>
 T* elements(const py::array& array) {
   require(py::isinstance<py::array_t<std::remove_const_t<T>>>(array),
@@ -50,7 +51,7 @@ std::span<T> flat(const py::array& array) {
   return {elements<T>(array), static_cast<std::size_t>(array.size())};
 }
 
-constexpr Index kAny = -1;
+constexpr Index kAny = -1;  // in place of an expected size, accepts any
 
 template <class T>
 Matrix<T> matrix(const py::array& array, Index rows = kAny, Index columns = kAny) {
@@ -68,7 +69,8 @@ Matrix<T> matrix(const py::array& array, Index rows = kAny, Index columns = kAny
   return {data, array.shape(0), array.shape(1), array.strides(0) / size};
 }
 
-// An array of (copies, rows, columns). Where it has one copy, all `copies` share that.
+// Returns a view of an array of shape (copies, rows, columns). If T is const, the array may instead
+// have a single copy, which all `copies` then share.
 template <class T>
 Stack<T> stack(const py::array& array, Index copies = kAny, Index rows = kAny,
                Index columns = kAny) {
@@ -87,7 +89,7 @@ Stack<T> stack(const py::array& array, Index copies = kAny, Index rows = kAny,
           shared ? 0 : stride(0), stride(1),      stride(2)};
 }
 
-// The same, contiguous.
+// Like `stack`, but the array must be contiguous.
 template <class T>
 Stack<T> whole_stack(const py::array& array, Index copies = kAny, Index rows = kAny,
                      Index columns = kAny) {

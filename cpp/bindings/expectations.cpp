@@ -10,7 +10,7 @@
 namespace widelimit::bindings {
 namespace {
 
-// A Python callable, or the tuple (formula, parameter, derivative) of a built-in activation.
+// Wraps a Python callable, or the tuple (formula, parameter, derivative) of a built-in activation.
 // The result borrows `source`, and is called without the GIL.
 Function as_function(py::handle source) {
   if (py::isinstance<py::tuple>(source)) {
@@ -97,7 +97,8 @@ py::tuple over_mesh(const py::object& function, const Mesh& mesh, Index componen
 py::tuple over_measure(const py::object& function, double ratio, double snr, bool signal,
                        const std::vector<double>& angles, Index components, double rtol) {
   const Measures measures(ratio, snr);
-  // Nothing is known of the function, so both edges are graded as if it had a layer there.
+  // Nothing is known of the function, so the mesh is refined at both edges of the support, in case
+  // it has a thin boundary layer there.
   const double width = 1e-12 * std::sqrt(ratio);
   Mesh mesh = measures.mesh(width, width);
   for (const double phi : angles) {

@@ -79,7 +79,8 @@ void multiply(const std::vector<Placement>& placements, const py::array& vectors
   });
 }
 
-// glibc keeps freed arrays of up to 32 MB for itself, which a small budget cannot afford.
+// Returns freed memory to the system. glibc otherwise keeps freed arrays of up to 32 MB for reuse,
+// which a small memory budget cannot afford.
 void release_memory() {
 #ifdef __GLIBC__
   malloc_trim(0);

@@ -14,11 +14,12 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLargest = std::numeric_limits<double>::max();
-constexpr Index kLanes = 4;
-constexpr Index kRungs = 32;
+constexpr Index kLanes = 4;           // the list of steps is padded to a multiple of this
+constexpr Index kRungs = 32;          // consecutive steps in one run of a Ladder
 constexpr Index kStepsPerPass = 512;  // keeps the running sums in the first-level cache
 
-// With h = beta1 g, the integrands are all non-negative:
+// The integrals that the curves are made of, in the notation of docs/formulas.md: r and g are the
+// filter's residual and gain, h = beta1 g, c = n/p and s is the SNR. No integrand is negative.
 enum Sum : int {
   kLabels,     // r^2 drho
   kInit,       // (alpha0 + alpha1 x) r^2 dMP
@@ -71,7 +72,8 @@ class Integrands {
   double nonlinear_;
 };
 
-// A panel's nodes, with the quadrature weights in their measures.
+// A panel's nodes. `bulk` and `signal` are the two measures' densities times the quadrature
+// weights, and `rate` is each node's Mode::rate.
 struct PanelNodes {
   std::array<double, kNodes> x;
   std::array<double, kNodes> bulk;
@@ -81,7 +83,7 @@ struct PanelNodes {
   WL_INLINE MeasureNode operator[](Index i) const { return {x[i], bulk[i], signal[i]}; }
 };
 
-// In pairs, which vectorises without reordering the arithmetic.
+// Sums a panel's values pairwise, in a fixed order that the compiler can vectorise as it stands.
 WL_INLINE double total_of(const std::array<double, kNodes>& values) {
   std::array<double, 4> sums{};
   for (Index i = 0; i < 4; ++i) {
@@ -90,7 +92,7 @@ WL_INLINE double total_of(const std::array<double, kNodes>& values) {
   return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
-// Fills the last vector, with steps that keep 0, 1, 2, ... consecutive.
+// Pads the steps to a multiple of kLanes, with values that keep a list 0, 1, 2, ... consecutive.
 std::vector<double> padded(std::vector<double> steps) {
   while (length(steps) % kLanes != 0) {
     steps.push_back(static_cast<double>(steps.size()));
@@ -98,7 +100,8 @@ std::vector<double> padded(std::vector<double> steps) {
   return steps;
 }
 
-// Decays at a run of consecutive steps, as products of a few exponentials.
+// A mode's decay at up to kStepsPerPass consecutive steps. Each is the product of the decay up to
+// the start of a run of kRungs steps and the decay within the run, so few exponentials are needed.
 class Ladder {
  public:
   WL_INLINE Ladder(const Mode& mode, const double* counts, Index first) {
@@ -116,7 +119,7 @@ class Ladder {
     }
   }
 
-  // At step first + kRungs * run + rung.
+  // Returns the decay at step first + kRungs * run + rung.
   [[nodiscard]] WL_INLINE Decay<double> at(Index run, Index rung) const {
     return chain({far_left_[run], far_gone_[run]}, {near_left_[rung], near_gone_[rung]});
   }
@@ -128,7 +131,8 @@ class Ladder {
   std::array<double, kStepsPerPass / kRungs> far_gone_{};
 };
 
-// The steps that shape the mesh: no step is more than four times smaller than one of them.
+// Returns the few steps at which the quadrature mesh is refined, in descending order and ending
+// with 0. Every other step is within a factor of four of one of them, and uses the same mesh.
 std::vector<double> probe_steps(std::span<const double> steps) {
   std::vector<double> sorted;
   std::copy_if(steps.begin(), steps.end(), std::back_inserter(sorted),
@@ -151,7 +155,8 @@ class Problem {
         descent_{parameters[kLr], parameters[kRidge], discrete},
         measures_(parameters[kRatio], parameters[kSnr]) {}
 
-  // Returns the estimated error. `sums` is scratch space.
+  // Writes the curves to `outputs`, and returns the integrals' estimated relative error. It adapts
+  // a mesh to the `probes`, and then integrates every step on that mesh. `sums` is scratch space.
   double solve(const Steps& steps, const Steps& probes, double rtol, std::vector<double>& sums,
                Matrix<double> outputs) const {
     const Index probe_count = length(probes.counts);
@@ -193,7 +198,8 @@ class Problem {
     return p_[kRatio] == 1 && p_[kBeta0] + p_[kRidge] == 0 && p_[kBeta1] > 0;
   }
 
-  // The width in x of the layer at an edge of the support where r^2 gathers at late times.
+  // Returns the width in x of the boundary layer at an edge of the support, in which r^2 is
+  // concentrated at the latest finite step.
   [[nodiscard]] double layer_width(double edge, const Steps& probes) const {
     const double rate = mode_at(edge).rate();
     const auto finite = std::find_if(probes.counts.begin(), probes.counts.end(),
@@ -234,7 +240,8 @@ class Problem {
     return panel;
   }
 
-  // The probes are few, so here the vectors run across the nodes.
+  // Integrates over one panel at each probe step. Those are few, so it is the loop over the nodes
+  // that is vectorised.
   void probe_panel(const double* nodes, const double* weights, const Steps& probes,
                    Matrix<double> sums) const {
     vectorised([&]() WL_LAMBDA {
@@ -263,6 +270,7 @@ class Problem {
     });
   }
 
+  // Adds one node's terms to the sums for the steps from `begin` to `end`, vectorised over steps.
   WL_INLINE void add_node(const MeasureNode& node, double rate, const Steps& steps, Index begin,
                           Index end, Matrix<double> sums) const {
     const Mode mode(p_[kBeta0] + p_[kBeta1] * node.x, descent_, rate);
@@ -317,7 +325,8 @@ class Problem {
     const Mode null_mode = mode_at(0);
     const Mode spike_mode = mode_at(spike_at);
     const Mode constant_mode(p_[kConstantEigenvalue], descent_);
-    // M / sqrt(V) while h is the same for all x, which stands in when V has underflowed.
+    // The limit of M / sqrt(V) at early times, when h is the same for all x. It is used when V has
+    // underflowed.
     const double first_step_score = p_[kLr] > 0 ? s * std::sqrt(c / (1 + c * s)) : 0;
     const double alpha0 = p_[kAlpha0];
     const double ck_constant = p_[kCkConstant];

@@ -7,7 +7,8 @@
 
 namespace widelimit {
 
-// The columns of a row of problems.
+// The columns of `problems`, which has a row for each problem. The alphas and betas are the
+// coefficients of the CK and the NTK, and kRatio is n/p.
 enum Parameter : int {
   kAlpha0,
   kAlpha1,
@@ -22,6 +23,7 @@ enum Parameter : int {
   kParameterCount
 };
 
+// The curves that are computed for each problem. kSpread is V in docs/formulas.md.
 enum Output : int {
   kTrainLoss,
   kTestLoss,

@@ -10,8 +10,8 @@
 namespace widelimit {
 namespace {
 
-// The normal distribution's Taylor series in cells as wide as the rule's spacing. All the nodes
-// then lie equally far into consecutive cells.
+// A faster ByFormula, from a table of the normal CDF's Taylor series. The table's cells are as wide
+// as the rule's spacing, so the nodes fall in consecutive cells, all at the same offset.
 class ByTable {
  public:
   ByTable() {
@@ -50,7 +50,7 @@ class ByTable {
 
  private:
   static constexpr Index kTerms = 7;
-  static constexpr Index kZero = 46;  // leads run from -20 to 8
+  static constexpr Index kZero = 46;  // the first node's cell at lead 0; leads run from -20 to 8
   static constexpr Index kCells = kZero + 19 + NoiseRule::kLanes;
   std::array<std::array<float, kCells>, kTerms> terms_{};
 };

@@ -39,7 +39,7 @@ struct Steps {
   }
 };
 
-// The decay over two stretches of steps, one after the other.
+// Returns the decay over two stretches of steps, one after the other.
 WL_INLINE Decay<double> chain(const Decay<double>& first, const Decay<double>& second) {
   return {first.left * second.left, first.gone + first.left * second.gone};
 }
@@ -49,7 +49,8 @@ struct Filtered {
   double gain;
 };
 
-// A discrete step must be stable: lr (lambda + ridge) <= 2.
+// The filter for one eigenvalue lambda, as a function of the number of steps. Discrete descent must
+// be stable: lr (lambda + ridge) <= 2.
 class Mode {
  public:
   WL_INLINE Mode(double eigenvalue, const Descent& descent)
@@ -67,6 +68,7 @@ class Mode {
     flip_ = descent.lr * total > 1 ? overshoot : 0;
   }
 
+  // Returns the rate of decay, -log|e| per step.
   WL_INLINE static double rate_of(double eigenvalue, const Descent& descent) {
     const double total = eigenvalue + descent.ridge;
     double rate = total < std::numeric_limits<double>::min() ? 0 : descent.lr * total;
@@ -78,13 +80,14 @@ class Mode {
 
   [[nodiscard]] double rate() const { return rate_; }
 
-  // |e| after `count` steps.
+  // Returns |e| and 1 - |e| after `count` steps.
   [[nodiscard]] WL_INLINE Decay<double> after(double count) const { return decay(rate_ * count); }
 
   WL_INLINE Filtered operator()(double count, double odd) const {
     return from(after(count), count, odd);
   }
 
+  // Returns r and g, given `size` = after(count). `odd` is 1 if the count is odd, and otherwise 0.
   [[nodiscard]] WL_INLINE Filtered from(const Decay<double>& size, double count, double odd) const {
     const double reversed = flip_ * odd * size.left;  // an overshooting step changes the sign
     return {held_ + fitted_ * (size.left - reversed),
@@ -92,11 +95,11 @@ class Mode {
   }
 
  private:
-  double rate_ = 0;  // -log|e| per step
-  double flip_ = 0;
-  double inverse_ = 0;
-  double held_ = 1;
-  double fitted_ = 0;
+  double rate_ = 0;     // -log|e| per step
+  double flip_ = 0;     // 2 if each step overshoots, so that e alternates in sign, and otherwise 0
+  double inverse_ = 0;  // 1 / (lambda + ridge)
+  double held_ = 1;     // ridge / (lambda + ridge): the residual that is never fitted
+  double fitted_ = 0;   // lambda / (lambda + ridge): the rest
   double flat_gain_ = 0;  // g / steps when lambda + ridge is zero
 };
 

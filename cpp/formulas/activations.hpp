@@ -27,6 +27,7 @@ struct Activated {
   T slope;
 };
 
+// The sigmoid 1/(1 + exp(-x)) and its derivative, computed from exp(-|x|) so as not to overflow.
 template <class T>
 WL_INLINE Activated<T> logistic(T x) {
   const T small = decay(fabs(x)).left;
@@ -34,6 +35,8 @@ WL_INLINE Activated<T> logistic(T x) {
   return {x < T(0) ? small * upper : upper, small * upper * upper};
 }
 
+// Returns an activation's value and derivative at x. `parameter` is leaky_relu's slope below zero,
+// softplus's beta or elu's alpha. The other formulas ignore it.
 template <Formula kFormula, class T>
 WL_INLINE Activated<T> activate(T x, [[maybe_unused]] T parameter) {
   if constexpr (kFormula == Formula::linear) {

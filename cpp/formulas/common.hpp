@@ -26,7 +26,7 @@ WL_INLINE constexpr T epsilon() {
   return sizeof(T) == 8 ? T(2.220446049250313e-16) : T(1.1920928955078125e-7);
 }
 
-// Both return their first argument when it is NaN.
+// at_least is a maximum and at_most a minimum. Both return their first argument when it is NaN.
 template <class T>
 WL_INLINE T at_least(T value, T floor) {
   return value < floor ? floor : value;

@@ -26,7 +26,8 @@ WL_INLINE double from_bits(unsigned long long x) { return std::bit_cast<double>(
 WL_INLINE float from_bits(unsigned x) { return std::bit_cast<float>(x); }
 #endif
 
-// Adding this rounds to an integer, which is then in the sum's low bits.
+// 1.5 times 2^52, or 2^23 in float32. Adding it to a much smaller number rounds that to an integer,
+// which can be read from the sum's low bits, or recovered by subtracting it again.
 template <class T>
 WL_INLINE constexpr T rounder() {
   return sizeof(T) == 8 ? T(6755399441055744.0) : T(12582912.0);
@@ -38,7 +39,7 @@ struct Decay {
   T gone;  // 1 - exp(-x), to relative accuracy
 };
 
-// For x >= 0. What would be subnormal is flushed to zero.
+// Returns exp(-x) and 1 - exp(-x), for x >= 0. An exp(-x) that would be subnormal becomes zero.
 template <class T>
 WL_INLINE Decay<T> decay(T x) {
   constexpr bool wide = sizeof(T) == 8;
@@ -60,7 +61,8 @@ struct Angle {
   T root;  // sqrt(1 - z^2)
 };
 
-// For 0 <= z <= 1. The caller supplies 1 - z, which it knows better than a subtraction would.
+// Returns asin z, acos z and sqrt(1 - z^2), for 0 <= z <= 1. The caller also supplies 1 - z, which
+// it knows more accurately than a subtraction here would give it.
 template <class T>
 WL_INLINE Angle<T> angles(T z, T one_minus_z) {
   const T complement = one_minus_z * (T(1) + z);
@@ -77,7 +79,8 @@ struct SineCosine {
   T cos;
 };
 
-// Beyond |x| = 1e6 (1e4 in float32) the error grows to that of rounding x itself.
+// Returns sin x and cos x. Beyond |x| = 1e6 (1e4 in float32), the error grows to that of rounding x
+// itself.
 template <class T>
 WL_INLINE SineCosine<T> sine_cosine(T x) {
   constexpr bool wide = sizeof(T) == 8;

@@ -6,11 +6,12 @@
 
 namespace widelimit {
 
-// The trapezoidal rule over the true class's noise, which is good to 1e-6 for ten classes.
+// A trapezoidal rule for integrating over the noise in the true class's output, in standard
+// deviations. The error rate that it gives is accurate to 1e-6 for ten classes.
 struct NoiseRule {
   static constexpr Index kPoints = 24;
   static constexpr float kSpacing = 0.45F;
-  static constexpr Index kLanes = 32;  // whole registers, the last points having no weight
+  static constexpr Index kLanes = 32;  // kPoints, padded with zero weights to whole registers
   float nodes[kLanes];                 // NOLINT(*-c-arrays): the CUDA compiler has no std::array
   float weights[kLanes];               // NOLINT(*-c-arrays)
 };
@@ -24,7 +25,8 @@ WL_INLINE NoiseRule noise_rule() {
   return rule;
 }
 
-// Multiplies the weights by the chance of keeping ahead of a rival that is `lead` behind.
+// Multiplies each node's weight by the probability that the true class still beats a rival class,
+// whose output without noise is `lead` standard deviations lower.
 struct ByFormula {
   WL_INLINE void operator()(float lead, NoiseRule& rule) const {
 #ifdef __CUDACC__
@@ -38,6 +40,8 @@ struct ByFormula {
   }
 };
 
+// Returns the probability that some other class beats the class `label`, for several outputs.
+// `keep_ahead` is ByFormula, or its approximation ByTable in curves/error_rate.cpp.
 template <class KeepAhead>
 WL_INLINE double chance_with_noise(const double* outputs, Index count, Index label,
                                    double deviation, const NoiseRule& rule,
@@ -63,7 +67,8 @@ WL_INLINE double chance_with_noise(const double* outputs, Index count, Index lab
   return wrong / mass;
 }
 
-// One output stands for two classes by its sign. Tied outputs count as a random guess.
+// Returns the probability that `count` outputs with noise of this variance miss the class `label`.
+// A single output stands for two classes by its sign. Tied outputs count as a random guess.
 template <class KeepAhead>
 WL_INLINE double error_chance(const double* outputs, Index count, Index label, double variance,
                               const NoiseRule& rule, const KeepAhead& keep_ahead) {

@@ -1,5 +1,8 @@
 // One layer of the kernel recursion, for one pair of rows.
 //
+// A row is one sample. u and v are the two rows' pre-activations, rho is their correlation, and a
+// prime on rho marks the next layer's.
+//
 // A row's next pre-activation is the sum of three independent parts: the fluctuation of the
 // activation, its mean (less the centring constant), and the bias. Their standard deviations, as
 // shares of the total, form a unit vector. With C the correlation of the two fluctuations,
@@ -7,19 +10,27 @@
 //     rho'     = fluctuation_u fluctuation_v C + mean_u mean_v + bias_u bias_v
 //     1 - rho' = fluctuation_u fluctuation_v (1 - C) + |shares_u - shares_v|^2 / 2
 //
-// Neither line cancels, so centred networks and nearly parallel rows keep their accuracy.
+// Neither formula subtracts nearly equal terms, so centred networks and nearly parallel rows keep
+// their accuracy.
 #pragma once
 
 #include "elementary.hpp"
 
 namespace widelimit {
 
-// `input` reads inner products. `given` reads expectations from a series or quadrature.
+// `input` starts the recursion from inner products. `given` takes expectations that were computed
+// beforehand, by a series or by quadrature. The rest are activations with closed forms, of which
+// `hinge` covers relu, leaky_relu and abs.
 enum class LayerKind : int { input, given, linear, hinge, erf, gelu, sin, cos };
 
-// What the table of a layer holds for each row. kFirst and kSecond depend on the kind of layer.
+// The values that a layer's table holds for each row:
+//   kFirst, kSecond              inputs of the layer's formula, which depend on its kind
+//   kNormaliser                  the row's factor that turns a covariance into a correlation
+//   kFluctuation, kMean, kBias   the three shares described above
+//   kScale                       the standard deviation of the next pre-activation
 enum Field : int { kFirst, kSecond, kNormaliser, kFluctuation, kMean, kBias, kScale, kFieldCount };
 
+// One row's fields in such a table, where they lie `stride` apart.
 template <class T>
 struct RowView {
   const T* first_field;
@@ -52,8 +63,9 @@ struct LayerConstants {
   T rounding;    // correlations this close to 1 or -1 count as exactly that
 };
 
-// A layer is given as its kind, a parameter, w^2, own_gain and own_offset. The parameter is a
-// hinge's slope below zero, or the input layer's rounding error in epsilons.
+// Python describes a layer by this many numbers: its kind, a parameter, w^2, own_gain and
+// own_offset. The parameter is a hinge's slope below zero, or for the input layer the rounding
+// error of its correlations, in units of machine epsilon.
 constexpr Index kLayerSettings = 5;
 
 template <class T>
@@ -70,13 +82,14 @@ WL_INLINE LayerConstants<T> layer_constants(LayerKind kind, const double* settin
           T(kind == LayerKind::input ? parameter : 8) * epsilon<T>()};
 }
 
-// 1 - |rho|
+// Returns 1 - |rho|, the distance to the nearer of the poles rho = 1 and rho = -1.
 template <class T>
 WL_INLINE T distance_to_pole(const Entry<T>& entry) {
   const T opposite = T(2) - entry.gap;
   return at_most(entry.gap, opposite < 16 * epsilon<T>() ? T(0) : opposite);
 }
 
+// Normalises a covariance to a correlation. One within `rounding` of 1 or -1 becomes exactly that.
 template <class T>
 WL_INLINE Expectations<T> from_covariance(T covariance, T slopes, const RowView<T>& u,
                                           const RowView<T>& v, T rounding) {
@@ -121,6 +134,7 @@ struct Smooth {
   T slopes;
 };
 
+// The closed forms for erf and gelu, which are built on an inverse sine.
 template <LayerKind kKind, class T>
 WL_INLINE Smooth<T> arcsine_layer(T rho, const Arc<T>& found, const RowView<T>& u,
                                   const RowView<T>& v) {
@@ -140,7 +154,8 @@ WL_INLINE Smooth<T> arcsine_layer(T rho, const Arc<T>& found, const RowView<T>& 
   }
 }
 
-// sin and cos: exp(-(q_u + q_v)/2) times sinh k, cosh k or cosh k - 1. kFirst is the scale.
+// The closed forms for sin and cos. With variances q_u and q_v and covariance k, each is exp(-(q_u
+// + q_v)/2) times sinh k, cosh k or cosh k - 1. kFirst is sqrt(q), and `pole` is 1 - |rho|.
 template <LayerKind kKind, class T>
 WL_INLINE Smooth<T> wave_layer(T rho, T pole, const RowView<T>& u, const RowView<T>& v) {
   const T scales = u[kFirst] * v[kFirst];
@@ -164,7 +179,7 @@ WL_INLINE Smooth<T> smooth_layer(const Entry<T>& entry, const Arc<T>& arc, const
   }
 }
 
-// relu, leaky_relu and abs, as A x + B |x|.
+// The closed form (the arc-cosine kernel) for relu, leaky_relu and abs, written as A x + B |x|.
 template <class T>
 WL_INLINE Expectations<T> hinge_layer(const Entry<T>& entry, const Arc<T>& arc,
                                       const LayerConstants<T>& layer) {
@@ -176,18 +191,22 @@ WL_INLINE Expectations<T> hinge_layer(const Entry<T>& entry, const Arc<T>& arc,
   return {T(1) - lost, lost, layer.odd_slope + layer.even_slope * agreement};
 }
 
-// `lost` is 1 - C and `rate` is dC/drho. kFirst is the activation's gain and kSecond the scale.
+// A layer whose expectations were computed beforehand: `lost` is 1 - C, and `rate` is dC/drho.
+// kSecond is the standard deviation of the pre-activation, and kFirst is the activation's divided
+// by that.
 template <class T>
 WL_INLINE Expectations<T> given_layer(const Entry<T>& entry, const RowView<T>& u,
                                       const RowView<T>& v, T lost, T rate) {
-  // Twin rows must stay twins: a later kink would take the square root of any truncation error.
+  // Identical rows must keep a correlation of exactly 1, since a later layer with a kink would take
+  // the square root of any truncation error.
   const T mismatch = fabs(u[kSecond] - v[kSecond]) - 8 * epsilon<T>() * u[kSecond];
   const bool twins = at_least(entry.gap - 64 * square(epsilon<T>()), mismatch) <= T(0);
   const T kept = twins ? T(0) : at_least(lost, T(0));
   return {T(1) - kept, kept, rate * u[kFirst] * v[kFirst]};
 }
 
-// `lost` and `rate` point at this entry's values, and are read by a `given` layer alone.
+// Returns the expectations for any kind of layer. `lost` and `rate` point at this entry's values,
+// and only a `given` layer reads them.
 template <LayerKind kKind, class T>
 WL_INLINE Expectations<T> expectations(const Entry<T>& entry, [[maybe_unused]] const Arc<T>& arc,
                                        const RowView<T>& u, const RowView<T>& v,
@@ -208,6 +227,7 @@ WL_INLINE Expectations<T> expectations(const Entry<T>& entry, [[maybe_unused]] c
   }
 }
 
+// Returns the entry after the layer, by the formulas at the top of this file.
 template <class T>
 WL_INLINE Entry<T> next_entry(const Expectations<T>& expected, T ntk, const RowView<T>& u,
                               const RowView<T>& v, const LayerConstants<T>& layer) {
@@ -226,6 +246,7 @@ struct LayerTag {
   static constexpr LayerKind value = kKind;
 };
 
+// Calls `body` with the kind as a compile-time tag, keeping the choice outside its loop.
 template <int kCandidate = 0, class Body>
 WL_INLINE void with_layer(LayerKind kind, const Body& body) {
   if (static_cast<int>(kind) == kCandidate) {

@@ -14,7 +14,8 @@ struct Score {
   bool wrong;  // whether the outputs stand for another class than the targets do
 };
 
-// One value stands for two classes by its sign, and more for the class of the largest.
+// Returns the class that outputs or targets stand for: the index of the largest, or for a single
+// value 1 if it is positive and 0 if not.
 template <class T>
 WL_INLINE Index class_of(const T* values, Index count) {
   if (count == 1) {
@@ -39,8 +40,8 @@ WL_INLINE T log_of_one_more(T x) {
   return log_one_plus(x) + halvings * T(0.6931471805599453);
 }
 
-// Replaces the `count` outputs by `scale` times the loss's gradient. The targets are as a Dataset
-// encodes them, so two logits have a single one.
+// Returns a row's loss, and replaces its `count` outputs by `scale` times the loss's gradient. The
+// targets are encoded as in a Dataset, so two classes have a single target even with two logits.
 template <class T>
 WL_INLINE Score<T> score_row(LossKind kind, T* outputs, Index count, const T* targets,
                              Index target_count, T scale) {
@@ -65,7 +66,7 @@ WL_INLINE Score<T> score_row(LossKind kind, T* outputs, Index count, const T* ta
     for (Index j = 0; j < count; ++j) {
       outputs[j] = decay(top - outputs[j]).left;
     }
-    T rivals = 0;  // apart from the largest, so that a tiny loss keeps its digits
+    T rivals = 0;  // the sum without its largest term, 1, so that a tiny loss keeps its digits
     for (Index j = 0; j < count; ++j) {
       rivals += j == guess ? T(0) : outputs[j];
     }

@@ -5,15 +5,16 @@
 
 namespace widelimit {
 
-// The names are in kRuleNames (training/update.hpp), in this order.
+// The names are in kRuleNames (training/update.hpp), in this order. `anchored` is gradient descent
+// with a ridge penalty that pulls towards the initial value.
 enum class Rule : int { descent, anchored, momentum, nesterov, adam };
 
 template <class T>
 struct Step {
-  T rate;
+  T rate;  // the learning rate
   T gradient_scale;
-  T decay;   // times the value, added to the scaled gradient
-  T shrink;  // multiplies the value
+  T decay;   // L2 weight decay: this times the value is added to the scaled gradient
+  T shrink;  // decoupled weight decay: the value is multiplied by this
   T beta1;
   T rest1;  // 1 - beta1, which float32 would round badly
   T beta2;
@@ -28,7 +29,8 @@ WL_INLINE Step<T> step_of(double rate, double gradient_scale, double decay, doub
           T(1 - beta1), T(beta2),          T(1 - beta2), T(epsilon)};
 }
 
-// `first` and `second` are the state, and are touched only by the rules that have them.
+// Steps `value` in place. `first` and `second` are the optimiser's state: Adam's two moments, or in
+// `first` alone the velocity, or `anchored`'s constant pull. A rule touches only those that it has.
 template <Rule kRule, class T>
 WL_INLINE void update(const Step<T>& step, T gradient, T& value, [[maybe_unused]] T& first,
                       [[maybe_unused]] T& second) {
@@ -55,6 +57,7 @@ struct RuleTag {
   static constexpr Rule value = kRule;
 };
 
+// Calls `body` with the rule as a compile-time tag, keeping the choice outside its loop.
 template <int kCandidate = 0, class Body>
 WL_INLINE void with_rule(Rule rule, const Body& body) {
   if (static_cast<int>(rule) == kCandidate) {

@@ -11,10 +11,10 @@ namespace widelimit {
 // The normal density underflows just beyond this.
 constexpr double kGaussianReach = 37;
 
-// Breakpoints in xi for a function of shift + scale xi against the normal density.
+// Builds a starting mesh in xi, for integrating f(shift + scale xi) against the normal density.
 class GaussianMesh {
  public:
-  // Symmetric about zero, with these positive points; the last is the end of the range.
+  // Starts with breakpoints at plus and minus each radius. The last radius is the end of the range.
   explicit GaussianMesh(std::span<const double> radii) : reach_(radii.back()) {
     points_.reserve(2 * radii.size() + 4);
     for (const double radius : radii) {
@@ -29,7 +29,8 @@ class GaussianMesh {
     }
   }
 
-  // Marks a feature that reaches `extent` widths, and may be too narrow for the nodes to meet.
+  // Adds breakpoints around a feature that may be so narrow that the nodes would miss it. They lie
+  // 3, 9, 27, ... times `width` from its centre, and stop before `extent` times `width`.
   void add_feature(double centre, double width, double extent) {
     add(centre);
     double radius = 3 * width;

@@ -10,10 +10,11 @@
 namespace widelimit {
 namespace {
 
-constexpr double kTolerance = 1e-13;
-constexpr double kNoise = 4 * epsilon<double>();
+constexpr double kTolerance = 1e-13;              // the relative error that quadrature aims for
+constexpr double kNoise = 4 * epsilon<double>();  // the relative rounding error of a value
 
-// Panels short enough for the oscillation of the highest order, then long ones for the tails.
+// Returns the starting mesh's radii. Its panels are short enough to resolve the oscillation of the
+// Hermite polynomial of this order, and long in the tails.
 std::vector<double> panel_radii(Index order) {
   const auto count = static_cast<int>(std::max(5.0, std::sqrt(static_cast<double>(order))));
   std::vector<double> radii;
@@ -85,7 +86,8 @@ class Expansion {
     });
   }
 
-  // The three-term recurrence, run on the weighted values so that nothing overflows.
+  // Integrates every order over one panel. The Hermite polynomials' three-term recurrence is run on
+  // values that already include the density, so that nothing overflows.
   WL_INLINE void add_terms(const Batch& batch, Index panel, std::span<const double> rise,
                            std::span<const double> fall) const {
     const Index first = panel * kNodes;
@@ -116,7 +118,8 @@ class Expansion {
     }
   }
 
-  // The squared residual of the linear fit, and beside it the squared rounding noise.
+  // Integrates two components: the squared residual of the linear fit, and the squared rounding
+  // noise, below which that residual counts as zero.
   Integrals residuals(const std::vector<double>& series, Index terms) {
     return integrate(meshes(0), 2, kTolerance, [&](const Batch& batch) {
       evaluate(batch);

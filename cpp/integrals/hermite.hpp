@@ -19,7 +19,9 @@ using Function = std::function<void(std::span<const double> points, std::span<do
 void hermite_expansions(const Function& function, std::span<const double> kinks,
                         Matrix<const double> placements, int threads, Matrix<double> results);
 
-// The columns of a row of pairs. Means and deviations are those of the activated values.
+// The columns of `pairs`, which has a row for each pair (u, v). Scales are the standard deviations
+// of u and v, while means and deviations are those of f(u) and f(v). kCosine is the correlation of
+// u and v, and kSine is sqrt(1 - kCosine^2).
 enum PairField : int {
   kScaleU,
   kMeanU,

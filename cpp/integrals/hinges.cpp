@@ -1,5 +1,6 @@
-// Each pair of hinges needs the moments of a bivariate normal over a quadrant, whose corner (h, k)
-// an exponential only moves. For a correlation cos t, and with a = tan(t/2), its mass is
+// Each pair of hinges needs the moments of a bivariate normal over a quadrant with a corner (h, k).
+// An exponential factor only moves that corner and scales the result. For a correlation cos t, and
+// with a = tan(t/2), the quadrant's probability mass is
 //
 //     Phi(min(h, k)) - exp(-A - B)/pi * integral from 0 to a of exp(-A/x^2 - B x^2)/(1 + x^2) dx
 //
@@ -16,17 +17,21 @@
 namespace widelimit {
 namespace {
 
-constexpr Index kLanes = 64;
-constexpr int kPowers = 24;
-constexpr double kFar = 38;  // deviations, beyond which the density underflows
-constexpr double kNegligible = -9;
+constexpr Index kLanes = 64;        // kernel entries that are computed together
+constexpr int kPowers = 24;         // the highest power of x^2 in the expansion
+constexpr double kFar = 38;         // the normal density underflows beyond this many deviations
+constexpr double kNegligible = -9;  // a quadrant with h or k below this has a negligible mass
 using Lanes = std::array<double, kLanes>;
 
+// Returns exp(x), for x of either sign.
 WL_INLINE double growth(double x) {
   const double small = decay(fabs(x)).left;
   return x > 0 ? 1 / small : small;
 }
 
+// The running sums of kLanes kernel entries. In its members, `pole` is 1 - |rho|, `reach` is a,
+// `turn` is the correlation's sign after the hinges' reflections, and `wedge` is the mass's second
+// term.
 class Entries {
  public:
   // Lanes past the last entry repeat it, so that every loop has the same length.
@@ -42,6 +47,7 @@ class Entries {
     }
   }
 
+  // Adds the terms for one hinge of f(u) and one of f(v). Each points to a row of HingeFields.
   WL_INLINE void add(const double* u, const double* v) {
     place(u, v);
     bool matters = u[kRate] != 0 || v[kRate] != 0;
@@ -63,6 +69,7 @@ class Entries {
   }
 
  private:
+  // Finds the quadrant's corner, and the shift and weight that come from the exponentials.
   WL_INLINE void place(const double* u, const double* v) {
 #pragma omp simd
     for (Index i = 0; i < kLanes; ++i) {
@@ -78,11 +85,12 @@ class Entries {
     }
   }
 
-  // The second term of the mass, times the exponentials' weight. A negative rho reflects k.
+  // Computes the second term of the mass, times the exponentials' weight. For a negative
+  // correlation, k is reflected.
   WL_INLINE void integrate() {
-    Lanes apart{};
-    Lanes together{};
-    Lanes moment{};  // the integral of x^2m exp(-A/x^2), over exp(-A/a^2)
+    Lanes apart{};     // A
+    Lanes together{};  // B
+    Lanes moment{};    // the integral of x^2m exp(-A/x^2), over exp(-A/a^2)
     Lanes power = reach_;
     Lanes bell_term{};
     Lanes coefficient{};

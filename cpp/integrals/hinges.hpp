@@ -11,9 +11,10 @@ namespace widelimit {
 // Its slope or its rate is zero.
 enum HingeField : std::uint8_t { kSide, kEdge, kOffset, kSlope, kRate, kHingeFieldCount };
 
-// The rows of `pairs` hold the scales of u and of v, and then 1 - |rho| with the sign of rho.
-// For the sum f of the hinges, those of `results` get E f(u) f(v), then E f'(u) f'(v), then a
-// bound on the first one's error, which is small for |rho| from 0.8.
+// Computes expectations of the sum f of the hinges. `pairs` and `results` have a column for each
+// kernel entry. The three rows of `pairs` hold the standard deviation of u, that of v, and 1 -
+// |rho| with the sign of rho. The three rows of `results` get E f(u) f(v), E f'(u) f'(v), and a
+// bound on the error of the first, which is small when |rho| >= 0.8.
 void hinge_expectations(Matrix<const double> hinges, Matrix<const double> pairs, int threads,
                         Matrix<double> results);
 

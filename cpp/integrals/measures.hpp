@@ -39,8 +39,9 @@ class Measures {
     return {x, arch / x, arch / (detuning_ + 4 * strength_ * cosine)};
   }
 
-  // Graded towards the measures' poles, and towards features of the integrand that have the
-  // given widths in x at each edge. Adaptivity alone could step over any of them.
+  // Returns a starting mesh in u that grows finer towards both edges of the support. It resolves
+  // the measures' nearby poles, and features of the integrand with the given widths in x at each
+  // edge. Adaptive refinement alone could miss any of them.
   [[nodiscard]] Mesh mesh(double left_width, double right_width) const {
     const double left = left_edge_ > 0 ? std::min(left_edge_, left_width) : left_width;
     double right = right_width / root_;
@@ -57,6 +58,7 @@ class Measures {
   }
 
  private:
+  // Adds breakpoints on one side of u = 0, each four times nearer to it, down to about `width`.
   static void grade(Mesh& points, double side, double width) {
     double u = kPi / 2;
     points.push_back(side * u);
@@ -66,10 +68,10 @@ class Measures {
     }
   }
 
-  double root_;
+  double root_;  // sqrt c
   double left_edge_;
   double strength_;  // s sqrt c: the phase transition is at 1
-  double detuning_;
+  double detuning_;  // (1 - s sqrt c)^2
 };
 
 }  // namespace widelimit

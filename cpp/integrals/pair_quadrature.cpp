@@ -1,4 +1,5 @@
-// Nested quadrature for one kernel entry: u = scale_u x and v = scale_v (cos x + sin z).
+// Nested quadrature for one kernel entry. With independent standard normal x (outer) and z (inner),
+// u = scale_u x and v = scale_v (cosine x + sine z).
 #include <array>
 
 #include "formulas/elementary.hpp"
@@ -10,7 +11,10 @@
 namespace widelimit {
 namespace {
 
-constexpr double kTolerance = 1e-10;  // of the plain rule; the halves that are used do far better
+// This bounds the relative error of the rule on whole cells. The result is summed over their
+// halves, and is far more accurate.
+constexpr double kTolerance = 1e-10;
+// The radii of starting meshes, without and with the normal density's far tails.
 constexpr std::array<double, 2> kCore{3, 8.5};
 constexpr std::array<double, 3> kWithTails{3, 8.5, kGaussianReach};
 constexpr Index kOuterNodesPerBatch = 8 * kNodes;
@@ -62,12 +66,14 @@ class Pair {
     }
   }
 
+  // Returns the magnitude that the error of difference^2 is relative to, allowing for rounding.
   [[nodiscard]] WL_INLINE double size_of_square(double difference) const {
     const double size = std::abs(difference);
     return size * (size + slack_) + square(slack_) * kTolerance;
   }
 
-  // The third component carries the inner integrals' error, weighted by their importance.
+  // The outer integrand. Its components are the squared difference of the standardised values,
+  // whose mean is 2 (1 - C); the product of the slopes; and the inner integrals' weighted error.
   void add_outer(const Batch& batch) {
     u_.points.clear();
     for (const double x : batch.nodes) {
@@ -88,17 +94,20 @@ class Pair {
         sums[1] += weight * slope * inner.values[2 * i + 1];
         sums[2] += slope_size * inner.errors[i];
         sizes[0] += weight * inner.sizes[2 * i];
-        // Slopes are judged against the rows' own, since opposite rows can make them vanish.
+        // The product of the slopes can vanish for opposite rows, so its error is also measured
+        // against the rows' typical slopes.
         sizes[1] += slope_size + weight * 1e-3 * std::abs(gains());
         sizes[2] = std::numeric_limits<double>::infinity();
       }
     }
   }
 
+  // Returns the product of the two rows' typical slopes.
   [[nodiscard]] double gains() const {
     return pair_[kDeviationU] / pair_[kScaleU] * pair_[kDeviationV] / pair_[kScaleV];
   }
 
+  // Replaces the inner integrals when the correlation is 1 or -1, so that v depends on x alone.
   Integrals on_line(std::span<const double> nodes, Index first) {
     v_.points.clear();
     for (const double x : nodes) {
@@ -115,6 +124,7 @@ class Pair {
     return result;
   }
 
+  // Returns the inner integral at each outer node. `first` is the first node's index in `u_`.
   Integrals over_z(std::span<const double> nodes, Index first) {
     std::vector<Mesh> meshes;
     meshes.reserve(nodes.size());

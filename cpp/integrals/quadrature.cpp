@@ -8,7 +8,7 @@
 namespace widelimit {
 namespace {
 
-constexpr int kMaxRounds = 120;
+constexpr int kMaxRounds = 120;           // rounds of bisection
 constexpr double kSmallestSize = 1e-290;  // below this, underflow spoils relative accuracy
 
 // The positive half of the 16-point rule on (-1, 1).
@@ -19,12 +19,14 @@ constexpr std::array<double, kNodes / 2> kWeights{
     0.1894506104550685,  0.18260341504492358, 0.16915651939500254,  0.14959598881657674,
     0.12462897125553388, 0.09515851168249279, 0.062253523938647894, 0.027152459411754096};
 
+// A panel of the current mesh, with the rule's results on the whole of it and on its two halves.
 struct Cell {
   Panel panel;
   const double* whole;   // sums, then sizes
   const double* halves;  // the same for the left half, then for the right
 };
 
+// How the refinement of one integral is going. It is `open` while it needs more cells.
 struct Progress {
   Index cells = 0;
   Index cells_at_best = 0;
@@ -53,13 +55,14 @@ class Refinement {
   }
 
  private:
-  // Opens a block of results for the panels about to be queued.
+  // Empties the queue, and allocates room for the results of the next `panels` panels.
   void reserve(Index panels) {
     queue_.clear();
     queue_.reserve(panels);
     blocks_.emplace_back(panels * 2 * components_);
   }
 
+  // Queues a panel, and returns where `evaluate` will put its results.
   const double* enqueue(const Panel& panel) {
     queue_.push_back(panel);
     return blocks_.back().data() + (length(queue_) - 1) * 2 * components_;
@@ -166,6 +169,7 @@ class Refinement {
     return false;
   }
 
+  // Bisects each cell whose error is above its share of the tolerance. Returns whether any was.
   bool split() {
     std::vector<Index> chosen;
     for (Index i = 0; i < length(cells_); ++i) {

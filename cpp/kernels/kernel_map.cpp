@@ -17,6 +17,7 @@ struct Layer {
   LayerConstants<T> constants;
 };
 
+// Up to kStrip consecutive entries of one row of a tile.
 template <class T>
 struct Strip {
   T* rho;
@@ -93,6 +94,7 @@ WL_INLINE void advance_row(std::span<const Layer<T>> layers, Matrix<const T> tab
   }
 }
 
+// What a smooth closed form needs of one row: kFirst, kSecond, and E sigma - sigma(0).
 struct ClosedFormRow {
   double first;
   double second;

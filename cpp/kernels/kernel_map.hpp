@@ -14,18 +14,19 @@ constexpr std::array<const char*, 8> kLayerNames{"input", "given", "linear", "hi
 
 template <class T>
 struct Tile {
-  Index first_row;  // positions in the table of rows
+  Index first_row;  // where the tile's rows and columns start among the table's samples
   Index first_column;
   Matrix<T> rho;  // inner products before the input layer, and the CK after the last one
   Matrix<T> ntk;
-  Matrix<T> gap;         // may be empty when one call runs every layer
-  Matrix<const T> lost;  // for a `given` layer
+  Matrix<T> gap;         // 1 - rho; may be empty when one call runs every layer
+  Matrix<const T> lost;  // 1 - C and dC/drho, for a `given` layer (see kernel_layers.hpp)
   Matrix<const T> rate;
 };
 
-// `layers` has a row of kLayerSettings numbers for each layer, and `table` has
-// kFieldCount rows for each. `last` says that the network ends with these layers. A tile
-// whose first row is its first column is symmetric, and only its upper triangle is computed.
+// Applies the recursion of some layers to a tile, in place. `layers` has a row of kLayerSettings
+// numbers for each layer. `table` has kFieldCount rows for each layer, and a column for each
+// sample. `last` says that the network ends with these layers. A tile with first_row equal to
+// first_column is symmetric, and only its upper triangle is computed.
 template <class T>
 void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile<T>& tile,
                   bool last, int threads);
@@ -34,7 +35,8 @@ void advance_tile(Matrix<const double> layers, Matrix<const T> table, const Tile
 template <class T>
 void mirror(Matrix<const T> source, Matrix<T> target);
 
-// What a closed-form layer does to rows whose pre-activations have the given standard deviations.
+// The values that closed_form_rows gives for each sample. The first three are kFirst, kSecond and
+// kNormaliser of kernel_layers.hpp.
 enum RowMoment : int {
   kRowFirst,
   kRowSecond,
@@ -45,6 +47,8 @@ enum RowMoment : int {
   kRowMomentCount
 };
 
+// Fills `moments`, with a row for each RowMoment and a column for each sample. `scales` holds the
+// standard deviations of the samples' pre-activations.
 void closed_form_rows(LayerKind kind, double parameter, std::span<const double> scales,
                       Matrix<double> moments);
 

@@ -17,7 +17,7 @@ constexpr Index kWidth = 128 / sizeof(T);  // columns whose running sums fit in 
 template <class T>
 struct Strip {
   std::vector<T> coefficients;
-  std::vector<T> reach;  // the least in the strip, for each level
+  std::vector<T> reach;  // for each level, the least reach of the strip's columns
 
   Strip(const SeriesRows<T>& columns, Index first, Index count)
       : coefficients(columns.coefficients.columns * kWidth<T>),
@@ -32,7 +32,8 @@ struct Strip {
     }
   }
 
-  // The first level that serves a row whose largest rho^2 in the strip is given, or else the last.
+  // Returns the first level with enough terms for a row whose largest rho^2 in this strip is
+  // `largest`, or the last level if none has.
   WL_INLINE Index level_for(const T* row_reach, T largest) const {
     Index level = 0;
     while (level < length(reach) - 1 && largest > row_reach[level] * reach[level]) {

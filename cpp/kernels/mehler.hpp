@@ -10,12 +10,13 @@ namespace widelimit {
 template <class T>
 struct SeriesRows {
   Matrix<const T> coefficients;  // h_1, h_2, ... for each row, normalised to unit variance
-  // For each row and level: that level's terms suffice when rho^2 <= reach_u reach_v.
+  // A number for each row and each level, where a level is a length of the series. The level has
+  // enough terms for rows u and v when rho^2 <= reach_u reach_v.
   Matrix<const T> reach;
 };
 
-// Writes 1 - C to `lost` and dC/drho to `rate`. `levels` are ascending numbers of terms. An entry
-// that no level reaches gets NaN in `lost`; the number of those is returned.
+// Writes 1 - C to `lost` and dC/drho to `rate`. `levels` are the numbers of terms to choose from,
+// ascending. An entry that needs more gets NaN in `lost`. Returns the number of those entries.
 template <class T>
 Index mehler_series(Matrix<const T> rho, const SeriesRows<T>& rows, const SeriesRows<T>& columns,
                     std::span<const Index> levels, int threads, Matrix<T> lost, Matrix<T> rate);

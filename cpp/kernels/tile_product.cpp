@@ -13,10 +13,10 @@ namespace widelimit {
 namespace {
 
 constexpr Index kGroup = 5;  // vectors whose running sums fit in registers together
-// Columns and vectors are taken so many at a time that they stay in cache.
+// At most this many columns and vectors are processed at a time, so that they stay in cache.
 constexpr Index kPatchColumns = 1024;
 constexpr Index kMostVectors = 50;
-constexpr double kLeastShare = 1e6;  // multiplications, that make a thread worth its start
+constexpr double kLeastShare = 1e6;  // the least work for a thread, as cost_of_a_row counts it
 
 // One register's worth of columns, for a group of vectors.
 template <class T, Index kLanes>
@@ -25,7 +25,7 @@ struct alignas(64) Slice {
   std::array<std::array<T, kLanes>, kGroup> results;  // of the transposed product
 };
 
-// By halves, which takes log2(kLanes) additions.
+// Sums a register's lanes by adding its two halves repeatedly, in log2(kLanes) additions.
 template <class T, Index kLanes, class Lanes>
 WL_INLINE T sum_of_lanes(const Lanes& lanes) {
   if constexpr (kLanes == 2) {
@@ -38,7 +38,8 @@ WL_INLINE T sum_of_lanes(const Lanes& lanes) {
   }
 }
 
-// A few rows of the tile against a group of vectors.
+// The inner kernel: multiplies kRows rows of a tile by kVectors vectors, with the sums in
+// registers.
 template <class T, Index kLanes, Index kVectors, bool kDirect, bool kTransposed>
 struct Panel {
   using Lanes [[gnu::vector_size(kLanes * sizeof(T))]] = T;
@@ -78,7 +79,8 @@ struct Panel {
     }
   }
 
-  // `ahead` leads from each row to one that is needed next.
+  // Returns the direct products, and adds the transposed ones to the slices. `ahead` is the offset
+  // from each row to the one that should be prefetched.
   WL_INLINE auto run(Index columns, Index ahead, Slice<T, kLanes>* slice) {
     Index first = 0;
     for (; first + kLanes <= columns; first += kLanes) {
@@ -212,12 +214,14 @@ class Multiplication {
   std::vector<Slice<T, kLanes>> slices_;
 };
 
+// Returns a row's relative cost for one vector, by which work is divided among threads.
 template <class T>
 Index cost_of_a_row(const PlacedTile<T>& tile) {
   return std::max<Index>(1, tile.values.columns * (tile.direct && tile.transposed ? 3 : 2));
 }
 
-// The rows of the tiles whose running cost starts between `begin` and `end`.
+// Does one thread's share. With the rows of all the tiles laid end to end, it multiplies those
+// whose cumulative cost starts in [begin, end).
 template <class T>
 void multiply_share(std::span<const PlacedTile<T>> tiles, Matrix<const T> vectors, Index begin,
                     Index end, Matrix<double> result) {

@@ -1,4 +1,4 @@
-// Tiles and their transposes, each times a few vectors, from one pass over each tile.
+// Multiplies tiles and their transposes by a few vectors, in one pass over each tile.
 // BLAS would copy the tile for each product, which costs more than the arithmetic.
 #pragma once
 
@@ -20,7 +20,8 @@ struct PlacedTile {
   bool transposed = false;
 };
 
-// The order of summation depends only on the shapes and on `threads`.
+// Adds every tile's products to `result`. The order of summation depends only on the shapes and on
+// `threads`, so results are reproducible.
 template <class T>
 void multiply_tiles(std::span<const PlacedTile<T>> tiles, Matrix<const T> vectors, int threads,
                     Matrix<double> result);

@@ -17,7 +17,7 @@ class FlushedDenormals {
   ~FlushedDenormals() { _mm_setcsr(before_); }
 
  private:
-  static constexpr unsigned kFlushBothWays = 0x8040U;
+  static constexpr unsigned kFlushBothWays = 0x8040U;  // flush-to-zero and denormals-are-zero
   unsigned before_;
 #else
   FlushedDenormals() = default;

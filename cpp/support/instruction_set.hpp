@@ -28,7 +28,7 @@ enum class InstructionSet : int { baseline, avx2, avx512 };
 
 InstructionSet active_instruction_set();
 std::string active_instruction_set_name();
-// From the slowest to the fastest that this processor runs.
+// Returns the names of the sets that this processor runs, from the slowest to the fastest.
 std::vector<std::string> supported_instruction_sets();
 void force_instruction_set(const std::string& name);
 

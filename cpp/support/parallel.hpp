@@ -14,6 +14,7 @@
 
 namespace widelimit {
 
+// Runs `work` on this thread and on `helpers` new ones, and waits for them all.
 template <class Work>
 void with_new_threads(Index helpers, const Work& work) {
   std::vector<std::thread> pool;

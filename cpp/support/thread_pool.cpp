@@ -6,7 +6,8 @@
 namespace widelimit {
 namespace {
 
-constexpr std::chrono::microseconds kPatience{300};  // of a helper, before it goes to sleep
+// How long an idle helper spins, waiting for more work, before it goes to sleep.
+constexpr std::chrono::microseconds kPatience{300};
 thread_local ThreadPool* attached = nullptr;
 
 }  // namespace
@@ -40,7 +41,8 @@ void ThreadPool::share(const std::function<void()>& work) {
   ++calls_;
   calls_.notify_all();
   work();
-  // A helper counts itself busy before it looks, so it is waited for or finds nothing.
+  // A helper raises `busy_` before it reads `work_`. So it is either waited for below, or it reads
+  // the null pointer.
   work_ = nullptr;
   while (busy_ > 0) {
     std::this_thread::yield();

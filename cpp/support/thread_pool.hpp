@@ -16,7 +16,7 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() { shut_down(); }
 
-  // Between these two, `parallel_for` on the calling thread uses this pool.
+  // From `attach` until `shut_down`, `parallel_for` on the calling thread uses this pool.
   void attach();
   void shut_down();
   static ThreadPool* current();
@@ -27,10 +27,10 @@ class ThreadPool {
  private:
   void wait_for_work();
 
-  int wanted_;
+  int wanted_;                        // helpers that are still to be started
   std::vector<std::thread> helpers_;  // started when first needed
   std::atomic<const std::function<void()>*> work_{nullptr};
-  std::atomic<unsigned> calls_{0};
+  std::atomic<unsigned> calls_{0};  // incremented to wake the helpers
   std::atomic<int> busy_{0};
   std::atomic<bool> stopped_{false};
 };

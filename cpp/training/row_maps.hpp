@@ -16,7 +16,8 @@ template <class T>
 void score_rows(LossKind kind, Matrix<T> outputs, Matrix<const T> targets, double scale,
                 Matrix<double> scores);
 
-// Each row of `values` is one copy's, with its own key. `mask` numbers the masks of a run.
+// Applies dropout in place. Each row of `values` belongs to one copy of the network, which has its
+// own entry in `keys`. `mask` is a counter that selects one of a run's masks.
 template <class T>
 void drop_out(Matrix<T> values, std::span<const Index> keys, Index mask, double rate);
 

@@ -12,18 +12,20 @@
 namespace widelimit {
 namespace {
 
-constexpr Index kRows = 6;  // of a tile, whose sums fill the registers
-constexpr Index kGatheredRows = 48;
-constexpr Index kPackedBytes =
-    Index{512} * 1024;  // of `right`, which stays in the second-level cache
+constexpr Index kRows = 6;           // rows in a tile of the product, whose sums fill the registers
+constexpr Index kGatheredRows = 48;  // rows of `left` that are processed as one group
+// The size of a packed block of `right`, which stays in the second-level cache.
+constexpr Index kPackedBytes = Index{512} * 1024;
+// The size of a strip of the product, which stays in the first-level cache.
 constexpr Index kStripBytes = Index{24} * 1024;
-constexpr Index kPanelBytes = 256;    // of a row of the widest tile
-constexpr double kThreadFlops = 2e7;  // that repay starting a thread
-constexpr double kPoolFlops = 2e6;    // that repay waking one
+constexpr Index kPanelBytes = 256;    // the size of one row of the widest tile
+constexpr double kThreadFlops = 2e7;  // the least work that is worth starting a thread for
+constexpr double kPoolFlops = 2e6;    // the least work that is worth waking a pool's thread for
 
 Index pieces_of(Index count, Index size) { return (count + size - 1) / size; }
 
-// The size of nearly equal pieces of at most `most`, as a multiple of `unit`.
+// Returns a size that cuts `count` into nearly equal pieces of at most `most`, rounded up to a
+// multiple of `unit`.
 Index even_piece(Index count, Index most, Index unit) {
   return pieces_of(pieces_of(count, pieces_of(count, most)), unit) * unit;
 }
@@ -48,7 +50,7 @@ struct Tiles {
   static constexpr Index kVectors = kBytes == 64 ? 4 : 2;  // AVX-512 has twice the registers
   static constexpr Index kWidth = kLanes * kVectors;
 
-  // Four runs of four, `stride` apart, become four rows of a panel.
+  // Transposes a 4 x 4 block, whose source rows are `stride` apart, into four rows of a panel.
   static WL_INLINE void transpose(const T* source, Index stride, T* target) {
     Four a;
     Four b;
@@ -107,6 +109,8 @@ struct Tiles {
     }
   }
 
+  // The inner kernel: multiplies kRows rows of `left` by one panel, using the fewest registers in
+  // each row (at most kUsed) that cover `columns`.
   template <Index kUsed>
   static WL_INLINE void tile(const std::array<const T*, kRows>& rows, Index step, Index depth,
                              const T* panel, Index columns, T* out, Index out_stride) {
@@ -165,7 +169,8 @@ Stack<const T> part(Stack<const T> stack, Index copy, Span rows, Span columns) {
   return stack;
 }
 
-// A transposed matrix's entries for one tile lie a row apart, and so compete for a few cache sets.
+// Copies rows of a transposed `left` into a compact buffer. In place, the entries that a tile reads
+// are a long stride apart, and so compete for a few cache sets.
 template <class T>
 Stack<const T> gather(const Stack<const T>& left, T* target) {
   vectorised([&]() WL_LAMBDA {
@@ -226,7 +231,8 @@ Stack<const T> transposed(Stack<const T> stack) {
   return stack;
 }
 
-// out = (right' @ left')'. A large transposed `right` is then read where it lies, and not packed.
+// Computes out as (right^T @ left^T)^T, so that a large transposed `right` is read in place instead
+// of being packed.
 template <class T>
 void multiply_turned(const Stack<const T>& left, const Stack<const T>& right, const Stack<T>& out,
                      int threads) {
@@ -257,7 +263,8 @@ void multiply_in_strips(const Stack<const T>& left, const Stack<const T>& right,
       static_cast<Index>(std::max(std::min<double>(flops / worthwhile, threads), 1.0));
   const Index shares = pieces_of(useful, copies);  // of each copy's product
   const Index depth = even_piece(right.rows, kWholeDepth, 1);
-  // Whole rows of a tall result stream best from memory. Processors with AVX-512 have the cache.
+  // A tall result streams best from memory in whole rows, which takes a larger packed block.
+  // Processors with AVX-512 have enough cache for that.
   const bool tall = columns < 2 * rows;
   const bool roomy = tall && active_instruction_set() == InstructionSet::avx512;
   const Index entries = kPackedBytes / sizeof(T) / (roomy ? 1 : 2);

@@ -8,13 +8,14 @@
 
 namespace widelimit {
 
-// With no more than this between `left` and `right`, each strip is the whole sum.
+// The largest inner dimension (columns of `left`, rows of `right`) that is summed in one pass. Up
+// to this, a strip holds finished entries of the product, and beyond it partial sums.
 constexpr Index kWholeDepth = 512;
 
 template <class T>
 struct ProductStrip {
   Index copy;
-  Index row;  // of its first entry
+  Index row;  // with `column`, the position of its first entry in the product
   Index column;
   Matrix<const T> values;
   bool first;  // whether it is the first part of those entries' sums

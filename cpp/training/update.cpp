@@ -8,7 +8,8 @@
 namespace widelimit {
 namespace {
 
-// The rows of `gradient` belong to the parameter's entries from `offset`, `stride` apart.
+// Updates a block of the parameter. Row i of `gradient` belongs to the entries that start at offset
+// + i * stride.
 template <class T>
 void update_rows(const Update<T>& plan, Matrix<const T> gradient, Index offset, Index stride) {
   with_rule(plan.rule, [&](auto tag) {

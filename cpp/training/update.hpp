@@ -11,7 +11,8 @@ namespace widelimit {
 constexpr std::array<const char*, 5> kRuleNames{"descent", "anchored", "momentum", "nesterov",
                                                 "adam"};
 
-// The three arrays are contiguous and of one shape. State that the rule lacks may be any of them.
+// A parameter, its optimiser's state and the step to take. The three arrays are contiguous and have
+// one shape. State that the rule does not use is never touched, and may alias the others.
 template <class T>
 struct Update {
   Rule rule;
@@ -24,7 +25,8 @@ struct Update {
 template <class T>
 void update_by_gradient(const Update<T>& update, const T* gradient, int threads);
 
-// The gradient is left @ right, of a depth up to kWholeDepth, and never goes out to memory.
+// Updates by the gradient left @ right, strip by strip, without ever storing it whole. The
+// product's inner dimension must be at most kWholeDepth.
 template <class T>
 void update_by_product(const Update<T>& update, const Stack<const T>& left,
                        const Stack<const T>& right, int threads);

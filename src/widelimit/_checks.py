@@ -14,23 +14,30 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 T = TypeVar("T")
-LARGEST, LARGEST_SEED = 2.0**1023, 2**128
+LARGEST = 2.0**1023  # numbers of this size count as infinite, since float() could overflow
+LARGEST_SEED = 2**128
 PRECISIONS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def number(value: Any, name: str, *, positive: bool = False, signed: bool = False) -> float:
-    """A finite real number, which is at least 0 unless `signed`."""
+    """Return a finite float. It must be at least 0 unless `signed`, and above 0 if `positive`."""
     if type(value) in (float, int) or (
         isinstance(value, numbers.Real) and not isinstance(value, bool)
     ):
         result = float(value) if abs(value) < LARGEST else math.inf
         if math.isfinite(result) and (signed or result > 0 or (result == 0 and not positive)):
             return result
-    bound = "" if signed else " above 0" if positive else " of at least 0"
+    if signed:
+        bound = ""
+    elif positive:
+        bound = " above 0"
+    else:
+        bound = " of at least 0"
     raise InputError(named(name) + f" must be a finite number{bound}, not {value!r}.")
 
 
 def share(value: Any, name: str) -> float:
+    """Return a fraction that is at least 0 and below 1."""
     result = number(value, name)
     if result >= 1:
         raise InputError(named(name) + f" must be from 0 to below 1, not {value!r}.")
@@ -67,6 +74,7 @@ def instance(value: Any, name: str, kind: type[T]) -> T:
 
 
 def tolerance(value: Any, default: float) -> float:
+    """Return the argument `rtol`, which must be between 0 and 1, or `default` if it is None."""
     if value is None:
         return default
     rtol = number(value, "rtol", positive=True)
@@ -80,6 +88,7 @@ def seed(value: Any) -> int | None:
 
 
 def precision(value: Any) -> np.dtype[Any]:
+    """Return the argument `dtype` as NumPy's float32 or float64."""
     try:
         dtype: np.dtype[Any] = np.dtype(value)
     except TypeError:
@@ -94,14 +103,14 @@ def is_sparse(value: Any) -> bool:
 
 
 def any_array(value: Any, name: str) -> Array:
-    """A host array of whatever type the values have."""
-    if hasattr(type(value), "standardized"):
+    """Return a dense NumPy array of any dtype, from a list, tensor, sparse matrix or GPU array."""
+    if hasattr(type(value), "standardized"):  # a Dataset, which this module cannot import
         raise InputError(named(name) + " must be an array, not a Dataset. Pass data.X, say.")
     if is_sparse(value):
         value = value.toarray()
     elif hasattr(value, "requires_grad") and value.is_floating_point():  # a PyTorch tensor
         value = value.detach().cpu().double()
-    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
+    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):  # a CuPy array
         value = value.get()
     elif getattr(value, "mask", None) is not None and np.ma.is_masked(value):
         raise InputError(named(name) + " has masked values. Fill them in, or drop those rows.")
@@ -114,7 +123,7 @@ def any_array(value: Any, name: str) -> Array:
 
 
 def real_array(value: Any, name: str) -> Array:
-    """A contiguous float64 array, which may share memory with `value`."""
+    """Return a contiguous float64 array, which may share memory with `value`."""
     array = any_array(value, name)
     if array.dtype.kind in "cmM":
         raise InputError(
@@ -126,7 +135,7 @@ def real_array(value: Any, name: str) -> Array:
         place = next((at for at in np.ndindex(array.shape) if not _is_real(array[at])), ())
         raise InputError(
             named(name)
-            + f" must hold numbers only, but has {str(array[place])[:40]!r}{_where(place)}. "
+            + f" must hold numbers only, but has {str(array[place])[:40]!r}{_position(place)}. "
             "Encode or drop the rest."
         ) from None
 
@@ -139,9 +148,10 @@ def _is_real(value: Any) -> bool:
     return True
 
 
-def _where(place: Any) -> str:
+def _position(place: Any) -> str:
+    """Return an index in words, such as " at row 3 (counting from 0)", or "" for a scalar."""
     axes = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False))
-    return axes and f" at {axes} (counting from 0)"
+    return f" at {axes} (counting from 0)" if axes else ""
 
 
 def finite(array: Array, name: str) -> Array:
@@ -151,13 +161,13 @@ def finite(array: Array, name: str) -> Array:
         place = np.argwhere(~np.isfinite(array))[0]
         raise InputError(
             named(name)
-            + f" has {array[tuple(place)]}{_where(place)}. Drop that row or fill the value in."
+            + f" has {array[tuple(place)]}{_position(place)}. Drop that row or fill the value in."
         )
     return array
 
 
 def rows(value: Any, name: str, features: int | None = None) -> Array:
-    """A finite matrix with a sample in each row."""
+    """Return a finite float64 matrix with a sample in each row, and `features` columns if given."""
     array = real_array(value, name)
     if array.ndim != 2 or array.size == 0:
         raise InputError(
@@ -178,6 +188,7 @@ def read_only(array: Array) -> Array:
 
 
 def listed(values: Any, name: str, check: Callable[[Any], Any]) -> tuple[Any, ...]:
+    """Return one value, or an iterable of them, as a non-empty tuple of `check`'s results."""
     # A PyTorch module iterates over its layers, but is one network.
     several = isinstance(values, Iterable) and not hasattr(values, "forward")
     items = tuple(map(check, values if several else [values]))

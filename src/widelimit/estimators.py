@@ -34,16 +34,23 @@ from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E40
 __all__ = ["NTKClassifier", "NTKClassifierCV", "NTKRegressor", "NTKRegressorCV"]
 _stored.pickle_under_public_names(globals(), "KernelRegression")
 
+# The options with which scikit-learn's `validate_data` checks and converts X.
 AS_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "order": "C"}
-DENSE_FROM = 0.1  # the share of entries in a sparse matrix, above which BLAS is faster
+MAX_SPARSE_DENSITY = (
+    0.1  # a sparse matrix with a larger share of non-zeros multiplies faster as dense
+)
 
 
-def _stored_form(X: Rows) -> Rows:
-    """A sparse matrix as it is best multiplied, with equal rows stored alike."""
+def _fastest_form(X: Rows) -> Rows:
+    """Return X in the form that is fastest to multiply.
+
+    A sparse matrix becomes dense if it is full enough and fits in memory. Otherwise it is put in
+    canonical form, in place, so that equal rows are stored identically and can be merged.
+    """
     if not _checks.is_sparse(X):
         return X
     size = X.shape[0] * X.shape[1]
-    if X.nnz > DENSE_FROM * size and 8 * size < ledger().free / 4:
+    if X.nnz > MAX_SPARSE_DENSITY * size and 8 * size < ledger().free / 4:
         return X.toarray()
     X.sum_duplicates()
     X.eliminate_zeros()
@@ -51,11 +58,12 @@ def _stored_form(X: Rows) -> Rows:
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """What is done with the rows, whatever the network."""
+    """The fitting and prediction that all the estimators share. Subclasses choose the network."""
 
     activation: Any
     backend: str | None
-    solver: str = "auto"  # which older pickles lack
+    solver: str = "auto"  # the default for older pickles, which lack it
+    # Predictions are _shift + _scale × the model's outputs, which undoes any scaling of targets.
     _shift: Array | float = 0.0
     _scale: Array | float = 1.0
 
@@ -73,17 +81,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         _checks.choice(self.solver, "solver", SOLVERS)
         weights = checked_weights(sample_weight, len(targets))
         advice = ", for example with scikit-learn's StandardScaler"
-        usual = regime.check_scale(
-            X, advice + ("(with_mean=False)" if _checks.is_sparse(X) else "")
-        )
-        rows = distinct_rows(_stored_form(X), targets.reshape(len(targets), -1), weights)
-        self.dual_coef_ = self._fit_rows(rows, usual).reshape(targets.shape)
+        if _checks.is_sparse(X):
+            advice += "(with_mean=False)"
+        usual_scale = regime.check_scale(X, advice)
+        rows = distinct_rows(_fastest_form(X), targets.reshape(len(targets), -1), weights)
+        self.dual_coef_ = self._fit_rows(rows, usual_scale).reshape(targets.shape)
         self._output_shape, self.ridge_ = targets.shape[1:], self._model.ridge
         self.solver_ = self._model.solver
         return self
 
     def _fit_rows(self, rows: DistinctRows, usual_scale: bool) -> Array:
-        """Call `_solve`, and return the dual weights of the rows as they were given."""
+        """Fit by calling `_solve`, and return the dual weights of the rows before their merging.
+
+        `usual_scale` says whether the features are near unit scale.
+        """
         raise NotImplementedError
 
     def _solve(
@@ -95,6 +106,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         )
 
     def _outputs(self, X: Any, with_deviation: bool = False) -> Array:
+        """Return the mean outputs, and their standard deviations if asked, on a new first axis."""
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **AS_ROWS)
         backend = choose_backend(self.backend, X.size * len(self.dual_coef_))
@@ -106,14 +118,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 class _Regressor(MultiOutputMixin, RegressorMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """X has shape (n, p), and may be sparse. y has (n,) or (n, k), and `sample_weight` (n,)."""
+        """Fit to X of shape (n, p), which may be sparse, and y of shape (n,) or (n, k).
+
+        `sample_weight` has shape (n,).
+        """
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, copy=True, **AS_ROWS)
         return self._fit(X, _checks.real_array(y, "y"), sample_weight)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The mean output, and if asked, its standard deviation over initialisations.
+        """Return the mean output, and if asked, its standard deviation over initialisations.
 
-        That takes about as long as the fit, and past the dense solver a solve for every 48 rows.
+        The deviation takes about as long as the fit. With the Lanczos solver, it takes one solve
+        for every 48 rows.
         """
         found = self._outputs(X, return_std)
         return tuple(found) if return_std else found[0]
@@ -121,7 +137,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, _Estimator):  # type: ignore[
 
 class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """X has shape (n, p), and may be sparse. y and `sample_weight` have (n,)."""
+        """Fit to X of shape (n, p), which may be sparse. y and `sample_weight` have shape (n,)."""
         X, y = validate_data(self, X, y, copy=True, **AS_ROWS)
         check_classification_targets(y)
         self.classes_, indices = np.unique(y, return_inverse=True)
@@ -138,7 +154,7 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return result
 
     def predict_proba(self, X: Any) -> Array:
-        """Of shape (m, K), calibrated on training rows that were left out of the fit."""
+        """Return class probabilities of shape (m, K), calibrated on left-out training rows."""
         outputs = self.decision_function(X)
         if self._model.slopes is None:
             raise InputError(
@@ -149,6 +165,8 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 class _GivenNetwork(_Estimator):
+    """An estimator whose network is given by its arguments."""
+
     def __init__(
         self,
         activation: Any = "relu",
@@ -198,6 +216,8 @@ class _GivenNetwork(_Estimator):
 
 
 class _ChosenNetwork(_Estimator):
+    """An estimator that chooses its network from a grid, by leave-one-out error."""
+
     def __init__(
         self,
         activation: Any = "relu",
@@ -237,6 +257,7 @@ class _ChosenNetwork(_Estimator):
         return kernel_search.Grid(self.activation, *map(axis, checks))
 
     def _standardised(self, rows: DistinctRows) -> DistinctRows:
+        """Return the rows with standardised targets, and record the shift and the scale."""
         self._shift = np.average(rows.targets, axis=0, weights=rows.weights)
         centred = rows.targets - self._shift
         span = np.abs(centred).max(axis=0)  # dividing by it keeps the squares in range
@@ -264,6 +285,7 @@ class _ChosenNetwork(_Estimator):
         self.cv_results_ = dict(
             zip(best._fields, map(np.array, zip(*found, strict=True)), strict=True)
         )
+        # The fit saw only each distinct row's mean target, so repeats do not deviate from it.
         merged = rows._replace(given=rows.given._replace(deviations=0 * rows.given.deviations))
         return np.asarray(self._model.weights_by_row(merged) * self._scale)
 
@@ -276,7 +298,7 @@ class NTKRegressor(_Regressor, _GivenNetwork):
         kernel: "ntk" to train every layer, or "ck" to train the readout alone.
         time: lr × steps of gradient flow on the summed loss.
         ridge: A number, or "auto" for the one with the least leave-one-out error at infinite time.
-            With Lanczos, it is judged on a fifth of the rows or 2,000, which are held out once.
+            With Lanczos, it is judged on one held-out set: a fifth of the rows, up to 2,000.
         backend: As in `config`.
         solver: "dense", which takes O(n³) time and six n × n matrices; "lanczos", on tiles of the
             kernel; or "auto" for the first wherever it fits in the memory budget.

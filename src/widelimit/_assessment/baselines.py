@@ -12,35 +12,55 @@ from widelimit._runtime.memory import ledger
 from widelimit._tables.labels import class_indices
 from widelimit._types import Array
 
-MOST_ROWS, MOST_SIDE = 20_000, 3000  # that a linear model is fitted on; the side of its Gram matrix
-RIDGES = np.geomspace(1e-9, 1e3, 49)  # times the number of rows
-MOST_ITERATIONS = 200
+MAX_ROWS = 20_000  # the linear model is fitted on a random sample of at most this many rows
+MAX_GRAM_SIZE = (
+    3000  # with more features than this, it also limits the rows, and so the Gram matrix
+)
+RIDGES = np.geomspace(1e-9, 1e3, 49)  # the penalties to try, per training row
+MAX_ITERATIONS = 200  # of L-BFGS, for logistic regression
 
 
 class Baseline(NamedTuple):
-    """`score` is the test error rate for classes, and otherwise the test loss Σ‖f − y‖²/2m."""
+    """A simple model's result on the test rows.
+
+    Attributes:
+        name: What messages call it.
+        score: The error rate for classification, and the loss Σ‖f − y‖²/2m for regression.
+        spread: The standard deviation of the score between test rows, divided by `score`.
+    """
 
     name: str
     score: float
-    spread: float  # the standard deviation between test rows, over `score`
+    spread: float
 
 
-def _ridge(X: Array, y: Array) -> tuple[Array, Array]:
-    """Weights and an offset, at the ridge with the least generalised cross-validation error."""
+def _fit_ridge(X: Array, y: Array) -> tuple[Array, Array]:
+    """Fit ridge regression on centred features, and return its weights and its intercept.
+
+    The penalty is the one in RIDGES with the least generalised cross-validation error.
+    """
     (n, p), mean = X.shape, y.mean(axis=0)
     values, vectors = np.linalg.eigh(X.T @ X if p <= n else X @ X.T)
     kept = values > 1e-12 * values[-1]
     values, vectors = values[kept, None], vectors[:, kept]
-    turn = vectors if p <= n else X.T @ (vectors / np.sqrt(values.T))
-    along = turn.T @ (X.T @ (y - mean))
-    fitted, explained = values / (values + n * RIDGES), np.square(along).sum(axis=1) / values[:, 0]
-    left = max(np.square(y - mean).sum() - explained.sum(), 0) + explained @ np.square(1 - fitted)
-    best = (left / np.square(np.maximum(n - 1 - fitted.sum(axis=0), 1))).argmin()
-    return turn @ (along / (values + n * RIDGES[best])), mean
+    directions = vectors if p <= n else X.T @ (vectors / np.sqrt(values.T))
+    projections = directions.T @ (X.T @ (y - mean))
+    fitted, explained = (
+        values / (values + n * RIDGES),
+        np.square(projections).sum(axis=1) / values[:, 0],
+    )
+    residual_squares = max(np.square(y - mean).sum() - explained.sum(), 0) + explained @ np.square(
+        1 - fitted
+    )
+    best = (residual_squares / np.square(np.maximum(n - 1 - fitted.sum(axis=0), 1))).argmin()
+    return directions @ (projections / (values + n * RIDGES[best])), mean
 
 
-def _logistic(X: Array, labels: Array, classes: int) -> tuple[Array, Array]:
-    """The least of the summed cross-entropy and ½‖weights‖²."""
+def _fit_logistic(X: Array, labels: Array, classes: int) -> tuple[Array, Array]:
+    """Fit multinomial logistic regression, and return its weights and its intercepts.
+
+    It minimises the summed cross-entropy plus ½‖weights‖².
+    """
     from scipy.optimize import minimize
 
     truth = labels == np.arange(classes)[:, None]
@@ -49,56 +69,54 @@ def _logistic(X: Array, labels: Array, classes: int) -> tuple[Array, Array]:
         weights, offsets = np.split(flat.reshape(classes, -1), [-1], axis=1)
         logits = weights @ X.T + offsets
         logits -= logits.max(axis=0)
-        chances = np.exp(logits)
-        total = chances.sum(axis=0)
-        misses = chances / total - truth
+        exponentials = np.exp(logits)
+        total = exponentials.sum(axis=0)
+        residuals = exponentials / total - truth
         value = np.log(total).sum() - np.vdot(logits, truth) + np.square(weights).sum() / 2
-        return value / len(X), np.c_[misses @ X + weights, misses.sum(axis=1)].ravel() / len(X)
+        return value / len(X), np.c_[residuals @ X + weights, residuals.sum(axis=1)].ravel() / len(
+            X
+        )
 
-    start, options = (
-        np.zeros(classes * (X.shape[1] + 1)),
-        {"maxiter": MOST_ITERATIONS, "gtol": 1e-4},
-    )
+    start = np.zeros(classes * (X.shape[1] + 1))
+    options = {"maxiter": MAX_ITERATIONS, "gtol": 1e-4}
     found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
     return found.reshape(classes, -1)[:, :-1].T, found.reshape(classes, -1)[:, -1]
 
 
-def _by_row(data: Dataset) -> tuple[Array, Array]:
-    """Each test row's score under the constant and under the linear model."""
+def _scores_by_row(data: Dataset) -> tuple[Array, Array]:
+    """Return each test row's error or loss under the constant guess, and under the linear model."""
     assert data.X_test is not None
     assert data.y_test is not None
-    room = int(ledger().free / 8 / (4 * data.p + 6 * data.y[0].size + 12))
-    count = max(1, min(data.n, room, MOST_ROWS if data.p <= MOST_SIDE else MOST_SIDE))
+    rows_in_budget = int(ledger().free / 8 / (4 * data.p + 6 * data.y[0].size + 12))
+    count = max(
+        1, min(data.n, rows_in_budget, MAX_ROWS if data.p <= MAX_GRAM_SIZE else MAX_GRAM_SIZE)
+    )
     rows = np.random.default_rng(0).choice(data.n, count, replace=False)
     X = data.X[rows]
     shift, scale = X.mean(axis=0), X.std(axis=0)
-    scale[scale <= 1e-14 * np.abs(shift)] = np.inf
+    scale[scale <= 1e-14 * np.abs(shift)] = np.inf  # which turns a constant feature into zeros
     X -= shift
     X /= scale
     if data.classes is None:
         y, truth = data.y.reshape(data.n, -1), data.y_test.reshape(len(data.y_test), -1)
-        weights, offset = _ridge(X, y[rows])
+        weights, offset = _fit_ridge(X, y[rows])
     else:
         y, truth = class_indices(data.y), class_indices(data.y_test)
-        weights, offset = _logistic(X, y[rows], len(data.classes))
+        weights, offset = _fit_logistic(X, y[rows], len(data.classes))
     outputs = data.X_test @ (weights / scale[:, None]) + (offset - shift / scale @ weights)
     if data.classes is not None:
         return truth != np.bincount(y).argmax(), truth != outputs.argmax(axis=1)
-    return np.square(truth - y.mean(axis=0)).sum(axis=1) / 2, np.square(truth - outputs).sum(
-        axis=1
-    ) / 2
+    constant_losses = np.square(truth - y.mean(axis=0)).sum(axis=1) / 2
+    return constant_losses, np.square(truth - outputs).sum(axis=1) / 2
 
 
 def baselines(folds: Sequence[Dataset]) -> list[Baseline]:
-    """The constant and the linear model, over the test rows of all the folds."""
+    """Return the constant's and the linear model's results, over the test rows of all the folds."""
     found = []
-    names = (
-        ("the mean", "a linear model")
-        if folds[0].classes is None
-        else ("the commonest class", "a linear model")
-    )
+    constant = "the mean" if folds[0].classes is None else "the commonest class"
+    names = constant, "a linear model"
     for name, scores in zip(
-        names, map(np.concatenate, zip(*map(_by_row, folds), strict=True)), strict=True
+        names, map(np.concatenate, zip(*map(_scores_by_row, folds), strict=True)), strict=True
     ):
         mean = float(scores.mean())
         found.append(Baseline(name, mean, float((scores / (mean or 1)).std())))

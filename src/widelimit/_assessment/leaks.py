@@ -1,4 +1,4 @@
-"""What makes a test score look better than it is: repeated rows, and features that tell all."""
+"""Detecting leaks: test rows that repeat training rows, and features that reveal the target."""
 
 from __future__ import annotations
 
@@ -8,19 +8,29 @@ from widelimit._descriptions.dataset import Dataset, encoding_of
 from widelimit._tables.labels import class_indices
 from widelimit._types import Array
 
-SAMPLED_ROWS, FEWEST_ROWS = 2000, 20
-CORRELATION = 0.999  # of the values, or of their ranks
-STRAY_SHARE = 0.02  # of the changes of class that chance would give along a feature
-FEWEST_CHANGES = 8  # that chance must give, for their absence to mean anything
-VALUES_AT_ONCE = 2**16
+SAMPLED_ROWS = 2000  # features are judged on a random sample of at most this many rows
+MIN_ROWS = 20  # and are not judged on fewer than this
+LEAK_CORRELATION = (
+    0.999  # a feature whose values or ranks correlate this well with a target reveals it
+)
+# With the rows sorted by a feature, the class changes between some neighbours. The feature reveals
+# the class if its avoidable changes are at most this share of those in a random order.
+MAX_CHANGE_SHARE = 0.02
+MIN_RANDOM_CHANGES = (
+    8  # a random order must give this many avoidable changes, or the test is too weak
+)
+VALUES_AT_ONCE = 2**16  # entries of X that are hashed at a time
 
 
-def _fingerprints(X: Array) -> Array:
-    """64 bits for each row. The shifts keep two changes of sign from cancelling."""
+def _row_hashes(X: Array) -> Array:
+    """Return a 64-bit hash of each row.
+
+    Each value's bits are mixed before they are summed, or else two changes of sign would cancel.
+    """
     keys = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
     size, found = VALUES_AT_ONCE // X.shape[1] + 1, []
     for start in range(0, len(X), size):
-        bits = (X[start : start + size] + 0.0).view(np.uint64)
+        bits = (X[start : start + size] + 0.0).view(np.uint64)  # adding 0 turns −0 into 0
         bits ^= bits >> np.uint64(32)
         bits *= np.uint64(0x9E3779B97F4A7C15)
         bits ^= bits >> np.uint64(29)
@@ -29,71 +39,86 @@ def _fingerprints(X: Array) -> Array:
 
 
 def repeated_test_rows(data: Dataset) -> int:
-    """How many have the very features of a training row."""
+    """Return how many test rows have exactly the features of some training row."""
     import pandas as pd
 
     if data.X_test is None:
         return 0
-    return int(pd.Series(_fingerprints(data.X_test)).isin(_fingerprints(data.X)).sum())
+    return int(pd.Series(_row_hashes(data.X_test)).isin(_row_hashes(data.X)).sum())
 
 
-def _tells_class(values: Array, classes: Array) -> bool:
-    """In the feature's order, the class changes only as often as it must."""
+def _reveals_class(values: Array, classes: Array) -> bool:
+    """Return whether sorting the rows by a feature almost perfectly groups the classes."""
     order, n = np.argsort(values, kind="stable"), len(values)
     changes, steps = np.diff(classes[order]) != 0, np.diff(values[order]) != 0
     shares = np.bincount(classes) / n
     by_chance = n * (1 - shares @ shares)
-    excused = (changes & steps).sum() if steps.sum() <= n / 10 else np.count_nonzero(shares) - 1
+    # Some changes are unavoidable: those between different values if the feature has few, and
+    # otherwise one fewer than there are classes.
+    unavoidable = (changes & steps).sum() if steps.sum() <= n / 10 else np.count_nonzero(shares) - 1
     return bool(
-        by_chance >= FEWEST_CHANGES + excused and changes.sum() - excused <= STRAY_SHARE * by_chance
+        by_chance >= MIN_RANDOM_CHANGES + unavoidable
+        and changes.sum() - unavoidable <= MAX_CHANGE_SHARE * by_chance
     )
 
 
 def _ranks(values: Array) -> Array:
+    """Return numbers that are linear in the values' ranks, with ties given their mean rank."""
     ordered = np.sort(values)
     return np.asarray(ordered.searchsorted(values) + ordered.searchsorted(values, "right"), float)
 
 
 def _correlation(values: Array, target: Array) -> float:
+    """Return the absolute value of Pearson's correlation, or 0 if either array is constant."""
     values, target = (each - each.mean() for each in (values, target))
     sizes = np.abs(values).max(), np.abs(target).max()
     return abs(float(np.corrcoef(values / sizes[0], target / sizes[1])[0, 1])) if min(sizes) else 0
 
 
-def _usual_rows(target: Array) -> Array:
-    """One extreme row, such as a total, would make any two columns correlate."""
+def _inlier_rows(target: Array) -> Array:
+    """Return the indices of all the rows but the 0.5% whose targets are furthest from the median.
+
+    At least one is left out, since one extreme row, such as a total, makes any two columns
+    correlate.
+    """
     return np.argsort(np.abs(target - np.median(target)))[: -1 - len(target) // 200]
 
 
-def _tells_amount(values: Array, target: Array, ranks: Array, usual: Array) -> bool:
-    plain = min(_correlation(values, target), _correlation(values[usual], target[usual]))
-    return max(plain, _correlation(_ranks(values), ranks)) >= CORRELATION
+def _reveals_target(values: Array, target: Array, ranks: Array, inliers: Array) -> bool:
+    """Return whether a feature correlates almost perfectly with a target, by value or by rank.
+
+    `ranks` are the target's, and `inliers` the rows on which the values must correlate too.
+    """
+    plain = min(_correlation(values, target), _correlation(values[inliers], target[inliers]))
+    return max(plain, _correlation(_ranks(values), ranks)) >= LEAK_CORRELATION
 
 
 def telltale_features(data: Dataset) -> list[str]:
-    """The table's columns that each give the target away alone."""
+    """Return the names of the table's columns that each reveal the target on their own."""
     layout = encoding_of(data).layout
-    if layout is None or data.n < FEWEST_ROWS:
+    if layout is None or data.n < MIN_ROWS:
         return []
     rows = np.random.default_rng(0).choice(data.n, min(data.n, SAMPLED_ROWS), replace=False)
     X, y, found = data.X[rows], data.y[rows], []
-    targets = [(each, _ranks(each), _usual_rows(each)) for each in y.reshape(len(y), -1).T]
+    targets = [(each, _ranks(each), _inlier_rows(each)) for each in y.reshape(len(y), -1).T]
     for name, span in layout.spans().items():
-        own = X[:, span]
+        columns = X[:, span]
+        # A one-hot feature is turned back into the index of its category.
         values = (
-            own[:, 0]
-            if own.shape[1] == 1
-            else (own == own.max(axis=0)).astype(float) @ np.arange(own.shape[1])
+            columns[:, 0]
+            if columns.shape[1] == 1
+            else (columns == columns.max(axis=0)).astype(float) @ np.arange(columns.shape[1])
         )
         if data.classes is not None:
-            tells = _tells_class(values, class_indices(y))
-        elif own.shape[1] > 1:
-            tells = any(
-                _tells_class(values, np.unique(each, return_inverse=True)[1])
+            reveals = _reveals_class(values, class_indices(y))
+        elif columns.shape[1] > 1:
+            reveals = any(
+                _reveals_class(values, np.unique(each, return_inverse=True)[1])
                 for each, *_ in targets
-                if len(np.unique(each)) <= own.shape[1]
+                if len(np.unique(each)) <= columns.shape[1]
             )
         else:
-            tells = any(_tells_amount(values, *target) for target in targets)
-        found += [name] * tells
+            reveals = any(_reveals_target(values, *target) for target in targets)
+        if reveals:
+            found.append(name)
     return found

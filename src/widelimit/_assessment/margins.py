@@ -9,10 +9,12 @@ import numpy as np
 
 from widelimit._descriptions.curve import Curve
 
-REACH = 1.96  # standard errors, for 19 times in 20
+Z_95 = 1.96  # the half-width of a 95% confidence interval, in standard errors
 
 
 class Score(NamedTuple):
+    """A loss or an error rate, with the half-width of its 95% interval. It prints as "a ± b"."""
+
     value: float
     margin: float
     is_rate: bool
@@ -22,7 +24,8 @@ class Score(NamedTuple):
         value, margin = unit * self.value, unit * self.margin
         if not margin > (5e-3 if self.is_rate else 1e-5 * value):
             return f"{value:.2f}%" if self.is_rate else f"{value:.4g}"
-        last = math.floor(math.log10(margin / 2))  # a margin that starts with 1 keeps two digits
+        # The power of ten of the last digit shown. A margin that starts with 1 keeps two digits.
+        last = math.floor(math.log10(margin / 2))
         last = min(last, 0) if self.is_rate else last
         value, margin = round(value, -last), round(margin, -last)
         if not -7 < last < 6:
@@ -33,23 +36,33 @@ class Score(NamedTuple):
 
 
 def rate_margin(rate: float, rows: int) -> float:
-    """Agresti and Coull's, which does not vanish when no row is wrong."""
+    """Return the half-width of a 95% interval for an error rate that was measured on `rows` rows.
+
+    It is the Agresti–Coull interval, which does not vanish when no row is wrong.
+    """
     padded = (rate * rows + 2) / (rows + 4)
-    return REACH * math.sqrt(padded * (1 - padded) / (rows + 4))
+    return Z_95 * math.sqrt(padded * (1 - padded) / (rows + 4))
 
 
 def loss_margin(loss: float, spread: float, rows: int) -> float:
-    """The last factor is about Student's. One row says nothing of the spread."""
-    return loss * (
-        REACH * spread / math.sqrt(rows - 1) * (1 + 1.25 / (rows - 1)) if rows > 1 else 1
-    )
+    """Return the half-width of a 95% interval for a mean loss over `rows` rows.
+
+    `spread` is the standard deviation between rows, divided by `loss`. The last factor widens the
+    normal quantile to about Student's t. One row says nothing of the spread, so its margin is the
+    whole loss.
+    """
+    return loss * (Z_95 * spread / math.sqrt(rows - 1) * (1 + 1.25 / (rows - 1)) if rows > 1 else 1)
 
 
 def score(curve: Curve, field: str, place: int, rows: int) -> Score:
-    """With the curve's own uncertainty, and for a test score that of having so many `rows`."""
+    """Return the curve's `field` at index `place`, with its margin.
+
+    The margin is the curve's own uncertainty. For a test score, it is combined with the sampling
+    error of a test set of `rows` rows.
+    """
     value, is_rate = float(getattr(curve, field)[place]), "error" in field
     zeros = np.zeros(place + 1)
-    margin = curve.error_bar.get(field, REACH * curve.stderr.get(field, zeros))[place]
+    margin = curve.error_bar.get(field, Z_95 * curve.stderr.get(field, zeros))[place]
     if curve.test_spread is not None and not field.startswith("train"):
         spread = float(curve.test_spread[place])
         margin = math.hypot(

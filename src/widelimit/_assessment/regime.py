@@ -13,17 +13,18 @@ from widelimit._errors import RegimeWarning, warn
 from widelimit._types import Array, Rows
 from widelimit._wording import RESCALE_TARGETS, TRAIN, named
 
-MIN_FEATURES = 100
-MAX_SNR_PER_FEATURE = 0.1
-MIN_WIDTH_PER_SAMPLE = 10
-UNIT_SCALE = (0.01, 100)  # of the features' mean square
-MAX_COSINE = 0.15  # root mean square, between rows
-MAX_NORM_SCATTER = 0.25  # root mean square of ‖x‖²/p − 1
-ROWS_SAMPLED = 256
+MIN_FEATURES = 100  # the least p at which the large-p theory of the mixture is trusted
+MAX_SNR_PER_FEATURE = 0.1  # and the largest snr/p
+MIN_WIDTH_PER_SAMPLE = 10  # the least width/n at which a network counts as infinitely wide
+UNIT_SCALE = (0.01, 100)  # the range of the features' mean square that counts as about 1
+MAX_COSINE = 0.15  # the largest root mean square cosine between rows that are nearly orthogonal
+MAX_NORM_SCATTER = 0.25  # and their largest root mean square of ‖x‖²/p − 1
+ROWS_SAMPLED = 256  # the most rows on which those two are measured
 STANDARDIZE = named("standardized", spelt=", for example with Dataset.standardized()")
 
 
 def check_mixture(mixture: GaussianMixture) -> None:
+    """Warn if the mixture has too few features, or too strong a signal, for the large-p theory."""
     if mixture.p < MIN_FEATURES or mixture.snr > MAX_SNR_PER_FEATURE * mixture.p:
         warn(
             RegimeWarning,
@@ -38,6 +39,7 @@ def check_mixture(mixture: GaussianMixture) -> None:
 
 
 def check_width(layers: Layers, n: int) -> None:
+    """Warn if the network is too narrow for its infinite-width limit to hold on n samples."""
     if layers.widths and min(layers.widths) < MIN_WIDTH_PER_SAMPLE * n:
         warn(
             RegimeWarning,
@@ -54,11 +56,12 @@ def check_width(layers: Layers, n: int) -> None:
 
 
 def _some_rows(X: Array) -> Array:
+    """Return at most ROWS_SAMPLED evenly spaced rows."""
     return X[:: -(-len(X) // ROWS_SAMPLED)]
 
 
 def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
-    """Whether the features are near unit scale. It warns if not."""
+    """Return whether the features are near unit scale, and warn if they are not."""
     values = X.data if is_sparse(X) else X
     power = float(np.vdot(values, values)) / (X.shape[0] * X.shape[1])
     if not UNIT_SCALE[0] <= power <= UNIT_SCALE[1]:
@@ -73,7 +76,10 @@ def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
 
 
 def check_prior_scale(variances: Array, targets: Array) -> None:
-    """Targets far above a prior's own scale would all be put down to noise."""
+    """Warn if the targets are far larger than a Gaussian process prior with these `variances`.
+
+    The fit would then explain most of them as noise.
+    """
     with np.errstate(over="ignore"):
         power, prior = float(np.square(targets).mean()), float(variances.mean())
     if power > UNIT_SCALE[1] * max(prior, 1):
@@ -86,12 +92,16 @@ def check_prior_scale(variances: Array, targets: Array) -> None:
 
 
 def check_samples(layers: Layers, data: Dataset | GaussianMixture) -> None:
-    """For a `Network`. Features far from unit scale come first, since they may be the cause."""
+    """Warn if a data set's features are far from unit scale, or if a `Network` needs biases.
+
+    Biases are checked only if the scale is fine, since a wrong scale may cause a poor fit too.
+    """
     if isinstance(data, Dataset) and check_scale(data.X):
         check_bias(layers, data.X, data.y, classes=data.classes is not None)
 
 
 def check_orthogonal(X: Array) -> None:
+    """Warn unless the rows are nearly orthogonal with ‖x‖² ≈ p, as equivalent kernels assume."""
     rows = _some_rows(X)
     gram = rows @ rows.T / X.shape[1]
     norms = np.diagonal(gram).copy()

@@ -11,20 +11,30 @@ from widelimit._descriptions.mixture import held_out_count
 from widelimit._results.combining import pooled
 from widelimit._types import Array
 
-Lines = list[tuple[str, str]]  # of a summary, each with a heading or none
+Lines = list[tuple[str, str]]  # a summary's lines, as (heading, text); the heading may be empty
 
 
 class Samples(NamedTuple):
-    """`folds` has one data set unless there are several, and `rows` their test rows' numbers."""
+    """The data that a command works on.
+
+    Attributes:
+        folds: A `Dataset` for each fold of cross-validation, or else a single `Dataset` or
+            `GaussianMixture`.
+        summary: Lines that say how the data was read and prepared.
+        rows: For each fold, the numbers that its test rows have in their file.
+        could_fold: Whether the split was made by default, and --folds could take its place.
+        in_own_units: The folds as they were before their targets were standardised.
+    """
 
     folds: Sequence[Any]
     summary: Lines
     rows: Sequence[Array] = ()
-    could_fold: bool = False  # whether --folds can take the place of the split
-    in_own_units: Sequence[Dataset] = ()  # the folds, before their targets were standardised
+    could_fold: bool = False
+    in_own_units: Sequence[Dataset] = ()
 
     @property
     def data(self) -> Any:
+        """The first fold, or the only data set or mixture."""
         return self.folds[0]
 
     @property
@@ -33,12 +43,18 @@ class Samples(NamedTuple):
 
     @property
     def test_rows(self) -> int:
+        """The number of test rows, over all the folds."""
         return sum(map(len, self.rows)) if self.from_file else held_out_count(self.data)
 
     def pool(self, curves: Sequence[Curve]) -> Curve:
+        """Combine a curve for each fold into one, weighted by the folds' numbers of test rows."""
         return pooled(curves, list(map(len, self.rows))) if len(curves) > 1 else curves[0]
 
     def with_other_folds(self, first: Curve, run: Callable[..., Curve]) -> Curve:
-        """The pooled curve. `run` takes a fold, and the first curve's `steps` and `lr`."""
+        """Call `run` on each fold after the first, and pool those curves with the curve `first`.
+
+        Unless `first` was trained under a recipe, `run` is also given its `steps` and `lr`, so that
+        the folds do not each choose their own.
+        """
         same = {} if first.loss else {"steps": first.steps, "lr": first.lr}
         return self.pool([first, *(run(fold, **same) for fold in self.folds[1:])])

@@ -16,6 +16,7 @@ GPU_WORTHWHILE_FLOPS = 1e10  # below this, starting the device takes longer than
 
 
 def backend_name(requested: str | None) -> str:
+    """Return the back end's name: as requested, or from `config` or WIDELIMIT_BACKEND, or "cpu"."""
     if requested is not None:
         return _checks.choice(requested, "backend", BACKENDS)
     fallback = os.environ.get("WIDELIMIT_BACKEND") or "cpu"
@@ -23,7 +24,10 @@ def backend_name(requested: str | None) -> str:
 
 
 def choose_backend(requested: str | None, flops: float = 0) -> Backend:
-    """The back end for matrix work of about `flops` operations."""
+    """Return the back end for matrix work of about `flops` floating-point operations.
+
+    "auto" takes the GPU if the work is large, there is no Dask client, and the GPU starts.
+    """
     name = backend_name(requested)
     small = flops < GPU_WORTHWHILE_FLOPS
     if name == "cpu" or (name == "auto" and (small or settings().client is not None)):

@@ -15,11 +15,21 @@ from widelimit._runtime.config import thread_count, thread_limit
 from widelimit._runtime.memory import Ledger, describe_bytes, ledger
 from widelimit._types import Array, DeviceArray
 
-MAX_HELPERS = 15  # a minibatch's product has no work for more
+MAX_HELPERS = 15  # extra threads in training; a minibatch's product has too little work for more
 
 
 class TileState(NamedTuple):
-    """A tile of kernel entries between two layers (see cpp/kernels/kernel_map.hpp)."""
+    """A tile of kernel entries between two layers (see cpp/kernels/kernel_map.hpp).
+
+    Attributes:
+        first_row, first_column: Where the tile's rows and columns start in the table of samples.
+        rho: The correlations of the pre-activations. It holds inner products before the input
+            layer, and the conjugate kernel after the last layer.
+        ntk: The tangent kernel so far.
+        gap: 1 − rho, kept separately for accuracy. It is needed only between calls to `advance`.
+        lost, rate: For a layer without a closed form, 1 − C and dC/d(rho), where C is the
+            correlation of the activations.
+    """
 
     first_row: int
     first_column: int
@@ -31,14 +41,23 @@ class TileState(NamedTuple):
 
 
 class SeriesRows(NamedTuple):
-    """The rows on one side of a tile, for Mehler's series (see cpp/kernels/mehler.hpp)."""
+    """The samples on one side of a tile, for Mehler's series (see cpp/kernels/mehler.hpp).
+
+    Attributes:
+        terms: Each sample's normalised Hermite coefficients, from order 1.
+        reach: A number for each sample and each length of the series. That length is enough for a
+            pair of samples if rho² is at most the product of their two numbers.
+    """
 
     terms: DeviceArray
     reach: DeviceArray
 
 
 class Placed(NamedTuple):
-    """A part of a matrix, to multiply by as it is, transposed or both (see tile_product.hpp)."""
+    """A tile of a matrix, with the position of its first entry (see cpp/kernels/tile_product.hpp).
+
+    `direct` and `transposed` say whether to multiply by the tile, by its transpose, or by both.
+    """
 
     values: DeviceArray
     row: int
@@ -48,17 +67,18 @@ class Placed(NamedTuple):
 
     @property
     def spans(self) -> tuple[slice, slice]:
+        """The rows and the columns of the whole matrix that the tile covers."""
         rows, columns = self.values.shape
         return slice(self.row, self.row + rows), slice(self.column, self.column + columns)
 
 
 def turned(tiles: Sequence[Placed]) -> list[Placed]:
-    """To multiply by their transposes alone."""
+    """Return the same tiles, marked so that only their transposes are multiplied by."""
     return [tile._replace(direct=False, transposed=True) for tile in tiles]
 
 
 class Step(NamedTuple):
-    """One update of a parameter (see cpp/formulas/optimisers.hpp)."""
+    """The rule and settings for one update of a parameter (see cpp/formulas/optimisers.hpp)."""
 
     rule: str
     rate: float
@@ -71,7 +91,10 @@ class Step(NamedTuple):
 
 
 class Gradient(NamedTuple):
-    """left @ right, for each copy of a network. `scratch` gives an array that can hold it."""
+    """A gradient in factored form: left @ right, for each copy of a network.
+
+    `scratch` takes a shape and returns an array for the product, should it have to be formed.
+    """
 
     left: DeviceArray
     right: DeviceArray
@@ -79,10 +102,12 @@ class Gradient(NamedTuple):
 
 
 class Backend:
+    """The array operations that algorithms use. This class runs them on the CPU."""
+
     name = "cpu"
-    xp: Any = np
-    tile_side = 512  # large enough for BLAS, small enough to stay in cache for the map
-    rows_at_once = 1  # multiples of what a CPU evaluates at a time
+    xp: Any = np  # the array module
+    tile_side = 512  # rows of a kernel's tile: enough for BLAS, and few enough to stay in cache
+    rows_at_once = 1  # multiplies the number of rows on which a network is evaluated at a time
 
     def describe(self) -> str:
         return (
@@ -102,18 +127,20 @@ class Backend:
         return blas_threads(thread_limit())
 
     def training_threads(self, rows: int) -> AbstractContextManager[object]:
-        """Threads that stand by for the many small products of training on batches of this size."""
+        """Return a context that keeps a thread pool for training on batches of `rows` rows."""
         helpers = thread_count() - 1 if self.multiplies_in_core(rows) else 0
         return _core.ThreadPool(min(helpers, MAX_HELPERS)) if helpers else nullcontext()
 
     def thread_pool(self) -> AbstractContextManager[object]:
-        """Threads for a run of calls to the core, which would otherwise each start their own."""
+        """Return a context in which calls to the core share one pool of threads."""
         return _core.ThreadPool(self.workers() - 1) if self.workers() > 1 else nullcontext()
 
     def asarray(self, array: Array, dtype: Any = None) -> DeviceArray:
+        """Return a NumPy array as an array of this back end."""
         return np.asarray(array, dtype)
 
     def host(self, array: DeviceArray) -> Array:
+        """Return an array of this back end as a NumPy array."""
         return np.asarray(array)
 
     def fetch(self, *arrays: DeviceArray) -> list[Array]:
@@ -125,24 +152,31 @@ class Backend:
         return values, vectors
 
     def advance(self, layers: Array, table: DeviceArray, tile: TileState, last: bool) -> None:
-        """Take a tile through some layers, in place."""
+        """Apply the kernel recursion of some layers to a tile, in place.
+
+        `layers` has a row of settings for each layer, and `table` each sample's values at each
+        layer. `last` says that the network ends with these layers.
+        """
         _core.advance(layers, table, *tile, last, thread_count())
 
     def series(
         self, tile: TileState, rows: SeriesRows, columns: SeriesRows, levels: Sequence[int]
     ) -> int:
-        """Fill the tile's `lost` and `rate`, and count the entries that are out of reach."""
+        """Fill the tile's `lost` and `rate` by Mehler's series, with a length from `levels`.
+
+        Returns how many entries need more terms than the last level. They get NaN in `lost`.
+        """
         outputs: tuple[Any, Any] = tile.lost, tile.rate
         return _core.mehler_series(tile.rho, *rows, *columns, levels, *outputs, thread_count())
 
     def mirror(self, source: DeviceArray, target: DeviceArray) -> None:
-        """target = sourceᵀ; for one and the same square, its lower triangle from its upper."""
+        """Set target = sourceᵀ. If they are one array, copy its upper triangle to its lower."""
         _core.mirror(source, target)
 
     def multiply_tiles(
         self, tiles: Sequence[Placed], vectors: DeviceArray, out: DeviceArray
     ) -> None:
-        """Add the tiles' products to `out`, which is float64. Both hold their vectors as rows."""
+        """Add the tiles' products with `vectors` to the float64 `out`. Each vector is a row."""
         _core.multiply_tiles(tiles, vectors, out, thread_count())
 
     def error_chances(
@@ -152,9 +186,10 @@ class Backend:
         variances: DeviceArray,
         rough: bool = False,
     ) -> DeviceArray:
-        """The chance of a wrong class, (m, steps), when outputs (m, steps, k) have noise added.
+        """Return the probability of a wrong class when Gaussian noise is added to the outputs.
 
-        It may be `rough`, to 1e-7, if that is quicker.
+        `outputs` has shape (m, steps, k). The noise's `variances` and the result have (m, steps).
+        `rough` allows a quicker approximation, which adds an error of about 1e-7.
         """
         flat = outputs.reshape(len(outputs), -1)
         return _core.error_chances(flat, targets, variances, rough, thread_count())
@@ -163,7 +198,10 @@ class Backend:
         return array.take(rows, 0, out, "clip")  # the default mode would copy twice
 
     def multiplies_in_core(self, rows: int) -> bool:
-        """Our own products beat those of BLAS on a minibatch, given wide vector registers."""
+        """Return whether the compiled core, and not BLAS, multiplies batches of `rows` rows.
+
+        It is faster on a minibatch, if the processor has wide vector registers.
+        """
         return rows <= _core.WHOLE_DEPTH and _core.instruction_set() != "baseline"
 
     def dense(
@@ -181,11 +219,11 @@ class Backend:
     def update(
         self, step: Step, values: DeviceArray, state: Sequence[DeviceArray], gradient: Gradient
     ) -> None:
-        """Step `values` and up to two arrays of state, in place and in one pass."""
+        """Apply an optimiser's step to `values` and up to two arrays of state, in place."""
         left, right, scratch = gradient
         if not self.multiplies_in_core(right.shape[1]):
             left, right = self.xp.matmul(left, right, out=scratch(*values.shape)), None
-        first, second, *_ = *state, values, values
+        first, second, *_ = *state, values, values  # `values` stands in for state that is unused
         self._update(_core.RULES.index(step.rule), step[1:], values, first, second, left, right)
 
     def _update(self, rule: int, settings: Sequence[float], *arrays: DeviceArray) -> None:
@@ -195,11 +233,14 @@ class Backend:
     def score(
         self, loss: str, outputs: DeviceArray, targets: DeviceArray, scale: float, out: DeviceArray
     ) -> None:
-        """Replace outputs by scale × the loss's gradient. `out` gets each row's loss and error."""
+        """Replace outputs by scale × the loss's gradient.
+
+        `out` gets every row's loss, and then for every row 1 if its class is wrong, or else 0.
+        """
         _core.score(_core.LOSSES.index(loss), outputs, targets, scale, out)
 
     def drop_out(self, values: DeviceArray, keys: DeviceArray, mask: int, rate: float) -> None:
-        """Apply each copy's mask of this number, in place."""
+        """Apply dropout in place. The mask is a hash of each copy's key and the counter `mask`."""
         _core.drop_out(values, keys, mask, rate)
 
     def activate(self, activation: Nonlinearity, values: DeviceArray, slopes: DeviceArray) -> None:

@@ -21,6 +21,7 @@ from widelimit._runtime.memory import USABLE_SHARE, Ledger, describe_bytes, ledg
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import MEMORY, named
 
+# The files of cpp/formulas that kernels.cu needs, each after those that it includes.
 HEADERS = (
     "common",
     "horner",
@@ -37,13 +38,15 @@ HEADERS = (
 OPTIONS = ("--std=c++17",)
 BLOCK_THREADS = 256
 MAX_BLOCKS = 65_535
-PATCH = 256, 128  # the rows and columns that a warp takes in `tile_products`
-WARP = 32
-FEW_VECTORS = 8  # which it keeps in registers. With more, arithmetic outweighs a second reading
+PATCH = 256, 128  # the rows and columns that a warp takes in the CUDA kernel `tile_products`
+WARP = 32  # threads
+# The most vectors that `tile_products` keeps in registers. With more, the arithmetic costs more
+# than reading the tile twice, so two ordinary products are used.
+FEW_VECTORS = 8
 
 
 def cuda_source(dtype: np.dtype[Any]) -> str:
-    """One self-contained text, so that CuPy's cache notices a change to any formula."""
+    """Return the CUDA source as one text, so that CuPy's cache notices a change to any header."""
     paths = [Path(_core.__file__).parent / "formulas" / f"{name}.hpp" for name in HEADERS]
     text = "\n".join(path.read_text() for path in [*paths, Path(__file__).with_name("kernels.cu")])
     real = "float" if dtype == np.float32 else "double"
@@ -86,7 +89,10 @@ class GpuBackend(Backend):
 
     @contextmanager
     def _products(self, tf32: bool) -> Iterator[None]:
-        """CUPY_TF32 would leave float32 kernels with three digits, so we choose for ourselves."""
+        """Turn TF32 on or off for float32 matrix products, whatever CUPY_TF32 says.
+
+        That variable would otherwise leave float32 kernel matrices with only three digits.
+        """
         linalg = self.xp._core._routines_linalg
         before = linalg.get_compute_type(np.float32)
         wanted = linalg.COMPUTE_TYPE_TF32 if tf32 else linalg.COMPUTE_TYPE_DEFAULT
@@ -98,7 +104,10 @@ class GpuBackend(Backend):
 
     @contextmanager
     def running(self, training: bool = False) -> Iterator[None]:
-        """cuSOLVER's failures are silent unless asked for. All of CUDA's become our own errors."""
+        """Return the context for work on the GPU, in which CUDA's errors become our own.
+
+        It also makes cuSOLVER raise on failure, which by default it does not.
+        """
         tf32, instead = training and bool(settings().tf32), named("backend", "cpu")
         try:
             with super().running(), self._products(tf32), self._cupyx.errstate(linalg="raise"):
@@ -147,7 +156,11 @@ class GpuBackend(Backend):
             return super().eigh(matrix)
 
     def _launch(self, name: str, like: DeviceArray, *arguments: Any, items: int = 0) -> None:
-        """Run a kernel over `items` or the elements of `like`, whose size is its first argument."""
+        """Launch the CUDA kernel `name`, compiled for the dtype of `like`.
+
+        Its first argument is the size of `like`, followed by `arguments`. It runs with a thread for
+        each of `items`, or else for each element of `like`, up to the limit on blocks.
+        """
         if like.dtype not in self._modules:
             self._modules[like.dtype] = self.xp.RawModule(
                 code=cuda_source(like.dtype), options=OPTIONS
@@ -212,6 +225,7 @@ class GpuBackend(Backend):
                 out[:, columns] += vectors[:, rows] @ tile.values
 
     def _both_products(self, tile: Placed, vectors: DeviceArray, out: DeviceArray) -> None:
+        """Add the products with a tile and with its transpose to `out`, reading the tile once."""
         values, (rows, columns) = tile.values, tile.spans
         down, across = (-(-size // side) for size, side in zip(values.shape, PATCH, strict=True))
         direct = self.xp.empty((across, len(vectors), values.shape[0]), values.dtype)
@@ -266,7 +280,7 @@ class GpuBackend(Backend):
 
 @functools.cache
 def open_gpu() -> GpuBackend:
-    """The back end, once a product and one of our own kernels have run on the device."""
+    """Return the GPU back end, after testing a matrix product and one of our own CUDA kernels."""
     purpose = named("backend", "gpu") + " (on CUDA 12, take the extra cuda12 instead)"
     cupy, cupyx = (import_extra(name, "cuda13", purpose) for name in ("cupy", "cupyx"))
     try:

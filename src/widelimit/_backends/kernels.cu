@@ -3,6 +3,7 @@
 
 namespace widelimit {
 
+// Every kernel is a grid-stride loop. Its first argument, `count`, is the size of its main array.
 WL_INLINE Index first_item() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 WL_INLINE Index item_stride() { return Index(gridDim.x) * blockDim.x; }
 
@@ -98,8 +99,8 @@ extern "C" __global__ void advance_tile(Index count, Index columns, const double
   }
 }
 
-// As mehler_series in cpp/kernels/mehler.cpp, with the columns' terms transposed. `lost` must start
-// as NaN, which stays where no level reaches.
+// As mehler_series in cpp/kernels/mehler.cpp, with the columns' terms transposed. The caller must
+// fill `lost` with NaN, which remains in the entries that need more terms than the last level.
 extern "C" __global__ void mehler_series(Index count, Index columns, const Real* rho,
                                          Index rho_stride, const Real* row_terms,
                                          const Real* row_reach, const Real* column_terms,
@@ -132,9 +133,10 @@ extern "C" __global__ void mehler_series(Index count, Index columns, const Real*
 #endif
 constexpr int kPatchRows = 256, kPatchColumns = 128, kFewVectors = 8;  // as in gpu.py
 
-// A tile and its transpose times a few vectors, from one reading. A warp takes a patch at a time,
-// and leaves the patch's sums in `direct` (patches across, vectors, rows) and `transposed` (patches
-// down, vectors, columns). Unlike atomic additions, adding those up gives the same bits each time.
+// Multiplies a tile and its transpose by a few vectors, reading the tile once. Each warp takes one
+// patch of the tile at a time. It writes the patch's partial sums to `direct`, of shape (patches
+// across, vectors, rows), and to `transposed`, of shape (patches down, vectors, columns). The
+// caller adds those up, which unlike atomic additions gives the same bits on every run.
 extern "C" __global__ void tile_products(Index count, const Real* tile, Index columns,
                                          Index vectors, Index vector_stride, const Real* by_columns,
                                          const Real* by_rows, Real* direct, Real* transposed) {
@@ -188,6 +190,7 @@ extern "C" __global__ void tile_products(Index count, const Real* tile, Index co
   }
 }
 
+// As mirror in cpp/kernels/kernel_map.cpp.
 extern "C" __global__ void mirror(Index count, Index columns, const Real* source,
                                   Index source_stride, Real* target, Index target_stride) {
   for (Index item = first_item(); item < count; item += item_stride()) {

@@ -34,7 +34,7 @@ BUILT_INS: dict[str, tuple[BuiltIn, tuple[float, ...]]] = {
     "elu": (BuiltIn("elu", 1.0), (0.0,)),
     "silu": (BuiltIn("silu"), ()),
 }
-MAX_ORDER = 10_000
+MAX_ORDER = 10_000  # the highest Hermite coefficient that `Activation.hermite` computes
 
 
 class Moments(NamedTuple):
@@ -138,7 +138,8 @@ class Activation(Stored):
         mean, nonlinear = float(found.mean[0]), float(found.nonlinear_variance[0])
         slope, bend = found.slope_terms[0, :2].tolist()
         linear = (scale * slope) ** 2
-        # The nonlinear part is what is left of σ′ after its mean, or of σ if σ′ is not given.
+        # The nonlinear part is found by subtraction: from σ′ if that is given, and otherwise from
+        # σ, whose mean then adds to the rounding error.
         rounding = 2e-16 * math.sqrt(linear + (mean * mean if self.derivative is None else 0))
         if 0 < 1e-6 * math.sqrt(nonlinear) < rounding:
             warn(
@@ -157,17 +158,19 @@ class Activation(Stored):
 
 
 def nonlinearity(activation: Activation) -> Nonlinearity:
-    """The activation's numerics, which it keeps, so that its kinks are searched for once."""
+    """Return the activation's `Nonlinearity`. It is cached, so kinks are searched for only once."""
     return activation._nonlinearity
 
 
 def with_parameter(name: str, parameter: float) -> Activation:
+    """Return a built-in activation with its parameter set, such as leaky ReLU's slope."""
     default, kinks = BUILT_INS[name]
     label = name if parameter == default.parameter else f"{name}({parameter:g})"
     return Activation(BuiltIn(default.formula, parameter), kinks=kinks, name=label)
 
 
 def as_activation(value: Any) -> Activation:
+    """Convert a name, a function or a factory of `widelimit.activations` to an `Activation`."""
     if isinstance(value, Activation):
         return value
     if getattr(value, "__module__", None) == "widelimit.activations":

@@ -24,7 +24,10 @@ def column_names(frame: Any) -> tuple[Any, ...] | None:
 
 
 def in_column_order(frame: Any, columns: tuple[Any, ...] | None, name: str) -> Any:
-    """A data frame's columns, matched by name to those of the frame that it goes with."""
+    """Return a data frame with its columns in the order of `columns`, which must be the same set.
+
+    Anything that is not a data frame is returned as it is.
+    """
     if columns is None or not hasattr(frame, "columns") or tuple(frame.columns) == columns:
         return frame
     differing = set(frame.columns) ^ set(columns)
@@ -36,7 +39,8 @@ def in_column_order(frame: Any, columns: tuple[Any, ...] | None, name: str) -> A
     return frame[list(columns)]
 
 
-def _own_rows(value: Any, name: str, features: int | None = None) -> Array:
+def _copied_rows(value: Any, name: str, features: int | None = None) -> Array:
+    """Return a checked feature matrix that shares no memory with the caller's `value`."""
     rows = _checks.rows(value, name, features)
     return (
         rows.copy()
@@ -69,22 +73,22 @@ class Dataset(Stored):
     X_test: Array | None
     y_test: Array | None
     classes: Array | None
-    _columns: tuple[Any, ...] | None
-    _encoding: Encoding | None = None  # which pickles of 35d289b lack
-    _gaps: Array | None = None  # where X has been filled in
+    _columns: tuple[Any, ...] | None  # the column names, if X was given as a data frame
+    _encoding: Encoding | None = None  # None if unpickled from release 35d289b, which lacks it
+    _gaps: Array | None = None  # a mask of the entries of X that were missing, and are filled in
 
     def __init__(
         self, X: Any, y: Any, X_test: Any = None, y_test: Any = None, *, task: str = "auto"
     ) -> None:
         _checks.choice(task, "task", TASKS)
         columns, outputs = column_names(X), column_names(y)
-        X = _own_rows(X, "X")
+        X = _copied_rows(X, "X")
         y = labels.as_labels(y, "y", len(X))
         task = labels.infer_task(y) if task == "auto" else task
         classes = labels.find_classes(y) if task == "classification" else None
         y = labels.encode(y, classes, "y")
         if X_test is not None:
-            X_test = _own_rows(in_column_order(X_test, columns, "X_test"), "X_test", X.shape[1])
+            X_test = _copied_rows(in_column_order(X_test, columns, "X_test"), "X_test", X.shape[1])
         if y_test is not None:
             if X_test is None:
                 raise InputError(
@@ -137,9 +141,9 @@ class Dataset(Stored):
             test: A frame of test rows, whose columns are matched by name. It may lack the target.
             task: With "auto", text, and whole numbers with at most 20 values, are classes.
             drop, categorical: Columns to leave out, and columns to one-hot whatever they hold.
-            missing: "drop" leaves out rows with a gap, and "mean" fills gaps with the training
-                rows' means, which `split` finds anew. By default a gap is an error.
-            na_values: What means missing, in place of "?", "NA" and the like.
+            missing: "drop" leaves out rows with a missing value, and "mean" fills it in with the
+                training rows' mean, which `split` computes again. By default it is an error.
+            na_values: The cell values that mean missing, in place of "?", "NA" and the like.
             decimal: "." or ",", for numbers that are stored as text.
 
         >>> import pandas as pd
@@ -188,8 +192,9 @@ class Dataset(Stored):
 
         Args:
             test: The path of a test file.
-            separator, decimal, encoding, header: For text, where they cannot be told.
-            sheet, test_sheet: Of a workbook.
+            separator, decimal, encoding, header: The format of a text file. Each is detected if it
+                is left out.
+            sheet, test_sheet: The names of a workbook's sheets with the training and the test rows.
             labels, test_labels: The paths of files that hold the targets.
         """
         given = {name: value for name, value in locals().items() if name not in ("cls", "path")}
@@ -202,8 +207,9 @@ class Dataset(Stored):
     def encode(self, frame: Any) -> Array:
         """New rows as the network sees them, of shape (m, p): one-hot, filled in and rescaled.
 
-        Columns are matched by name, and others, such as the target, are passed over. An array's
-        are taken in order. A category that training lacks becomes zeros, with a warning.
+        A data frame's columns are matched by name, and extra ones, such as the target, are ignored.
+        An array's columns are taken in order. A category that training lacks becomes zeros, with
+        a warning.
 
         >>> wl.Dataset([[10.0], [30.0]], [0.5, 1.5]).standardized().encode([[40.0]])
         array([[2.]])
@@ -220,10 +226,10 @@ class Dataset(Stored):
         return self._encoding.scaled(new_matrix(frame, self._encoding.layout))
 
     def decode(self, outputs: Any) -> Array:
-        """A network's outputs as your own labels, of shape (m,), or in your own units.
+        """Convert a network's outputs to your own labels, of shape (m,), or to your targets' units.
 
-        They are shaped like `y`, as `predict` gives them, or like a PyTorch module's. Two classes
-        may have one score or two logits.
+        The outputs may be shaped like `y`, as `predict` gives them, or like a PyTorch module's. Two
+        classes may have one score or two logits.
         """
         values, k = (
             _checks.finite(_checks.real_array(outputs, "outputs"), "outputs"),
@@ -308,7 +314,7 @@ class Dataset(Stored):
 
 
 def from_encoded(**fields: Any) -> Dataset:
-    """Build from arrays that are already checked and encoded, without copying them."""
+    """Build a `Dataset` from arrays that are already checked and encoded, without copying them."""
     data = object.__new__(Dataset)
     data.__setstate__(
         {"X_test": None, "y_test": None, "classes": None, "_columns": None, "_encoding": Encoding()}
@@ -318,6 +324,7 @@ def from_encoded(**fields: Any) -> Dataset:
 
 
 def with_standard_targets(data: Dataset) -> Dataset:
+    """Return a copy whose regression targets have mean 0 and variance 1 on the training rows."""
     if data.classes is not None:
         raise InputError(
             named("targets", True)
@@ -337,13 +344,18 @@ def with_standard_targets(data: Dataset) -> Dataset:
 
 
 def encoding_of(data: Dataset) -> Encoding:
+    """Return the data set's `Encoding`, or an empty one if it came from a pickle without one."""
     return data._encoding or Encoding()
 
 
-def _filled(
+def _with_gaps_filled(
     data: Dataset, X: Array, X_test: Array | None, gaps: list[Array], **more: Any
 ) -> Dataset:
-    """With the training rows' means written into the `gaps` of these arrays."""
+    """Return a copy of `data` with these features, after filling them in with the training means.
+
+    `gaps` holds a mask of the missing entries for X, and for X_test if there is one. Both arrays
+    are written in place. `more` gives other fields to replace.
+    """
     known = np.count_nonzero(~gaps[0], axis=0)
     if not known.all():
         raise InputError(
@@ -358,16 +370,21 @@ def _filled(
 
 
 def from_table(fields: dict[str, Any]) -> Dataset:
-    """From what `encode_tables` gives."""
+    """Build a `Dataset` from the fields that `encode_tables` returns, filling in missing values."""
     data = from_encoded(**fields)
     if not fields["_encoding"].layout.fills:
         return data
     X, X_test = data.X.copy(), None if data.X_test is None else data.X_test.copy()
-    return _filled(data, X, X_test, [np.isnan(rows) for rows in (X, X_test) if rows is not None])
+    return _with_gaps_filled(
+        data, X, X_test, [np.isnan(rows) for rows in (X, X_test) if rows is not None]
+    )
 
 
 def divided(data: Dataset, train: Array, test: Array) -> Dataset:
-    """With these of its training rows to train on, and those to test on."""
+    """Return a data set that trains on the rows `train` of `data.X`, and tests on the rows `test`.
+
+    Missing values are filled in again, with the means of the new training rows.
+    """
     arrays = {
         "X": data.X.take(train, axis=0),
         "y": data.y[train],
@@ -376,18 +393,18 @@ def divided(data: Dataset, train: Array, test: Array) -> Dataset:
     }
     if data._gaps is None:
         return altered(data, **arrays)
-    return _filled(data, gaps=[data._gaps[train], data._gaps[test]], **arrays)
+    return _with_gaps_filled(data, gaps=[data._gaps[train], data._gaps[test]], **arrays)
 
 
 def altered(data: Dataset, **changes: Any) -> Dataset:
-    """A copy with other checked and encoded arrays."""
+    """Return a copy with some fields replaced. New arrays must already be checked and encoded."""
     copy = object.__new__(type(data))
     copy.__setstate__(vars(data) | changes)
     return copy
 
 
 def new_rows(data: Dataset, X: Any, name: str) -> Array:
-    """Checked rows with the data set's features, in their order."""
+    """Check new rows against the data set's features, and return them with columns in its order."""
     if encoding_of(data).layout and hasattr(X, "columns"):
         raise InputError(
             named(name) + " is a data frame, and the data set has encoded its own. Pass "
@@ -397,7 +414,7 @@ def new_rows(data: Dataset, X: Any, name: str) -> Array:
 
 
 def split_rows(data: Dataset, test_fraction: float, seed: int | None) -> tuple[Array, Array]:
-    """The indices of the training and the test rows of `Dataset.split`."""
+    """Return the indices of the training and the test rows of `Dataset.split`."""
     if data.X_test is not None:
         raise InputError(
             "This data set already has test rows. Build it without X_test to split it.",
@@ -414,9 +431,10 @@ def split_rows(data: Dataset, test_fraction: float, seed: int | None) -> tuple[A
 
 
 def fold_rows(data: Dataset, folds: int, seed: int | None) -> list[tuple[Array, Array]]:
-    """The same for each of some folds."""
+    """Return the indices of the training and the test rows of each stratified fold."""
     return in_folds(_strata(data), _checks.integer(folds, "folds", 2, data.n), seed)
 
 
 def _strata(data: Dataset) -> Array:
+    """Return each row's class index, for stratifying. For regression they are all 0."""
     return np.zeros(data.n, np.intp) if data.classes is None else labels.class_indices(data.y)

@@ -13,13 +13,14 @@ from widelimit._errors import DivergenceError, InputError, RegimeWarning, warn
 from widelimit._types import Array
 from widelimit._wording import named
 
-MAX_STEPS = 1_000_000
-MAX_REAL_STEPS = 100_000_000
-POINTS_PER_DECADE = 10
-CONVERGED = 1e-6  # the default grid ends when this share of what can be fitted is left
+MAX_STEPS = 1_000_000  # the most steps at which a curve is reported, besides step 0
+MAX_REAL_STEPS = 100_000_000  # the most steps that real training takes
+POINTS_PER_DECADE = 10  # in the default, logarithmic grid of steps
+CONVERGED = 1e-6  # the default grid ends when this share of the loss that can be fitted is left
 
 
 def check_steps(steps: Any, discrete: bool, name: str = "steps") -> Array | None:
+    """Return the steps at which to report a curve. A single number n stands for 0, 1, …, n."""
     if steps is None:
         return None
     if type(steps) is int and 0 <= steps <= MAX_STEPS:
@@ -55,13 +56,21 @@ def check_steps(steps: Any, discrete: bool, name: str = "steps") -> Array | None
 
 
 class Clock(NamedTuple):
-    """`DescentOptions` once the data has fixed the default learning rate and steps."""
+    """The steps and rates of descent, once the data has settled the defaults of `DescentOptions`.
+
+    Attributes:
+        steps: The steps at which the curve is reported.
+        lr, max_lr: The learning rate, and the one from which discrete descent diverges.
+        discrete: Whether it is gradient descent, as opposed to gradient flow.
+        rate, penalty: The learning rate and the ridge that have the same effect on the summed loss.
+            They are lr/n and n·ridge if the loss is a mean.
+    """
 
     steps: Array
     lr: float
     max_lr: float
     discrete: bool
-    rate: float  # lr and ridge as they act on the summed loss
+    rate: float
     penalty: float
 
     @property
@@ -69,11 +78,16 @@ class Clock(NamedTuple):
         return self.discrete and self.lr >= self.max_lr
 
     def filter(self, eigenvalues: Array, steps: Array) -> tuple[Array, Array]:
-        """The residual r and the gain g, each of shape (eigenvalues, steps)."""
+        """Return the filter's residual r and gain g, each of shape (eigenvalues, steps).
+
+        r is the share of an eigenvector's target that is not yet fitted, and r = 1 − λg. See
+        docs/formulas.md.
+        """
         return _core.filter(eigenvalues, steps, self.rate, self.penalty, self.discrete)
 
 
 def check_stability(lr: float, max_lr: float, discrete: bool) -> None:
+    """If `lr` is not below `max_lr`, raise for discrete descent, and warn for gradient flow."""
     if lr < max_lr:
         return
     advice = (
@@ -108,6 +122,7 @@ class DescentOptions(NamedTuple):
         )
 
     def for_real_descent(self) -> DescentOptions:
+        """Return the options for training a real network, which needs given, whole steps."""
         steps = self.steps
         if steps is None or steps.max() > MAX_REAL_STEPS or (steps % 1).any():
             raise InputError(
@@ -118,9 +133,9 @@ class DescentOptions(NamedTuple):
         return self._replace(steps=steps.astype(np.int64), discrete=True)
 
     def rates(self, n: Any, top: Any) -> tuple[Any, Any, Any, Any]:
-        """lr, max_lr, and the rate and penalty on the summed loss; for numbers or arrays.
+        """Return (lr, max_lr, rate, penalty), as `Clock` defines them.
 
-        `top` is the largest eigenvalue of the kernel of the n samples.
+        `top` is the largest eigenvalue of the kernel of the n samples. Both may be arrays.
         """
         divisor = n if self.mean else 1
         penalty = self.ridge * divisor
@@ -138,7 +153,11 @@ class DescentOptions(NamedTuple):
         return lr, max_lr, lr / divisor, penalty
 
     def default_steps(self, headroom: float, last: float) -> Array:
-        """0, then points of one logarithmic lattice up to `last`. `headroom` is max_lr/lr."""
+        """Return step 0, and then logarithmically spaced steps that reach at least `last`.
+
+        `headroom` is max_lr/lr. Steps are powers of 10^(1/POINTS_PER_DECADE), rounded if descent is
+        discrete, so that different curves share them.
+        """
         if self.discrete and 1 < headroom < 2:  # the top mode overshoots, and may be the slowest
             last = max(last, math.log(CONVERGED) / 2 / math.log1p(2 / headroom - 2))
         low = math.floor(math.log10(min(max(0.06 * headroom, 1e-300), 1)))
@@ -149,13 +168,17 @@ class DescentOptions(NamedTuple):
         return np.unique(grid.round()) if self.discrete else grid
 
     def clock_without_limit(self, n: int) -> Clock:
-        """For given steps and a given rate, before max_lr is known."""
+        """Return a clock for given steps and `lr`. Its max_lr is not known, and so is infinite."""
         assert self.steps is not None
         lr, _, rate, penalty = self.rates(n, 1.0)
         return Clock(self.steps, lr, math.inf, self.discrete, rate, penalty)
 
     def clock(self, n: int, top: float, horizon: Callable[[float], float]) -> Clock:
-        """Fill in the defaults. `horizon` maps the penalty to the flow time of convergence."""
+        """Return the clock for n samples whose kernel has the largest eigenvalue `top`.
+
+        `horizon` takes the penalty, and returns the time at which gradient flow has converged. It
+        is called only if the steps are left to their default.
+        """
         frozen = top + self.ridge == 0  # a kernel of zeros learns nothing, at any rate
         lr, max_lr, rate, penalty = self.rates(n, 1.0 if frozen else top)
         steps = self.steps

@@ -25,11 +25,12 @@ class BuiltIn:
 
     @property
     def code(self) -> tuple[int, float, bool]:
+        """The triple (formula's index, parameter, derivative) that the compiled core takes."""
         return _core.ACTIVATIONS.index(self.formula), self.parameter, self.derivative
 
     @property
     def closed_form(self) -> tuple[int, float] | None:
-        """The kind and parameter of its kernel layer, if that has a closed form."""
+        """The index in `_core.LAYERS` and the parameter of its closed-form kernel, or None."""
         if self.formula in ("leaky_relu", "abs"):
             return _core.LAYERS.index("hinge"), -1.0 if self.formula == "abs" else self.parameter
         return (_core.LAYERS.index(self.formula), 0.0) if self.formula in _core.LAYERS else None
@@ -42,13 +43,17 @@ class BuiltIn:
 
 
 class Checked:
-    """A user's function, held to one finite number for each point."""
+    """Wraps a user's function, and raises unless it returns one finite number for each point.
+
+    `label` is what messages call the function.
+    """
 
     def __init__(self, function: ElementWise, label: str) -> None:
         self.function = function
         self.label = label
 
     def require_element_wise(self) -> None:
+        """Raise if the function gives other values when the same points come in two arrays."""
         points = np.linspace(-2, 2, 8)
         together, apart = self(points), np.concatenate([self(points[:3]), self(points[3:])])
         if np.abs(together - apart).max() > 1e-5 * np.abs(together).max():
@@ -70,7 +75,7 @@ class Checked:
             ) from error
         values = _checks.real_array(returned, f"The result of {self.label}")
         if values.ndim == 0 and self.label.endswith("derivative"):
-            values = np.full(points.shape, values)
+            values = np.full(points.shape, values)  # a constant slope may be given as a scalar
         if values.shape != points.shape:
             raise InputError(
                 f"{self.label} returned shape {values.shape} for an input of shape "

@@ -1,4 +1,4 @@
-"""The ways that an ordinary linear layer can start."""
+"""The initialisation schemes of an ordinary linear layer."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from widelimit._errors import InputError
 from widelimit._wording import named
 
 SCHEMES = ("torch", "he", "lecun", "glorot")
-Init = str | tuple[Any, ...]  # a scheme, or what `initial_scales` gives
+# A scheme's name, or a tuple like the result of `initial_scales`, whose third entry is optional.
+Init = str | tuple[Any, ...]
 
 
 def is_one_init(value: Any) -> bool:
+    """Return whether `value` is a single initialisation, and not a list with one for each layer."""
     return not isinstance(value, list | tuple) or any(isinstance(x, numbers.Real) for x in value)
 
 
@@ -35,8 +37,9 @@ def checked_init(value: Any) -> Init:
 
 
 def initial_scales(init: Init, fan_in: int, fan_out: int) -> tuple[Any, ...]:
-    """√fan_in × the weights' deviation, and the biases' deviation and mean."""
+    """Return (√fan_in × the weights' standard deviation, the biases' deviation, their mean)."""
     if not isinstance(init, str):
         return (*init, 0.0)[:3]
     variance = {"torch": 1 / 3, "he": 2, "lecun": 1, "glorot": 2 * fan_in / (fan_in + fan_out)}
-    return math.sqrt(variance[init]), (init == "torch") / math.sqrt(3 * fan_in), 0.0
+    bias_deviation = 1 / math.sqrt(3 * fan_in) if init == "torch" else 0.0
+    return math.sqrt(variance[init]), bias_deviation, 0.0

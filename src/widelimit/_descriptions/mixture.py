@@ -45,12 +45,12 @@ class GaussianMixture(Stored):
 
 
 def has_spike(mixture: GaussianMixture) -> bool:
-    """Whether the signal splits an eigenvalue off the bulk."""
+    """Return whether the signal splits an eigenvalue off the bulk: the BBP phase transition."""
     return mixture.n / mixture.p * mixture.snr * mixture.snr > 1
 
 
 def held_out_count(mixture: GaussianMixture) -> int:
-    """How many test points a method draws."""
+    """Return how many test points a method draws when it samples the mixture."""
     return min(mixture.n, MAX_TEST_POINTS)
 
 

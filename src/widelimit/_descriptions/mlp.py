@@ -53,8 +53,9 @@ class MLP(Stored):
         bias: Whether the linear layers have one.
         norm_after: Put the norm after the activation.
         norm_eps, norm_momentum: As in PyTorch's norms.
-        inputs, outputs: The numbers that the data must fit; by default they follow the data. One
-            output on two classes, under cross-entropy, means BCEWithLogitsLoss.
+        inputs, outputs: The numbers of features and of outputs, which the data must then fit. By
+            default they follow the data. One output on two classes, under cross-entropy, means
+            BCEWithLogitsLoss.
 
     >>> wl.MLP("gelu", width=[1024, 512], norm="layer", dropout=0.1)
     MLP('gelu', width=[1024, 512], norm='layer', dropout=0.1)
@@ -135,7 +136,7 @@ class MLP(Stored):
         """Describe an nn.Sequential, or any module whose `forward` is such a chain.
 
         The initial scales are those of the weights as they stand, and each run draws new weights.
-        The module is not changed. What cannot be described is refused by name.
+        The module is not changed. A part that cannot be described raises an error that names it.
         """
         from widelimit._pytorch.from_torch import read_module
 
@@ -150,6 +151,7 @@ class MLP(Stored):
 
 
 def as_network(net: Any, name: str = "net") -> Network | MLP:
+    """Return a `Network` or an `MLP` as it is, and describe a PyTorch module as an `MLP`."""
     if isinstance(net, Network | MLP):
         return net
     if is_module(net):
@@ -160,12 +162,12 @@ def as_network(net: Any, name: str = "net") -> Network | MLP:
 
 
 def is_module(value: Any) -> bool:
-    """Without importing PyTorch."""
+    """Return whether `value` is a PyTorch module, without importing PyTorch."""
     return any(kind.__module__ == "torch.nn.modules.module" for kind in type(value).__mro__)
 
 
 def lower_sized(net: Network | MLP, p: int, k: int) -> Layers:
-    """The layers for p inputs and k outputs, on which an MLP's initial scales depend."""
+    """Return a network's `Layers` for p inputs and k outputs, which set an MLP's initial scales."""
     if isinstance(net, Network):
         return lower(net)
     dense = []
@@ -192,7 +194,11 @@ def lower_sized(net: Network | MLP, p: int, k: int) -> Layers:
 
 
 def lower_for_kernels(net: Any, p: int, k: int | None, *, tangent: bool) -> Layers:
-    """The layers of any network that has infinite-width kernels. `k` may be left to the network."""
+    """Return a network's `Layers`, after checking that it has infinite-width kernels.
+
+    If the network does not fix its number of outputs, that is `k`, or 1 if `k` is None. `tangent`
+    says whether the NTK is needed.
+    """
     net = as_network(net)
     if isinstance(net, Network):
         return lower(net, tangent=tangent)
@@ -208,6 +214,7 @@ def lower_for_kernels(net: Any, p: int, k: int | None, *, tangent: bool) -> Laye
 
 
 def check_inputs(inputs: int | None, p: int) -> None:
+    """Raise if the network fixes its number of `inputs`, and the data's p differs."""
     if inputs not in (None, p):
         raise InputError(
             f"The network takes {inputs} features, but the data has {p}. Match them.",

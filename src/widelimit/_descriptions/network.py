@@ -40,7 +40,10 @@ def is_list(value: Any) -> bool:
 
 
 def hidden_depth(depth: Any, arguments: dict[str, Any], example: str) -> int:
-    """The depth, as given or from those `arguments` that are lists, which must all agree."""
+    """Return the number of hidden layers: `depth`, or else the length of the list `arguments`.
+
+    All the lists must have that length. `example` is a call to show if neither gives it.
+    """
     lists = {name: value for name, value in arguments.items() if is_list(value)}
     if depth is None and not lists:
         raise InputError(f"Give depth, the number of hidden layers: {example}.", argument="depth")
@@ -58,11 +61,12 @@ def hidden_depth(depth: Any, arguments: dict[str, Any], example: str) -> int:
 
 
 def per_layer(value: Any, count: int, check: Callable[[Any], T]) -> tuple[T, ...]:
+    """Return a checked value for each layer, from a list or from one value for all `count`."""
     return tuple(map(check, value)) if is_list(value) else (check(value),) * count
 
 
 def with_readout(value: Any, name: str, depth: int) -> Any:
-    """One value, or a list with one for each hidden layer and one for the readout."""
+    """Return `value`, after checking that a list covers every hidden layer and the readout."""
     if is_list(value) and len(value) != depth + 1:
         raise InputError(
             named(name)
@@ -73,12 +77,16 @@ def with_readout(value: Any, name: str, depth: int) -> Any:
 
 
 def _deviations(value: Any, name: str, depth: int, positive: bool) -> float | tuple[float, ...]:
+    """Check `weight_std` or `bias_std`, which is one number or a list that includes the readout."""
     check = functools.partial(_checks.number, name=name, positive=positive)
     return tuple(map(check, with_readout(value, name, depth))) if is_list(value) else check(value)
 
 
-def _searched_activation(value: Any) -> Activation:
-    """One that is too noisy for its kinks to be found is refused here, and not at first use."""
+def _activation_with_kinks_found(value: Any) -> Activation:
+    """Convert to an `Activation`, and search for its kinks at once.
+
+    One that is too noisy for the search is then refused here, and not at its first use.
+    """
     activation = as_activation(value)
     _ = nonlinearity(activation).rough_points
     return activation
@@ -129,7 +137,7 @@ class Network(Stored):
             listed: list[Any] = [each for each in (weight_std, bias_std) if is_list(each)]
             depth = max(len(listed[0]) - 1, 1) if listed else None
         depth = hidden_depth(depth, lists, "Network('relu', depth=3)")
-        layers, widths = per_layer(activation, depth, _searched_activation), None
+        layers, widths = per_layer(activation, depth, _activation_with_kinks_found), None
         if width is not None:
             widths = per_layer(width, depth, lambda units: _checks.integer(units, "width"))
         vars(self).update(
@@ -145,13 +153,16 @@ class Network(Stored):
         names = [layer.name for layer in self.activation]
         parts = [repr(names) if len(set(names)) > 1 else f"{names[0]!r}, depth={self.depth}"]
         if self.width:
-            parts.append(f"width={list(self.width) if len(set(self.width)) > 1 else self.width[0]}")
+            width = list(self.width) if len(set(self.width)) > 1 else self.width[0]
+            parts.append(f"width={width}")
         for name, default in (("weight_std", 1), ("bias_std", 0)):
             if is_list(value := getattr(self, name)):
                 parts.append(f"{name}=[{', '.join(f'{each:g}' for each in value)}]")
             elif value != default:
                 parts.append(f"{name}={value:g}")
-        return f"Network({', '.join(parts + ['centered=True'] * self.centered)})"
+        if self.centered:
+            parts.append("centered=True")
+        return f"Network({', '.join(parts)})"
 
     def standard_scales(self, p: int, lr: float) -> tuple[LayerScales, ...]:
         """What makes an ordinary MLP, z = W h + b, train exactly as this network does at `lr`.
@@ -171,6 +182,7 @@ class Network(Stored):
         )
 
     def _scales(self) -> list[tuple[float, float]]:
+        """Return (weight_std, bias_std) for each hidden layer and then the readout."""
         both = (per_layer(each, self.depth + 1, float) for each in (self.weight_std, self.bias_std))
         return list(zip(*both, strict=True))
 
@@ -185,13 +197,19 @@ class Network(Stored):
 
 
 def infinitely_wide(net: Network) -> Network:
-    """The same network without its widths, to set beside its real training without a warning."""
+    """Return the same network without its widths.
+
+    Its forecast can be compared with real training without a warning that the width is small.
+    """
     options = {name: getattr(net, name) for name in ("weight_std", "bias_std", "centered")}
     return Network(net.activation, **options)
 
 
 def lower(net: Any, name: str = "net", *, tangent: bool = True) -> Layers:
-    """The layers of a network, which it keeps. Only without `tangent` may an activation jump."""
+    """Return a network's cached `Layers`.
+
+    `tangent` says that the NTK is needed, in which case an activation that jumps is refused.
+    """
     layers = _checks.instance(net, name, Network)._layers
     if tangent and layers.jumping:
         layers.jumping.require_derivative()

@@ -15,22 +15,31 @@ from widelimit._runtime.config import thread_count
 from widelimit._types import Array
 from widelimit._wording import named
 
-QUADRATURE_TOLERANCE = 1e-9
+QUADRATURE_TOLERANCE = 1e-9  # an expectation with a larger relative error draws a warning
 
 
 class Expansion(NamedTuple):
-    """Hermite expansions of σ(shift + scale·ξ), with a row for each placement."""
+    """Hermite expansions of σ(shift + scale·ξ) for ξ ~ N(0, 1), with a row for each scale.
+
+    Attributes:
+        mean: E σ.
+        nonlinear_variance: The variance of σ that a linear function of ξ does not explain.
+        slope_terms: The orthonormal Hermite coefficients of σ′. Coefficient k of σ itself is
+            scale·slope_terms[k − 1]/√k.
+        slope_residual: The mean square of what is left of σ′ after its best linear fit.
+        ended: Whether the series has ended, so that all later coefficients are zero.
+    """
 
     mean: Array
     nonlinear_variance: Array
-    slope_terms: Array  # orthonormal coefficients of σ′; those of σ are τ·slope_terms[k − 1]/√k
-    slope_residual: Array  # the mean square of σ′ less its linear fit
-    ended: Array  # whether those terms are all that there are
+    slope_terms: Array
+    slope_residual: Array
+    ended: Array
 
 
 @dataclass(frozen=True)
 class Nonlinearity:
-    """The fields are those of `Activation`."""
+    """The numerical work on an activation, with cached results. The fields are `Activation`'s."""
 
     fn: ElementWise
     derivative: ElementWise | None
@@ -39,6 +48,7 @@ class Nonlinearity:
 
     @cached_property
     def built_in(self) -> BuiltIn | None:
+        """The compiled formula, or None for a user's function."""
         return self.fn if isinstance(self.fn, BuiltIn) and not self.fn.derivative else None
 
     @cached_property
@@ -47,10 +57,12 @@ class Nonlinearity:
 
     @property
     def value(self) -> Checked:
+        """σ, with its results checked."""
         return Checked(self.fn, f"The activation {self.name!r}")
 
     @cached_property
     def slope(self) -> ElementWise:
+        """σ′: the given derivative with its results checked, or else a numerical one."""
         if self.derivative is not None:
             return Checked(self.derivative, f"The activation {self.name!r}'s derivative")
         from widelimit._descriptions.piecewise import NumericalDerivative
@@ -59,7 +71,7 @@ class Nonlinearity:
 
     @cached_property
     def rough_points(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """All the kinks, given or found, and the jumps."""
+        """The pair (kinks, jumps): where σ is not smooth, given or found, and where it jumps."""
         if self.built_in or (self.kinks and self.derivative is not None):
             return self.kinks, ()
         from widelimit._descriptions.piecewise import find_kinks
@@ -74,7 +86,10 @@ class Nonlinearity:
 
     @cached_property
     def breakpoints(self) -> tuple[float, ...]:
-        """Where quadrature must look: the kinks, and around bends too narrow to meet by chance."""
+        """The points at which quadrature splits its range.
+
+        They are the kinks, and points around any bend so narrow that the nodes could miss it.
+        """
         kinks = self.rough_points[0]
         if self.built_in:
             return kinks
@@ -94,6 +109,7 @@ class Nonlinearity:
         return self.value, np.zeros_like if self.jumps else self.slope, self.breakpoints
 
     def require_derivative(self) -> None:
+        """Raise if σ jumps, since it then has no tangent kernel and cannot be trained."""
         if jumps := self.jumps:
             raise InputError(
                 f"The activation {self.name!r} jumps or has an infinite slope at {jumps[0]:g}, so "
@@ -103,7 +119,10 @@ class Nonlinearity:
             )
 
     def _integrate(self, function: Any, placements: Array, order: int) -> tuple[Array, Array]:
-        """Hermite coefficients of `function`, and the mean square left by its linear fit."""
+        """Return the Hermite coefficients of `function`, and its linear fit's mean squared error.
+
+        Both have an entry for each row (shift, scale) of `placements`.
+        """
         found = _core.hermite(function, self.breakpoints, placements, order, thread_count())
         if not np.isfinite(found).all():
             raise InputError(
@@ -115,6 +134,7 @@ class Nonlinearity:
         return found[:, :-2], found[:, -2]
 
     def report_error(self, error: float, scale: float) -> None:
+        """Warn if quadrature's relative `error`, at scales up to `scale`, is too large."""
         if not error <= QUADRATURE_TOLERANCE:
             warn(
                 AccuracyWarning,
@@ -124,7 +144,10 @@ class Nonlinearity:
             )
 
     def _report_mismatch(self, error: float, scale: float) -> None:
-        """The slopes do not add up to the function's rise."""
+        """Report that the expansions of σ and of σ′ disagree.
+
+        A derivative that the user gave is then wrong, and a numerical one is inaccurate.
+        """
         if self.derivative is None:
             return self.report_error(error, scale)
         raise InputError(
@@ -134,7 +157,7 @@ class Nonlinearity:
         )
 
     def expand(self, scales: Array, order: int, shifts: Array | None = None) -> Expansion:
-        """Expand σ′ to `order` terms, at each scale."""
+        """Return the expansion at each scale and shift, with `order` coefficients of σ′."""
         placements = np.column_stack([np.zeros_like(scales) if shifts is None else shifts, scales])
         function, derivative, _ = self.for_core
         exact = self.derivative is not None and not self.jumps
@@ -151,12 +174,17 @@ class Nonlinearity:
             slope_terms = direct if exact else slope_terms
         squares = np.square(slope_terms)
         summed = np.square(scales) * (squares[:, 1:] @ (1 / np.arange(2, order + 1)))
-        # Last terms of zero do not show an end: those of sin ωx start only near order ω².
+        # Trailing zeros alone do not show that the series has ended: the terms of sin ωx start only
+        # near order ω². So the terms must also account for the whole residual.
         ended = (
             ~slope_terms[:, -4:].any(axis=1)
             & (order >= 16)
             & np.isfinite(residual)
-            & (_explains(slope_terms, residual) if exact else _explains(terms, nonlinear))
+            & (
+                _terms_cover_residual(slope_terms, residual)
+                if exact
+                else _terms_cover_residual(terms, nonlinear)
+            )
         )
         # Where the series has ended, its terms are more accurate than a squared residual.
         nonlinear = np.where(ended, summed, nonlinear)
@@ -164,13 +192,14 @@ class Nonlinearity:
         return Expansion(terms[:, 0], nonlinear, slope_terms, residual, ended)
 
     def hermite(self, order: int, scale: float) -> Array:
+        """Return the orthonormal Hermite coefficients of σ(scale·ξ), from 0 to `order`."""
         found = self.expand(np.array([scale]), max(order, 2))
         higher = scale * found.slope_terms[0, :order] / np.sqrt(np.arange(1, order + 1))
         return np.concatenate([found.mean, higher])
 
 
-def _explains(terms: Array, residual: Array) -> Array:
-    """Whether the Hermite terms from order 2 hold all the residual, but for its rounding error."""
+def _terms_cover_residual(terms: Array, residual: Array) -> Array:
+    """Return whether the Hermite terms from order 2 account for the residual, up to rounding."""
     squares = np.square(terms)
     noise = 1e-14 * np.sqrt(squares.sum(axis=1))
     higher = np.sqrt(squares[:, 2:].sum(axis=1))

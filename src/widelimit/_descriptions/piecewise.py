@@ -14,30 +14,36 @@ from widelimit._types import Array
 
 Function = Callable[[Array], Array]
 
-SEARCH_REACH = 64.0
-TERMS = 17
-TOLERANCE = 1e-14
-NARROWEST = 1e-12
+SEARCH_REACH = 64.0  # kinks are searched for where |x| is below this
+TERMS = 17  # Chebyshev coefficients in each piece
+TOLERANCE = 1e-14  # a piece fits once its last coefficients are this small, relative to the values
+NARROWEST = 1e-12  # the half-width at which bisection stops, relative to max(1, |x|)
 KINK_WIDTH = 1e-3  # a fit that needs narrower pieces than this has met a kink
-MAX_PIECES = 50_000
+MAX_PIECES = 50_000  # a function that needs more is refused as too noisy
 STEEP_WIDTH = 0.05  # a bend that needs narrower pieces than this can slip between quadrature nodes
-STEEP_TOLERANCE = 1e-10
-MAX_STEEP_POINTS = 64
+STEEP_TOLERANCE = 1e-10  # replaces TOLERANCE in the search for such bends
+MAX_STEEP_POINTS = 64  # a function that needs more breakpoints for its bends gets none
 
 
 class Pieces(NamedTuple):
+    """A piecewise polynomial: the ends of its intervals, in order, and Chebyshev coefficients."""
+
     left: Array
     right: Array
     coefficients: Array
 
 
 def _typical_size(function: Function) -> float:
+    """Return the function's magnitude near zero, which sets the floor for absolute errors."""
     points = np.linspace(-1, 1, 33)
     return float(np.abs(function(points)).max() + 1e-3 * np.abs(function(8 * points)).max())
 
 
 def _fit(function: Function, edges: Array, nodes: Array, tolerance: float = TOLERANCE) -> Pieces:
-    """Bisect each interval until a polynomial matches the function to rounding error."""
+    """Bisect the intervals between `edges` until a polynomial matches the function on each.
+
+    `nodes` are the interpolation points on [−1, 1].
+    """
     to_coefficients = np.linalg.inv(chebyshev.chebvander(nodes, TERMS - 1)).T
     floor = _typical_size(function)
     left, right = edges[:-1], edges[1:]
@@ -68,12 +74,13 @@ def _fit(function: Function, edges: Array, nodes: Array, tolerance: float = TOLE
 
 
 def _simplest_near(point: float, margin: float) -> float:
+    """Return the number with the fewest decimals that is within `margin` of `point`."""
     candidates = (round(point, digits) + 0.0 for digits in range(17))
     return next((short for short in candidates if abs(short - point) <= margin), point)
 
 
 def find_kinks(function: Function) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The points where the function is not smooth, and those of them where it jumps."""
+    """Return the points where the function is not smooth, and those of them where it jumps."""
     # The offset keeps round numbers, where kinks usually are, off the pieces' edges.
     edges = np.linspace(-SEARCH_REACH, SEARCH_REACH, 33) + 1 / math.e
     left, right, _ = _fit(function, edges, chebyshev.chebpts2(TERMS))
@@ -92,9 +99,10 @@ def find_kinks(function: Function) -> tuple[tuple[float, ...], tuple[float, ...]
 
 
 def find_steep_points(function: Function, kinks: Sequence[float]) -> tuple[float, ...]:
-    """Breakpoints that close in on each narrow bend between the kinks, about 16-fold at a time.
+    """Return breakpoints for quadrature around each narrow bend between the kinks.
 
-    A function that bends everywhere gets none: quadrature cannot overlook that.
+    Their spacing shrinks about 16-fold at a time towards the bend. A function that bends everywhere
+    gets none, since adaptive quadrature cannot overlook that.
     """
     edges = np.unique(np.r_[np.arange(-64, 65, 4), np.arange(-64, 65) / 8, kinks])
     left, right, _ = _fit(function, edges, chebyshev.chebpts2(TERMS), STEEP_TOLERANCE)
@@ -119,6 +127,7 @@ class NumericalDerivative:
         self._fits: dict[int, Pieces] = {}
 
     def _fit_within(self, power: int) -> Pieces:
+        """Return the derivative's pieces for |x| ≤ 2**power, with coefficients in columns."""
         if power not in self._fits:
             radii = 2.0 ** np.arange(power + 1)
             kinks = [kink for kink in self._kinks if abs(kink) < radii[-1]]

@@ -18,6 +18,7 @@ from widelimit._types import Array
 
 STEPS, LR = np.arange(501), 0.01
 SIZES = {False: (520, 500, 1000), True: (5200, 5000, 10_000)}  # n, p and width, by `full`
+# Each method's label in a legend. The theorems are the paper's.
 METHODS = {
     "train": "real descent",
     "kernel": "exact NTK",
@@ -27,12 +28,13 @@ METHODS = {
 }
 
 
-def _sizes(lab: Lab) -> str:
+def _describe_sizes(lab: Lab) -> str:
     n, p, width = SIZES[lab.full]
     return f"n={n}, p={p}, three centred layers of {width}, lr={LR}, one run"
 
 
 def _run(lab: Lab, method: str, activation: str, snr: float) -> dict[str, Array]:
+    """Return one method's training loss, its terms and the seconds that it took, from the cache."""
     n, p, width = SIZES[lab.full]
     net, mixture = Network(activation, 3, width=width, centered=True), GaussianMixture(n, p, snr)
 
@@ -43,8 +45,8 @@ def _run(lab: Lab, method: str, activation: str, snr: float) -> dict[str, Array]
         if method == "train":
             curve = train(net, data, STEPS, lr=LR, seed=lab.seed)
         else:
-            seen = infinitely_wide(net) if resolve(method, data).infinite_width else net
-            curve = forecast(seen, data, STEPS, lr=LR, method=method, seed=lab.seed)
+            forecast_net = infinitely_wide(net) if resolve(method, data).infinite_width else net
+            curve = forecast(forecast_net, data, STEPS, lr=LR, method=method, seed=lab.seed)
         return {"seconds": time.perf_counter() - start, "loss": curve.train_loss} | curve.terms
 
     return lab.remembered(
@@ -53,7 +55,8 @@ def _run(lab: Lab, method: str, activation: str, snr: float) -> dict[str, Array]
 
 
 def _curves(lab: Lab, snr: float, methods: list[str]) -> list[Series]:
-    looks = {
+    """Return each method's training loss for the sine network."""
+    looks = {  # (colour, dashes)
         "train": (1, "-"),
         "kernel": (5, "-"),
         "equivalent": (2, "--"),
@@ -96,12 +99,13 @@ def figure_1a(lab: Lab) -> Figure:
     )
     return Figure(
         "Du et al., Figure 1(a): sine learns, and cosine does not",
-        _sizes(lab),
+        _describe_sizes(lab),
         [Panel("snr = 32", "step", "training loss", series)],
     )
 
 
-def _with_terms(lab: Lab, name: str, snr: float) -> Figure:
+def _spike_figure(lab: Lab, name: str, snr: float) -> Figure:
+    """Return a figure of the sine network's training loss, with the part due to the spike."""
     series, limit = (
         _curves(lab, snr, ["train", "equivalent", "asymptotic"]),
         _run(lab, "asymptotic", "sin", snr),
@@ -110,17 +114,17 @@ def _with_terms(lab: Lab, name: str, snr: float) -> Figure:
     series.append(Series(label, "theory", STEPS, limit.get("spike", 0.0 * STEPS), colour=0))
     return Figure(
         f"Du et al., Figure {name}: the signal's spike",
-        _sizes(lab),
+        _describe_sizes(lab),
         [Panel(f"sine, snr = {snr:g}", "step", "training loss", series)],
     )
 
 
 def figure_1b(lab: Lab) -> Figure:
-    return _with_terms(lab, "1(b)", 32)
+    return _spike_figure(lab, "1(b)", 32)
 
 
 def figure_1c(lab: Lab) -> Figure:
-    return _with_terms(lab, "1(c)", 0.5)
+    return _spike_figure(lab, "1(c)", 0.5)
 
 
 def table_1(lab: Lab) -> Figure:
@@ -131,7 +135,7 @@ def table_1(lab: Lab) -> Figure:
     ]
     return Figure(
         "Du et al., Table 1: the time for 500 steps",
-        _sizes(lab),
+        _describe_sizes(lab),
         [Panel(f"backend {backend_name(None)}", "method", "seconds", series)],
     )
 

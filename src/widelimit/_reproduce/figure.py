@@ -1,4 +1,4 @@
-"""A figure as plain numbers, the saved work that it is built from, and its picture and CSV."""
+"""Figures as plain numbers, a cache of the runs behind them, and their output as PNG and CSV."""
 
 from __future__ import annotations
 
@@ -19,20 +19,24 @@ from widelimit._types import Array
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-PROGRESS_FORMAT = 1  # a saved piece of any other format is computed again
+PROGRESS_FORMAT = 1  # the version of the cache files; a result in any other is computed again
 
 
 class Series(NamedTuple):
+    """One curve, set of points or bar in a panel."""
+
     label: str  # left out of the legend if it starts with an underscore
     kind: str  # "theory", "simulation", "trajectory" or "timing"
     x: Any
     y: Any
     stderr: Any = None
-    colour: int = 0
-    dashes: str = "-"
+    colour: int = 0  # an index into `style.COLOURS`
+    dashes: str = "-"  # Matplotlib's line style, which for points selects the marker
 
 
 class Panel(NamedTuple):
+    """One pair of axes. `x` and `y` name the quantities on them."""
+
     title: str
     x: str
     y: str
@@ -40,20 +44,32 @@ class Panel(NamedTuple):
 
 
 class Figure(NamedTuple):
+    """A row of panels. `sizes` is a subtitle that gives the sizes of the experiments."""
+
     title: str
     sizes: str
     panels: list[Panel]
 
 
 class Lab(NamedTuple):
-    """Where the simulations of one set of figures are kept, so that an interrupted run resumes."""
+    """The settings of a run of `widelimit reproduce`, and its cache of results.
+
+    Attributes:
+        folder: Where figures go. Results are cached in its .progress, so that an interrupted run
+            resumes.
+        full: Whether to use the papers' sizes, instead of small ones.
+        seed: The seed of every simulation.
+    """
 
     folder: Path
     full: bool
     seed: int
 
     def remembered(self, key: str, work: Callable[[], dict[str, Any]]) -> dict[str, Array]:
-        """The numeric results of `work`. The key must name everything that they depend on."""
+        """Return the numeric results of `work`, from the cache if they are there.
+
+        `key` must name everything that they depend on, except the seed.
+        """
         key = f"{key} seed={self.seed}"
         path = self.folder / ".progress" / (re.sub(r"[^\w.=]+", "_", key)[:200] + ".json")
         try:
@@ -80,6 +96,7 @@ def _draw(ax: Axes, panel: Panel) -> None:
             ax.bar_label(ax.bar([label], y, color=look["color"], log=True), fmt="%.3g s")
         elif kind == "trajectory":
             ax.plot(x, y, color="0.6", lw=0.6)
+            # Only the first trajectory's two ends are named in the legend.
             ax.plot(
                 x[0],
                 y[0],

@@ -1,4 +1,7 @@
-"""Figures 1 to 9 of Ba, Erdogdu, Suzuki, Wu and Zhang."""
+"""Figures 1 to 9 of Ba, Erdogdu, Suzuki, Wu and Zhang.
+
+With n samples, d inputs and h hidden units, γ₁ = d/n and γ₂ = h/n.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +15,16 @@ from widelimit._reproduce.figure import Figure, Lab, Panel, Series
 from widelimit._types import Array
 from widelimit.two_layer import risk, simulate
 
-RATIOS = np.arange(5, 301) / 100
+RATIOS = np.arange(5, 301) / 100  # the values of γ₁ or γ₂ at which theory is drawn
+# The values of γ₂ at which training of the second layer is simulated.
 UNITS_PER_SAMPLE = np.array([0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.15, 1.3, 1.5, 1.8, 2.2, 2.6, 3])
-INPUTS_PER_SAMPLE = np.array([0.2, 0.4, 0.6, 1.5, 2, 2.5, 3])  # descent never ends at the threshold
-LAZY_SCALES = {
-    "sigmoid": 2.0,
-    "softplus": 4.0,
-    "relu": 4.0,
-}  # where real descent follows its kernel
-NAMES = {
+# The values of γ₁ for the first layer. They avoid the interpolation threshold, where descent does
+# not converge.
+INPUTS_PER_SAMPLE = np.array([0.2, 0.4, 0.6, 1.5, 2, 2.5, 3])
+# For each activation, an `init_scale` at which real descent follows its tangent kernel.
+LAZY_SCALES = {"sigmoid": 2.0, "softplus": 4.0, "relu": 4.0}
+# Each first-layer model's label in a legend.
+MODEL_LABELS = {
     "vanishing": "vanishing",
     "mirrored": "mirrored data",
     "lazy_paired": "paired",
@@ -29,6 +33,8 @@ NAMES = {
 
 
 class Sizes(NamedTuple):
+    """The sizes of the simulations that train the second layer, and of those for the first."""
+
     second_n: int
     second_repeats: int
     first_n: int
@@ -36,10 +42,11 @@ class Sizes(NamedTuple):
     first_gamma2: tuple[float, ...]
 
 
+# Keyed by `Lab.full`.
 SIZES = {False: Sizes(400, 10, 160, 6, (0.5, 1, 2)), True: Sizes(1000, 50, 320, 20, (0.2, 1, 2))}
 
 
-def _sizes(lab: Lab, *layers: str) -> str:
+def _describe_sizes(lab: Lab, *layers: str) -> str:
     sizes = SIZES[lab.full]
     texts = {
         "second": f"second layer: n={sizes.second_n}, {sizes.second_repeats} draws",
@@ -54,6 +61,7 @@ def _sizes(lab: Lab, *layers: str) -> str:
 def _simulated(
     lab: Lab, model: str, activation: str, gamma1: float, **problem: Any
 ) -> dict[str, Array]:
+    """Return the simulated risk, its parts and their standard errors, at each width, for one γ₁."""
     sizes = SIZES[lab.full]
     n, repeats, ratios = (*sizes[:2], UNITS_PER_SAMPLE) if model == "second_layer" else sizes[2:]
 
@@ -88,6 +96,7 @@ def _theory(
     teacher: str = "linear",
     **problem: Any,
 ) -> Any:
+    """Return one `part` of the predicted risk: "total", "bias" or "variance"."""
     if teacher == "relu":  # it acts as its linear part plus its nonlinear part
         moments = Activation("relu").moments()
         problem |= {
@@ -104,6 +113,7 @@ def _panel(title: str, x: str, part: str, series: list[Series]) -> Panel:
 def _second_layer(
     lab: Lab, activation: str, gamma1s: Sequence[float], part: str, **problem: Any
 ) -> Panel:
+    """Return a panel of risk against γ₂ when the second layer is trained, with a colour per γ₁."""
     series = []
     for colour, gamma1 in enumerate(gamma1s):
         label, found = (
@@ -135,16 +145,17 @@ def _second_layer(
 def _first_layer(
     lab: Lab, activation: str, models: Sequence[str], part: str, **problem: Any
 ) -> Panel:
+    """Return a panel of risk against γ₁ when the first layer is trained, coloured by model."""
     series = []
     for colour, model in enumerate(models):
         options: dict[str, Any] = problem | (
             {"init_scale": LAZY_SCALES[activation]} if model.startswith("lazy") else {}
         )
-        label = NAMES[model] + (
-            f", scale {options['init_scale']:g}" if "init_scale" in options else ""
-        )
-        covered = (model, activation) != ("vanishing", "relu")
-        if covered:
+        label = MODEL_LABELS[model]
+        if "init_scale" in options:
+            label += f", scale {options['init_scale']:g}"
+        has_theory = (model, activation) != ("vanishing", "relu")
+        if has_theory:
             series.append(
                 Series(
                     label,
@@ -164,7 +175,9 @@ def _first_layer(
             np.array([run[name] for run in runs]).T for name in (part, f"{part}_stderr")
         )
         for i, gamma2 in enumerate(SIZES[lab.full].first_gamma2):
-            name = f"{'_' if covered and colour > 0 else ''}{label}, γ₂ = {gamma2:g}"
+            name = f"{label}, γ₂ = {gamma2:g}"
+            if has_theory and colour > 0:  # its theory's line already stands for it in the legend
+                name = f"_{name}"
             series.append(
                 Series(
                     name, "simulation", gamma1s, values[i], errors[i], colour, ("-", "--", ":")[i]
@@ -203,7 +216,7 @@ def figure_1(lab: Lab) -> Figure:
     ]
     return Figure(
         "Ba et al., Figure 1: double descent in the second layer alone (SNR 16)",
-        _sizes(lab, "second", "first"),
+        _describe_sizes(lab, "second", "first"),
         panels,
     )
 
@@ -218,19 +231,20 @@ def figure_2(lab: Lab) -> Figure:
         )
     return Figure(
         "Ba et al., Figure 2: random features (SNR 16 on the left, and 1 elsewhere)",
-        _sizes(lab, "second"),
+        _describe_sizes(lab, "second"),
         panels,
     )
 
 
 def _two_regimes(lab: Lab, number: int, activation: str) -> Figure:
+    """Return a figure that compares bias and variance under vanishing and lazy initialisation."""
     panels = [
         _first_layer(lab, activation, ("vanishing", "lazy_paired"), part, noise_var=0.25)
         for part in ("bias", "variance")
     ]
     return Figure(
         f"Ba et al., Figure {number}: vanishing and lazy initialisation (SNR 4)",
-        _sizes(lab, "first"),
+        _describe_sizes(lab, "first"),
         panels,
     )
 
@@ -261,7 +275,7 @@ def figure_4(lab: Lab) -> Figure:
 
         paths = lab.remembered(f"trajectories {model} n={n}", work)["paths"]
         series = [Series(f"neuron {i}", "trajectory", *paths[:, i].T) for i in range(min(n, 60))]
-        panels.append(Panel(NAMES[model], "first coordinate", "second coordinate", series))
+        panels.append(Panel(MODEL_LABELS[model], "first coordinate", "second coordinate", series))
     return Figure(
         "Ba et al., Figure 4: the paths of 60 softplus neurons (SNR 1/4)",
         f"n={n}, d={n // 2}, h={n}, one run",
@@ -276,7 +290,7 @@ def figure_5(lab: Lab) -> Figure:
     ]
     return Figure(
         "Ba et al., Figure 5: a linear network with a random first layer (SNR 25/16)",
-        _sizes(lab, "second"),
+        _describe_sizes(lab, "second"),
         panels,
     )
 
@@ -293,7 +307,7 @@ def figure_7(lab: Lab) -> Figure:
     ]
     return Figure(
         "Ba et al., Figure 7: a two-layer ReLU teacher of unit variance (SNR 4)",
-        _sizes(lab, "second", "first"),
+        _describe_sizes(lab, "second", "first"),
         panels,
     )
 
@@ -304,7 +318,9 @@ def figure_8(lab: Lab) -> Figure:
         for activation in ("softplus", "sigmoid")
     ]
     return Figure(
-        "Ba et al., Figure 8: independent and paired initialisation", _sizes(lab, "first"), panels
+        "Ba et al., Figure 8: independent and paired initialisation",
+        _describe_sizes(lab, "first"),
+        panels,
     )
 
 
@@ -315,7 +331,7 @@ def figure_9(lab: Lab) -> Figure:
     ]
     return Figure(
         "Ba et al., Figure 9: ReLU from near zero (left) and lazy (right), without noise",
-        _sizes(lab, "first"),
+        _describe_sizes(lab, "first"),
         panels,
     )
 

@@ -1,4 +1,4 @@
-"""Cells that pandas leaves as text: numbers and missing values as people write them."""
+"""Parsing the cells that pandas leaves as text: numbers and missing values as people write them."""
 
 from __future__ import annotations
 
@@ -13,27 +13,33 @@ import pandas as pd
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._wording import named
 
-Words: TypeAlias = Any  # a pandas Categorical of text, so that each spelling is looked at once
-Column: TypeAlias = Any  # those, or an array of floats. Both have NaN where a value is missing
-
+# A pandas Categorical of strings, so that each distinct spelling is examined only once.
+TextColumn: TypeAlias = Any
+# A `TextColumn` or an array of floats. Both have NaN where a value is missing.
+Column: TypeAlias = Any
+# The spellings, in lower case, that mean a missing value in any column.
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"})
-MISSING_AMONG_NUMBERS = MISSING | {"none", "-", "–", "—", "."}  # elsewhere these may be categories
+# A numeric column has a few more, which in a text column could be real categories.
+MISSING_AMONG_NUMBERS = MISSING | {"none", "-", "–", "—", "."}
 
 
-def _pattern(mark: str, groups: str) -> re.Pattern[str]:
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{groups} '’]\d{{3}})+)"
+def _number_pattern(mark: str, thousands: str) -> re.Pattern[str]:
+    """Return a pattern for numbers with this decimal mark and this thousands separator."""
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} '’]\d{{3}})+)"
     return re.compile(
         rf"[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.I
     )
 
 
-NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}  # by decimal mark
+NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
+# Unicode's minus and special spaces become ASCII's, and its invisible characters are removed.
 _TIDY = str.maketrans(
     {"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b": "", "\ufeff": ""}
 )
 
 
 def tidy(cell: str) -> str:
+    """Return a cell without surrounding spaces, and with its Unicode normalised."""
     return (
         cell.strip()
         if cell.isascii()
@@ -42,59 +48,71 @@ def tidy(cell: str) -> str:
 
 
 def is_number(cell: str) -> bool:
+    """Return whether a tidied cell is a number under either decimal mark."""
     return any(pattern.fullmatch(cell) for pattern in NUMBER.values())
 
 
 def is_text(cell: str) -> bool:
+    """Return whether a tidied cell is neither a number nor a mark for a missing value."""
     return cell.lower() not in MISSING_AMONG_NUMBERS and not is_number(cell)
 
 
-def marks_fitting(cell: str) -> list[str]:
+def possible_decimal_marks(cell: str) -> list[str]:
+    """Return the decimal marks under which a cell is a number: both for "1,234", one for "1,5"."""
     return [mark for mark, pattern in NUMBER.items() if pattern.fullmatch(cell)]
 
 
-def decimal_mark(source: str, columns: Sequence[Sequence[str]], usual: str | None) -> str | None:
-    """The one mark under which all of a file's numbers make sense, or None if it cannot matter."""
+def decimal_mark(source: str, columns: Sequence[Sequence[str]], default: str | None) -> str | None:
+    """Return the one decimal mark under which all of a file's numbers make sense.
+
+    If no number settles it, the result is `default`. Raises `InputError` if the file mixes both
+    marks, or if there is no default and a number's value depends on the mark.
+    """
     has_comma = any("," in "".join(column) for column in columns)
-    proof: dict[str, str] = {}
-    doubt = None
+    evidence: dict[str, str] = {}  # for each mark, a cell that is a number under that mark alone
+    ambiguous = None
     for column in columns:
         distinct = list(dict.fromkeys(map(tidy, column)))
         marked = [cell for cell in distinct if "," in cell or "." in cell]
         if not marked or 2 * sum(map(is_text, distinct)) >= len(distinct):
             continue
-        # A column of three fixed decimals has no whole numbers, and one of thousands may.
+        # "1.234" is taken for a decimal unless its column also has plain integers. A column with
+        # three fixed decimals has none, but one with thousands separators may.
         some_whole = any(cell.lstrip("-").isdecimal() for cell in distinct)
         for cell in marked:
-            fitting = marks_fitting(cell)
+            fitting = possible_decimal_marks(cell)
             if len(fitting) == 1:
-                proof.setdefault(fitting[0], cell)
+                evidence.setdefault(fitting[0], cell)
             elif fitting and ("," in cell or some_whole):
-                doubt = doubt or cell
-        if proof and not has_comma:
+                ambiguous = ambiguous or cell
+        if evidence and not has_comma:
             break
-    if len(proof) == 2:
+    if len(evidence) == 2:
         raise InputError(
-            f"{source} mixes decimal points, as in {proof['.']!r}, with decimal commas, as in "
-            f"{proof[',']!r}. Correct the file, or say which is meant with "
+            f"{source} mixes decimal points, as in {evidence['.']!r}, with decimal commas, as in "
+            f"{evidence[',']!r}. Correct the file, or say which is meant with "
             + named("decimal")
             + "."
         )
-    if doubt and not (proof or usual):
+    if ambiguous and not (evidence or default):
         raise InputError(
-            f"In {source}, the mark in {doubt!r} could stand for decimals or thousands. Pass "
+            f"In {source}, the mark in {ambiguous!r} could stand for decimals or thousands. Pass "
             + named("decimal", ".")
             + " if the file's decimals have a point, or "
             + named("decimal", ",")
             + " if they have a comma."
         )
-    return next(iter(proof), usual)
+    return next(iter(evidence), default)
 
 
 def warn_if_thousands(source: str, columns: Sequence[Sequence[str]]) -> None:
-    """For semicolons, which go with decimal commas, where no number has settled the mark."""
+    """Warn if a point that was read as a decimal mark could be a thousands separator.
+
+    This is for files separated by semicolons, which often have decimal commas, when no number has
+    settled the mark.
+    """
     for cell in (tidy(cell) for column in columns for cell in column if "." in cell):
-        if len(marks_fitting(cell)) == 2:
+        if len(possible_decimal_marks(cell)) == 2:
             warn(
                 RegimeWarning,
                 f"In {source}, the point in {cell!r} is taken for a decimal mark. Pass "
@@ -107,29 +125,32 @@ def warn_if_thousands(source: str, columns: Sequence[Sequence[str]]) -> None:
             return
 
 
-def recoded(words: Sequence[str | None], codes: Any = slice(None)) -> Words:
-    """words[codes]"""
+def text_from_codes(words: Sequence[str | None], codes: Any = slice(None)) -> TextColumn:
+    """Return `words[codes]` as a text column. Equal words are merged, and None means missing."""
     places, distinct = pd.factorize(np.array(words, object))
     return pd.Categorical.from_codes(places[codes], pd.Index(distinct, dtype=object))
 
 
-def spelt_out(values: Any, spell: Any = str, gap: str | None = "") -> Words:
+def to_text_column(values: Any, spell: Any = str, gap: str | None = "") -> TextColumn:
+    """Return any values as a text column. `spell` formats each, and `gap` replaces missing ones."""
     codes, distinct = pd.factorize(values)
-    return recoded([*map(spell, distinct), *([gap] if (codes < 0).any() else [])], codes)
+    return text_from_codes([*map(spell, distinct), *([gap] if (codes < 0).any() else [])], codes)
 
 
-def missing_marks(na_values: Sequence[str] | None, usual: frozenset[str]) -> frozenset[str]:
-    return usual if na_values is None else frozenset({"", *map(str.lower, na_values)})
+def missing_marks(na_values: Sequence[str] | None, default: frozenset[str]) -> frozenset[str]:
+    """Return the lower-case spellings of a missing value: `na_values`, or else `default`."""
+    return default if na_values is None else frozenset({"", *map(str.lower, na_values)})
 
 
-def as_words(cells: Words, na_values: Sequence[str] | None) -> Words:
+def cleaned_text(cells: TextColumn, na_values: Sequence[str] | None) -> TextColumn:
+    """Return the cells as tidied text, with NaN for those that spell a missing value."""
     missing = missing_marks(na_values, MISSING)
     words = [None if text.lower() in missing else text for text in map(tidy, cells.categories)]
-    return recoded(words, cells.codes).remove_unused_categories()
+    return text_from_codes(words, cells.codes).remove_unused_categories()
 
 
-def as_column(cells: Words, mark: str, na_values: Sequence[str] | None = None) -> Column:
-    """Numbers if every cell is one or is missing; otherwise text."""
+def as_column(cells: TextColumn, mark: str, na_values: Sequence[str] | None = None) -> Column:
+    """Parse cells as floats if every one is a number or is missing, and otherwise as text."""
     values, missing = [], missing_marks(na_values, MISSING_AMONG_NUMBERS)
     plain = str.maketrans({mark: ".", **dict.fromkeys(" '’" + {".": ",", ",": "."}[mark])})
     for text in map(tidy, cells.categories):
@@ -138,9 +159,12 @@ def as_column(cells: Words, mark: str, na_values: Sequence[str] | None = None) -
         elif NUMBER[mark].fullmatch(text):
             values.append(float(text.translate(plain)))
         else:
-            return as_words(cells, na_values)
+            return cleaned_text(cells, na_values)
     return np.array(values)[cells.codes]
 
 
-def as_text(column: Column) -> Words:
-    return spelt_out(column, "{:.15g}".format, None) if isinstance(column, np.ndarray) else column
+def as_text(column: Column) -> TextColumn:
+    """Return a column as text, formatting its values if they are numbers."""
+    return (
+        to_text_column(column, "{:.15g}".format, None) if isinstance(column, np.ndarray) else column
+    )

@@ -16,6 +16,8 @@ SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
 class Choices(NamedTuple):
+    """The checked options of `Dataset.from_file`, whose docstring describes them."""
+
     target: tuple[str, ...] = ()
     task: str = "auto"
     drop: tuple[str, ...] = ()
@@ -34,6 +36,7 @@ class Choices(NamedTuple):
 
 
 def _texts(value: Any, name: str) -> tuple[str, ...]:
+    """Return one value, or an iterable of them, as a tuple of strings."""
     several = isinstance(value, Iterable) and not isinstance(value, str)
     values = list(value) if several else [value]
     if hasattr(value, "iloc"):
@@ -59,7 +62,7 @@ def _header(value: Any, name: str) -> bool:
 
 
 def checked_choices(**given: Any) -> Choices:
-    """What is None is left to its default."""
+    """Check the given options and return them as `Choices`. One that is None keeps its default."""
     checks: dict[str, Any] = {
         "task": lambda value, name: _checks.choice(value, name, TASKS),
         "missing": lambda value, name: _checks.choice(value, name, MISSING),

@@ -15,10 +15,14 @@ class Layout(NamedTuple):
     """How a table's columns became features.
 
     Attributes:
-        names: Of all its columns, which are their numbers unless it is `named`.
-        features: Each with its categories, or with None if it is a number.
+        names: The names of all the table's columns, whether they are used or not.
+        named: Whether the table named its columns. If not, `names` holds their numbers.
+        features: The name of each feature column, with its categories, or with None if it is
+            numeric.
         as_written: The features whose categories are text, even where they look like numbers.
-        fills: Whether missing values take the training means.
+        targets: The names of the target columns.
+        decimal, na_values: The decimal mark and the marks for missing values, for parsing new rows.
+        fills: Whether missing values are filled in with the training means.
     """
 
     names: tuple[str, ...]
@@ -31,20 +35,23 @@ class Layout(NamedTuple):
     fills: bool
 
     def spans(self) -> dict[str, slice]:
-        """Where each feature's columns lie in X."""
-        stops = np.cumsum([0, *(len(known or " ") for _, known in self.features)]).tolist()
+        """Return the slice of X's columns that each feature occupies."""
+        widths = (len(known) if known else 1 for _, known in self.features)
+        stops = np.cumsum([0, *widths]).tolist()
         return {name: slice(*stops[i : i + 2]) for i, (name, _) in enumerate(self.features)}
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding(Stored):
-    """What a `Dataset` has done to its rows.
+    """A record of how a `Dataset` transformed its rows, so that new rows can be treated alike.
 
     Attributes:
-        layout: If they came from a table.
-        notes: Of how that was read, each with a heading or none.
-        scalings: Each takes x to (x − shift)/span/spread. Two divisors keep the squares in range.
-        fill: The training means, after those.
+        layout: How columns became features, if the rows came from a table.
+        notes: Pairs (heading, text) that say how that table was read. A heading may be empty.
+        scalings: The triples (shift, span, spread) that were applied, in order. Each takes x to (x
+            − shift)/span/spread. The divisor is split in two so that computing the variance cannot
+            overflow or underflow.
+        fill: The values that replace missing ones: the training means, after the scalings.
         target_shift, target_scale: The user's targets are shift + scale × the data set's.
     """
 
@@ -56,15 +63,17 @@ class Encoding(Stored):
     target_scale: Array | float = 1.0
 
     def rescaled(self, shift: Array, span: Array, spread: Array) -> Encoding:
+        """Return a copy that records one more scaling of the features."""
         fill = None if self.fill is None else (self.fill - shift) / span / spread
         return replace(self, scalings=(*self.scalings, (shift, span, spread)), fill=fill)
 
     def with_targets_rescaled(self, shift: Array, scale: Array) -> Encoding:
+        """Return a copy that records that the targets y were replaced by (y − shift)/scale."""
         whole_shift = self.target_shift + self.target_scale * shift
         return replace(self, target_shift=whole_shift, target_scale=self.target_scale * scale)
 
     def scaled(self, X: Array) -> Array:
-        """Of features as they were first encoded, which may have NaN for a missing value."""
+        """Apply the scalings to unscaled features, and fill in any NaN if there is a `fill`."""
         for shift, span, spread in self.scalings:
             X = (X - shift) / span / spread
         return X if self.fill is None else np.where(np.isnan(X), self.fill, X)

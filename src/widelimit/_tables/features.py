@@ -14,9 +14,9 @@ from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._runtime.memory import ledger
 from widelimit._tables.cells import (
     MISSING_AMONG_NUMBERS,
-    Words,
+    TextColumn,
     as_text,
-    as_words,
+    cleaned_text,
     is_number,
     tidy,
 )
@@ -24,36 +24,45 @@ from widelimit._tables.table import Table, name_key
 from widelimit._types import Array
 from widelimit._wording import named
 
-MAX_CATEGORIES = 50
-ROWS_IN_CACHE = 4096  # while columns are turned into rows
-# Dates, times and numbers with a unit or sign around them, whose order one-hot columns would lose.
+MAX_CATEGORIES = 50  # a text column with more distinct values is refused as an id or free text
+ROWS_IN_CACHE = 4096  # rows transposed at a time from columns into X, so that they stay in cache
+# Matches dates, times, and numbers with a unit or a currency sign. One-hot encoding would lose
+# their order.
 AMOUNT = re.compile(r"\W*\d[\d\s.,:/'T-]*(\W*|\s?(k?g|[kcm]?m|lbs?|[A-Z]{3}))|[A-Z]{3} ?[\d.,]+")
+# Matches any text that starts with a number, such as "1st" or "2 doors", or with a month and a
+# number.
 NUMBERED = re.compile(r"\W*\d.*|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\W+\d.*", re.I)
-MAX_NUMBERED_CATEGORIES = 8  # such as "1st" or "2 doors"; more are taken for amounts
+MAX_NUMBERED_CATEGORIES = 8  # a column of such text with more distinct values is taken for amounts
 ID_NAME = re.compile(r"(.*[ _.])?(id|index|idx|row|rownum|unnamed: 0)", re.I)
 
-Categories = Mapping[str, Sequence[str] | None]  # for each feature, or None if it is a number
+# Maps each feature's name to its categories, or to None if it is numeric.
+Categories = Mapping[str, Sequence[str] | None]
 
 
-def is_worded(table: Table, name: str) -> bool:
+def is_text_column(table: Table, name: str) -> bool:
     return not isinstance(table[name], np.ndarray)
 
 
-def _where(words: Words, test: Callable[[str], Any]) -> Array:
-    """Missing values pass no test."""
+def _rows_passing(words: TextColumn, test: Callable[[str], Any]) -> Array:
+    """Return for each row whether its text passes `test`. A missing value never does."""
     passed = np.array([*(bool(test(word)) for word in words.categories), False])
     return np.asarray(passed[words.codes])
 
 
-def _mostly(words: Words, test: Callable[[str], Any]) -> bool:
-    return bool(_where(words, test).sum() >= (words.codes >= 0).sum() / 2)
+def _mostly(words: TextColumn, test: Callable[[str], Any]) -> bool:
+    """Return whether at least half of the values that are not missing pass `test`."""
+    return bool(_rows_passing(words, test).sum() >= (words.codes >= 0).sum() / 2)
 
 
 def _spelling_matters(table: Table, name: str, feature: bool) -> bool:
-    """Whether numbers would lose something: the zero of 01, or that 1.10 is not 1.1."""
-    if is_worded(table, name) or name not in table.written:
-        return is_worded(table, name)
-    cells = table.written[name]()
+    """Return whether a column of categories must be kept as text.
+
+    It must if it is text already, or if reading it as numbers loses something: the zero of "01",
+    the difference between "1.10" and "1.1", or, in a `feature`, the category "none".
+    """
+    if is_text_column(table, name) or name not in table.raw_cells:
+        return is_text_column(table, name)
+    cells = table.raw_cells[name]()
     by_code = np.empty(len(cells.categories))
     by_code[cells.codes] = table[name]
     values = dict(zip(map(tidy, cells.categories), by_code.tolist(), strict=True))
@@ -63,61 +72,71 @@ def _spelling_matters(table: Table, name: str, feature: bool) -> bool:
     )
 
 
-def as_written(table: Table, name: str, na_values: Sequence[str] | None) -> None:
-    if name in table.written and not is_worded(table, name):
-        table.frame[name] = as_words(table.written[name](), na_values)
+def restore_text(table: Table, name: str, na_values: Sequence[str] | None) -> None:
+    """Turn a column that was parsed as numbers back into the text that it was written as."""
+    if name in table.raw_cells and not is_text_column(table, name):
+        table.frame[name] = cleaned_text(table.raw_cells[name](), na_values)
 
 
 def keep_as_written(
     tables: Sequence[Table], name: str, feature: bool, na_values: Sequence[str] | None
 ) -> bool:
-    """Make a column of classes or categories text in every table, if it must be in training."""
+    """Make a categorical column text in all the tables, if its spelling matters in the first.
+
+    Returns whether it does. `feature` is false for a target column.
+    """
     matters = _spelling_matters(tables[0], name, feature)
-    for table in tables if matters else ():
-        as_written(table, name, na_values)
+    if matters:
+        for table in tables:
+            restore_text(table, name, na_values)
     return matters
 
 
-def _stray_text(table: Table, name: str, remedy: str) -> InputError:
+def _stray_text_error(table: Table, name: str, remedy: str) -> InputError:
+    """Return the error for text in a numeric column, naming the cell and its likely cause."""
     words = table[name]
-    strays = _where(words, lambda word: not is_number(word))
+    strays = _rows_passing(words, lambda word: not is_number(word))
     row = int(
-        (strays if strays.any() else _where(words, lambda word: not word.isdecimal())).argmax()
+        (
+            strays if strays.any() else _rows_passing(words, lambda word: not word.isdecimal())
+        ).argmax()
     )
     if words[row].lower() in MISSING_AMONG_NUMBERS:
         return InputError(
-            f"{table.place(row, name)} has {words[row]!r} where numbers are expected. If that "
+            f"{table.locate(row, name)} has {words[row]!r} where numbers are expected. If that "
             "means missing, add it to " + named("na_values") + ", which replaces the usual marks."
         )
     others = (str(cell) for cell in table.frame.iloc[row] if not pd.isna(cell))
     if strays.sum() == 1 < len(strays) and not any(map(is_number, others)):
         start = f"{table.source}, row {table.frame.index[row]} has text such as {words[row]!r}"
-        if row == 0 and table.named:
+        if row == 0 and table.has_names:
             return InputError(
                 f"{start} above numbers, like a row of units or a second header. Remove that row."
             )
         if row == len(strays) - 1:
             return InputError(f"{start} below numbers, like a footer. Remove that row.")
     return InputError(
-        f"{table.place(row, name)} has {words[row]!r} where numbers are expected. Correct it, "
+        f"{table.locate(row, name)} has {words[row]!r} where numbers are expected. Correct it, "
         "check " + named("decimal") + ", or " + remedy + "."
     )
 
 
 def check_usable(table: Table, name: str) -> None:
-    if name in table.faults:
+    """Refuse a column that holds something other than real numbers or text, such as lists."""
+    if name in table.problems:
         raise InputError(
-            f"Column {table.label(name)} of {table.source} {table.faults[name]}. Give each number "
-            "a column of its own, or pass " + table.advice("drop", name) + "."
+            f"Column {table.label(name)} of {table.source} {table.problems[name]}. Give each "
+            "number a column of its own, or pass " + table.option_for("drop", name) + "."
         )
 
 
 def numbers(table: Table, name: str) -> Array:
-    if is_worded(table, name):
-        raise _stray_text(table, name, "remove the row")
+    """Return a numeric column, with NaN for missing values. Text and infinities are refused."""
+    if is_text_column(table, name):
+        raise _stray_text_error(table, name, "remove the row")
     if (infinite := np.isinf(table[name])).any():
         raise InputError(
-            f"{table.place(int(infinite.argmax()), name)} is infinite. Correct or remove that row."
+            f"{table.locate(int(infinite.argmax()), name)} is infinite. Correct or remove that row."
         )
     return np.asarray(table[name])
 
@@ -126,7 +145,7 @@ def check_really_text(table: Table, name: str, remedy: str) -> None:
     """Refuse a column that was only read as text because of a typo, a unit or a date."""
     words = table[name]
     if _mostly(words, is_number):
-        raise _stray_text(table, name, remedy)
+        raise _stray_text_error(table, name, remedy)
     count = len(words.categories)
     patterns = [AMOUNT] if count > 2 else []
     if count > MAX_NUMBERED_CATEGORIES:
@@ -139,10 +158,20 @@ def check_really_text(table: Table, name: str, remedy: str) -> None:
 
 
 def categories(table: Table, name: str, forced: bool) -> tuple[str, ...]:
+    """Return a column's sorted categories.
+
+    Unless the user has `forced` it to be categorical, a column that looks like numbers, dates, ids
+    or free text is refused.
+    """
     words = as_text(table[name])
     found = tuple(sorted(words.categories))
     if not forced:
-        remedy = "pass " + table.advice("drop", name) + " or " + table.advice("categorical", name)
+        remedy = (
+            "pass "
+            + table.option_for("drop", name)
+            + " or "
+            + table.option_for("categorical", name)
+        )
         check_really_text(table, name, remedy)
         if len(found) > MAX_CATEGORIES or len(found) == len(words.dropna()) > 5:
             raise InputError(
@@ -152,11 +181,12 @@ def categories(table: Table, name: str, forced: bool) -> tuple[str, ...]:
             )
         if ID_NAME.fullmatch(name):
             _warn_of_id(table, name)
-    warn_of_near_twins(table, name, found)
+    warn_of_similar_spellings(table, name, found)
     return found
 
 
-def warn_of_near_twins(table: Table, name: str, values: Sequence[str]) -> None:
+def warn_of_similar_spellings(table: Table, name: str, values: Sequence[str]) -> None:
+    """Warn if two categories differ only in letter case or spacing."""
     seen: dict[str, str] = {}
     for value in values:
         if (twin := seen.setdefault(name_key(value), value)) != value:
@@ -168,25 +198,27 @@ def warn_of_near_twins(table: Table, name: str, values: Sequence[str]) -> None:
             return
 
 
-def _places(table: Table, name: str, known: Sequence[str]) -> Array:
-    """Of each row's value among those `known`: −1 if it is another, and NaN if it is missing."""
+def _category_indices(table: Table, name: str, known: Sequence[str]) -> Array:
+    """Return each row's index in the categories `known`: −1 if unseen, and NaN if missing."""
     words = as_text(table[name])
     if unseen := sorted(set(words.categories) - set(known)):
         lost_zeros = not {word.lstrip("0") for word in known}.isdisjoint(unseen)
-        table.notes.append(
+        note = (
             f"column {table.label(name)} has values that training lacks, encoded as zeros: "
             f"{', '.join(unseen[:5])}"
-            + (". To keep leading zeros, read that column as text" if lost_zeros else "")
         )
+        if lost_zeros:
+            note += ". To keep leading zeros, read that column as text"
+        table.notes.append(note)
     places = np.append(pd.Index(known, dtype=object).get_indexer(words.categories), np.nan)
     return np.asarray(places[words.codes])
 
 
 def matrix(table: Table, features: Categories, rows: Array | slice) -> Array:
-    """These rows as numbers and one-hot columns, with NaN for a missing value."""
+    """Return the feature matrix of these rows, with categories one-hot and NaN where missing."""
     widths = [1 if known is None else len(known) for known in features.values()]
     count, widest = len(table.frame.index[rows]), list(features)[int(np.argmax(widths))]
-    remedy = "Pass " + table.advice("drop", widest) if max(widths) > 1 else "Use fewer rows"
+    remedy = "Pass " + table.option_for("drop", widest) if max(widths) > 1 else "Use fewer rows"
     ledger().require(3 * 8 * count * sum(widths), f"Encoding {count:,} rows", remedy)
     columns: list[Array] = []
     for name, known in features.items():
@@ -194,7 +226,8 @@ def matrix(table: Table, features: Categories, rows: Array | slice) -> Array:
         if known is None:
             columns.append(numbers(table, name)[None, rows])
         else:
-            places = _places(table, name, known)[rows]
+            places = _category_indices(table, name, known)[rows]
+            # Adding 0 × NaN makes all the one-hot entries of a missing value NaN.
             columns.append((places == np.arange(len(known))[:, None]) + 0 * places)
     X = np.empty((count, sum(widths)))
     for start in range(0, count, ROWS_IN_CACHE):
@@ -204,6 +237,7 @@ def matrix(table: Table, features: Categories, rows: Array | slice) -> Array:
 
 
 def warn_if_id(table: Table, name: str) -> None:
+    """Warn if a numeric column looks like a row number or an id."""
     values = numbers(table, name)
     if (values[:100] % 1 > 0).any():
         return
@@ -228,7 +262,7 @@ def _warn_of_id(table: Table, name: str) -> None:
         RegimeWarning,
         f"Column {table.label(name)} of {table.source} looks like a row number or an id, which "
         "can leak the labels. It is used as a feature; "
-        + table.advice("drop", name)
+        + table.option_for("drop", name)
         + " leaves it out.",
         "drop",
     )

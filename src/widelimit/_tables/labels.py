@@ -13,12 +13,15 @@ from widelimit._runtime.memory import ledger
 from widelimit._types import Array
 from widelimit._wording import named
 
-MAX_INTEGER_CLASSES = 20
-LARGEST_TARGET = 1e100
+MAX_INTEGER_CLASSES = 20  # with more distinct integer labels, the user must say what the task is
+LARGEST_TARGET = 1e100  # a regression target of greater magnitude could overflow the loss
 
 
 def as_labels(value: Any, name: str, count: int) -> Array:
-    """One label or one row of targets for each of `count` samples, with none missing."""
+    """Return an array with one label, or one row of targets, for each of `count` samples.
+
+    They must be all numbers or all text, with none missing.
+    """
     labels = _checks.any_array(value, name)
     # NumPy would turn the NaN in a list of strings into the class "nan".
     if labels.dtype.kind == "T" or isinstance(value, list | tuple):
@@ -46,6 +49,7 @@ def as_labels(value: Any, name: str, count: int) -> Array:
 
 
 def infer_task(labels: Array) -> str:
+    """Return "classification" or "regression", or raise if integer labels could mean either."""
     single = labels.size == len(labels)
     if labels.dtype.kind == "f":
         values = np.unique(labels).tolist() if single else None
@@ -75,7 +79,11 @@ def find_classes(labels: Array) -> Array:
 
 
 def encode(labels: Array, classes: Array | None, name: str) -> Array:
-    """Targets: ±1 for two classes, one-hot minus 1/K for K classes, or the amounts themselves."""
+    """Return the training targets for these labels.
+
+    They are ±1 for two classes, one-hot rows minus 1/K for K classes, and the labels themselves if
+    `classes` is None.
+    """
     if classes is None:
         amounts = _checks.finite(_checks.real_array(labels, name).copy(), name)
         if np.abs(amounts).max() > LARGEST_TARGET:
@@ -105,6 +113,7 @@ def encode(labels: Array, classes: Array | None, name: str) -> Array:
 
 
 def from_indices(indices: Array, classes: int) -> Array:
+    """Return the training targets, as in `encode`, for class indices from 0 to `classes` − 1."""
     if classes == 2:
         return np.where(indices, 1.0, -1.0)
     remedy = "Pass " + named("task", "regression") + " for amounts"
@@ -114,6 +123,6 @@ def from_indices(indices: Array, classes: int) -> Array:
 
 
 def class_indices(outputs: Array) -> Array:
-    """The class that each row of targets or outputs stands for."""
+    """Return the index of the class that each row of targets or outputs stands for."""
     result: Array = (outputs > 0).astype(np.intp) if outputs.ndim == 1 else outputs.argmax(axis=1)
     return result

@@ -16,11 +16,17 @@ from widelimit._wording import named
 
 
 def match_names(table: Table, layouts: Sequence[Sequence[str]], by_name: bool) -> None:
-    """Rename its columns to those of the first layout, or else by place to one of its width."""
+    """Rename a table's columns to those of the training table.
+
+    `layouts` are alternative lists of column names. With `by_name`, columns are matched to the
+    first list, ignoring letter case and spacing. Otherwise they take, by position, the names in the
+    first list that has the right length.
+    """
     names = layouts[0]
     if by_name:
         by_key = {name_key(name): name for name in names}
         own = {n: n if n in names else by_key.get(name_key(n), n) for n in table.names}
+        # A column keeps its own name if another column already has the new one.
         table.rename([n if new in own and new != n else new for n, new in own.items()])
     elif fitting := [each for each in layouts if len(each) == len(table.names)]:
         table.rename(fitting[0])
@@ -32,38 +38,51 @@ def match_names(table: Table, layouts: Sequence[Sequence[str]], by_name: bool) -
 
 
 def match_columns(train: Table, test: Table, used: Sequence[str], targets: Sequence[str]) -> None:
+    """Give a test table the training table's column names, and check that it has the features.
+
+    If it lacks a target, all its target columns are dropped, and its rows can only be predicted.
+    """
     names = train.names
+    # Without names, it may have all the columns, all but the targets, or all but the row names.
     layouts = [[n for n in names if n not in left] for left in ((), targets, [ROW_NAMES])]
-    match_names(test, layouts, train.named and test.named)
+    match_names(test, layouts, train.has_names and test.has_names)
     if absent := [name for name in used if name not in test.frame]:
+        ending = " and so on." if len(absent) > 1 else ""
         raise InputError(
             f"{test.source} lacks the columns {absent[:10]} of {train.source}. Add them, or pass "
-            + train.advice("drop", absent[0])
-            + (" and so on." if len(absent) > 1 else "")
+            + train.option_for("drop", absent[0])
+            + ending
         )
     if extra := [name for name in test.names if name not in names]:
         test.notes.append(f"skipped columns that training lacks: {', '.join(extra[:10])}")
     if any(name not in test.frame or test.frame[name].isna().all() for name in targets):
         test.frame = test.frame.drop(columns=list(targets), errors="ignore")
-        test.written = {name: cells for name, cells in test.written.items() if name in test.frame}
+        test.raw_cells = {
+            name: cells for name, cells in test.raw_cells.items() if name in test.frame
+        }
         test.notes.append("it has no targets, so its rows can only be predicted")
 
 
 def pad_sparse(tables: Sequence[Table]) -> None:
+    """Give LIBSVM tables the same columns, by adding zeros for those that each lacks."""
     indices = sorted({int(name) for table in tables for name in table.names if name != "y"})
     for table in tables:
         table.frame = table.frame.reindex(columns=[*map(str, indices), "y"], fill_value=0.0)
 
 
 def mask_numbers(table: Table, na_values: Sequence[str] | None) -> None:
-    """A mark such as −999 means missing however it is spelt or stored."""
+    """Replace by NaN the numbers that are listed in `na_values`, such as −999.
+
+    They are compared by value, so "-999" also matches a cell of -999.0.
+    """
     marks = pd.to_numeric(pd.Series(na_values or [], dtype=object), errors="coerce").dropna()
     for name in table.names if len(marks) else ():
-        if not features.is_worded(table, name):
+        if not features.is_text_column(table, name):
             table.frame[name] = np.where(np.isin(table[name], marks), np.nan, table[name])
 
 
 def as_frame(value: Any, name: str) -> Any:
+    """Convert to a pandas data frame. A series or a dictionary of scalars becomes a single row."""
     try:
         if isinstance(value, pd.Series) or (
             isinstance(value, dict) and not any(map(np.ndim, value.values()))
@@ -77,7 +96,10 @@ def as_frame(value: Any, name: str) -> Any:
 
 
 def new_matrix(value: Any, layout: Any) -> Array:
-    """New rows, by an `Encoding`'s `Layout`. Columns that have no names are taken in order."""
+    """Return the unscaled feature matrix of new rows, given the training table's `Layout`.
+
+    Columns are matched by name, or taken in order if they have no names.
+    """
     frame, known = as_frame(value, "frame"), dict(layout.features)
     table = table_of_frame("the frame", frame, layout.decimal, layout.na_values)
     mask_numbers(table, layout.na_values)
@@ -87,13 +109,13 @@ def new_matrix(value: Any, layout: Any) -> Array:
     if absent := [name for name in known if name not in table.frame]:
         raise InputError(named("frame") + f" lacks the columns {absent[:10]}. Add them.")
     for name in layout.as_written:
-        features.as_written(table, name, layout.na_values)
+        features.restore_text(table, name, layout.na_values)
     X = features.matrix(table, known, slice(None))
     gaps = table.frame[list(known)].isna().to_numpy()
     if gaps.any() and not layout.fills:
         row, column = np.argwhere(gaps)[0]
         raise InputError(
-            f"{table.place(row, list(known)[column])} is missing. Fill it in or drop the row, or "
+            f"{table.locate(row, list(known)[column])} is missing. Fill it in or drop the row, or "
             "build the data set with " + named("missing", "mean") + ".",
             argument="frame",
         )

@@ -8,11 +8,15 @@ from widelimit._errors import RegimeWarning, warn
 from widelimit._types import Array
 from widelimit._wording import named
 
-BLOWN_UP = 4  # the test rows' mean square, in units of the training rows'
+# Standardised training rows have a mean square of 1. Test rows above this may draw a warning.
+MAX_TEST_MEAN_SQUARE = 4
 
 
 def _extremes(X: Array) -> tuple[Array, Array]:
-    """Of each column. NumPy reduces long rows far faster than short ones, so many are joined."""
+    """Return the minimum and the maximum of each column.
+
+    NumPy reduces long rows far faster than short ones, so rows are first joined end to end.
+    """
     joined = max(1, min(len(X), 1024 // X.shape[1]))
     whole, rest = np.split(X, [len(X) // joined * joined])
     whole = whole.reshape(-1, joined * X.shape[1])
@@ -23,16 +27,20 @@ def _extremes(X: Array) -> tuple[Array, Array]:
 
 
 def _warn_if_blown_up(X_test: Array, scales: Array) -> None:
-    """Where one scale for all the features would have kept the test rows like the training rows."""
+    """Warn if standardising has magnified the test rows, and one common scale would not have.
+
+    `scales` holds the divisor of each feature, or 0 for a constant one.
+    """
     with np.errstate(all="ignore"):
-        powers = np.einsum("ij,ij->j", X_test, X_test) / len(X_test)
+        mean_squares = np.einsum("ij,ij->j", X_test, X_test) / len(X_test)
         weights = np.square(scales / scales.max())
-        helped = weights @ powers < BLOWN_UP / 2 * weights.sum()
-    if helped and powers[scales > 0].mean() > BLOWN_UP:
+        common_scale_helps = weights @ mean_squares < MAX_TEST_MEAN_SQUARE / 2 * weights.sum()
+    if common_scale_helps and mean_squares[scales > 0].mean() > MAX_TEST_MEAN_SQUARE:
+        worst, largest = mean_squares.argmax() + 1, mean_squares.max()
         warn(
             RegimeWarning,
-            f"Feature {powers.argmax() + 1} (counting from 1) is nearly constant in training, so "
-            f"standardising magnifies its test rows to a mean square of {powers.max():.3g}. If the "
+            f"Feature {worst} (counting from 1) is nearly constant in training, so "
+            f"standardising magnifies its test rows to a mean square of {largest:.3g}. If the "
             "features share a unit, as pixels do, give them one scale with "
             + named("common", True)
             + ".",
@@ -43,7 +51,11 @@ def _warn_if_blown_up(X_test: Array, scales: Array) -> None:
 def standardized_rows(
     X: Array, X_test: Array | None, common: bool
 ) -> tuple[Array, Array | None, tuple[Array, Array, Array]]:
-    """Both as (x − mean)/span/spread, and those three. `common` gives all the columns one scale."""
+    """Return X and X_test as (x − mean)/span/spread, and the triple (mean, span, spread).
+
+    `span` is each column's range in training, and span × spread its standard deviation. With
+    `common`, all the columns share one scale.
+    """
     low, high = _extremes(X)
     constant = high - low <= 4 * np.spacing(np.abs(low))
     common = common and not constant.all()

@@ -1,4 +1,4 @@
-"""A data frame, with what its source says of it."""
+"""The `Table` that every format is read into: a data frame, and what is known of its source."""
 
 from __future__ import annotations
 
@@ -11,18 +11,23 @@ import numpy as np
 import pandas as pd
 
 from widelimit._errors import InputError
-from widelimit._tables.cells import Column, Words, as_column, spelt_out, tidy
+from widelimit._tables.cells import Column, TextColumn, as_column, tidy, to_text_column
 from widelimit._wording import named
 
+# The name given to a nameless first column of row numbers or row names, as pandas and R write.
 ROW_NAMES = "(row names)"
 
 
 def name_key(name: str) -> str:
+    """Return the form in which names are compared, ignoring letter case and extra spaces."""
     return " ".join(tidy(name).casefold().split())
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
-    """A blank name becomes the column's number, and a repeated one gets a count."""
+    """Return tidied, distinct column names.
+
+    A blank name becomes the column's number, and a repeated one gets a count, as in "age (2)".
+    """
     result: dict[str, None] = {}
     for number, given in enumerate(names, 1):
         name = base = " ".join(tidy(given).split()) or str(number)
@@ -36,29 +41,40 @@ def unique_names(names: Sequence[str]) -> list[str]:
 
 @dataclass
 class Table:
-    """The columns hold floats or `Words`, and the index the numbers that an editor gives the rows.
+    """A data frame whose columns are floats or a `TextColumn`, with facts about its source.
+
+    The frame's index holds the row numbers that an editor would show, for use in messages.
 
     Attributes:
-        named: If not, the names are the columns' numbers.
-        targets, tasks: Where the format marks its targets, or declares a column's kind.
-        written: Gives a column's cells as they were spelt.
-        faults: Why a column cannot be used, or under "" why values may be missing.
-        titles: The number and the cells of a skipped row just above the header.
-        heeds: The options for reading that apply to its format.
+        source: What messages call the table, usually its file's path.
+        has_names: Whether the source names its columns. If not, their numbers serve as names.
+        targets: The target columns, if the format marks them.
+        tasks: "classification" for each column that the source declares to be categorical, and
+            "regression" for each that it declares to be numeric.
+        raw_cells: For each column that was parsed from text, a function that returns its cells as
+            they were spelt, such as "01" for the number 1.
+        problems: For each unusable column, the reason. The key "" holds a reason why values may be
+            missing anywhere in the table.
+        notes: The choices made in reading and encoding it, which are shown to the user.
+        decimal: The decimal mark, if it is known.
+        sparse: Whether a column that the table lacks counts as all zeros, as in LIBSVM files.
+        skipped_title: The number and the cells of the row just above the header, if one was skipped
+            as a title.
+        applicable_options: The reading options, such as "separator", that its format uses.
     """
 
     source: str
     frame: Any
-    named: bool = True
+    has_names: bool = True
     targets: Sequence[str] = ()
     tasks: dict[str, str] = field(default_factory=dict)
-    written: dict[str, Callable[[], Words]] = field(default_factory=dict)
-    faults: dict[str, str] = field(default_factory=dict)
+    raw_cells: dict[str, Callable[[], TextColumn]] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    decimal: str | None = None  # the mark, if its numbers show it
-    sparse: bool = False  # an absent column is all zeros
-    titles: tuple[int, Sequence[str]] = (0, ())
-    heeds: Collection[str] = ()
+    decimal: str | None = None
+    sparse: bool = False
+    skipped_title: tuple[int, Sequence[str]] = (0, ())
+    applicable_options: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if not len(self.frame):
@@ -73,9 +89,14 @@ class Table:
         return column.to_numpy() if column.dtype == np.float64 else column.array
 
     def find(self, wanted: str, option: str) -> str:
-        """The column with this name in any letter case, or else with this number."""
+        """Return the name of the column that the user means by `wanted`, the value of `option`.
+
+        That is a name in any letter case, or else a number from 1, or from −1 at the end.
+        """
         names, given = self.names, named(option, wanted)
-        if wanted == "1 (2)" and ROW_NAMES in names:  # as 35d289b called a column named 1
+        # Release 35d289b calls the column of row names "1", and so a column named 1 is "1 (2)" in
+        # programs written for it.
+        if wanted == "1 (2)" and ROW_NAMES in names:
             wanted = "1"
         matches = (
             [wanted] if wanted in names else [n for n in names if name_key(n) == name_key(wanted)]
@@ -86,52 +107,60 @@ class Table:
             return matches[0]
         if wanted.removeprefix("-").isdecimal() and 0 < abs(int(wanted)) <= len(names):
             return names[int(wanted) - (int(wanted) > 0)]
-        if name_key(wanted) in map(name_key, self.titles[1]):
+        if name_key(wanted) in map(name_key, self.skipped_title[1]):
             raise InputError(
-                given + f" is named in row {self.titles[0]} of {self.source}, but the row under it "
-                "was taken for the header. If that is a row of units, remove it."
+                given + f" is named in row {self.skipped_title[0]} of {self.source}, but the row "
+                "under it was taken for the header. If that is a row of units, remove it."
             )
         listing = ", ".join(names if len(names) <= 20 else [*names[:10], "…", *names[-3:]])
+        ending = f", or one of: {listing}." if self.has_names else ", since it has no header."
         raise InputError(
             given
             + f" is not a column of {self.source}. Give a number from 1 to {len(names)}"
-            + (f", or one of: {listing}." if self.named else ", since it has no header.")
+            + ending
         )
 
-    def advice(self, option: str, name: str) -> str:
-        """The option, with a value that `find` takes for this column."""
+    def option_for(self, option: str, name: str) -> str:
+        """Return a mention of `option` that selects this column, such as drop='age'.
+
+        A column whose name is repeated is given by its number, since `find` refuses that name.
+        """
         repeated = f"{name} (2)" in self.frame
         return named(option, self.names.index(name) + 1 if repeated else name)
 
     def rename(self, names: Sequence[str]) -> None:
         new = dict(zip(self.names, names, strict=True))
         self.frame = self.frame.set_axis(names, axis=1)
-        self.written = {new[name]: cells for name, cells in self.written.items() if name in new}
+        self.raw_cells = {new[name]: cells for name, cells in self.raw_cells.items() if name in new}
 
-    def place(self, row: int, name: str) -> str:
+    def locate(self, row: int, name: str) -> str:
+        """Return a cell's location in words, for a message. `row` is a position in the frame."""
         return f"{self.source}, row {self.frame.index[row]}, column {self.label(name)}"
 
     def label(self, name: str) -> str:
-        return repr(name) if self.named else name
+        """Return how a message shows a column: its name in quotes, or its bare number."""
+        return repr(name) if self.has_names else name
 
 
 def table_of_frame(
     source: str, frame: Any, decimal: str | None, na_values: Sequence[str] | None
 ) -> Table:
-    """Whatever is not numbers is read as the text that it prints as."""
-    columns, faults = {}, {}
-    written: dict[str, Callable[[], Words]] = {}
+    """Convert a data frame to a `Table`. A column that is not numeric is parsed as text."""
+    columns, problems = {}, {}
+    raw_cells: dict[str, Callable[[], TextColumn]] = {}
     for name, (_, values) in zip(
         unique_names(list(map(str, frame.columns))), frame.items(), strict=True
     ):
         first = next(iter(values[values.notna()][:1]), None) if values.dtype.kind == "O" else None
         if isinstance(first, list | tuple | dict | set | np.ndarray) or values.dtype.kind == "c":
             kind = "complex numbers" if first is None else "a list or a record in each cell"
-            faults[name], columns[name] = f"holds {kind}", np.zeros(len(values))
+            problems[name], columns[name] = f"holds {kind}", np.zeros(len(values))
         elif values.dtype.kind in "iuf":
             columns[name] = values.to_numpy(float, na_value=np.nan)
         else:
-            written[name] = functools.partial(spelt_out, values)
-            columns[name] = as_column(written[name](), decimal or ".", na_values)
+            raw_cells[name] = functools.partial(to_text_column, values)
+            columns[name] = as_column(raw_cells[name](), decimal or ".", na_values)
     found = pd.DataFrame(columns, frame.index, copy=False)
-    return Table(source, found, written=written, faults=faults, heeds=["decimal"])
+    return Table(
+        source, found, raw_cells=raw_cells, problems=problems, applicable_options=["decimal"]
+    )

@@ -18,11 +18,12 @@ TARGET_NAMES = "target", "label", "labels", "class", "outcome", "response", "y"
 AS_CLASSES, AS_AMOUNTS = named("task", "classification"), named("task", "regression")
 
 
-def usual_targets(table: Table, names: Sequence[str]) -> Sequence[str]:
-    """Those that the format marks, or else the last column."""
+def default_targets(table: Table, names: Sequence[str]) -> Sequence[str]:
+    """Return the default targets: those that the format marks, or else the last of `names`."""
     if table.targets or not names:
         return table.targets
     by_key = {name_key(name): name for name in names}
+    # Beside a column "x", a column "y" is more likely a coordinate than a target.
     likely = [
         by_key[key] for key in TARGET_NAMES if key in by_key and (key != "y" or "x" not in by_key)
     ]
@@ -30,20 +31,21 @@ def usual_targets(table: Table, names: Sequence[str]) -> Sequence[str]:
         warn(
             RegimeWarning,
             f"The target is the last column, {names[-1]!r}, but {likely[0]!r} is named like one. "
-            "If that is meant, pass " + table.advice("target", likely[0]) + ".",
+            "If that is meant, pass " + table.option_for("target", likely[0]) + ".",
             "target",
         )
     return names[-1:]
 
 
 def _are_one_hot(table: Table, targets: Sequence[str]) -> bool:
-    if any(features.is_worded(table, name) for name in targets):
+    if any(features.is_text_column(table, name) for name in targets):
         return False
     values = table.frame[list(targets)].dropna().to_numpy()
     return bool(len(values) and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all())
 
 
 def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
+    """Return "classification" or "regression". If `task` is "auto", the targets decide."""
     for name in targets:
         features.check_usable(table, name)
     if len(targets) > 1:
@@ -63,14 +65,14 @@ def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
     name, column = targets[0], table[targets[0]]
     if task != "auto" or name in table.tasks:
         return table.tasks[name] if task == "auto" else task
-    if features.is_worded(table, name):
+    if features.is_text_column(table, name):
         features.check_really_text(table, name, "pass " + AS_CLASSES)
         if (count := len(column.categories)) > max(labels.MAX_INTEGER_CLASSES, len(column) / 2):
             raise InputError(
                 f"The target, column {table.label(name)}, has {count} different texts. Choose "
                 "another with " + named("target") + ", or pass " + AS_CLASSES + "."
             )
-        features.warn_of_near_twins(table, name, sorted(table[name].categories))
+        features.warn_of_similar_spellings(table, name, sorted(table[name].categories))
         return "classification"
     values = column[~np.isnan(column)]
     if (values != values.round()).any():
@@ -90,13 +92,15 @@ def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
 
 
 def _ends_in_total(values: Array) -> bool:
+    """Return whether the last value is the sum of the others, as in a spreadsheet's total row."""
     above, last = values[:-1], values[-1]
     if len(above) < 5 or abs(last) / 2 <= np.abs(above).max():
         return False
     return bool(abs((above / last).sum() - 1) < 1e-4)
 
 
-def amounts(table: Table, targets: Sequence[str], rows: Array | slice) -> Array:
+def regression_targets(table: Table, targets: Sequence[str], rows: Array | slice) -> Array:
+    """Return the regression targets of these rows, of shape (n,) or (n, k)."""
     y = np.column_stack([features.numbers(table, name)[rows] for name in targets])
     if _ends_in_total(y[:, 0]):
         warn(
@@ -107,21 +111,21 @@ def amounts(table: Table, targets: Sequence[str], rows: Array | slice) -> Array:
     return labels.encode(y[:, 0] if len(targets) == 1 else y, None, "y")
 
 
-def _labels(
-    table: Table, targets: Sequence[str], worded: bool, rows: Array | slice
+def _distinct_labels(
+    table: Table, targets: Sequence[str], text_labels: bool, rows: Array | slice
 ) -> tuple[Array, Array]:
-    """The distinct labels, in order, and each row's place among them."""
+    """Return the sorted distinct labels of these rows, and each row's index among them."""
     if len(targets) > 1:
         if not _are_one_hot(table, targets):
             raise InputError(
                 f"The targets of {table.source} are not one-hot. Pass " + AS_AMOUNTS + "."
             )
-        names = np.array(targets) if table.named else np.arange(len(targets))
-        column = names[amounts(table, targets, rows).argmax(axis=1)]
+        names = np.array(targets) if table.has_names else np.arange(len(targets))
+        column = names[regression_targets(table, targets, rows).argmax(axis=1)]
+    elif text_labels:
+        column = as_text(table[targets[0]])[rows]
     else:
-        column = (as_text(table[targets[0]]) if worded else features.numbers(table, targets[0]))[
-            rows
-        ]
+        column = features.numbers(table, targets[0])[rows]
     codes, distinct = pd.factorize(column)
     found, places = np.unique(np.array(list(distinct)), return_inverse=True)
     whole = found.dtype.kind == "f" and not (found % 1).any() and np.abs(found).max() < 2**53
@@ -131,9 +135,9 @@ def _labels(
 def class_targets(
     tables: Sequence[Table], targets: Sequence[str], rows: Sequence[Array | slice]
 ) -> tuple[Array, list[Array]]:
-    """The training table's classes, and each table's rows encoded by them."""
-    train, worded = tables[0], features.is_worded(tables[0], targets[0])
-    classes, places = _labels(train, targets, worded, rows[0])
+    """Return the training table's classes, and the encoded targets of each table's `rows`."""
+    train, text_labels = tables[0], features.is_text_column(tables[0], targets[0])
+    classes, places = _distinct_labels(train, targets, text_labels, rows[0])
     if len(classes) < 2 and train.frame[targets[0]].nunique() > 1:
         raise InputError(
             f"Only the class {classes[0].item()!r} is left once the rows with gaps are dropped. "
@@ -153,15 +157,17 @@ def class_targets(
         )
     found = [places]
     for test, kept in zip(tables[1:], rows[1:], strict=False):
-        own, places = _labels(test, targets, worded, kept)
-        if worded and all(name.endswith(".") and name not in classes for name in own):
-            own = np.array([name[:-1] for name in own])  # as in the UCI's adult.test
+        test_classes, places = _distinct_labels(test, targets, text_labels, kept)
+        if text_labels and all(name.endswith(".") and name not in classes for name in test_classes):
+            test_classes = np.array(
+                [name[:-1] for name in test_classes]
+            )  # as in the UCI's adult.test
             test.notes.append("dropped the dot that ends each of its classes")
-        found.append(pd.Index(classes).get_indexer(own)[places])
+        found.append(pd.Index(classes).get_indexer(test_classes)[places])
         if found[1][row := found[1].argmin()] < 0:
             raise InputError(
                 f"{test.source}, row {test.frame.index[kept][row]} has the class "
-                f"{own[places[row]].item()!r}, which training lacks: it has "
+                f"{test_classes[places[row]].item()!r}, which training lacks: it has "
                 f"{classes.tolist()[:20]}. "
                 "Correct or remove that row."
             )

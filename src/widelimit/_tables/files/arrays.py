@@ -18,11 +18,14 @@ from widelimit._tables.files.containers import require_room
 from widelimit._tables.table import Table, table_of_frame
 from widelimit._types import Array
 
+# The dtype that each value of an IDX file's third byte stands for. IDX is MNIST's format.
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+# The names, in lower case, under which arrays of features and of targets are recognised.
 FEATURES, TARGETS = ("x", "data", "features", "images"), ("y", "target", "labels")
 
 
 def table_of(source: str, X: Array) -> Table:
+    """Return a table with a row for each sample of X, flattened, and with numbered columns."""
     if X.ndim == 0 or X.dtype.kind not in "biuf" or not X.size:
         raise InputError(
             f"The features in {source} must be rows of numbers, not {X.dtype} of shape {X.shape}."
@@ -31,16 +34,12 @@ def table_of(source: str, X: Array) -> Table:
     columns = X.reshape(len(X), -1).T.astype(float, order="C")
     names = [str(place + 1) for place in range(len(columns))]
     frame = pd.DataFrame(columns.T, range(1, len(X) + 1), names, copy=False)
-    return Table(
-        source,
-        frame,
-        False,
-        notes=([f"samples of shape {X.shape[1:]} flattened"] if X.ndim > 2 else []),
-    )
+    notes = [f"samples of shape {X.shape[1:]} flattened"] if X.ndim > 2 else []
+    return Table(source, frame, has_names=False, notes=notes)
 
 
 def add_labels(table: Table, y: Array, options: Choices) -> Table:
-    """In place of any targets that it has."""
+    """Add `y` to the table as its target columns, replacing any that it has, and return it."""
     if y.shape[:1] != (len(table.frame),) or y.dtype.kind not in "biufUS":
         raise InputError(
             f"{table.source} has {len(table.frame)} samples, but {y.dtype} labels of shape "
@@ -49,18 +48,22 @@ def add_labels(table: Table, y: Array, options: Choices) -> Table:
     table.frame = table.frame.drop(columns=list(table.targets))
     outputs = y.reshape(len(y), -1).astype(str if y.dtype.kind in "US" else float)
     stem = "y" if not any(re.fullmatch(r"y\d*", name) for name in table.names) else "(label)"
-    table.targets = [
-        stem + (str(i + 1) if outputs.shape[1] > 1 else "") for i in range(outputs.shape[1])
-    ]
+    count = outputs.shape[1]
+    table.targets = [stem] if count == 1 else [f"{stem}{i + 1}" for i in range(count)]
     labels = table_of_frame(
         "", pd.DataFrame(outputs, table.frame.index, table.targets), ".", options.na_values
     )
     table.frame = pd.concat([table.frame, labels.frame], axis=1)
-    table.written |= labels.written
+    table.raw_cells |= labels.raw_cells
     return table
 
 
-def _by_names(source: str, arrays: Mapping[str, Array], options: Choices) -> list[Table]:
+def _tables_of_arrays(source: str, arrays: Mapping[str, Array], options: Choices) -> list[Table]:
+    """Return a training table, and a test table if there is one, from a file's named arrays.
+
+    Arrays are recognised by names such as X_train and y_test. Those that `np.savez` numbered, from
+    arr_0, are taken as X, y, X_test and y_test.
+    """
     if len(arrays) == 1:
         return [table_of(source, *arrays.values())]
     keys = {re.sub(r"_?train_?", "", key.lower()): key for key in arrays}
@@ -88,10 +91,13 @@ def _by_names(source: str, arrays: Mapping[str, Array], options: Choices) -> lis
 
 def read_numpy(source: str, content: bytes, options: Choices) -> list[Table]:
     loaded = np.load(io.BytesIO(content), allow_pickle=False)
-    return _by_names(source, {"": loaded} if isinstance(loaded, np.ndarray) else loaded, options)
+    return _tables_of_arrays(
+        source, {"": loaded} if isinstance(loaded, np.ndarray) else loaded, options
+    )
 
 
 def _from_matlab(source: str, array: Any) -> Array:
+    """Convert one of `loadmat`'s variables to a plain dense array."""
     if hasattr(array, "toarray"):
         require_room(source, *array.shape)
         array = array.toarray()
@@ -109,7 +115,7 @@ def read_matlab(source: str, content: bytes, options: Choices) -> list[Table]:
             f"{source} is in MATLAB's HDF5 format. Save it again with save(..., '-v7')."
         )
     loaded = loadmat(io.BytesIO(content)).items()
-    return _by_names(
+    return _tables_of_arrays(
         source, {k: _from_matlab(source, v) for k, v in loaded if k[:2] != "__"}, options
     )
 
@@ -142,5 +148,5 @@ def read_libsvm(source: str, text: bytes, options: Choices) -> Table:
     first = int(X.indices.min(initial=1) > 0)  # indices usually start at 1
     table = table_of(source, X[:, first:].toarray())
     table.rename([str(index) for index in range(first, X.shape[1])])
-    table.sparse, table.heeds = True, ["encoding"]
+    table.sparse, table.applicable_options = True, ["encoding"]
     return add_labels(table, y, options)

@@ -1,4 +1,4 @@
-"""A file's bytes, with any compression undone."""
+"""Reading a file's bytes within the memory budget, and undoing any compression."""
 
 from __future__ import annotations
 
@@ -14,16 +14,18 @@ from typing import Any
 from widelimit._errors import InputError
 from widelimit._runtime.memory import ledger
 
+# The decompressor for each magic number that a file may start with.
 OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-COPIES = 4  # of a file's content, while it is decoded
+COPIES = 4  # copies of a text file's content in memory while it is decoded; binary needs one fewer
 ZIP = b"PK\x03\x04"
 
 
 def _read_within_budget(source: str, stream: Any) -> bytes:
+    """Read a stream to its end, but raise as soon as it is too large for the memory budget."""
     memory, pieces, size = ledger(), [], 0
     while piece := stream.read(int(min(2**27, max(memory.free // COPIES, 0) + 1))):
         pieces.append(piece)
@@ -36,13 +38,17 @@ def _read_within_budget(source: str, stream: Any) -> bytes:
 
 
 def require_room(source: str, rows: int, columns: int) -> None:
-    """For the values as they are read, encoded and split, and for indices of the rows."""
+    """Raise unless the memory budget has room for a table of this size.
+
+    It takes three float64 copies of the values (read, encoded and split), and ten numbers for each
+    row, for indices.
+    """
     work = f"Loading the {rows * columns:,} values of {source}"
     ledger().require(8 * rows * (3 * columns + 10), work, "Save part of it")
 
 
 def members(source: str, content: bytes) -> list[str]:
-    """The files in a zip archive, if they fit in memory."""
+    """Return the names of the files in a zip archive, after checking that they fit in memory."""
     entries = zipfile.ZipFile(io.BytesIO(content)).infolist()
     ledger().require(
         3 * sum(entry.file_size for entry in entries), f"Unpacking {source}", "Save part of it"
@@ -51,7 +57,10 @@ def members(source: str, content: bytes) -> list[str]:
 
 
 def read_bytes(path: str) -> bytes:
-    """The format is told from the content, since names mislead."""
+    """Return a file's content, decompressed if it is gzip, bzip2, xz or a zip of a single file.
+
+    The compression is recognised from the content, since file names can mislead.
+    """
     try:
         with open(path, "rb") as stream:
             content = _read_within_budget(path, stream)

@@ -19,11 +19,15 @@ from widelimit._tables.files.text import Records
 from widelimit._tables.table import Table, name_key, table_of_frame
 from widelimit._wording import named
 
-NO_VALUE = re.compile(rb'<c (?![^>]*"str")[^>]*><f[^>]*(/>|>[^<]*</f>)(<v ?/>|<v></v>)?</c>')
+# Matches a cell in a worksheet's XML that has a formula but no stored result.
+FORMULA_WITHOUT_VALUE = re.compile(
+    rb'<c (?![^>]*"str")[^>]*><f[^>]*(/>|>[^<]*</f>)(<v ?/>|<v></v>)?</c>'
+)
 UNCALCULATED = (
     "the workbook has formulas that were never calculated. Open and save it in a spreadsheet "
     "program"
 )
+# Matches a line with a % comment outside quotes. Group 1 is the text before the comment.
 ARFF_COMMENT = re.compile(r"""(?m)^((?:'(?:\\.|[^'\n])*'|"(?:\\.|[^"\n])*"|[^%\n])*+)%.*""")
 ARFF_NAME = r"""(?im)^( *@attribute +(?:'[^']*'|"[^"]*"|\S+) +)"""
 ARFF_ROW = re.compile(r" *\S")
@@ -32,12 +36,13 @@ ARFF_ROW = re.compile(r" *\S")
 def _has_uncalculated(content: bytes) -> bool:
     archive = zipfile.ZipFile(io.BytesIO(content))
     sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
-    return any(NO_VALUE.search(archive.read(name)) for name in sheets)
+    return any(FORMULA_WITHOUT_VALUE.search(archive.read(name)) for name in sheets)
 
 
 def read_workbook(
-    source: str, content: bytes, options: Choices, usual_decimal: str | None
+    source: str, content: bytes, options: Choices, default_decimal: str | None
 ) -> Table:
+    """Read one sheet of an xlsx or xls workbook, by writing it as CSV and parsing that."""
     engine = "openpyxl" if content.startswith(ZIP) else "calamine"
     import_extra(engine.replace("calamine", "python_calamine"), "files", "Reading workbooks")
     with warnings.catch_warnings():
@@ -46,11 +51,14 @@ def read_workbook(
             io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine=engine
         )
     sheets = {name: frame.fillna("#N/A") for name, frame in found.items() if frame.size}
-    doubts = [UNCALCULATED] if engine == "openpyxl" and _has_uncalculated(content) else []
+    caveats = [UNCALCULATED] if engine == "openpyxl" and _has_uncalculated(content) else []
     if options.sheet:
         names = [name for name in sheets if name_key(name) == name_key(options.sheet)]
     else:
+        # Prefer the sheets that look like a table: two or more rows with two or more cells each.
         names = [n for n in sheets if ((sheets[n] != "").sum(axis=1) > 1).sum() > 1] or list(sheets)
+    if not sheets:
+        raise InputError(": ".join([f"{source} is empty", *caveats]) + ".")
     if len(names) != 1:
         choose = (
             "Choose one with "
@@ -59,18 +67,15 @@ def read_workbook(
             + named("test_sheet")
             + " for a test file."
         )
-        raise InputError(
-            f"{source} has the sheets {list(sheets)}. " + choose
-            if sheets
-            else ": ".join([f"{source} is empty", *doubts]) + "."
-        )
+        raise InputError(f"{source} has the sheets {list(sheets)}. " + choose)
     cells = sheets[names[0]].map(lambda cell: " ".join(str(cell).splitlines()))
     records = Records(
         source, cells.to_csv(header=False, index=False, lineterminator="\n").encode(), ","
     )
-    notes = ([f"sheet {names[0]!r}"] if len(sheets) > 1 else []) + doubts
-    table = read_grid(records, options, usual_decimal or ".", notes)
-    table.heeds, table.faults = ("decimal", "header", "sheet"), {"": UNCALCULATED} if doubts else {}
+    notes = ([f"sheet {names[0]!r}"] if len(sheets) > 1 else []) + caveats
+    table = read_grid(records, options, default_decimal or ".", notes)
+    table.applicable_options = "decimal", "header", "sheet"
+    table.problems = {"": UNCALCULATED} if caveats else {}
     return table
 
 
@@ -100,8 +105,9 @@ def is_arff(text: bytes) -> bool:
 def read_arff(source: str, content: bytes, options: Choices) -> Table:
     arff, text = import_extra("arff", "files", "Reading ARFF files"), content.decode()
     ledger().require(40 * len(content), f"Reading {source}", "Save part of it, or save it as CSV")
-    # The library knows no comments after values, no ranges of numbers, and no dates, which are
-    # then refused by name like any others.
+    # The library cannot parse comments after values, ranges of numbers or dates. The first two are
+    # removed. Dates are declared as strings, so that they are refused later like any other column
+    # of dates.
     text = ARFF_COMMENT.sub(r"\1", text.replace("\t", " "))
     text = re.sub(ARFF_NAME + r"(integer|real|numeric) *[\[(].*", r"\1real", text)
     text = re.sub(ARFF_NAME + r"date\b.*", r"\1string", text)
@@ -125,5 +131,5 @@ def read_arff(source: str, content: bytes, options: Choices) -> Table:
             table.tasks[name] = "classification" if declared in nominal else "regression"
     if flags:
         table.notes.append(f"{len(flags)} attribute(s) with one value read as 1, or as 0 for '?'")
-    table.heeds = ["encoding"]
+    table.applicable_options = ["encoding"]
     return table

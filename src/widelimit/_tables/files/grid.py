@@ -12,7 +12,7 @@ import pandas as pd
 
 from widelimit._errors import InputError
 from widelimit._tables import cells as grammar
-from widelimit._tables.cells import as_column, is_number, is_text, recoded, tidy
+from widelimit._tables.cells import as_column, is_number, is_text, text_from_codes, tidy
 from widelimit._tables.choices import Choices
 from widelimit._tables.files.containers import require_room
 from widelimit._tables.files.text import Body, Records, Row
@@ -20,11 +20,17 @@ from widelimit._tables.table import ROW_NAMES, Table, name_key, unique_names
 from widelimit._types import Array
 from widelimit._wording import named
 
-SAMPLED_ROWS = 200
-SPELLINGS = "NaN", "None"  # besides lower and upper case, so that pandas takes them for missing
+SAMPLED_ROWS = 200  # rows at the top that are examined to detect the header and the decimal mark
+# pandas matches missing values by exact case, so it is given these besides lower and upper case.
+MIXED_CASE_MISSING = "NaN", "None"
 
 
 def _is_title(row: Row, following: Sequence[Row], width: int, numbers_below: bool) -> bool:
+    """Return whether a row is a title or a comment above the table, and not its header or data.
+
+    `following` holds the next few rows, `width` is the table's usual number of fields, and
+    `numbers_below` says whether the file's last rows all contain numbers.
+    """
     filled = row.filled
     alone = len(filled) == 1 and bool(tidy(row.cells[0]))
     names_below = [len(later.filled) for later in following if all(map(is_text, later.filled))]
@@ -39,12 +45,16 @@ def _is_title(row: Row, following: Sequence[Row], width: int, numbers_below: boo
 
 
 def _early_row(records: Records, place: int, width: int) -> Row:
-    """Over aligned columns, names may hold single spaces, and have wider gaps between them."""
-    row = records.on_line(records.numbers[place])
+    """Return the non-blank row with index `place`, allowing for spaces within column names.
+
+    In a table that is aligned with spaces, a header such as "sepal length  class" splits into too
+    many fields. It is then split only at gaps of two or more spaces.
+    """
+    row = records.row_on_line(records.line_numbers[place])
     if (
         records.separator == " "
         and row.number <= 20
-        and (records.counts[: place + 1] != width).all()
+        and (records.field_counts[: place + 1] != width).all()
     ):
         names = re.split(r"\s{2,}", records.line(row.number).strip())
         if len(names) == width and all(map(is_text, names)):
@@ -53,9 +63,9 @@ def _early_row(records: Records, place: int, width: int) -> Row:
 
 
 def _first_row(records: Records, width: int) -> tuple[int, Row]:
-    """The first that is no title, and its place."""
-    count = len(records.numbers)
-    last = map(records.on_line, records.numbers[-min(5, count // 2 or 1) :])
+    """Return the first row that is not a title, after its index among the non-blank rows."""
+    count = len(records.line_numbers)
+    last = map(records.row_on_line, records.line_numbers[-min(5, count // 2 or 1) :])
     numbers_below = all(any(map(is_number, row.filled)) for row in last)
     for start in range(count):
         row, *following = (
@@ -75,18 +85,24 @@ def _first_row(records: Records, width: int) -> tuple[int, Row]:
 def _data_rows(
     records: Records, start: int, first: Row, width: int, notes: list[str]
 ) -> tuple[Row, Array]:
-    """The first row at the table's width, and the numbers of the others, without comments."""
-    numbers = records.numbers[start + 1 :]
-    odd = list(map(records.on_line, numbers[records.counts[start + 1 :] != width]))
-    comments = [row.number for row in odd if row.cells[0].startswith("#")]
-    if skipped := [*records.numbers[:start], *comments]:
-        listed = ", ".join(map(str, skipped[:10])) + (", …" if len(skipped) > 10 else "")
+    """Return the first row, fitted to the table's width, and the line numbers of the later rows.
+
+    `first` has the index `start`. Comment rows are left out, and other rows of the wrong width are
+    refused.
+    """
+    numbers = records.line_numbers[start + 1 :]
+    irregular = list(map(records.row_on_line, numbers[records.field_counts[start + 1 :] != width]))
+    comments = [row.number for row in irregular if row.cells[0].startswith("#")]
+    if skipped := [*records.line_numbers[:start], *comments]:
+        listed = ", ".join(map(str, skipped[:10]))
+        if len(skipped) > 10:
+            listed += ", …"
         notes.append(f"skipped titles or comments in rows {listed}")
     numbers = numbers[~np.isin(numbers, comments)] if comments else numbers
-    odd = [row for row in odd if not row.cells[0].startswith("#")]
+    irregular = [row for row in irregular if not row.cells[0].startswith("#")]
     # Rows may differ in the empty cells at their ends.
     widths = {width}
-    if any(len(row.cells) == width - 1 for row in (first, *odd)):
+    if any(len(row.cells) == width - 1 for row in (first, *irregular)):
         left, right = records.body(numbers, width).cells([0, width - 1])
         if not any(map(tidy, [*right.categories, *first.cells[width - 1 :]])):
             widths.add(width - 1)
@@ -96,7 +112,7 @@ def _data_rows(
             and len(left.categories) == len(left)
         ):
             first = first._replace(cells=["", *first.cells])  # R gives its row names no heading
-    for row in first, *odd:
+    for row in first, *irregular:
         if min(len(row.cells), width) not in widths or any(map(tidy, row.cells[width:])):
             raise InputError(
                 f"{records.source}, row {row.number} has {len(row.cells)} fields, but most rows "
@@ -107,9 +123,13 @@ def _data_rows(
 
 
 def _looks_like_an_axis(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
-    """Whether the first row's numbers, like years, run in order and far from those below them."""
+    """Return whether the first row's numbers look like headings, such as years or wavelengths.
+
+    They do if they run in order, and most lie far from the values below them.
+    """
     columns = [
-        as_column(recoded([cell, *below]), ".") for cell, below in zip(first, body, strict=False)
+        as_column(text_from_codes([cell, *below]), ".")
+        for cell, below in zip(first, body, strict=False)
     ]
     values = np.array([column for column in columns if isinstance(column, np.ndarray)])
     values = values[np.isfinite(values).all(axis=-1)]
@@ -123,7 +143,11 @@ def _looks_like_an_axis(first: Sequence[str], body: Sequence[Sequence[str]]) -> 
 def _has_header(
     records: Records, row: Row, others: Array, body: Sequence[Sequence[str]], options: Choices
 ) -> bool:
-    """`body` has the columns of the first of the `others`."""
+    """Return whether `row` is a header, or raise if it could as well be data.
+
+    `others` holds the line numbers of the rows below it, and `body` a sample of those rows, as a
+    sequence of cells for each column.
+    """
     first = [tidy(cell) for cell in row.cells]
     if options.header is not None:
         return options.header
@@ -139,19 +163,20 @@ def _has_header(
     ):
         return True
     numbers = [cell for cell in above_numbers if is_number(cell)]
-    counting = len(numbers) > 1 and numbers == [
-        str(i) for i in range(len(numbers))
-    ]  # as pandas writes
+    # pandas writes the header 0, 1, 2, … for columns without names.
+    counting = len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]
     # A category that occurs only in the first row is more likely its column's name.
-    worded = [place for place, cell in enumerate(first) if is_text(cell) and not numeric[place]]
-    columns = records.body(others, len(first)).cells(worded) if worded else []
-    kinds = [set(map(tidy, column.categories)) for column in columns]
-    lone = [
+    text_places = [
+        place for place, cell in enumerate(first) if is_text(cell) and not numeric[place]
+    ]
+    columns = records.body(others, len(first)).cells(text_places) if text_places else []
+    values_below = [set(map(tidy, column.categories)) for column in columns]
+    only_in_first_row = [
         first[i] not in own
-        for i, own in zip(worded, kinds, strict=True)
+        for i, own in zip(text_places, values_below, strict=True)
         if len(own) <= (len(others) + 1) / 3
     ]
-    stands_out = bool(names) or (bool(lone) and all(lone))
+    stands_out = bool(names) or (bool(only_in_first_row) and all(only_in_first_row))
     integers_below = all(
         cell.isdecimal()
         for column, is_numeric in zip(body, numeric, strict=True)
@@ -163,10 +188,11 @@ def _has_header(
     ):
         return True
     if stands_out or counting or _looks_like_an_axis(first, body):
+        shown = ", ".join(map(repr, first[:6]))
+        if len(first) > 6:
+            shown += ", …"
         raise InputError(
-            f"Row {row.number} of {records.source} "
-            f"({str(first[:6])[1:-1]}{', …' if len(first) > 6 else ''}) "
-            "could be a header or data. Pass "
+            f"Row {row.number} of {records.source} ({shown}) could be a header or data. Pass "
             + named("header", True)
             + " or "
             + named("header", False)
@@ -178,23 +204,34 @@ def _has_header(
 def _plain_numbers(
     body: Body, sample: Sequence[Sequence[str]], options: Choices
 ) -> dict[int, Array]:
-    """The columns that pandas can read alone. Fractions count only if the decimal mark is sure."""
-    proofs = [
-        {marks[0] for cell in set(column[:50]) if len(marks := grammar.marks_fitting(cell)) == 1}
+    """Return the columns that pandas' fast parser reads as numbers, keyed by their position.
+
+    A column with fractions is included only if the decimal mark is certain. The caller parses the
+    remaining columns as text.
+    """
+    # For each column, the decimal marks that some cell shows unambiguously.
+    proven_marks = [
+        {
+            marks[0]
+            for cell in set(column[:50])
+            if len(marks := grammar.possible_decimal_marks(cell)) == 1
+        }
         for column in sample
     ]
-    mark = options.decimal or ("," if "," in set().union(*proofs) else ".")
+    mark = options.decimal or ("," if "," in set().union(*proven_marks) else ".")
     missing = grammar.missing_marks(options.na_values, grammar.MISSING_AMONG_NUMBERS)
     spellings = [
         *missing,
         *map(str.upper, missing),
-        *(s for s in SPELLINGS if s.lower() in missing),
+        *(s for s in MIXED_CASE_MISSING if s.lower() in missing),
     ]
     columns = body.read(range(len(sample)), decimal=mark, na_values=spellings)
     sure = options.decimal or any(
         mark in own and column.dtype.kind == "f"
-        for own, column in zip(proofs, columns, strict=False)
+        for own, column in zip(proven_marks, columns, strict=False)
     )
+    # Unless the mark is known to be a point, any point in the text might separate thousands.
+    # Without points, the mark must be known or there must be no commas either.
     sure = (sure and mark == ".") or ((sure or not body.has(b",")) and not body.has(b"."))
     return {
         place: column.to_numpy(float)
@@ -204,7 +241,7 @@ def _plain_numbers(
 
 
 def _is_index(column: Any) -> bool:
-    """Whether a nameless first column is what pandas and R write: row numbers or row names."""
+    """Return whether a nameless first column holds row numbers or names, as pandas and R write."""
     distinct = len(pd.unique(column))
     if isinstance(column, np.ndarray):
         return bool((column == column.round()).all()) and distinct >= min(len(column), 21)
@@ -212,12 +249,17 @@ def _is_index(column: Any) -> bool:
 
 
 def read_grid(
-    records: Records, options: Choices, usual_decimal: str | None, notes: list[str]
+    records: Records, options: Choices, default_decimal: str | None, notes: list[str]
 ) -> Table:
-    """`usual_decimal` is the training file's mark, for a test file that leaves it open."""
-    source, counts = records.source, records.counts
+    """Build a table from rows of delimited text, detecting its titles, header and decimal mark.
+
+    `default_decimal` is the mark to assume if the numbers do not settle it, such as the training
+    file's for a test file.
+    """
+    source, counts = records.source, records.field_counts
     if not len(counts):
         raise InputError(f"{source} is empty.")
+    # The width is the commonest number of fields. In a tie, the later row decides.
     votes = np.bincount(counts)
     width = int(counts[(votes == votes.max())[counts]][-1])
     if width < 2:
@@ -230,12 +272,12 @@ def read_grid(
     start, first = _first_row(records, width)
     first, numbers = _data_rows(records, start, first, width, notes)
     rows = (
-        [*map(tidy, records.on_line(number).cells), ""][:width]
+        [*map(tidy, records.row_on_line(number).cells), ""][:width]
         for number in numbers[: SAMPLED_ROWS - 1]
     )
     sample: list[Sequence[str]] = list(zip(*rows, strict=True)) or [()] * width
     has_header = _has_header(records, first, numbers, sample, options)
-    headings = [tidy(cell).removeprefix("# ") * has_header for cell in first.cells]
+    headings = [tidy(cell).removeprefix("# ") if has_header else "" for cell in first.cells]
     body = records.body(numbers, width, [] if has_header else first.cells)
     numbers = numbers if has_header else np.append(first.number, numbers)
     if not len(numbers):
@@ -249,7 +291,7 @@ def read_grid(
     if len(kept) < width:
         notes.append(f"skipped {width - len(kept)} empty column(s)")
     seen = [sample[i] if i in plain else list(cells[i].categories) for i in kept]
-    mark = options.decimal or grammar.decimal_mark(source, seen, usual_decimal)
+    mark = options.decimal or grammar.decimal_mark(source, seen, default_decimal)
     if mark == ",":
         notes.append("decimal commas")
     elif mark is None and records.separator == ";":
@@ -262,20 +304,22 @@ def read_grid(
         headings[kept[0]] = ROW_NAMES
     names = unique_names([headings[place] for place in kept])
 
-    def written(place: int) -> Any:
+    def raw_cells(place: int) -> Any:
         return cells[place] if place in cells else body.cells([place])[0]
 
-    title = records.on_line(records.numbers[start - 1]) if start and has_header else Row(0, ())
+    title = (
+        records.row_on_line(records.line_numbers[start - 1]) if start and has_header else Row(0, ())
+    )
     return Table(
         source,
         pd.DataFrame(dict(zip(names, columns, strict=True)), numbers, copy=False),
         has_header,
-        written={
-            name: functools.cache(functools.partial(written, i))
+        raw_cells={
+            name: functools.cache(functools.partial(raw_cells, i))
             for name, i in zip(names, kept, strict=True)
         },
         notes=notes,
         decimal=mark,
-        titles=(title.number, title.cells),
-        heeds=("separator", "decimal", "encoding", "header"),
+        skipped_title=(title.number, title.cells),
+        applicable_options=("separator", "decimal", "encoding", "header"),
     )

@@ -15,13 +15,15 @@ from widelimit._tables.files.grid import read_grid
 from widelimit._tables.table import Table
 from widelimit._wording import named
 
+# The magic numbers that start .npy and .xls files.
 NUMPY, OLD_WORKBOOK = b"\x93NUMPY", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 LIBSVM_ROW = re.compile(
     rb"[ \t]*[-+\d.e]+(,\d+)*([ \t]+qid:\d+)?([ \t]+\d+:[-+\d.e]+)+[ \t]*(#.*)?", re.I
 )
 
 
-def _read_text(source: str, content: bytes, options: Choices, usual_decimal: str | None) -> Table:
+def _read_text(source: str, content: bytes, options: Choices, default_decimal: str | None) -> Table:
+    """Read a text file as ARFF, LIBSVM or delimited text, whichever it looks like."""
     notes: list[str] = []
     content = text.decode(source, content, options.encoding, notes)
     sample = [
@@ -37,13 +39,17 @@ def _read_text(source: str, content: bytes, options: Choices, usual_decimal: str
         table = arrays.read_libsvm(source, content, options)
     else:
         return read_grid(
-            text.Records(source, content, options.separator), options, usual_decimal, notes
+            text.Records(source, content, options.separator), options, default_decimal, notes
         )
     table.notes += notes
     return table
 
 
 def _read_idx(source: str, content: bytes, options: Choices) -> tuple[Table, str]:
+    """Return a table of IDX images, and the path of their labels.
+
+    Unless the options give it, the label file is looked for beside them, under MNIST's naming.
+    """
     images, path = arrays.idx_array(source, content), Path(source)
     if images.ndim == 1:
         raise InputError(
@@ -64,7 +70,7 @@ def _read_idx(source: str, content: bytes, options: Choices) -> tuple[Table, str
 
 
 def _add_labels(table: Table, path: str, options: Choices) -> None:
-    """From IDX, NumPy, or text with one on each line, under an optional heading."""
+    """Add targets from a label file: IDX, NumPy, or text with one label on each line."""
     content = containers.read_bytes(path)
     if arrays.is_idx(content):
         y = arrays.idx_array(path, content)
@@ -72,19 +78,26 @@ def _add_labels(table: Table, path: str, options: Choices) -> None:
         y = np.load(io.BytesIO(content), allow_pickle=False)
     else:
         records = text.Records(path, text.decode(path, content, options.encoding, []), ",")
-        y = np.array([records.on_line(number).cells[0] for number in records.numbers.tolist()])
-        y = y[int(len(y) == len(table.frame) + 1) :]
-        if (records.counts > 1).any():
+        y = np.array(
+            [records.row_on_line(number).cells[0] for number in records.line_numbers.tolist()]
+        )
+        if len(y) == len(table.frame) + 1:  # the first line is a heading
+            y = y[1:]
+        if (records.field_counts > 1).any():
             raise InputError(f"{path} has several fields in a row. Save one label on each line.")
-    table.notes.append(f"labels from {path}" + (", in place of its own" if table.targets else ""))
+    note = f"labels from {path}"
+    if table.targets:
+        note += ", in place of its own"
+    table.notes.append(note)
     arrays.add_labels(table, y, options)
 
 
-def _read(source: str, options: Choices, usual_decimal: str | None) -> list[Table]:
+def _read(source: str, options: Choices, default_decimal: str | None) -> list[Table]:
+    """Detect a file's format and return its table, and its test table if it holds one."""
     content, labels = containers.read_bytes(source), options.labels
     names = containers.members(source, content) if content.startswith(containers.ZIP) else None
     if "xl/workbook.xml" in (names or ()) or content.startswith(OLD_WORKBOOK):
-        tables = [formats.read_workbook(source, content, options, usual_decimal)]
+        tables = [formats.read_workbook(source, content, options, default_decimal)]
     elif names and not all(name.endswith(".npy") for name in names):
         raise InputError(
             f"{source} is an archive of {len(names)} files. Unpack it and name one, or save it as "
@@ -105,15 +118,16 @@ def _read(source: str, options: Choices, usual_decimal: str | None) -> list[Tabl
             ".npz."
         )
     else:
-        tables = [_read_text(source, content, options, usual_decimal)]
+        tables = [_read_text(source, content, options, default_decimal)]
     if labels:
         _add_labels(tables[0], labels, options)
     return tables
 
 
-def _read_file(path: str, options: Choices, usual_decimal: str | None = None) -> list[Table]:
+def _read_file(path: str, options: Choices, default_decimal: str | None = None) -> list[Table]:
+    """Call `_read`, and turn the errors of other libraries into an `InputError`."""
     try:
-        return _read(path, options, usual_decimal)
+        return _read(path, options, default_decimal)
     except (WidelimitError, MemoryError):
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
@@ -127,13 +141,16 @@ def _read_file(path: str, options: Choices, usual_decimal: str | None = None) ->
         ) from error
 
 
-def _warn_of_idle_options(tables: list[Table], options: Choices) -> None:
-    """They are no errors, since a release let them pass."""
-    heeded = {name for table in tables for name in table.heeds}
-    heeded |= {"test_labels"} if options.test else set()
-    heeded |= {"test_sheet"} if "sheet" in tables[-1].heeds else set()
+def _warn_of_unused_options(tables: list[Table], options: Choices) -> None:
+    """Warn of options that have no effect on these files.
+
+    They are not errors, since programs written for a release may pass them.
+    """
+    applicable = {name for table in tables for name in table.applicable_options}
+    applicable |= {"test_labels"} if options.test else set()
+    applicable |= {"test_sheet"} if "sheet" in tables[-1].applicable_options else set()
     for name in "separator", "decimal", "encoding", "header", "sheet", "test_sheet", "test_labels":
-        if getattr(options, name) is not None and name not in heeded:
+        if getattr(options, name) is not None and name not in applicable:
             reason = (
                 "there is no test file"
                 if name == "test_labels"
@@ -143,7 +160,7 @@ def _warn_of_idle_options(tables: list[Table], options: Choices) -> None:
 
 
 def read_tables(path: str, options: Choices) -> list[Table]:
-    """The training table, and a test table if the file holds one or the options name one."""
+    """Return the training table, and a test table if the file holds one or the options name one."""
     options = options._replace(test=options.test or (options.test_sheet and path))
     tables = _read_file(path, options)
     if options.test:
@@ -161,5 +178,5 @@ def read_tables(path: str, options: Choices) -> list[Table]:
             if len(own) > 1:
                 own[0].notes.append("its own test arrays are not used")
         tables = [own[0] for own in both]
-    _warn_of_idle_options(tables, options)
+    _warn_of_unused_options(tables, options)
     return tables

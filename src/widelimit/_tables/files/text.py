@@ -1,4 +1,4 @@
-"""Text: its encoding, its separator, and where its rows lie. pandas parses their cells."""
+"""Delimited text: detecting its encoding and separator, and locating its rows for pandas."""
 
 from __future__ import annotations
 
@@ -17,32 +17,42 @@ import pandas as pd
 from widelimit._errors import InputError
 from widelimit._runtime.config import settings, thread_count
 from widelimit._runtime.threads import map_in_threads
-from widelimit._tables.cells import is_text, spelt_out, tidy
+from widelimit._tables.cells import is_text, tidy, to_text_column
 from widelimit._types import Array
 from widelimit._wording import named
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference; a space means any whitespace
-MARKS = {
+# The encoding that each byte order mark stands for. UTF-32's come first, since its little-endian
+# mark starts like UTF-16's.
+BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
-EXACT = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}  # the default from then on
-BYTES_AT_ONCE = 2**20  # that are searched for line feeds or separators
-CELLS_AT_ONCE, FEWEST_LINES = 400_000, 500  # in a piece that pandas parses
+PANDAS_VERSION = tuple(map(int, pd.__version__.split(".")[:2]))
+# Makes `read_csv` round floats correctly, which is its default from pandas 3.1.
+EXACT_FLOATS = {"float_precision": "round_trip"} if PANDAS_VERSION < (3, 1) else {}
+BYTES_AT_ONCE = 2**20  # bytes that a thread searches at a time for line feeds or separators
+CELLS_AT_ONCE = 400_000  # cells that a thread gives pandas to parse at a time
+FEWEST_LINES = 500  # but the text is never cut into pieces of fewer rows than this
 
 
 def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) -> bytes:
-    """As UTF-8, with every line ended by a line feed."""
-    marked = next((name for mark, name in MARKS.items() if content.startswith(mark)), None)
+    """Return the text as UTF-8, with every line ended by a line feed.
+
+    Unless `encoding` is given, it is found from a byte order mark or from the zero bytes of UTF-16.
+    Failing those, UTF-8 is tried, and then Windows-1252.
+    """
+    marked = next(
+        (name for mark, name in BYTE_ORDER_MARKS.items() if content.startswith(mark)), None
+    )
     start = content[:200]
     halves = ("utf-16-le", start[1::2]), ("utf-16-be", start[::2])
     unmarked = [name for name, zeros in halves if zeros.count(0) > len(start) / 3]
-    for candidate in (
-        [encoding] if encoding else [marked] if marked else unmarked or ["utf-8", "cp1252"]
-    ):
+    declared = encoding or marked
+    candidates = [declared] if declared else unmarked or ["utf-8", "cp1252"]
+    for candidate in candidates:
         try:
             plain = candidate == "utf-8" and content.isascii()
             text = content if plain else content.decode(candidate).removeprefix("\ufeff").encode()
@@ -52,7 +62,7 @@ def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) 
             raise InputError(
                 named("encoding", encoding) + " is not known. Try utf-8, utf-16 or cp1252."
             ) from None
-        text = text.rstrip(b"\x1a")
+        text = text.rstrip(b"\x1a")  # DOS's mark for the end of a file
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
         if np.frombuffer(text, np.uint8).min(initial=9) < 9:
             place = int((np.frombuffer(text, np.uint8) < 9).argmax())
@@ -60,10 +70,10 @@ def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) 
                 not (row := text.count(b"\n", 0, place))
                 and len(re.findall(rb"[\0-\x08]", text[:999])) > 3
             ):
-                break
+                break  # several control bytes from the first line on mean a binary file
+            byte = f"{text[place]:#04x}" if text[place] else "0x00 (NUL)"
             raise InputError(
-                f"{source}, row {row + 1} has the control byte "
-                f"{text[place]:#04x}{' (NUL)' if not text[place] else ''}, "
+                f"{source}, row {row + 1} has the control byte {byte}, "
                 "as a damaged or padded file does. Remove such bytes, or save it again."
             )
         if candidate == "cp1252" and not encoding:
@@ -71,8 +81,9 @@ def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) 
                 "not UTF-8, so read as Windows-1252 (" + named("encoding") + " changes that)"
             )
         return text if text.endswith(b"\n") else text + b"\n"
+    expected = f"text in {encoding}" if encoding else "text"
     raise InputError(
-        f"{source} is not text{f' in {encoding}' if encoding else ''}, nor a workbook, nor "
+        f"{source} is not {expected}, nor a workbook, nor "
         "Parquet, NumPy, MATLAB or IDX data. Save it in one of those formats, or pass "
         + named("encoding")
         + "."
@@ -80,16 +91,20 @@ def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) 
 
 
 class Row(NamedTuple):
+    """A row that starts on line `number`, from 1. With quotes it may span several `lines`."""
+
     number: int
     cells: Sequence[str]
     lines: int = 1
 
     @property
     def filled(self) -> list[str]:
+        """The cells that are not blank, tidied."""
         return [cell for cell in map(tidy, self.cells) if cell]
 
 
 def _split(source: str, lines: Iterable[str], separator: str, number: int = 1) -> Iterator[Row]:
+    """Split lines into rows of cells. `number` is the line number of the first."""
     reader, done = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     try:
         for cells in reader:
@@ -109,15 +124,17 @@ def _split(source: str, lines: Iterable[str], separator: str, number: int = 1) -
 
 
 def _spaced(line: str) -> str:
+    """Prepare a line for splitting at whitespace: strip it, and turn tabs into two spaces."""
     return line.strip().replace("\t", "  ") + "\n"
 
 
-def _fitness(sample: list[str], separator: str) -> float:
-    """High when a separator gives rows of equal length that are full of numbers."""
+def _separator_score(sample: list[str], separator: str) -> float:
+    """Score a separator on sample lines. It is high if they split into equal rows of numbers."""
     try:
         lines = map(_spaced, sample) if separator == " " else sample
         rows = [row.cells for row in _split("", lines, separator) if row.filled]
     except InputError:
+        # It then beats only the separators that split nothing, so that its error is reported.
         return 0.001 * any(separator in line for line in sample)
     width, count = Counter(map(len, reversed(rows))).most_common(1)[0] if rows else (0, 0)
     if width < 2:
@@ -130,7 +147,7 @@ def _fitness(sample: list[str], separator: str) -> float:
 
 
 def _line_starts(text: bytes) -> Array:
-    """With the text's end as the last."""
+    """Return the byte offset at which each line starts, followed by the length of the text."""
     codes = np.frombuffer(text, np.uint8)
 
     def after_feeds(first: int) -> Array:
@@ -141,15 +158,22 @@ def _line_starts(text: bytes) -> Array:
 
 
 def _cells_at_once() -> int:
-    """Fewer under a tight budget, since the threads keep their parsers' memory afterwards."""
+    """Return how many cells a thread should parse at a time.
+
+    A tight memory budget lowers it, since threads keep their parsers' memory afterwards.
+    """
     return min(CELLS_AT_ONCE, (settings().memory or 2**40) // (800 * thread_count()) + 1)
 
 
 class Records:
-    """The rows of delimited text that are not blank. Few are ever split in Python.
+    """An index of the non-blank rows of delimited text.
+
+    NumPy counts the fields of most lines. Only those that may be quoted or blank are split in
+    Python, which is slow.
 
     Attributes:
-        numbers, counts: Each row's first line, from 1, and its number of fields.
+        line_numbers: The line on which each row starts, from 1.
+        field_counts: The number of fields in each row.
     """
 
     def __init__(self, source: str, text: bytes, separator: str | None) -> None:
@@ -159,34 +183,41 @@ class Records:
             sample = list(
                 itertools.islice(filter(str.strip, map(bytes.decode, io.BytesIO(text))), 100)
             )
-            separator = max(SEPARATORS, key=lambda candidate: round(_fitness(sample, candidate), 3))
+            separator = max(
+                SEPARATORS, key=lambda candidate: round(_separator_score(sample, candidate), 3)
+            )
         if separator == " ":
             text = "".join(_spaced(line.decode()) for line in io.BytesIO(text)).encode()
         self.source, self.separator, self._text = source, separator, text
         self._starts = _line_starts(text)
-        counts, doubtful = self._count_fields()
-        self._lengths = np.ones(len(counts), np.int32)  # in lines
-        for line in np.flatnonzero(doubtful).tolist():
+        counts, needs_splitting = self._count_fields()
+        # How many lines the row that starts on each line spans, or 0 if it continues a row.
+        self._lengths = np.ones(len(counts), np.int32)
+        for line in np.flatnonzero(needs_splitting).tolist():
             if self._lengths[line]:
-                row = self.on_line(line + 1)
+                row = self.row_on_line(line + 1)
                 counts[line : line + row.lines] = self._lengths[line : line + row.lines] = 0
                 counts[line], self._lengths[line] = (
                     len(row.cells) * any(map(tidy, row.cells)),
                     row.lines,
                 )
-        self.numbers, self.counts = np.flatnonzero(counts) + 1, counts[counts > 0]
+        self.line_numbers, self.field_counts = np.flatnonzero(counts) + 1, counts[counts > 0]
 
     def _count_fields(self) -> tuple[Array, Array]:
-        """For each line, and whether it needs a closer look for being blank or quoted."""
+        """Return each line's number of fields, and a mask of lines whose count may be wrong.
+
+        Those are the lines that may be blank or have quotes, and all lines if the separator takes
+        several bytes.
+        """
         text, starts, mark = (
             np.frombuffer(self._text, np.uint8),
             self._starts,
             self.separator.encode(),
         )
         firsts = text[starts[:-1]]
-        doubtful = (firsts <= 32) | (firsts > 126) | (firsts == mark[0]) | (len(mark) > 1)
+        needs_splitting = (firsts <= 32) | (firsts > 126) | (firsts == mark[0]) | (len(mark) > 1)
         if b'"' in self._text:
-            doubtful[np.searchsorted(starts, np.flatnonzero(text == 34), "right") - 1] = True
+            needs_splitting[np.searchsorted(starts, np.flatnonzero(text == 34), "right") - 1] = True
         lines = len(firsts) * BYTES_AT_ONCE // len(text) + 1
 
         def count(first: int) -> Array:
@@ -198,17 +229,23 @@ class Records:
             return np.diff(before) + 1
 
         counts = list(map_in_threads(count, range(0, len(firsts), lines), thread_count()))
-        return np.concatenate(counts).astype(np.int32) * (firsts != 10), doubtful & (firsts != 10)
+        return np.concatenate(counts).astype(np.int32) * (firsts != 10), needs_splitting & (
+            firsts != 10
+        )
 
     def line(self, number: int) -> str:
         return self._text[self._starts[number - 1] : self._starts[number]].decode()
 
-    def on_line(self, number: int) -> Row:
+    def row_on_line(self, number: int) -> Row:
+        """Split and return the row that starts on this line."""
         lines = map(self.line, range(number, len(self._starts)))
         return next(_split(self.source, lines, self.separator, int(number)))
 
     def body(self, numbers: Array, width: int, first: Sequence[str] = ()) -> Body:
-        """These rows, after one with the cells `first`."""
+        """Prepare the rows that start on these lines for parsing by pandas.
+
+        If the cells `first` are given, they are put before those rows as one more.
+        """
         starts, stops = (
             self._starts[numbers - 1],
             self._starts[numbers - 1 + self._lengths[numbers - 1]],
@@ -219,7 +256,8 @@ class Records:
         )
         writer.writerow(range(width))
         header = top.getvalue().encode()
-        writer.writerows([first][: bool(first)])
+        if first:
+            writer.writerow(first)
         count = min(len(numbers) * width // _cells_at_once() + 1, len(numbers) // FEWEST_LINES) or 1
         headings = [top.getvalue().encode(), *[header] * (count - 1)]
         pieces = map(Piece, headings, np.array_split(starts, count), np.array_split(stops, count))
@@ -227,13 +265,14 @@ class Records:
 
 
 class Piece(NamedTuple):
-    """A header of our own, and where the rows under it lie in a text."""
+    """The rows that one thread parses: a generated header, and their byte ranges in the text."""
 
     heading: bytes
     starts: Array
     stops: Array
 
     def cut_from(self, text: memoryview) -> bytes:
+        """Return the header and the rows as one text, copying adjacent rows together."""
         heading, starts, stops = self
         breaks = np.flatnonzero(starts[1:] != stops[:-1])
         runs = map(slice, [*starts[:1], *starts[breaks + 1]], [*stops[breaks], *stops[-1:]])
@@ -241,7 +280,7 @@ class Piece(NamedTuple):
 
 
 class Body(NamedTuple):
-    """Rows of one width, in pieces for the threads."""
+    """A table's data rows, divided into pieces that threads parse separately."""
 
     text: memoryview
     pieces: Sequence[Piece]
@@ -251,6 +290,8 @@ class Body(NamedTuple):
         return any(mark in piece.cut_from(self.text) for piece in self.pieces)
 
     def read(self, places: Sequence[int], **options: Any) -> list[Any]:
+        """Parse the columns at these positions with `read_csv`, and return a series for each."""
+
         def parse(piece: Piece) -> pd.DataFrame:
             content = piece.cut_from(self.text)
             frame = pd.read_csv(
@@ -258,12 +299,12 @@ class Body(NamedTuple):
                 sep=self.separator,
                 usecols=list(places),
                 index_col=False,
-                skipinitialspace=b" " in content,  # which is slower
+                skipinitialspace=b" " in content,  # slower, so only where it is needed
                 skip_blank_lines=False,
                 keep_default_na=False,
                 **options,
                 **(
-                    EXACT | {"low_memory": False}
+                    EXACT_FLOATS | {"low_memory": False}
                     if self.separator.isascii()
                     else {"engine": "python"}
                 ),
@@ -275,9 +316,9 @@ class Body(NamedTuple):
         return [column for _, column in pd.concat(frames, ignore_index=True).items()]
 
     def cells(self, places: Sequence[int]) -> list[Any]:
-        """As they are written."""
+        """Return the columns at these positions as text, without parsing their cells."""
         return (
-            [spelt_out(each) for each in self.read(places, dtype=object, na_filter=False)]
+            [to_text_column(each) for each in self.read(places, dtype=object, na_filter=False)]
             if places
             else []
         )
