@@ -8,5 +8,6 @@ trap 'rm -rf "$work"' EXIT
 
 git -C "$root" archive --prefix=source/ "$commit" | tar -x -C "$work"
 "${PYTHON:-python3}" -m venv "$work/venv"
-"$work/venv/bin/pip" install -q "$work/source[all]"
+# Some programs take PyTorch modules. This is the version that .ci/run tests with.
+"$work/venv/bin/pip" install -q "$work/source[all]" torch==2.13.0
 "$work/venv/bin/python" "$root/tests/releases/record.py" "$root/tests/data/releases/$commit"

@@ -1,7 +1,8 @@
 """Small programs that cover the public interface. They use public names alone.
 
 `record.py` saves what a release answers, and `test_releases.py` holds later versions to that. So a
-program is never changed: add another, which the next release will answer.
+program is never changed: add another, which the next release will answer. Those added since the
+first release are in the files `programs_*.py`, and `all_programs.py` gathers them.
 """
 
 import contextlib
@@ -21,16 +22,23 @@ from widelimit import estimators, two_layer
 
 # Of an array's largest value. Rounding differs between processors, and these paths magnify it.
 EXACT, ITERATIVE, SINGLE = 1e-9, 1e-6, 1e-4
+# In place of a tolerance, for random estimates. Later versions may choose other copies and other
+# numbers of runs, so their curves need only agree within the error bars.
+WITHIN_BARS = "within bars"
 PROGRAMS = {}
+NEED_TORCH = set()  # names in PROGRAMS and OBJECTS
 
 
-def program(tolerance=EXACT, **cases):
+def program(tolerance=EXACT, *, needs_torch=False, **cases):
     """List a function, or with `cases`, a call of it for each set of keywords."""
 
     def register(function):
         for name, keywords in (cases or {"": {}}).items():
             label = f"{function.__name__} {name}".strip()
+            assert label not in PROGRAMS, label
             PROGRAMS[label] = (lambda keywords=keywords: function(**keywords)), tolerance
+            if needs_torch:
+                NEED_TORCH.add(label)
         return function
 
     return register
@@ -209,7 +217,7 @@ def linearized():
     return wl.forecast(net, MIXTURE, STEPS, method="linearized")
 
 
-@program(SINGLE, centred={"centered": True}, biased={"bias_std": 0.3})
+@program(WITHIN_BARS, centred={"centered": True}, biased={"bias_std": 0.3})
 def scale_model(**network):
     net, mixture = wl.Network("tanh", 2, width=260, **network), wl.GaussianMixture(256, 256, 1)
     return wl.forecast(net, mixture, [0, 5, 30], method="scale_model", rtol=0.2, seed=4)
@@ -371,7 +379,7 @@ def read_csv(path):
     return {name: [cell(row[name]) for row in rows] for name in rows[0]}
 
 
-def _write_tables():
+def write_tables():
     data = table(60, 15, 3, classes=3)
     for name, X, y in ("train", data.X, data.y), ("test", data.X_test, data.y_test):
         lines = ["a;b;c;colour;kind"] + [
@@ -401,13 +409,26 @@ COMMANDS = {
 }
 
 
-@program(SINGLE, **{name: {"line": line} for name, line in COMMANDS.items()})
-def command(line):
+def lines(commands):
+    return {name: {"line": line} for name, line in commands.items()}
+
+
+def _without_wording(fields):
+    """Sentences may be reworded, and cautions may come and go."""
+    if "verdict" in fields:
+        fields["verdict"] = isinstance(fields["verdict"], str)
+    fields.pop("cautions", None)
+    return fields
+
+
+@program(SINGLE, **lines(COMMANDS))
+def command(line, write_files=write_tables):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        _write_tables()
+        write_files()
         status, printed = run_command(line)
         written = {path.name: read_csv(path) for path in Path().glob("*.out.csv")}
-    return {"status": status, "json": json.loads(printed) if "--json" in line else None} | written
+    document = json.loads(printed, object_hook=_without_wording) if "--json" in line else None
+    return {"status": status, "json": document} | written
 
 
 REPRODUCE = "reproduce du-1c ba-1 --backend cpu --out"
@@ -425,14 +446,16 @@ def _estimator(kind, y, **options):
     )
 
 
-def _error(call):
-    def make():
-        try:
-            call()
-        except wl.WidelimitError as error:
-            return error
+def raised(call):
+    try:
+        call()
+    except wl.WidelimitError as error:
+        return error
+    raise AssertionError("Nothing was raised.")
 
-    return make, lambda error: [type(error).__name__, isinstance(error, wl.WidelimitError)]
+
+def _error(call):
+    return lambda: raised(call), lambda e: [type(e).__name__, isinstance(e, wl.WidelimitError)]
 
 
 def _use_activation(function):
@@ -512,6 +535,13 @@ OBJECTS = {
     "divergence": _error(lambda: wl.forecast(NET, table(), 5, lr=100, discrete=True)),
     "warning": (lambda: wl.RegimeWarning("text"), repr),
 }
+
+
+def add_objects(objects, needs_torch=False):
+    assert not objects.keys() & OBJECTS.keys()
+    OBJECTS.update(objects)
+    if needs_torch:
+        NEED_TORCH.update(objects)
 
 
 def public_names():

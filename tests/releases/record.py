@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 
 import programs
+from all_programs import OBJECTS, PROGRAMS
 
 
 def write_json(path, value):
@@ -21,9 +22,9 @@ def write_json(path, value):
 
 def record(folder):
     (folder / "pickles").mkdir(parents=True)
-    write_json(folder / "answers.json.gz", {k: run() for k, (run, _) in programs.PROGRAMS.items()})
+    write_json(folder / "answers.json.gz", {k: run() for k, (run, _) in PROGRAMS.items()})
     uses = {}
-    for name, (make, use) in programs.OBJECTS.items():
+    for name, (make, use) in OBJECTS.items():
         value, stem = make(), folder / "pickles" / name.replace(" ", "_")
         stem.with_suffix(".fresh.pickle").write_bytes(pickle.dumps(value))
         uses[name] = use(value)

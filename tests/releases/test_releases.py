@@ -7,9 +7,10 @@ import pickle
 import shutil
 from pathlib import Path
 
-import numpy as np
 import programs
 import pytest
+from all_programs import NEED_TORCH, OBJECTS, PROGRAMS
+from comparisons import assert_holds, assert_within_bars
 
 RELEASES = sorted((Path(__file__).parents[1] / "data/releases").iterdir())
 # A later version may warn of more than the release did.
@@ -30,34 +31,27 @@ def cases(name):
     ]
 
 
-def assert_holds(found, expected, tolerance, place="answer"):
-    """Dicts may have gained keys. Numbers agree to a share of the largest in their list."""
-    if isinstance(expected, dict):
-        for key, value in expected.items():
-            assert_holds(found[key], value, tolerance, f"{place}[{key!r}]")
-    elif isinstance(expected, list) and not all(type(item) is float for item in expected):
-        assert len(found) == len(expected), place
-        for i, pair in enumerate(zip(found, expected, strict=True)):
-            assert_holds(*pair, tolerance, f"{place}[{i}]")
-    elif isinstance(expected, list | float):
-        assert np.shape(found) == np.shape(expected), place
-        size = np.abs(expected).max(where=np.isfinite(expected), initial=0)
-        np.testing.assert_allclose(found, expected, 0, tolerance * size + 1e-13, err_msg=place)
-    else:
-        assert found == expected, place
+def skip_without_torch(name):
+    if name in NEED_TORCH:
+        pytest.importorskip("torch")
 
 
 @pytest.mark.parametrize(("release", "name", "expected"), cases("answers"))
 def test_programs_give_the_same_answers(release, name, expected):
-    run, tolerance = programs.PROGRAMS[name]
-    assert_holds(programs.plain(run()), expected, tolerance)
+    skip_without_torch(name)
+    run, tolerance = PROGRAMS[name]
+    if tolerance == programs.WITHIN_BARS:
+        assert_within_bars(programs.plain(run()), expected)
+    else:
+        assert_holds(programs.plain(run()), expected, tolerance)
 
 
 @pytest.mark.parametrize("state", ["fresh", "used"])
 @pytest.mark.parametrize(("release", "name", "expected"), cases("uses"))
 def test_pickles_open_whole(release, name, expected, state):
+    skip_without_torch(name)
     path = release / "pickles" / f"{name.replace(' ', '_')}.{state}.pickle"
-    value, use = pickle.loads(path.read_bytes()), programs.OBJECTS[name][1]
+    value, use = pickle.loads(path.read_bytes()), OBJECTS[name][1]
     for copy in value, pickle.loads(pickle.dumps(value)):
         assert_holds(programs.plain(use(copy)), expected, programs.EXACT)
 
@@ -94,9 +88,10 @@ def our_modules(pickled):
     return {module for module in modules if module.split(".")[0] == "widelimit"}
 
 
-@pytest.mark.parametrize("name", programs.OBJECTS)
+@pytest.mark.parametrize("name", OBJECTS)
 def test_new_pickles_name_public_modules_and_hold_no_caches(name):
-    make, use = programs.OBJECTS[name]
+    skip_without_torch(name)
+    make, use = OBJECTS[name]
     value = make()
     pickle.dumps(value)  # Dask pickles exceptions its own way, which makes their __dict__
     fresh = pickle.dumps(value)
