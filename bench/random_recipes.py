@@ -94,4 +94,4 @@ if __name__ == "__main__":
     kind = sys.argv[1]
     for seed in SEEDS[kind]:
         if str(seed) not in real_runs.saved(kind):
-            real_runs.save(kind, str(seed), real_runs.mean_of_runs(draw(seed), fewest=5, most=8))
+            real_runs.save(kind, str(seed), real_runs.mean_of_runs(draw(seed), fewest=5, most=6))

@@ -102,7 +102,7 @@ RATES = {
     ),
     "diamonds": (
         {"data": "diamonds", "width": 2048, "loss": "mse", "optimizer": "adamw", "epochs": [3]}
-        | {"weight_decay": 0.01, "schedule": "cosine", "batch_size": 256, "fewest_runs": 3},
+        | {"weight_decay": 0.01, "schedule": "cosine", "batch_size": 256, "fewest_runs": 2},
         [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3],
     ),
     "mnist-sgd": (SGD | {"data": "mnist", "batch_size": 128}, [3e-3, 1e-2, 3e-2, 0.1, 0.3, 1]),
@@ -264,11 +264,11 @@ def rates(name):
             count += 1
         return lowest(lr, count)
 
-    best = math.inf
-    for lr in sorted(grid, key=lambda lr: lowest(lr, 2)):
-        if lowest(lr, 2) < 1.3 * best:
+    best, first = math.inf, min(2, case.get("fewest_runs", FEWEST_RUNS) - 1)
+    for lr in sorted(grid, key=lambda lr: lowest(lr, first)):
+        if lowest(lr, first) < 1.3 * best:
             best = min(best, settled(lr))
-    found = [lowest(lr, 2) for lr in grid]
+    found = [lowest(lr, first) for lr in grid]
     return {
         "case": case,
         "rates": grid,
