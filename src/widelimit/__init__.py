@@ -48,6 +48,7 @@ from widelimit._api.kernels import Kernels  # noqa: F401
 from widelimit._api.posterior import Posterior  # noqa: F401
 from widelimit._api.posterior import Question as _Question  # noqa: F401
 from widelimit._descriptions.activation import Moments  # noqa: F401
+from widelimit._descriptions.cost import Cost  # noqa: F401
 from widelimit._descriptions.functions import BuiltIn as _BuiltIn  # noqa: F401
 from widelimit._descriptions.network import LayerScales  # noqa: F401
 from widelimit._errors import MissingExtraError as _MissingExtraError  # noqa: F401
@@ -104,4 +105,4 @@ _stored.pickle_under_public_names(
     globals(), "Candidate", "Ranking", "_BuiltIn", "_MissingExtraError", "_NotCoveredError", "_Text"
 )
 _stored.pickle_under_public_names(globals(), "DataSpectrum", "Posterior", "_Question")
-_stored.pickle_under_public_names(globals(), "_Encoding", "_Layout")
+_stored.pickle_under_public_names(globals(), "Cost", "_Encoding", "_Layout")

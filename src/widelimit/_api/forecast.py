@@ -11,6 +11,7 @@ import numpy as np
 from widelimit import _checks, _methods
 from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._assessment import regime
+from widelimit._copies.timer import Timer
 from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.dataset import Dataset, altered, new_rows
 from widelimit._descriptions.descent import DescentOptions, check_steps
@@ -56,17 +57,19 @@ def forecast(
     backend: str | None = None,
     recipe: Recipe | None = None,
     kernel: str = "ntk",
+    seconds: float | None = None,
 ) -> Curve:
     """Forecast how a network trains, without training it.
 
     With a `recipe`, `net` is an `MLP`, a PyTorch module or a `Network`, and the curve has a point
-    for each epoch. Narrow copies of widths a < b are trained, and for the real width N,
+    for each epoch. Narrow copies of several widths w are trained, and for the real width N,
 
-        loss = L_b · (L_b/L_a)^lever,        lever = (1/b − 1/N)/(1/a − 1/b)
+        log loss(w) = log loss(N) + slope · (1/w − 1/N)
 
-    `error_bar` says how far to trust that. A network too narrow to gain is trained for real. Of
-    the other arguments, `method` ("scale_model", or "kernel" for SGD), `rtol`, `dtype`, `seed` and
-    `backend` apply. docs/recipes.md has the rest.
+    is fitted. `error_bar` says how far to trust that. By default it takes at most about a third of
+    one real run, or two seconds, and `cost` says what it took. Where real training is cheaper, that
+    is done. Of the other arguments, `method` ("scale_model", or "kernel" for SGD), `rtol`,
+    `seconds`, `dtype`, `seed` and `backend` apply. docs/recipes.md has the rest.
 
     Without one, a `Network` descends ½ Σ‖f(x) − y‖² over all the rows. With Θ the tangent kernel,
     K the conjugate kernel, k outputs and t = lr × steps,
@@ -89,10 +92,13 @@ def forecast(
         rtol: The accuracy wanted: by default 1e-10 of each value for "asymptotic", 1e-8 of the
             initial loss for "linearized", 1e-5 of the curve's largest value for Lanczos, and a
             standard error of 0.025 for "scale_model". Halving that takes about four times as long.
+            Under a recipe it is a standard error to reach at any cost, in place of the budget.
         dtype: "float64" or "float32", for kernel matrices.
         seed: For samples from a mixture and for random probes.
         backend: "cpu", "gpu" or "auto"; see `config`.
         kernel: "ntk" trains every layer. "ck" trains the readout alone, so that Θ is K.
+        seconds: A limit on the time, for "scale_model". The best estimate so far is returned. If
+            not even one fits, an `InputError` says at the start how long one would take.
 
     >>> net = wl.Network("relu", depth=3, centered=True)
     >>> curve = wl.forecast(net, wl.GaussianMixture(1200, 600, snr=2), [0, 50, 500], lr=0.01)
@@ -105,15 +111,18 @@ def forecast(
     >>> curve.method, curve.epochs, curve.test_error[-1].round(1).item()
     ('scale_model', array([0, 1, 2, 3]), 0.1)
     """
+    timer = None if seconds is None and recipe is None else Timer(seconds)
     name = _checks.choice(method, "method", METHOD_NAMES)
     if wants_recipe(net, recipe, steps):
         others = {"discrete": discrete, "reduction": reduction, "ridge": ridge, "solver": solver}
         others |= {"subtract_init": subtract_init, "kernel": kernel}
         task = task_of(net, data, recipe, steps=steps, lr=lr, **others)
         request = Request.checked(NO_DESCENT, solver, rtol, dtype, seed, backend)
-        return _methods.run_recipe(name, task, request)
+        return _methods.run_recipe(name, task, request._replace(timer=timer))
     descent = DescentOptions.checked(steps, lr, discrete, reduction, ridge, subtract_init)
     request = Request.checked(descent, solver, rtol, dtype, seed, backend)
+    if timer:
+        request = request._replace(timer=timer)
     chosen = _methods.resolve(name, check_data(data))
     return _methods.run(chosen, _trained(net, kernel, chosen), data, request)
 

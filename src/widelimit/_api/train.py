@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from widelimit import _checks
 from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._backends import choose_backend
+from widelimit._descriptions.cost import Cost
 from widelimit._descriptions.curve import FIELDS, Curve, defer_max_lr
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.descent import Clock, DescentOptions
@@ -102,8 +105,10 @@ def train_with_outputs(
     """`train`, and if asked, the mean outputs on a data set's test rows at each step."""
     from widelimit._training.descent_runs import DescentTraining, ensemble_error, has_ensemble
     from widelimit._training.lost_updates import warn_of_lost_updates
-    from widelimit._training.recipe_runs import RecipeTraining, mean_of_runs
+    from widelimit._training.recipe_runs import RecipeTraining
+    from widelimit._training.stacks import mean_of_runs
 
+    started = time.perf_counter()
     repeats = _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
     ensemble = has_ensemble(data, repeats)
     if wants_recipe(net, recipe, steps):
@@ -113,12 +118,13 @@ def train_with_outputs(
         runs = RecipeTraining(task, request.entropy(), request.dtype, request.backend)
         with accounting():
             curve, outputs = mean_of_runs(
-                runs._replace(keep_outputs=ensemble or keep_outputs).placed(), repeats
+                runs._replace(keep_outputs=keep_outputs).placed(), repeats
             )
+        curve = replace(curve, cost=_cost(started, task.width, repeats))
         return curve, _shaped(outputs, data) if keep_outputs else None
 
     layers = lower(net)
-    layers.finite_widths("train")
+    width = max(layers.finite_widths("train"))
     data = check_data(data)
     descent = DescentOptions.checked(
         steps, lr, True, reduction, ridge, subtract_init
@@ -157,10 +163,23 @@ def train_with_outputs(
             "Lower it.",
             "lr",
         )
-    curve = Curve(clock.steps, clock.lr, clock.max_lr, "train", stderr=stderr, **values)
+    curve = Curve(
+        clock.steps,
+        clock.lr,
+        clock.max_lr,
+        "train",
+        stderr=stderr,
+        cost=_cost(started, width, repeats),
+        **values,
+    )
     if put_off:
         defer_max_lr(curve, lambda: settled().max_lr)
     return curve, _shaped(outputs, data) if keep_outputs else None
+
+
+def _cost(started: float, width: int, repeats: int) -> Cost:
+    seconds = time.perf_counter() - started
+    return Cost(seconds, {width: repeats}, seconds / repeats)
 
 
 def _shaped(outputs: Any, data: Any) -> Array:

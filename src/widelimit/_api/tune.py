@@ -8,6 +8,7 @@ from typing import Any
 
 from widelimit import _checks
 from widelimit._api.recipes import task_of
+from widelimit._copies.timer import Timer
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.mlp import as_network, is_module
@@ -27,25 +28,29 @@ def tune(
     rtol: float | None = None,
     seed: int | None = 0,
     backend: str | None = None,
+    seconds: float | None = None,
 ) -> Ranking:
     """Rank every network under every recipe by its lowest forecast test loss.
 
     All get a rough forecast from the same batches. The best third get a better one, and the best
-    three a full one, to `rtol`. A candidate that diverges is marked, and the rest go on. A warning
-    says when the best rate lies at the edge of the grid or of stability.
+    three a full one, to `rtol` if that is given. A candidate that diverges is marked, and the rest
+    go on. A warning says when the best rate lies at the edge of the grid or of stability.
 
     Args:
         nets: An `MLP`, a PyTorch module or a `Network` with a width, or several of them.
         data: It needs test labels.
+        seconds: A limit on the time of the whole search.
+
+    On Ctrl-C, the `KeyboardInterrupt` has the ranking so far as its `ranking`, or None.
 
     >>> data = wl.GaussianMixture(200, 10, snr=2).sample(n_test=200, seed=0)
     >>> recipes = [wl.Recipe("sgd", lr=lr, epochs=3, batch_size=32) for lr in (1e-4, 0.03)]
     >>> wl.tune(wl.MLP("relu", 2, width=1024), data, recipes).best.recipe.lr
     0.03
     """
-    from widelimit._copies.recipe_forecast import Copies
-    from widelimit._copies.search import search
+    from widelimit._copies.recipe_forecast import rank_recipes
 
+    timer = Timer(seconds)
     each_net, each_recipe = "Each of " + named("nets"), "Each of " + named("recipes")
     given = _checks.listed(nets, "nets", lambda net: net)
     networks = [as_network(net, each_net) for net in given]
@@ -65,7 +70,5 @@ def tune(
             "The recipes have different losses, which cannot be compared. Tune each apart.",
             argument="recipes",
         )
-    entropy = request.entropy()
     with accounting():
-        pairs = [(net, Copies(task, entropy, request.backend)) for net, task in tasks]
-        return search(pairs, request.rtol)
+        return rank_recipes(tasks, request.entropy(), request.backend, request.rtol, timer)

@@ -6,6 +6,7 @@ import argparse
 import functools
 from collections.abc import Sequence
 
+from widelimit import _checks
 from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._cli import options, recipes, report, samples
 from widelimit._descriptions.layers import KERNELS
@@ -25,7 +26,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--method", choices=METHOD_NAMES, default="auto")
     add("--kernel", choices=KERNELS, default="ntk", help="ck trains the readout alone")
     add("--solver", choices=SOLVERS, default="auto")
-    add("--rtol", type=float)
+    add("--rtol", type=float, help="the accuracy wanted; under a recipe, at any cost")
+    add("--seconds", type=float, help="a limit on the time, for a forecast from copies")
     recipes.add_choice(parser)
     options.add_output(parser)(
         "--predictions", metavar="FILE", help="a CSV of the mean predictions at the best step"
@@ -44,9 +46,12 @@ def run(args: argparse.Namespace) -> None:
     report.warn_if_blind(nets, loaded)
     own = "discrete", "method", "solver", "rtol", "kernel"
     keywords |= {name: getattr(args, name) for name in own}
+    if args.seconds is not None:  # every network and fold gets an equal part
+        seconds = _checks.number(args.seconds, "seconds", positive=True)
+        keywords["seconds"] = seconds / len(nets) / len(loaded.folds)
     firsts = (
         list(sweep(nets, loaded.data, steps, **keywords))
-        if len(nets) > 1 and not recipe
+        if len(nets) > 1 and not recipe and args.seconds is None
         else [forecast(net, loaded.data, steps, **keywords) for net in nets]
     )
     curves = [

@@ -17,6 +17,7 @@ from widelimit._assessment import verdict
 from widelimit._assessment.margins import Score, score
 from widelimit._assessment.samples import Lines, Samples
 from widelimit._cli.spelling import spelt
+from widelimit._descriptions.cost import total_cost
 from widelimit._descriptions.curve import (
     FIELDS,
     Curve,
@@ -41,7 +42,7 @@ FEW_TEST_ROWS = 200
 INFINITELY_WIDE = "kernel", "equivalent", "asymptotic"
 UNDER_A_RECIPE = {
     "scale_model": "forecast from narrow copies",
-    "train": "real training, since copies would save nothing",
+    "train": "real training, since that is cheaper than copies",
     "kernel": "forecast from the infinite-width kernel",
 }
 
@@ -229,6 +230,19 @@ def cautions(samples: Samples, can_predict: bool) -> Lines:
     return [(heading, spelt(text, {"drop": "--drop"})) for heading, text in found]
 
 
+def _cost(curves: Sequence[Curve]) -> Lines:
+    """That of the forecasts. Plain real training has no `error_bar`, and nothing to compare."""
+    costs = [
+        each.cost for each in curves if each.cost and (each.error_bar or each.method != "train")
+    ]
+    if not costs:
+        return []
+    text = str(total_cost(costs))
+    return [
+        ("cost", text.replace("one real run", "one real run of each") if len(costs) > 1 else text)
+    ]
+
+
 def _next_steps(samples: Samples, recipe: Recipe | None) -> Lines:
     if recipe or not samples.from_file:
         return []
@@ -319,6 +333,7 @@ def report(
         _draw(args.plot, title, results, {verdict.metric(samples): others} if others else {})
     print_summary(samples.summary + _describe(args, nets, results, how, recipe), args.json)
     lines = [] if args.json else _print_curves(results, samples.test_rows)
+    lines += _cost(curves)
     lines += verdict.comparison(samples, curves, others) + margins_explained(samples, curves)
     lines += cautions(samples, can_predict)
     print_summary(lines + _next_steps(samples, recipe), args.json)

@@ -24,6 +24,7 @@ from widelimit._errors import InputError
 from widelimit._plots import style
 from widelimit._pytorch import to_torch
 from widelimit._results import ranking
+from widelimit._results.grids import varying_in
 from widelimit._results.ranking import Candidate, Ranking
 from widelimit._training.task import checked_task
 
@@ -46,6 +47,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         f"{RATES['adam']}, or {RATES['sgd']} for sgd)",
     )
     add("--rtol", type=float, help="the standard error wanted of the finalists")
+    add("--seconds", type=float, help="a limit on the time of the whole search")
     recipes.add_options(parser, "recipes", axes=True)
     options.add_output(parser)
     options.add_running(parser)
@@ -136,12 +138,12 @@ def _code(candidate: Candidate, loaded: Samples) -> str:
 
 
 def _table(found: Ranking, test_rows: int) -> list[dict[str, Any]]:
-    names, rows = ranking.varying(found.candidates) or ["lr"], []
-    for each in found[:SHOWN]:
-        own = ranking.settings(each)
+    tables = ranking.settings_of_all(found.candidates)
+    names, rows = varying_in(tables) or ["lr"], []
+    for each, own in zip(found[:SHOWN], tables, strict=False):
         row = {name.replace("_", " "): own.get(name, "") for name in names}
         scores = report.answers(each.curve, test_rows) if each.curve else {"test loss": "diverged"}
-        if each.dropped:  # its error bars come from two runs
+        if each.dropped:  # its error bars come from very few runs
             scores = {name: text.partition(" ±")[0] for name, text in scores.items()}
         rows.append(
             row
@@ -175,7 +177,17 @@ def run(args: argparse.Namespace) -> None:
     ways, loaded = _recipes(args), samples.load(args)
     data = loaded.data
     nets = _networks(args, data.n * (data.p + 64) <= SMALL_TABLE)
-    found = tune(nets, data, ways, rtol=args.rtol, seed=args.seed)
+    try:
+        found = tune(nets, data, ways, rtol=args.rtol, seed=args.seed, seconds=args.seconds)
+    except KeyboardInterrupt as interrupt:
+        so_far = getattr(interrupt, "ranking", None)
+        if so_far and not so_far[0].diverged:
+            _report(args, loaded, so_far)
+        raise
+    _report(args, loaded, found)
+
+
+def _report(args: argparse.Namespace, loaded: Samples, found: Ranking) -> None:
     code = _code(found.best, loaded)
     if args.csv:
         _output.write_csv(args.csv, map(ranking.summary, found))
@@ -186,7 +198,7 @@ def run(args: argparse.Namespace) -> None:
     report.print_summary(loaded.summary, to_stderr=args.json)
     best = [found.best.curve] if found.best.curve else []
     others = verdict.baseline_scores(loaded, best[0])
-    lines = [("note", spelt(note, {})) for note in found.notes]
+    lines = [("cost", str(found.cost)), *(("note", spelt(note, {})) for note in found.notes)]
     lines += verdict.comparison(loaded, best, others) + report.margins_explained(loaded, best)
     if not args.json:
         _print(found, loaded.test_rows)

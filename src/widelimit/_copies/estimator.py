@@ -1,96 +1,232 @@
-"""From the curves of narrow copies to that of the real width. docs/formulas.md has the method.
+"""From the scores of copies to those of the real width N. docs/formulas.md has the method.
 
-The logarithm of a score is nearly linear in 1/width. Two lines are drawn: a steady one, fitted to
-all the widths, and a noisier one through the two widest, which a bend in the trend misleads less.
+At each report, run j of width w has the score, or its logarithm,
+
+    y = μ + slope·(1/w − 1/N) + bend(w) + shared luck(j) + own luck(w, j)
+
+and μ is wanted. The bend is unknown, so it is taken as random: zero at N, and in proportion to the
+trend that the copies show. The best linear estimate of μ then leans on the widest copies as far as
+their number allows, and its variance has a part from luck and a part from the bend.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from widelimit._copies.experiment import Run, counts_by_width
+from widelimit._copies.smoothing import denoised, jagged_share, local_mean, towards_local_mean
 from widelimit._types import Array
 
-LONGEST_STEP = 3  # in the logarithm, past the widest copies
-# What the error bar allows for a trend that does not stay straight: shares of the step past the
-# widest copies and of the gap between the two lines, and a share of the score itself.
-STEP_SHARE, BEND_SHARE, ALWAYS = 0.5, 1.0, 0.02
+# The bend's standard deviation at the widest copy has three parts: the bend that the copies show, a
+# share of the gap that a straight line leaves between that copy and N, and a share of the score.
+BEND_SHARE, BEND_FLOOR = 0.4, 0.015
+# In theory the gap to N falls as 1/w. At the widths of copies it falls a little more slowly.
+TREND_POWER = 0.9
+BEND_POWER = 0.6  # it falls with the width to this power
+ROUGH_SHARE = 0.25  # of its variance, that is independent between one width and the next
+USUAL_OWN_SHARE = 0.6  # of the luck's variance, until runs that share their number show it
+TREND_WINDOW = 4  # reports whose numbers are within this factor have much the same trend in width
+LEAST_FREEDOM = 2.5  # fewer degrees of freedom would give an error bar too wide to be of use
+RATE_FLOOR = 0.005  # is added to a rate, or its distance from 1, before its logarithm is taken
+
+
+class Scale(NamedTuple):
+    """How a score is mapped to one whose trend is straighter, and which range it keeps to.
+
+    Attributes:
+        origin: The score's distance from this has its logarithm taken. None for no logarithm.
+    """
+
+    origin: float | None = None
+    low: float = -math.inf
+    high: float = math.inf
 
 
 class Estimate(NamedTuple):
-    """Arrays over the epochs.
+    """One score at the real width, as arrays over the reports.
 
-    `bend` is the gap between the two lines, and `step` the way from the widest copies to the value.
-    Both are in the logarithm, less what noise could explain.
+    Attributes:
+        stderr: The standard error from the runs' luck.
+        bend: The standard deviation that is allowed for a bend in the trend.
+        deviation: The standard deviation of one run.
+        own_share: Of a run's variance, the part that runs of the same number do not share.
     """
 
     value: Array
     stderr: Array
     error_bar: Array
     bend: Array
-    step: Array
-    whole_step: Array  # with its sign and its noise
+    deviation: Array
+    own_share: float
 
 
-def _student(count: Array) -> Array:
-    """Student's 97.5% point for a mean of `count` runs, within 2% from four runs on."""
-    freedom = count - 1
-    result: Array = 1.96 + 2.37 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3
-    return result
+def student(freedom: Array) -> Array:
+    """Student's 97.5% point, within 2% from three degrees of freedom on."""
+    return np.asarray(1.96 + 2.37 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3)
 
 
-def _line(widths: Sequence[int], real: int, first: int) -> Array:
-    """The weights of the widths' logarithms, for the line that fits those from `first` on."""
-    weights: Array = np.zeros(len(widths))
-    x = 1 / np.array(widths[first:]) - 1 / real
-    centred = x - x.mean()
-    weights[first:] = 1 / len(x) - x.mean() * centred / (centred @ centred)
-    return weights
+class _Luck(NamedTuple):
+    """How runs scatter. `own_share` of the `variance` is not shared by runs of one number."""
+
+    variance: Array
+    freedom: Array
+    own_share: float
+    jagged_share: float
 
 
-def smoothed(values: Array, factor: float) -> Array:
-    """Along the last axis, the mean over the epochs within a factor of each. NaN stays NaN."""
-    epochs, known = np.arange(values.shape[-1]), ~np.isnan(values)
-    first = np.ceil(epochs / factor).astype(int)
-    stop = np.minimum(epochs * factor, epochs[-1]).astype(int) + 1
-    sums = np.insert(np.cumsum([np.nan_to_num(values), known], axis=-1), 0, 0, axis=-1)
-    total, count = sums[..., stop] - sums[..., first]
-    return np.where(known, total / np.maximum(count, 1), np.nan)
+def _luck(table: Array) -> _Luck:
+    """From scores of shape (widths, numbers, reports), with NaN for the runs not made."""
+    made = ~np.isnan(table[:, :, 0])
+    deviations = table - np.nanmean(table, axis=1, keepdims=True)
+    freedoms = made.sum(axis=1) - 1
+    raw = np.nansum(np.square(deviations), axis=(0, 1)) / freedoms.sum()
+    units = np.sqrt(local_mean(raw, 1.5)) + 1e-300
+    repeated = made & (freedoms > 0)[:, None]
+    jagged = jagged_share(deviations[repeated] / units)
+    squares, pairs = 0.0, 0
+    for narrower, wider in itertools.pairwise(table):
+        gaps = (wider - narrower)[~np.isnan(wider + narrower)[:, 0]] / units
+        if len(gaps) > 1:
+            squares += float(np.square(gaps - gaps.mean(axis=0)).mean(axis=1).sum()) / 2
+            pairs += len(gaps) - 1
+    reports = table.shape[2]
+    evidence = pairs * (1 + jagged * (reports - 1)) ** 0.5
+    own = (USUAL_OWN_SHARE + evidence * squares / max(pairs, 1)) / (1 + evidence)
+    own = min(max(own, 0.02), 1.0)
+    neighbours = 1 + jagged * (np.minimum(np.arange(1, reports + 1) * 0.8, reports) - 0.8) / 2
+    freedom = (freedoms.max() + own * (freedoms.sum() - freedoms.max())) * neighbours
+    return _Luck((raw + np.square(units)) / 2, freedom, own, jagged)
 
 
-def _mean(runs: Array) -> tuple[Array, Array]:
-    """Their mean at each epoch, and its standard error."""
-    count = np.count_nonzero(~np.isnan(runs), axis=0)
-    return np.nanmean(runs, axis=0), np.nanstd(runs, axis=0, ddof=1) / np.sqrt(count)
+def _width_means(table: Array, own_share: float) -> tuple[Array, Array]:
+    """Each width's mean, corrected for the luck that its runs share with those of other widths.
 
-
-def extrapolate(scores: Array, widths: Sequence[int], real: int, floor: float) -> Estimate:
-    """`scores` has shape (widths, runs, epochs), and runs of one number share their batches.
-
-    It is NaN after the end of a short run. `floor` is added before taking logarithms, so that
-    scores near zero do not swing them.
+    That is generalised least squares. Also returns the means' covariance, over one run's variance.
     """
-    means = np.nanmean(scores, axis=1) + floor
-    reach = _student(np.count_nonzero(~np.isnan(scores[0]), axis=0))
-    if len(widths) == 1:  # these are real runs
-        value, stderr = _mean(scores[0])
-        return Estimate(value, stderr, reach * stderr, *np.zeros((3, len(value))))
-    # Each run's share in the logarithm of the mean, to first order. They average to exactly that.
-    logs = np.log(means)[:, None] + (scores + floor) / means[:, None] - 1
-    steady, local = (np.tensordot(_line(widths, real, first), logs, 1) for first in (0, -2))
-    gaps = smoothed(local - steady, 2)  # a bend changes slowly, and noise does not
-    gap, gap_noise = _mean(gaps)
-    forecasts = steady + gaps * gap**2 / (gap**2 + 2 * gap_noise**2 + 1e-300)
-    (step, step_noise), relative = _mean(forecasts - logs[-1]), _mean(forecasts)[1]
-    value = means[-1] * np.exp(step.clip(-LONGEST_STEP, LONGEST_STEP))
-    unseen = STEP_SHARE * np.abs(step) + BEND_SHARE * np.abs(gap) + ALWAYS
-    return Estimate(
-        np.maximum(value - floor, 0),
-        value * relative,
-        value * np.expm1(np.minimum(np.hypot(reach * relative, unseen), LONGEST_STEP)),
-        np.maximum(np.abs(gap) - reach * gap_noise, 0),
-        np.maximum(np.abs(step) - reach * step_noise, 0),
-        step,
+    made = ~np.isnan(table[:, :, 0])
+    information, weighted = np.zeros((len(table), len(table))), np.zeros_like(table[:, 0])
+    for pattern in np.unique(made, axis=1).T:
+        numbers = (pattern[:, None] == made).all(axis=0)
+        inverse = np.linalg.inv(own_share * np.eye(pattern.sum()) + 1 - own_share)
+        information[np.ix_(pattern, pattern)] += numbers.sum() * inverse
+        weighted[pattern] += inverse @ table[pattern][:, numbers].sum(axis=1)
+    covariance = np.linalg.inv(information)
+    return covariance @ weighted, covariance
+
+
+def _bend_covariance(widths: Array, real: int) -> Array:
+    """Between the widths, for a bend of size 1 at the widest copy."""
+    size = widths**-BEND_POWER - float(real) ** -BEND_POWER
+    size /= size[size > 0].min()
+    rough = np.square(np.minimum.outer(size, size))
+    return np.asarray((1 - ROUGH_SHARE) * np.outer(size, size) + ROUGH_SHARE * rough)
+
+
+def _weights(covariances: Array, distances: Array) -> Array:
+    """For each report, the least-variance weights of the widths that cancel the slope."""
+    design = np.array([np.ones_like(distances), distances / distances.max()]).T
+    sizes = np.trace(covariances, axis1=1, axis2=2)[:, None, None] + 1e-300
+    solved = np.linalg.solve(covariances / sizes + 1e-12 * np.eye(len(design)), design[None])
+    return np.asarray(np.linalg.solve(design.T @ solved, solved.swapaxes(1, 2))[:, 0])
+
+
+def _bend_variance(means: Array, noise: Array, distances: Array, unit: Array) -> Array:
+    """At the widest copy. `distances` holds each 1/w − 1/N, and `noise` the means' covariances."""
+    widest = int(np.count_nonzero(distances > 0)) - 1
+    other = max(widest - 2, 0) if widest else 1
+    slope = (means[other] - means[widest]) / (distances[other] - distances[widest])
+    variance = local_mean(np.square(BEND_SHARE * slope * distances[widest]), 1.5)
+    if len(distances) > 2:
+        # How far the widest lies from the line through the next two, where noise cannot explain it.
+        near, middle, far = distances[:-4:-1]
+        contrast = np.array([middle - near, near - far, far - middle]) / (far - middle)
+        seen = local_mean(contrast @ means[-3:], 2)
+        by_chance = local_mean(contrast @ noise[:, -3:, -3:] @ contrast, 2)
+        variance += np.maximum(np.square(seen) - by_chance, 0)
+    return np.asarray(variance + np.square(BEND_FLOOR * unit))
+
+
+def _variance_of(weights: Array, covariances: Array) -> Array:
+    return np.asarray(np.einsum("ta,tab,tb->t", weights, covariances, weights))
+
+
+def _at_real_width(
+    table: Array, widths: Array, real: int, unit: Array, allowance: float
+) -> Estimate:
+    """`extrapolate` on the mapped scale, on which the score's own size is `unit`."""
+    luck = _luck(table)
+    means, covariance = _width_means(table, luck.own_share)
+    noise = luck.variance[:, None, None] * covariance
+    value, variance, bend_variance = means[0], noise[:, 0, 0], np.zeros_like(unit)
+    if len(widths) > 1:
+        distances = widths**-TREND_POWER - float(real) ** -TREND_POWER
+        size = _bend_variance(means, noise, distances, unit) + np.square(allowance * unit / 2)
+        bend = size[:, None, None] * _bend_covariance(widths, real)
+        weights = _weights(noise + bend, distances)
+        variance, bend_variance = _variance_of(weights, noise), _variance_of(weights, bend)
+        # The narrowest copies have the most runs. The step from them rests on few, but it changes
+        # more slowly over training than the score does.
+        step_weights = weights - np.eye(len(widths))[0]
+        step = np.einsum("tw,wt->t", step_weights, means)
+        step_noise = luck.jagged_share * _variance_of(step_weights, noise)
+        value = means[0] + towards_local_mean(step, step_noise, TREND_WINDOW)
+    value, jagged_left = denoised(value, luck.jagged_share * variance)
+    variance = (1 - luck.jagged_share) * variance + jagged_left
+    reach = student(np.maximum(luck.freedom, LEAST_FREEDOM))
+    bar = np.sqrt(np.square(reach) * variance + 4 * bend_variance)
+    stderr, bend_deviation, deviation = np.sqrt([variance, bend_variance, luck.variance])
+    return Estimate(value, stderr, bar, bend_deviation, deviation, luck.own_share)
+
+
+def extrapolate(
+    scores: Mapping[Run, Array], real_width: int, scale: Scale, allowance: float = 0.0
+) -> Estimate:
+    """One score at the real width. Some width must have two runs, to show their scatter.
+
+    Args:
+        scores: Each run's score at every report.
+        allowance: A share of the score that the error bar adds, for a fault of the widest copies.
+    """
+    widths = list(counts_by_width(scores))
+    numbers = sorted({run.number for run in scores})
+    table = np.full((len(widths), len(numbers), len(next(iter(scores.values())))), np.nan)
+    column = {number: place for place, number in enumerate(numbers)}
+    for run, values in scores.items():
+        table[widths.index(run.width), column[run.number]] = values
+    sizes = np.array(widths, float)
+    if scale.origin is None:
+        unit = np.abs(np.nanmean(table[-1], axis=0))
+        found = _at_real_width(table, sizes, real_width, np.maximum(unit, unit.mean()), allowance)
+    else:
+        table = np.abs(table - scale.origin)
+        means = np.nanmean(table, axis=1, keepdims=True)
+        # Each run's share in the logarithm of its width's mean, to first order.
+        logs = np.log(means) + table / means - 1
+        found = _at_real_width(logs, sizes, real_width, np.ones(table.shape[2]), allowance)
+        distance = np.exp(found.value)
+        value = scale.origin + (distance if scale.origin <= scale.low else -distance)
+        found = Estimate._make([value, *(distance * each for each in found[1:-1]), found.own_share])
+    return found._replace(
+        value=found.value.clip(scale.low, scale.high),
+        error_bar=np.minimum(found.error_bar, scale.high - scale.low),
     )
+
+
+def usual_scale(lowest: float, highest: float, bounds: tuple[float, float] | None) -> Scale:
+    """For a score whose runs lie between these values."""
+    if bounds is None:
+        return Scale(-1e-9 * highest - 1e-300, 0.0) if lowest >= 0 else Scale()
+    low, high = bounds
+    if math.isinf(low) and math.isinf(high):
+        return Scale()
+    margin = (
+        RATE_FLOOR * (high - low)
+        if math.isfinite(high - low)
+        else 1e-9 * (highest - lowest) + 1e-300
+    )
+    return Scale(low - margin if math.isfinite(low) else high + margin, low, high)

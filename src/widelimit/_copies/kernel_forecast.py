@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widelimit._copies.experiment import Experiment, Run, Scores
 from widelimit._copies.repeats import DEFAULT_RTOL, RepeatUntil
+from widelimit._copies.timer import Timer
+from widelimit._descriptions.cost import Cost
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset
 from widelimit._kernels.kernel import KernelPair
 from widelimit._runtime.repeats import Tally, run_repeats
 from widelimit._solvers.initial import gaussian_draws
+from widelimit._training.arithmetic import PER_LAYER_STEP, arithmetic
 from widelimit._training.epochs import epoch_curve
 from widelimit._training.lazy_outputs import train_lazily
 from widelimit._training.task import Task
@@ -23,6 +28,8 @@ from widelimit._wording import named
 STACK = 4  # runs that train side by side
 DRAWN_AT_ONCE = 16 * STACK  # runs whose initial outputs are held in memory together
 MOST_RUNS = 1024
+PER_ENTRY_READ = 20  # a product with few outputs is bound by reading the kernel, as if it had these
+INFINITE: Any = math.inf  # the width of these runs
 
 
 class KernelRunner:
@@ -39,6 +46,15 @@ class KernelRunner:
         kernel = np.ascontiguousarray(np.hstack([backend.host(each.dense()).T for each in ntk]))
         self._train = functools.partial(train_lazily, task, data, kernel, backend.name)
         self._ck, self._outputs, self._rng = ck, task.outputs, np.random.default_rng(seed)
+        self._run_cost = 2.0 * task.epochs * data.n * len(ck) * (task.outputs + PER_ENTRY_READ)
+        self._run_cost += task.steps * PER_LAYER_STEP / STACK
+
+    def cost(self, runs: Collection[Run]) -> float:
+        return len(runs) * self._run_cost
+
+    def trial(self) -> float:
+        list(self._scores(STACK))
+        return STACK * self._run_cost
 
     def _scores(self, count: int) -> Iterator[Scores]:
         draws = gaussian_draws(self._ck, self._rng, count * self._outputs)
@@ -73,11 +89,15 @@ def _mean_of_runs(scores: Mapping[Run, Scores]) -> MeanOfRuns:
 
 
 def kernel_recipe_curve(
-    task: Task, data: Dataset, pair: KernelPair, rtol: float | None, seed: int | None
+    task: Task, data: Dataset, pair: KernelPair, rtol: float | None, seed: int | None, timer: Timer
 ) -> Curve:
     """Runs are added until the losses have a standard error of `rtol` of themselves."""
-    experiment = Experiment(KernelRunner(task, data, pair, seed), _mean_of_runs)
-    planner = RepeatUntil(rtol or DEFAULT_RTOL, {task.width: 1}, MOST_RUNS, multiple=STACK)
+    runner = KernelRunner(task, data, pair, seed)
+    experiment, one_run = Experiment(runner, _mean_of_runs, timer), runner.cost([Run(INFINITE, 0)])
+    planner = RepeatUntil(rtol or DEFAULT_RTOL, {INFINITE: 1}, one_run, MOST_RUNS, multiple=STACK)
     found = experiment.follow(planner)
     planner.warn_if_short(experiment.scores, found)
-    return epoch_curve(task, "kernel", found.means, stderr=found.stderr)
+    real_cost = arithmetic(task, data.n).of_stack(1) if task.layers.widths else math.inf
+    real_seconds = timer.seconds_for(real_cost)
+    curve = epoch_curve(task, "kernel", found.means, stderr=found.stderr)
+    return replace(curve, cost=Cost(timer.elapsed, experiment.counts, real_seconds))

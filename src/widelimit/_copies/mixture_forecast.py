@@ -16,8 +16,16 @@ import numpy as np
 
 from widelimit._copies.crowding import Crowding, Limit, needs_correcting
 from widelimit._copies.experiment import Experiment, Run, Scores, scores_of_width
-from widelimit._copies.mixture_runner import CopiesOfOneSize, MixtureRunner, UpdatesLost, shrunken
+from widelimit._copies.mixture_runner import (
+    CopiesOfOneSize,
+    MixtureRunner,
+    UpdatesLost,
+    flops_of,
+    shrunken,
+)
 from widelimit._copies.repeats import DEFAULT_RTOL, RepeatUntil
+from widelimit._copies.timer import Timer
+from widelimit._descriptions.cost import Cost
 from widelimit._descriptions.curve import FIELDS, Curve
 from widelimit._descriptions.descent import DescentOptions, check_stability
 from widelimit._descriptions.layers import Layers
@@ -112,7 +120,7 @@ def _share_of_loss(errors: Array, loss: Array) -> float:
 
 
 def _from_copies(
-    full: DescentTraining, factor: float, rtol: float, seed: int | None, limit: Limit
+    full: DescentTraining, factor: float, rtol: float, seed: int | None, limit: Limit, timer: Timer
 ) -> Curve:
     first = shrunken(full, factor)
     corrected = needs_correcting(full, first)
@@ -128,17 +136,20 @@ def _from_copies(
     experiment = Experiment(
         MixtureRunner(large, small, in_float32=full.dtype == np.float32),
         functools.partial(_extrapolate, large, small, (near - real) / (far - near)),
+        timer,
     )
-    planner = RepeatUntil(rtol, {large.width: 1, small.width: smaller_by}, MAX_COPIES)
+    per_round = {large.width: 1, small.width: smaller_by}
+    planner = RepeatUntil(rtol, per_round, large.cost + smaller_by * small.cost, MAX_COPIES)
     try:
         found = experiment.follow(planner)
     except UpdatesLost:
-        return _from_copies(full._replace(dtype=np.dtype(float)), factor, rtol, seed, limit)
+        return _from_copies(full._replace(dtype=np.dtype(float)), factor, rtol, seed, limit, timer)
     planner.warn_if_short(experiment.scores, found)
     values, stderr, bars = found
     bars = {name: bar + large.crowding.allowance(name) * values[name] for name, bar in bars.items()}
     clock = full.clock
     fields: dict[str, Any] = values | {"stderr": stderr, "error_bar": bars}
+    fields["cost"] = Cost(timer.elapsed, experiment.counts, timer.seconds_for(flops_of(full)))
     return Curve(clock.steps, clock.lr, clock.max_lr, "scale_model", **fields)
 
 
@@ -150,6 +161,7 @@ def scale_model_curve(
     seed: int | None,
     backend: str,
     limit: Limit,
+    timer: Timer,
 ) -> Curve:
     factor = _shrink_factor(layers, mixture)
     clock = mixture_clock(layers, mixture, descent.for_real_descent())
@@ -158,7 +170,7 @@ def scale_model_curve(
     fits = 1e-15 < output_coefficients(layers).tau2 < 1e15
     dtype = np.dtype(np.float32 if fits else np.float64)
     full = DescentTraining(layers, mixture, clock, descent.subtract_init, dtype, backend)
-    curve = _from_copies(full, factor, rtol or DEFAULT_RTOL, seed, limit)
+    curve = _from_copies(full, factor, rtol or DEFAULT_RTOL, seed, limit, timer)
     # Sampling noise is as the user's rtol has it, so only the rest of the bar can be too wide.
     widest = max(
         _share_of_loss(curve.error_bar[name] - 2 * curve.stderr[name], getattr(curve, name))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,17 @@ from widelimit._types import Array
 
 STEPS_PER_CONTROL = 12  # a copy gets one control variate for each so many steps of its training
 MAX_CONTROLS_PER_COPY = 16
+TRIAL_STEPS = 8
 
 
 class UpdatesLost(Exception):
     """float32 rounds away so much of the copies' steps that they must train in float64."""
+
+
+def flops_of(training: DescentTraining) -> float:
+    """Of one run. Drawing its samples and weights costs about as much as a few steps."""
+    scoring = len(np.unique(training.clock.steps)) * training.test_rows / training.data.n / 3
+    return training.step_flops * (float(training.clock.steps.max()) + scoring + 3)
 
 
 def shrunken(full: DescentTraining, factor: float) -> DescentTraining:
@@ -83,6 +90,20 @@ class CopiesOfOneSize:
         self._count = 0
         self.lost = 0.0  # the largest share of a copy's fall in the loss that rounding took
 
+    @property
+    def cost(self) -> float:
+        """Of one copy, with its control variates, which add about a quarter."""
+        return 1.25 * flops_of(self._training)
+
+    def trial(self) -> float:
+        """Train one copy for a few steps, and return their cost."""
+        clock = self._training.clock
+        short = self._training._replace(
+            clock=clock._replace(steps=clock.steps.clip(max=TRIAL_STEPS))
+        )
+        short.curves(0)
+        return flops_of(short)
+
     def train_more(self, count: int) -> list[Scores]:
         training, first = self._training, self._count
         self._count += count
@@ -136,6 +157,13 @@ class MixtureRunner:
 
     def __init__(self, large: CopiesOfOneSize, small: CopiesOfOneSize, in_float32: bool) -> None:
         self._large, self._small, self._in_float32 = large, small, in_float32
+
+    def cost(self, runs: Collection[Run]) -> float:
+        costs = {each.width: each.cost for each in (self._large, self._small)}
+        return sum(costs[run.width] for run in runs)
+
+    def trial(self) -> float:
+        return self._large.trial()
 
     def run(self, wanted: Sequence[Run]) -> Iterator[tuple[Run, Scores]]:
         for copies in self._large, self._small:

@@ -35,6 +35,4 @@ def narrowed(layers: Layers, widest: int) -> Layers:
         norm = layer.norm and layer.norm._replace(gradient_scale=r_out)
         dense.append(layer._replace(weights=weights, bias=bias, norm=norm))
     label = f"a copy of width {widest} of {layers.label}"
-    return replace(
-        layers, dense=tuple(dense), widths=widths, label=label, start_share=math.sqrt(ratios[-2])
-    )
+    return replace(layers, dense=tuple(dense), widths=widths, label=label, width_ratio=ratios[-2])

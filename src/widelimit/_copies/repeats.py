@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from widelimit._copies.experiment import Batch, Run, counts_by_width
+from widelimit._copies.experiment import Batch, History, Run, counts_by_width
 from widelimit._errors import AccuracyWarning, warn
 
 DEFAULT_RTOL = 0.025
-FIRST_ROUNDS = 16
+FIRST_ROUNDS, FEWEST_ROUNDS = 16, 4  # the second, where the time is limited
 
 
 class HasStandardError(Protocol):
@@ -26,38 +26,47 @@ class RepeatUntil:
 
     Attributes:
         per_round: How many runs of each width make one round.
+        round_cost: The arithmetic of one round.
         most_rounds: At which to give up.
         multiple: Rounds are added in multiples of this.
     """
 
     rtol: float
     per_round: Mapping[int, int]
+    round_cost: float
     most_rounds: int
     multiple: int = 2
 
     def _rounds(self, done: Collection[Run]) -> int:
         return len(done) // sum(self.per_round.values())
 
-    def __call__(self, done: Collection[Run], estimate: HasStandardError | None) -> Batch | None:
-        rounds, wanted, reason = self._rounds(done), FIRST_ROUNDS, "for a first estimate"
-        if estimate is not None:
-            reached = estimate.relative_stderr
-            if reached <= self.rtol or rounds >= self.most_rounds:
-                return None
+    def __call__(self, history: History[Any]) -> Batch | None:
+        rounds = self._rounds(history.done)
+        affordable = int(min(history.affordable / self.round_cost, self.most_rounds))
+        affordable -= affordable % self.multiple
+        if history.estimate is None:
+            needed = wanted = max(FEWEST_ROUNDS, min(FIRST_ROUNDS, affordable))
+            reason = "for a first estimate"
+        else:
+            reached = history.estimate.relative_stderr
             # The standard error falls as 1/√rounds. It is known roughly, so never more than double.
-            needed = math.ceil(rounds * (reached / self.rtol) ** 2 / self.multiple) + 1
-            wanted = min(self.most_rounds, 2 * rounds, self.multiple * needed)
+            multiples = math.ceil(rounds * (reached / self.rtol) ** 2 / self.multiple) + 1
+            needed = min(self.multiple * multiples, self.most_rounds, rounds + affordable)
+            wanted = min(needed, 2 * rounds)
+            if reached <= self.rtol or wanted <= rounds:
+                return None
             reason = f"since the standard error is {reached:.1%}, and {self.rtol:.1%} is wanted"
-        made = counts_by_width(done)
+        made = counts_by_width(history.done)
         runs = [
             Run(width, number)
             for width, count in self.per_round.items()
             for number in range(made.get(width, 0), wanted * count)
         ]
-        return Batch(runs, reason)
+        return Batch(runs, reason, needed * self.round_cost)
 
     def warn_if_short(self, done: Collection[Run], estimate: HasStandardError) -> None:
-        if estimate.relative_stderr > self.rtol:
+        """Runs that a time limit cut short draw no warning, since their error bar says so."""
+        if estimate.relative_stderr > self.rtol and self._rounds(done) >= self.most_rounds:
             warn(
                 AccuracyWarning,
                 f"After {self._rounds(done)} runs the standard error is "

@@ -3,128 +3,170 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from widelimit._copies.recipe_forecast import Copies
-from widelimit._descriptions.dataset import Dataset
+from widelimit._copies.forecast import Forecast
+from widelimit._copies.timer import Timer
+from widelimit._descriptions.cost import Cost, total_cost
 from widelimit._errors import DivergenceError, RegimeWarning, warn
-from widelimit._results.ranking import Candidate, Ranking, along, label, settings, varying
+from widelimit._results.grids import label_of, line_through, varying_in
+from widelimit._runtime.log import log
 from widelimit._runtime.progress import progress
-from widelimit._training.epochs import LARGE_TARGETS
-from widelimit._wording import RESCALE_TARGETS, TRAIN
 
 FINALISTS = 3
-KEPT_SHARE = 1 / 3  # after the first look, unless more are surely hopeless
+KEPT_SHARE = 1 / 3  # after the first round, unless more are surely hopeless
+FIRST_EFFORT, SECOND_EFFORT = 0.1, 0.4  # shares of a whole forecast's budget
 EXPLODED = 3  # times the best loss, at which a higher rate counts as unstable
 
+Result = TypeVar("Result")
 
-class _Entry:
-    def __init__(self, net: Any, copies: Copies) -> None:
-        self.copies, self.final = copies, False
-        self.candidate = Candidate(net, copies.task.recipe, None)
 
-    def advance(self, work: Callable[[Copies], None], final: bool = False) -> None:
-        net, recipe, self.final = self.candidate.net, self.candidate.recipe, final
+class Entry:
+    """One candidate in a search.
+
+    Attributes:
+        subject: Whatever the caller needs to report it.
+        settings: What describes it, by name.
+        best_of: The score that ranks it, and 1 if that should be low or −1 if high.
+        final: Whether it has had a whole forecast's budget.
+    """
+
+    def __init__(
+        self,
+        subject: Any,
+        settings: Mapping[str, Any],
+        forecast: Forecast,
+        best_of: tuple[str, int],
+    ) -> None:
+        self.subject, self.settings = subject, settings
+        self.forecast, self.best_of = forecast, best_of
+        self.final = self.diverged = False
+
+    def improve(self, rtol: float | None, effort: float, time_share: float) -> None:
         try:
-            work(self.copies)
-            self.candidate = Candidate(net, recipe, self.copies.curve(), dropped=not final)
+            self.forecast.improve(rtol, effort, self.best_of, time_share)
         except DivergenceError:
-            self.candidate = Candidate(net, recipe, None)
+            self.diverged = True
+        self.final = effort == 1
+
+    @property
+    def best(self) -> tuple[float, float]:
+        """Its best score, signed so that lower is better, and that score's error bar."""
+        if self.diverged or not self.forecast.estimates:
+            return math.inf, 0.0
+        (name, sign), found = self.best_of, self.forecast.estimates.by_name
+        place = np.argmin(sign * found[name].value)
+        return sign * float(found[name].value[place]), float(found[name].error_bar[place])
 
 
-def _hopeful(entries: Sequence[_Entry], most: int) -> list[_Entry]:
+def _ranked(entries: Sequence[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: entry.best[0])
+
+
+def _hopeful(entries: Sequence[Entry], most: int) -> list[Entry]:
     """The best few of those whose error bars reach the leader's."""
-    ranked = sorted(entries, key=lambda entry: entry.candidate.test_loss)
-    reach = ranked[0].candidate.test_loss + ranked[0].candidate.error_bar
-    alive = [entry for entry in ranked[:most] if not entry.candidate.diverged]
-    return [e for e in alive if e.candidate.test_loss - e.candidate.error_bar <= reach]
+    ranked = [entry for entry in _ranked(entries)[:most] if not entry.diverged]
+    return [entry for entry in ranked if entry.best[0] - entry.best[1] <= sum(ranked[0].best)]
 
 
-def _edges(candidates: Sequence[Candidate]) -> list[tuple[str, str, bool]]:
+def _round(name: str, field: Sequence[Entry], rtol: float | None, effort: float) -> None:
+    log.info("%s: %d candidates", name, len(field))
+    with progress(name, len(field), "candidates") as advance:
+        for place, entry in enumerate(field):
+            # Each round before the last leaves half of the time for those that follow it.
+            entry.improve(rtol, effort, (1 if effort == 1 else 0.5) / (len(field) - place))
+            advance()
+
+
+def _edges(ranked: Sequence[Entry], axes: Collection[str]) -> list[tuple[str, str, bool]]:
     """For each edge that the best lies on: the setting, a sentence, and whether it is a danger."""
-    best, notes = candidates[0], []
-    for name in "lr", "width", "depth":
-        line = along(candidates, best, name)
-        if len(line) > 1 and best in (line[0], line[-1]):
-            end, beyond = ("lowest", "lower") if best is line[0] else ("highest", "higher")
+    best, tables, notes = ranked[0], [entry.settings for entry in ranked], []
+    for name in axes:
+        line = line_through(tables, best.settings, name)
+        if len(line) > 1 and 0 in (line[0], line[-1]):
+            end, beyond = ("lowest", "lower") if line[0] == 0 else ("highest", "higher")
             text = (
-                f"The best {name}, {settings(best)[name]}, is the {end} on the grid. Try {beyond}."
+                f"The best {name}, {best.settings[name]}, is the {end} on the grid. Try {beyond}."
             )
             notes.append((name, text, name == "lr" and len(line) > 2))
-    higher = [each for each in along(candidates, best, "lr") if each.recipe.lr > best.recipe.lr]
-    if higher and not higher[0].test_loss < EXPLODED * best.test_loss:
-        text = (
-            f"The best lr, {best.recipe.lr:g}, may be at the edge of stability: "
-            f"{higher[0].recipe.lr:g} "
-            f"{'diverges' if higher[0].diverged else 'is far worse'}. The real network diverges a "
-            "little sooner than its copies, so check it with " + TRAIN + ", or use a lower rate."
-        )
-        notes.append(("lr", text, True))
+        if name != "lr" or line[-1] == 0:
+            continue
+        higher = ranked[line[line.index(0) + 1]]
+        if higher.diverged or 0 < EXPLODED * best.best[0] <= higher.best[0]:
+            text = (
+                f"The best lr, {best.settings[name]:g}, may be at the edge of stability: "
+                f"{higher.settings[name]:g} {'diverges' if higher.diverged else 'is far worse'}. "
+                "The real network diverges a little sooner than its copies, so check it with "
+                + best.forecast.runner.how_to_check
+                + ", or use a lower rate."
+            )
+            notes.append((name, text, True))
     return notes
 
 
-def _ties(candidates: Sequence[Candidate]) -> list[str]:
-    best, *others = candidates
-    # A rough forecast's bar is too wide to say anything, so the best's stands in for it.
-    bars = [best.error_bar if each.dropped else each.error_bar for each in others]
-    tied = [
-        each
-        for each, bar in zip(others, bars, strict=True)
-        if each.test_loss - best.test_loss <= math.hypot(bar, best.error_bar)
-    ]
+def _ties(ranked: Sequence[Entry]) -> list[str]:
+    (score, bar), tied = ranked[0].best, []
+    for entry in ranked[1:]:
+        # A rough forecast's bar is too wide to say anything, so the best's stands in for it.
+        if entry.best[0] - score <= math.hypot(bar, entry.best[1] if entry.final else bar):
+            tied.append(entry)
     if not tied:
         return []
-    more = f" and {len(tied) - 1} more" if len(tied) > 1 else ""
-    rival = label(tied[0], varying(candidates)) or "its twin"
-    return [
-        f"The leaders cannot be told apart: the best is within the error bars of {rival}{more}."
-    ]
+    rivals = label_of(tied[0].settings, varying_in([e.settings for e in ranked])) or "its twin"
+    if len(tied) > 1:
+        rivals += f" and {len(tied) - 1} more"
+    return [f"The leaders cannot be told apart: the best is within the error bars of {rivals}."]
 
 
-def _check_offset(data: Any, best: Candidate) -> None:
-    if isinstance(data, Dataset) and data.classes is None:
-        variance, offset = data.y.var(axis=0).mean(), np.square(data.y.mean(axis=0)).mean()
-        if min(offset / LARGE_TARGETS**2, best.test_loss) > variance:
-            warn(
-                RegimeWarning,
-                "Even the best does worse than the targets' mean, since they lie far from zero: "
-                + RESCALE_TARGETS
-                + ".",
-                "data",
-            )
+def cost_of(ranked: Sequence[Entry], timer: Timer) -> Cost | None:
+    """All the candidates' runs, beside one real run of the best."""
+    if ranked[0].diverged:
+        return None
+    costs = [entry.forecast.cost() for entry in ranked]
+    return replace(total_cost(costs), seconds=timer.elapsed, real_seconds=costs[0].real_seconds)
 
 
-def search(pairs: Sequence[tuple[Any, Copies]], rtol: float | None) -> Ranking:
-    entries = [_Entry(*pair) for pair in pairs]
-    field, most = entries, max(FINALISTS, math.ceil(KEPT_SHARE * len(entries)))
-    for name, work, kept in (
-        ("First look", Copies.glance, most),
-        ("Second look", Copies.look, FINALISTS),
-    ):
-        with progress(name, len(field), "candidates") as advance:
-            for entry in field:
-                entry.advance(work)
-                advance()
-        field = _hopeful(entries, kept)
-    # A rough estimate may lead once the finalists are known better. It is then refined too.
-    while field:
-        with progress("Finalists", len(field), "candidates") as advance:
-            for entry in field:
-                entry.advance(lambda copies: copies.refine(rtol, at_best=True), final=True)
-                advance()
-        field = [entry for entry in _hopeful(entries, 1) if not entry.final]
-    entries.sort(key=lambda entry: entry.candidate.test_loss)
-    candidates = tuple(entry.candidate for entry in entries)
-    if candidates[0].diverged:
+def search(
+    entries: Sequence[Entry],
+    rtol: float | None,
+    timer: Timer,
+    report: Callable[[Sequence[Entry], Sequence[str]], Result],
+    axes: Collection[str],
+) -> Result:
+    """Rank the entries, and `report` them, best first, with notes on the winner.
+
+    `axes` names the settings whose values are ordered, so that the best may lie at an edge.
+    On Ctrl-C, the KeyboardInterrupt carries the report so far as its `ranking`.
+    """
+    try:
+        if timer.limit is not None:
+            least = sum(entry.forecast.least_cost() for entry in entries)
+            timer.require(least, f"even a rough forecast of each of {len(entries)} candidates")
+        _round("First round", entries, None, FIRST_EFFORT)
+        field = _hopeful(entries, max(FINALISTS, math.ceil(KEPT_SHARE * len(entries))))
+        _round("Second round", field, None, SECOND_EFFORT)
+        field = _hopeful(entries, FINALISTS)
+        # A rough estimate may lead once the finalists are known better. It is then improved too.
+        while field:
+            _round("Finalists", field, rtol, 1)
+            field = [entry for entry in _hopeful(entries, 1) if not entry.final]
+    except KeyboardInterrupt as interrupt:
+        tried = _ranked([entry for entry in entries if entry.diverged or entry.forecast.estimates])
+        note = f"The search was interrupted, with {len(tried)} of {len(entries)} candidates tried."
+        vars(interrupt)["ranking"] = report(tried, [note]) if tried else None
+        interrupt.add_note("widelimit: this exception's `ranking` holds the candidates so far.")
+        raise
+    ranked = _ranked(entries)
+    if ranked[0].diverged:
         warn(RegimeWarning, "Every candidate diverged. Try lower rates.", "lr")
-        return Ranking(candidates)
-    entries[0].copies.warn_of_doubts()
-    _check_offset(entries[0].copies.task.data, candidates[0])
-    edges = _edges(candidates)
+        return report(ranked, ())
+    ranked[0].forecast.warn_of_weaknesses(rtol, ranked[0].best_of)
+    edges = _edges(ranked, axes)
     for name, text, danger in edges:
         if danger:
             warn(RegimeWarning, text, name)
-    return Ranking(candidates, (*(text for _, text, _ in edges), *_ties(candidates)))
+    return report(ranked, [*(text for _, text, _ in edges), *_ties(ranked)])

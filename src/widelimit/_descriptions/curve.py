@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from widelimit._descriptions.cost import Cost
 from widelimit._descriptions.mixture import has_spike
 from widelimit._stored import Stored
 from widelimit._types import Array
@@ -61,6 +62,7 @@ class _Curves(Stored):
     loss: str | None = None
     ensemble_loss: Array | None = None
     test_spread: Array | None = None
+    cost: Cost | None = None
 
     @property
     def time(self) -> Array:
@@ -95,6 +97,8 @@ class Curve(_Curves):
         lr, max_lr: The learning rate, and the largest stable one at infinite width, which is None
             under a recipe. After `train` with `lr` given, it is computed when it is first read.
         method: What computed the curve.
+        cost: Where runs were made, the `seconds` taken, the `runs` of each width, and
+            `real_seconds`, an estimate for one real run.
 
     A field that does not apply is None.
 
@@ -151,7 +155,8 @@ class Curve(_Curves):
         """Every field as plain data for strict JSON, in which infinity is the string "inf"."""
         names = ("method", "lr", "max_lr", "best_step", "steps", "time", *FIELDS, "stderr", "terms")
         more = "error_bar", "epochs", "best_epoch", "loss", "ensemble_loss", "test_spread"
-        return {name: json_ready(getattr(self, name)) for name in (*names, *more)}
+        plain = {name: json_ready(getattr(self, name)) for name in (*names, *more)}
+        return plain | {"cost": self.cost and self.cost.to_dict()}
 
     def to_frame(self) -> Any:
         """A pandas data frame with a row for each step."""

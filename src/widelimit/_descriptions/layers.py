@@ -70,7 +70,7 @@ class Layers:
     dense: tuple[Layer, ...]
     widths: tuple[int, ...] | None
     label: str = "the network"
-    start_share: float = 1.0  # of its random initial output, that the network keeps
+    width_ratio: float = 1.0  # in a narrow copy, its last hidden layer's width over the real one's
     readout_only: bool = False  # whether only the readout trains, so that the NTK is the CK
     memo: dict[str, Any] = field(default_factory=dict, init=False)  # of what is derived from them
 
@@ -93,6 +93,13 @@ class Layers:
     @cached_property
     def centered(self) -> bool:
         return all(layer.centered for layer in self.dense[:-1])
+
+    @property
+    def needs_twin(self) -> bool:
+        """Whether it is a narrow copy that trains beside a frozen twin (see narrow_dropout.py)."""
+        early_dropout = any(layer.dropout for layer in self.dense[:-2])
+        has_norm = any(layer.norm for layer in self.dense)
+        return self.width_ratio != 1 and early_dropout and not has_norm
 
     @property
     def beyond_kernels(self) -> str | None:

@@ -27,7 +27,20 @@ def resolve(name: str, data: Data) -> Method:
     return kernel.METHOD if isinstance(data, Dataset) else asymptotic.METHOD
 
 
+def _check_seconds(method: Method, request: Request) -> None:
+    if request.timer and request.timer.limit is not None and not method.takes_seconds:
+        raise InputError(
+            named("seconds")
+            + " limits the training of copies, and "
+            + named("method", method.name)
+            + " trains none. Leave it out, or use "
+            + named("method", scale_model.METHOD.name)
+            + "."
+        )
+
+
 def check_data_support(method: Method, data: Data, request: Request) -> None:
+    _check_seconds(method, request)
     if not isinstance(data, method.data):
         needs = " or a ".join(kind.__name__ for kind in method.data)
         instead = named("method", resolve("auto", data).name)
@@ -89,6 +102,7 @@ def run_recipe(name: str, task: Task, request: Request) -> Curve:
             + named("method", scale_model.METHOD.name)
             + "."
         )
+    _check_seconds(method, request)
     if method.infinite_width:
         regime.check_width(task.layers, task.data.n)
     log.info("Method %r for %s", method.name, task.layers.label)

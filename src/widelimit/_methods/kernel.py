@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widelimit._backends import Backend, choose_backend
+from widelimit._copies.timer import Timer
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.layers import Layers
@@ -85,7 +86,9 @@ def _under_recipe(task: Task, request: Request) -> Curve:
     samples, backend = samples_of(task.data, request), backend_for(task.data, request)
     with backend.running():
         pair = exact_kernels(task.layers, samples.X, request.dtype, backend)
-        return kernel_recipe_curve(task, samples, pair, request.rtol, request.seed)
+        return kernel_recipe_curve(
+            task, samples, pair, request.rtol, request.seed, request.timer or Timer()
+        )
 
 
 METHOD = Method(

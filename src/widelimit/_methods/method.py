@@ -10,6 +10,7 @@ import numpy as np
 
 from widelimit import _checks
 from widelimit._backends import Backend, backend_name, choose_backend
+from widelimit._copies.timer import Timer
 from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.descent import DescentOptions
@@ -40,6 +41,7 @@ class Request(NamedTuple):
     dtype: np.dtype[Any]
     seed: int | None
     backend: str
+    timer: Timer | None = None  # for the methods that make runs
 
     @classmethod
     def checked(
@@ -84,6 +86,7 @@ class Method(NamedTuple):
         grid: Many curves at once, if that is quicker than one by one.
         under_recipe: The forecast of a recipe, on either kind of data, if it has one.
         recipe_limit: What it cannot do in a task, in words, or None.
+        takes_seconds: Whether it can stop at a limit on the time, with the estimate so far.
     """
 
     name: str
@@ -96,3 +99,4 @@ class Method(NamedTuple):
     grid: Callable[[Sequence[Any], Sequence[Any], Request], CurveGrid] | None = None
     under_recipe: Callable[[Task, Request], Curve] | None = None
     recipe_limit: Callable[[Task], str | None] = lambda task: None
+    takes_seconds: bool = False

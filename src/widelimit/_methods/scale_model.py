@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from widelimit._copies.timer import Timer
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
@@ -30,18 +31,21 @@ def _curve(layers: Layers, mixture: GaussianMixture, request: Request) -> Curve:
     from widelimit._copies.mixture_forecast import scale_model_curve
 
     settings = request.descent, request.rtol, request.seed, request.backend
-    return scale_model_curve(layers, mixture, *settings, _limit)
+    return scale_model_curve(layers, mixture, *settings, _limit, request.timer or Timer())
 
 
 def _under_recipe(task: Task, request: Request) -> Curve:
-    from widelimit._copies.recipe_forecast import Copies
+    from widelimit._copies.recipe_forecast import recipe_curve
 
-    copies = Copies(task, request.entropy(), request.backend)
-    copies.refine(request.rtol)
-    copies.warn_of_doubts()
-    return copies.curve()
+    timer = request.timer or Timer()
+    return recipe_curve(task, request.entropy(), request.backend, request.rtol, timer)
 
 
 METHOD = Method(
-    "scale_model", _curve, data=(GaussianMixture,), infinite_width=False, under_recipe=_under_recipe
+    "scale_model",
+    _curve,
+    data=(GaussianMixture,),
+    infinite_width=False,
+    under_recipe=_under_recipe,
+    takes_seconds=True,
 )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from widelimit._descriptions.cost import total_cost
 from widelimit._descriptions.curve import FIELDS, Curve, CurveGrid, relative_spread
 from widelimit._types import Array
 
@@ -29,6 +30,8 @@ def pooled(curves: Sequence[Curve], rows: Sequence[int]) -> Curve:
     unit = fields["test_loss"] + 1e-300
     squares = [np.square(c.test_loss / unit) * (1 + np.square(c.test_spread)) for c in curves]  # type: ignore[arg-type]
     fields["test_spread"] = relative_spread(fields["test_loss"] / unit, mean(squares))
+    costs = [curve.cost for curve in curves if curve.cost]
+    fields["cost"] = total_cost(costs) if costs else None
     limits = [curve.max_lr for curve in curves if curve.max_lr is not None]
     return replace(first, max_lr=min(limits, default=None), **fields)
 

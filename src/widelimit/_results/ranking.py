@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from widelimit._descriptions.cost import Cost
 from widelimit._descriptions.curve import Curve, as_frame, json_ready
 from widelimit._descriptions.recipe import Recipe, optimiser_of
 from widelimit._errors import DivergenceError
+from widelimit._results.grids import label_of, line_through, varying_in
 from widelimit._stored import Stored
 
 if TYPE_CHECKING:
@@ -83,23 +84,19 @@ def summary(candidate: Candidate) -> dict[str, Any]:
     return row | scores | {"diverged": candidate.diverged, "dropped": candidate.dropped}
 
 
-def varying(candidates: Sequence[Candidate]) -> list[str]:
-    """The settings in which they differ."""
+def settings_of_all(candidates: Sequence[Candidate]) -> list[dict[str, Any]]:
+    """Their `settings`, with different functions of one name, such as two lambdas, numbered."""
     tables = [settings(each) for each in candidates]
-    names = dict.fromkeys(name for table in tables for name in table)
-    return [name for name in names if len({table[name] for table in tables if name in table}) > 1]
-
-
-def label(candidate: Candidate, names: Sequence[str]) -> str:
-    own = settings(candidate)
-    return ", ".join(f"{name}={own[name]}" for name in names if name in own)
-
-
-def along(candidates: Sequence[Candidate], centre: Candidate, name: str) -> list[Candidate]:
-    """Those that differ from `centre` in one setting at most, in the order of that setting."""
-    fixed = settings(centre) | {name: None}
-    line = [each for each in candidates if settings(each) | {name: None} == fixed]
-    return sorted(line, key=lambda each: np.max(settings(each)[name]))
+    activations = [tuple(dict.fromkeys(each.net.activation)) for each in candidates]
+    schedules: list[Any] = [each.recipe.schedule for each in candidates]
+    for name, values in ("activation", activations), ("schedule", schedules):
+        namesakes: dict[Any, list[Any]] = defaultdict(list)
+        for table, value in zip(tables, values, strict=True):
+            if value not in (own := namesakes[table[name]]):
+                own.append(value)
+            if number := own.index(value):
+                table[name] = f"{table[name]} #{number + 1}"
+    return tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,10 +106,12 @@ class Ranking(Stored):
     Attributes:
         notes: Sentences on what qualifies the winner: an edge of the grid or of stability, and
             rivals that cannot be told from it.
+        cost: The time and the runs of the whole search, beside one real run of the best.
     """
 
     candidates: tuple[Candidate, ...]
     notes: tuple[str, ...] = ()
+    cost: Cost | None = None
 
     def __iter__(self) -> Iterator[Candidate]:
         return iter(self.candidates)
@@ -147,6 +146,7 @@ class Ranking(Stored):
         """Draw the lowest test loss against the rate, with a line for each other setting."""
         from widelimit._plots.ranking import plot_families
 
-        names = [name for name in varying(self.candidates) if name != "lr"]
-        leaders = {label(each, names): each for each in self}
-        return plot_families([(k, along(self.candidates, v, "lr")) for k, v in leaders.items()], ax)
+        tables = settings_of_all(self.candidates)
+        names = [name for name in varying_in(tables) if name != "lr"]
+        lines = {label_of(each, names): line_through(tables, each, "lr") for each in tables}
+        return plot_families([(k, [self[place] for place in v]) for k, v in lines.items()], ax)

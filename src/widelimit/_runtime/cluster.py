@@ -14,6 +14,7 @@ import numpy as np
 from widelimit._errors import BackendError
 from widelimit._runtime.blas import blas_threads
 from widelimit._runtime.config import Settings, using
+from widelimit._runtime.threads import stop_if_cancelled, watch_for_cancellation
 from widelimit._types import Array
 
 WORKER_WAIT = 30  # seconds without a usable worker, before giving up
@@ -81,6 +82,7 @@ class Workers:
 
         patience = POLL
         while True:
+            stop_if_cancelled()
             try:
                 return future.result(timeout=patience)
             except KilledWorker as error:
@@ -124,9 +126,18 @@ def _arrived(header: bytes, buffers: Sequence[Array]) -> Sealed:
 
 
 def _run(function: Callable[..., Any], *arguments: Any) -> Any:
-    # A worker runs a task on each of its threads, so each task keeps to one.
-    with using(Settings(backend="cpu", threads=1, progress=False)), blas_threads(1):
-        return function(*(a.value if isinstance(a, Sealed) else a for a in arguments))
+    from distributed import get_worker
+
+    # Dask cannot stop a task that has started. It only marks it, so the task looks for that mark.
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    watch_for_cancellation(lambda: task.state == "cancelled")
+    try:
+        # A worker runs a task on each of its threads, so each task keeps to one.
+        with using(Settings(backend="cpu", threads=1, progress=False)), blas_threads(1):
+            return function(*(a.value if isinstance(a, Sealed) else a for a in arguments))
+    finally:
+        watch_for_cancellation(None)
 
 
 def submit(client: Any, function: Callable[..., Any], *arguments: Any, **placement: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -20,12 +20,21 @@ BACKENDS = ("cpu", "gpu", "auto")
 
 
 class Settings(NamedTuple):
+    """The arguments of `config`, and what a call passes on to its own threads.
+
+    Attributes:
+        deadline: The `time.perf_counter()` after which runs stop.
+        on_progress: Is told of each piece of arithmetic that is done, for an enclosing bar.
+    """
+
     backend: str | None = None
     threads: int | None = None
     memory: int | None = None
     client: Any = None
     progress: bool | None = None
     tf32: bool | None = None
+    deadline: float | None = None
+    on_progress: Callable[[float], object] | None = None
 
 
 _SETTINGS = ContextVar("widelimit", default=Settings())  # noqa: B039 (it is immutable)

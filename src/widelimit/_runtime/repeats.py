@@ -25,7 +25,7 @@ def side_by_side(workers: int) -> int:
 
 
 def run_repeats(
-    job: Callable[[Any], Result], seeds: Sequence[Any], workers: int
+    job: Callable[[Any], Result], seeds: Sequence[Any], workers: int, threads_each: int = 1
 ) -> Iterator[Result]:
     """Yield job(seed) for each seed, in order, with up to `workers` at once on this machine."""
     client = settings().client
@@ -33,7 +33,7 @@ def run_repeats(
         yield job(seeds[0])  # and the job may show its own progress
         return
     if client is None:
-        results = map_in_threads(job, seeds, workers if len(seeds) >= workers else 1)
+        results = map_in_threads(job, seeds, workers if len(seeds) >= workers else 1, threads_each)
     else:
         results = cluster.map_on_cluster(client, job, seeds)
     with progress("Repeats", len(seeds), "runs") as advance:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from widelimit._descriptions.curve import FIELDS, Curve, relative_spread
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.recipe import optimiser_of
 from widelimit._errors import DivergenceError, InputError
+from widelimit._runtime.progress import report_work
 from widelimit._training.loop import FULL_BATCH, Loop, Model, Recorder
 from widelimit._training.losses import BatchMean
 from widelimit._training.optimisers import OPTIMISERS
@@ -22,8 +22,21 @@ from widelimit._wording import RESCALE_TARGETS, named
 
 LOST = 100  # times the initial loss: training that ends above it has diverged
 LARGE_TARGETS = 3  # root mean square
-# From the epoch: outputs on the training rows, which rows those are if not all, and test outputs.
-Evaluate = Callable[[int], tuple[DeviceArray, DeviceArray | None, DeviceArray | None]]
+
+
+class Outputs(NamedTuple):
+    """A model's outputs after an epoch, each of shape (copies, rows, outputs).
+
+    Attributes:
+        sample: If `train` is for a sample of the rows, each copy's indices, and their weights.
+    """
+
+    train: DeviceArray
+    test: DeviceArray | None
+    sample: tuple[DeviceArray, DeviceArray] | None = None
+
+
+Evaluate = Callable[[], Outputs]
 
 
 def shuffled_batches(
@@ -36,6 +49,12 @@ def shuffled_batches(
     while True:
         order = backend.asarray(np.array([each.permutation(n) for each in orders]))
         yield from (order[:, start : start + size] for start in range(0, n, size))
+
+
+def _reporting(batches: Iterator[Any], work_per_step: float) -> Iterator[Any]:
+    for batch in batches:
+        yield batch
+        report_work(work_per_step)
 
 
 def _divergence(task: Task, data: Dataset, step: int) -> DivergenceError:
@@ -60,9 +79,9 @@ def train_epochs(
     evaluate: Evaluate,
     orders: Sequence[np.random.Generator],
     backend: Backend,
-    keep_outputs: bool = False,
+    work: float = 0.0,
 ) -> dict[str, Array]:
-    """Curves by name, of shape (copies, epochs + 1). Test "outputs" have two more axes."""
+    """Curves by name, of shape (copies, epochs + 1). `work` is its arithmetic, for a bar."""
     copies, dtype = len(orders), model.parameters[0].values.dtype
     train, test = (
         None
@@ -71,27 +90,24 @@ def train_epochs(
         for y in (data.y, data.y_test)
     )
     assert train
-    epochs, kept = itertools.count(), []
 
     def snapshot() -> DeviceArray:
-        own, chosen, held_out = evaluate(next(epochs))
-        if keep_outputs:
-            kept.append(backend.host(held_out).astype(float))
-        scores = [train.scores(own, chosen), *(test.scores_and_spread(held_out) if test else [])]
+        own, held_out, sample = evaluate()
+        scores = [train.weighted_scores(own, *sample) if sample else train.scores(own)]
+        if test:
+            scores += test.scores_and_spread(held_out)
         return backend.xp.concatenate(scores)
 
     usual = task.loss.typical_value(data.y)
-    optimiser = OPTIMISERS[task.recipe.optimizer](
-        task.recipe, task.recipe.epochs * task.steps_per_epoch
-    )
+    optimiser = OPTIMISERS[task.recipe.optimizer](task.recipe, task.steps)
     loop = Loop(model, train, optimiser, backend, usual, lambda step: _divergence(task, data, step))
     recorder = Recorder(range(0, task.steps + 1, task.steps_per_epoch), snapshot)
-    loop.run(task.steps, recorder, shuffled_batches(task, orders, backend))
+    loop.run(
+        task.steps, recorder, _reporting(shuffled_batches(task, orders, backend), work / task.steps)
+    )
     scores = recorder.results()["snapshots"].transpose(1, 2, 0)
     lost = ~(scores[0] <= LOST * np.maximum(scores[0, :, :1], usual))
-    if (lost[:, -1].any() and task.epochs == task.recipe.epochs) or not np.isfinite(
-        scores[0]
-    ).all():
+    if lost[:, -1].any() or not np.isfinite(scores[0]).all():
         raise _divergence(task, data, int(lost.any(axis=0).argmax()) * task.steps_per_epoch)
     if not np.isfinite(scores).all():
         raise InputError(
@@ -103,7 +119,7 @@ def train_epochs(
     found = {k: v for k, v in zip(names, scores, strict=False) if task.has_classes or "loss" in k}
     if test:
         found["test_spread"] = relative_spread(np.ones(1), scores[-1])
-    return found | ({"outputs": np.stack(kept, axis=1)} if keep_outputs else {})
+    return found
 
 
 def epoch_curve(task: Task, method: str, values: dict[str, Array], **errors: Any) -> Curve:

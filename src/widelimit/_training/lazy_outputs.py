@@ -14,7 +14,7 @@ from widelimit._backends import choose_backend
 from widelimit._backends.cpu import Backend, Gradient
 from widelimit._descriptions.dataset import Dataset
 from widelimit._runtime.memory import accounting
-from widelimit._training.epochs import train_epochs
+from widelimit._training.epochs import Outputs, train_epochs
 from widelimit._training.optimisers import Parameter
 from widelimit._training.stages import Workspace
 from widelimit._training.task import Task
@@ -32,14 +32,14 @@ class LazyOutputs:
         self._space = Workspace(backend, kernel.dtype)
         self._chosen, self._kernel_rows = self._space.buffer(), self._space.buffer()
 
-    def evaluate(self, epoch: int = 0) -> tuple[DeviceArray, None, DeviceArray]:
+    def evaluate(self) -> Outputs:
         n = len(self._kernel)
-        return self._outputs[:, :n].copy(), None, self._outputs[:, n:].copy()
+        return Outputs(self._outputs[:, :n].copy(), self._outputs[:, n:].copy())
 
     def forward(self, rows: DeviceArray | None) -> DeviceArray:
         self._rows, k = rows, self._outputs.shape[2]
         if rows is None:
-            return self.evaluate()[0]
+            return self.evaluate().train
         flat = self._outputs.reshape(-1, k)
         return self._backend.take(flat, rows + self._starts, self._chosen(*rows.shape, k))
 

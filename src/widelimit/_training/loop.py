@@ -12,6 +12,7 @@ import numpy as np
 
 from widelimit._backends.cpu import Backend, Gradient
 from widelimit._errors import DivergenceError
+from widelimit._runtime.config import settings, thread_count, using
 from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import stop_if_cancelled
 from widelimit._training.losses import Loss
@@ -113,6 +114,7 @@ class Loop:
             progress("Training", None if stop else steps, "steps") as advance,
             np.errstate(over="ignore", invalid="ignore"),
             ExitStack() as threads,
+            using(settings()._replace(threads=thread_count())),  # asking the system is slow
         ):
             for step, rows in zip(range(steps + 1), batches, strict=False):
                 stop_if_cancelled()

@@ -61,6 +61,12 @@ class BatchMean:
         """The loss and the error rate, of shape (2, copies). The outputs become the gradient."""
         return self._by_row(outputs, rows).sum(axis=2) / outputs.shape[1]
 
+    def weighted_scores(
+        self, outputs: DeviceArray, rows: DeviceArray, weights: DeviceArray
+    ) -> DeviceArray:
+        """The same from a sample of the rows, whose `weights` sum to 1."""
+        return (self._by_row(outputs, rows) * weights).sum(axis=2)
+
     def scores_and_spread(self, outputs: DeviceArray) -> list[DeviceArray]:
         """Those, and the mean square of the rows' losses over their mean, of shape (1, copies)."""
         xp, by_row = self._backend.xp, self._by_row(outputs, None)

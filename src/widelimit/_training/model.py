@@ -106,6 +106,7 @@ class Perceptron:
         space = self._space = Workspace(backend, first.dtype)
         self._backend, self._copies, self._outputs = backend, len(first), last.shape[2]
         self._readout_bias = blocks[-1].bias
+        self.hidden_matrices = [block.weights.values for block in blocks[1:-1]]
         self._stages = stages_of(blocks, space, keys)
         self.parameters = [each for stage in self._stages for each in stage.parameters]
         self.training_rows = self.rows(X)
@@ -116,20 +117,25 @@ class Perceptron:
     def rows(self, X: Array) -> Rows:
         return Rows(X, self._space.dtype, self._backend)
 
-    def _pass(self, rows: Rows, chosen: DeviceArray | slice, mode: Mode) -> DeviceArray:
+    def _inputs_of(self, rows: Rows, chosen: DeviceArray | slice) -> DeviceArray:
         """`chosen` is a slice for all the copies, or has a row of training indices for each."""
-        backend, whole = self._backend, isinstance(chosen, slice)
         if isinstance(chosen, slice):
-            values = rows.X[None, chosen]
-        else:
-            values = backend.take(rows.X, chosen, self._inputs(*chosen.shape, rows.X.shape[1]))
+            return rows.X[None, chosen]
+        return self._backend.take(rows.X, chosen, self._inputs(*chosen.shape, rows.X.shape[1]))
+
+    def _offsets_of(self, rows: Rows, chosen: DeviceArray | slice) -> DeviceArray:
+        assert rows.offsets is not None
+        if isinstance(chosen, slice):
+            return rows.offsets[:, chosen]
+        flat, out = rows.offsets.reshape(-1, self._outputs), self._offsets
+        return self._backend.take(flat, chosen + self._starts, out(*chosen.shape, self._outputs))
+
+    def _pass(self, rows: Rows, chosen: DeviceArray | slice, mode: Mode) -> DeviceArray:
+        values = self._inputs_of(rows, chosen)
         for stage in self._stages:
             values = stage.forward(values, mode)
-        if rows.offsets is not None and whole:
-            values += rows.offsets[:, chosen]
-        elif rows.offsets is not None:
-            flat = rows.offsets.reshape(-1, self._outputs)
-            values += backend.take(flat, chosen + self._starts, self._offsets(*values.shape))
+        if rows.offsets is not None:
+            values += self._offsets_of(rows, chosen)
         return values
 
     def forward(self, batch: DeviceArray | None = None) -> DeviceArray:

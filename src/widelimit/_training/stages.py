@@ -22,7 +22,7 @@ Gradients = Sequence[tuple[Parameter, Gradient]]
 class Mode(enum.Enum):
     TRAINING = enum.auto()
     EVALUATION = enum.auto()
-    CALIBRATION = enum.auto()  # evaluation, in which a batch norm adopts these rows' statistics
+    CALIBRATION = enum.auto()  # as in training, but a batch norm adopts these rows' statistics
 
 
 class Buffer:
@@ -126,7 +126,8 @@ class Dropout(Stage):
         self._rate, self._keys, self._backend, self._mask = rate, keys, space.backend, 0
 
     def forward(self, values: DeviceArray, mode: Mode) -> DeviceArray:
-        if mode is Mode.TRAINING:
+        # A batch norm's running statistics come from training, and so include dropout's noise.
+        if mode is not Mode.EVALUATION:
             self._mask += 1
             self._backend.drop_out(values, self._keys, self._mask, self._rate)
         return values
@@ -134,3 +135,6 @@ class Dropout(Stage):
     def backward(self, errors: DeviceArray) -> tuple[DeviceArray, Gradients]:
         self._backend.drop_out(errors, self._keys, self._mask, self._rate)
         return errors, ()
+
+    def reset(self) -> None:
+        self._mask = 0

@@ -26,11 +26,10 @@ class Task(NamedTuple):
     recipe: Recipe
     loss: LossKind
     outputs: int
-    stop: int | None = None  # the epoch at which to end early, on the whole recipe's schedule
 
     @property
     def epochs(self) -> int:
-        return self.stop or self.recipe.epochs
+        return self.recipe.epochs
 
     @property
     def sizes(self) -> list[int]:

@@ -1,0 +1,179 @@
+"""Training narrow copies of a network under a recipe, with our own loop."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from widelimit._backends import choose_backend
+from widelimit._copies.experiment import Run, Scores, counts_by_width
+from widelimit._copies.forecast import Caveat
+from widelimit._copies.narrowing import copy_widths, narrowed
+from widelimit._descriptions.dataset import Dataset, altered
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._errors import DivergenceError
+from widelimit._runtime.memory import ledger
+from widelimit._training.arithmetic import arithmetic
+from widelimit._training.recipe_runs import RecipeTraining
+from widelimit._training.scored_rows import ScoredRows, rows_to_score
+from widelimit._training.stacks import run_all, usual_stack_size
+from widelimit._training.task import Task
+from widelimit._wording import TRAIN
+
+COPY_WIDTHS = 16, 32, 64, 128, 256, 512, 1024, 2048
+LEAST_GAIN = 1.5  # the real width over a copy's, below which the real network takes its place
+TRIAL_WIDTH, TRIAL_STEPS, TRIAL_ROWS = 128, 16, 2048
+# Shares of the score that the error bar allows for each fault, for each unit of its measure.
+PER_EROSION, PER_BOTTLENECK, PER_INITIAL_NOISE = 0.25, 0.25, 0.1
+
+
+class Rows(NamedTuple):
+    """The data as copies train on it, which all the candidates of a search share."""
+
+    data: Dataset | GaussianMixture
+    scored: ScoredRows | None
+
+
+def prepared_rows(data: Dataset | GaussianMixture) -> Rows:
+    """The features are converted to float32 once, and held until the `accounting` block ends."""
+    if not isinstance(data, Dataset):
+        return Rows(data, None)
+    arrays = {"X": data.X} | ({} if data.X_test is None else {"X_test": data.X_test})
+    needed = 4 * sum(each.size for each in arrays.values())
+    ledger().hold(needed, f"Training on {data.n} rows", "Use fewer rows")
+    with np.errstate(over="ignore"):  # training then names the overflow
+        data = altered(data, **{name: each.astype(np.float32) for name, each in arrays.items()})
+    return Rows(data, rows_to_score(data))
+
+
+class RecipeRunner:
+    """Runs of one number share their batches, and a narrower one starts as a corner of a wider."""
+
+    scores_start, fixed_widths, how_to_check = True, False, TRAIN
+
+    def __init__(self, task: Task, rows: Rows, entropy: int, backend: str) -> None:
+        self.task, self.real_width = task, task.width
+        whole = task._replace(data=rows.data)
+        real = RecipeTraining(whole, entropy, np.dtype(np.float32), backend).placed()
+        self._trainings = {task.width: real}
+        nested: list[list[int]] = []
+        for width in COPY_WIDTHS:
+            if LEAST_GAIN * width <= task.width:
+                copy = whole._replace(layers=narrowed(task.layers, width))
+                self._trainings[width] = real._replace(
+                    task=copy, nested=nested[:], scored_rows=rows.scored
+                )
+                nested.append(copy.sizes)
+        self._arithmetic = {width: each.arithmetic for width, each in self._trainings.items()}
+        # Plans count stacks as the CPU makes them, so that they do not depend on the back end.
+        self._stack_sizes = {
+            w: usual_stack_size(each, "cpu") for w, each in self._trainings.items()
+        }
+        self.real_cost = arithmetic(task, task.data.n).of_stack(1)
+        self._erosion: dict[Run, float] = {}
+        self._initial_loss: dict[Run, float] = {}
+
+    @cached_property
+    def widths(self) -> Sequence[int]:
+        """Those that fit in the memory budget. If too few do, running the next says why."""
+        free = choose_backend(self._trainings[self.real_width].backend).memory().free
+        widths = sorted(self._trainings)
+        return [
+            width
+            for place, width in enumerate(widths)
+            if place < 3 or sum(self._trainings[width].memory_needed()) <= free
+        ]
+
+    def cost(self, runs: Collection[Run]) -> float:
+        return sum(
+            count * self._arithmetic[width].per_run
+            + math.ceil(count / self._stack_sizes[width]) * self._arithmetic[width].per_stack
+            for width, count in counts_by_width(runs).items()
+        )
+
+    def run(self, wanted: Sequence[Run]) -> Iterator[tuple[Run, Scores | DivergenceError]]:
+        numbers = defaultdict(list)
+        for run in wanted:
+            numbers[run.width].append(run.number)
+        groups = [(self._trainings[width], own) for width, own in numbers.items()]
+        for stack, curves in run_all(groups, tolerant=True):
+            for row, number in enumerate(stack.numbers):
+                run = Run(stack.training.task.width, number)
+                if isinstance(curves, DivergenceError):
+                    yield run, curves
+                    continue
+                scores = {name: values[row] for name, values in curves.items()}
+                self._erosion[run] = float(scores.pop("erosion", 0.0))
+                self._initial_loss[run] = float(scores["train_loss"][0])
+                yield run, scores
+
+    def trial(self) -> float:
+        """One run for each worker, on the first few batches."""
+        training = self._trainings.get(TRIAL_WIDTH, self._trainings[self.real_width])
+        task, data = training.task, training.samples(0)
+        size = min(task.batch_size, TRIAL_ROWS)
+        count = min(TRIAL_STEPS * size, TRIAL_ROWS, data.n) // size * size
+        few = altered(data, X=data.X[:count], y=data.y[:count], X_test=None, y_test=None)
+        recipe = replace(task.recipe, epochs=max(1, TRIAL_STEPS * size // count // 4), lr=1e-12)
+        short = training._replace(task=task._replace(data=few, recipe=recipe), scored_rows=None)
+        stacks = run_all([(short, [0])] * min(choose_backend(training.backend).workers(), 3), True)
+        return sum(stack.arithmetic for stack, _ in stacks)
+
+    def bounds(self, name: str, lowest: float, highest: float) -> tuple[float, float] | None:
+        return (0.0, 1.0) if name.endswith("_error") else None
+
+    def caveats(self, runs: Collection[Run]) -> list[Caveat]:
+        if not runs:
+            return []
+        widest = max(run.width for run in runs)
+        erosion = np.mean([self._erosion[run] for run in runs if run.width == widest])
+        initial_loss = np.mean([self._initial_loss[run] for run in runs])
+        return [
+            _caveat(
+                PER_EROSION * float(erosion),
+                "Adam's weight_decay outweighs the loss's gradient, and wears away the initial "
+                "weights. Copies lose theirs sooner than the real network",
+                "or use AdamW",
+                "recipe",
+            ),
+            _caveat(
+                PER_BOTTLENECK * self._bottleneck(widest),
+                "A hidden layer is so much narrower than its neighbour that copies cannot shrink "
+                "both alike",
+                "or use " + "pytorch.forecast",
+                "net",
+            ),
+            _caveat(
+                PER_INITIAL_NOISE * self._initial_noise(float(initial_loss)),
+                "The network's initial output is far larger than the targets. Under the squared "
+                "error, copies then approach the real width slowly",
+                "or start the readout smaller",
+                "init",
+            ),
+        ]
+
+    def _bottleneck(self, widest: int) -> float:
+        """Half the logarithm of the most that neighbouring layers differ in how far they shrink."""
+        real = self.task.sizes[1:-1]
+        ratios = np.divide(copy_widths(tuple(real), widest), real)
+        return max((abs(math.log(a / b)) / 2 for a, b in itertools.pairwise(ratios)), default=0.0)
+
+    def _initial_noise(self, initial_loss: float) -> float:
+        """The logarithm of the initial squared error over that of an output of zero, up to 3."""
+        data, loss = self.task.data, self.task.loss
+        if not loss.quadratic:
+            return 0.0
+        at_zero = loss.typical_value(data.y) if isinstance(data, Dataset) else 1.0
+        return min(math.log(max(initial_loss / at_zero / 2, 1)), 3)
+
+
+def _caveat(allowance: float, cause: str, remedy: str, argument: str) -> Caveat:
+    warning = f"{cause}, so the error bar allows {allowance:.0%} more. Check with "
+    return Caveat(allowance, warning + TRAIN + f", {remedy}.", argument)

@@ -1,0 +1,45 @@
+"""The settings of a search's candidates, each a table of values by name, seen as a grid."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Settings = Mapping[str, Any]
+
+
+def varying_in(tables: Sequence[Settings]) -> list[str]:
+    """The names of the settings in which the candidates differ."""
+    firsts: dict[str, Any] = {}
+    for table in tables:
+        firsts = dict(table) | firsts
+    names = dict.fromkeys(name for table in tables for name in table)
+    return [
+        name
+        for name in names
+        if any(not _same(table[name], firsts[name]) for table in tables if name in table)
+    ]
+
+
+def _same(one: Any, other: Any) -> bool:
+    return (
+        one is other or (one == other) is True or (np.isscalar(one) and bool(np.all(one == other)))
+    )
+
+
+def label_of(table: Settings, names: Sequence[str]) -> str:
+    return ", ".join(f"{name}={table[name]}" for name in names if name in table)
+
+
+def line_through(tables: Sequence[Settings], centre: Settings, name: str) -> list[int]:
+    """The places of those that differ from `centre` in this setting alone, in its order.
+
+    Of candidates with the same value, only the first is listed.
+    """
+    places: dict[Any, int] = {}
+    for place, table in enumerate(tables):
+        if table.keys() == centre.keys() and set(varying_in([centre, table])) <= {name}:
+            places.setdefault(table[name], place)
+    return [places[value] for value in sorted(places, key=np.max)]
