@@ -1,193 +1,193 @@
-"""Forecasts of ordinary networks under ordinary recipes, against real PyTorch."""
+"""Forecasts of ordinary networks under ordinary recipes, against real PyTorch runs."""
 
-import os
-import subprocess
-import sys
 import warnings
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import real_runs
-from harness import Row, check, data_file, race, ratio, seconds, sized, timed
+from harness import Row, seconds, sized, timed
+from recipe_cases import problem, seconds_of_real_run, some
 
 import widelimit as wl
-from widelimit._backends import CPU
-from widelimit._training.loop import Loop, Recorder
-from widelimit._training.losses import BatchMean
-from widelimit._training.optimisers import Adam
-from widelimit._training.recipe_runs import RecipeTraining
-from widelimit._training.task import checked_task
+from widelimit._copies import recipe_forecast
+from widelimit._copies.experiment import scores_of_width
 
-SEED = int(os.environ.get("SEED", "0"))
 FIELDS = "train_loss", "test_loss", "test_error"
-SETTINGS = "lr batch_size momentum nesterov weight_decay schedule warmup loss".split()  # noqa: SIM905
-TABLES = {
-    "breast-cancer-wisconsin.data": ["--missing", "drop", "--drop", "1"],
-    **{
-        name: [] for name in ("heart_scale", "ionosphere.csv", "iris.csv", "iris.data", "sonar.csv")
-    },
-    "winequality-red.csv": [],
+GAINS = {
+    "quickstart": 2.5,
+    "diamonds-raw": 3,
+    "fashion-all": 10,
+    "diamonds": 20,
+    "fashion-wide": 40,
 }
+MAY_WARN = "he-dropout", "adam-l2"  # in place of being accurate, if their error bars hold
+ALWAYS_ALLOWED = 3  # seconds
+PLAIN_WIDTH = 256
 
 
-def some(cases, quick):
-    """Their items, or under --quick the first few."""
-    return list(cases.items())[: sized(None, quick)]
+class Outcome(NamedTuple):
+    """One forecast beside the real means. Arrays are over the case's listed epochs."""
+
+    seconds: float
+    warned: bool
+    gaps: dict  # by field
+    inside: dict  # whether the error bar holds the real mean, allowing for that mean's own noise
+    bar: np.ndarray  # of the test loss, over the real mean
+    widest_gap: np.ndarray  # the test loss of the widest copies alone, less the real mean
 
 
-def problem(case):
-    """What a user would pass: a new PyTorch module, the data and the recipe."""
-    real_runs.import_torch().manual_seed(0)
-    arrays = real_runs.load(case)
-    module = real_runs.build(case, arrays[0].shape[1], real_runs.outputs_of(case, arrays[1]))
-    settings = {name: case[name] for name in SETTINGS}
-    return (
-        module,
-        wl.Dataset(*arrays),
-        wl.Recipe(case["optimizer"], epochs=case["epochs"][-1], **settings),
+def _outcome(real, arguments, seed):
+    module, data, recipe = arguments
+    with (
+        warnings.catch_warnings(record=True) as warned,
+        mock.patch.object(recipe_forecast, "_curve", wraps=recipe_forecast._curve) as spy,
+    ):
+        warnings.simplefilter("always")
+        took, curve = timed(wl.forecast, module, data, recipe=recipe, seed=seed)
+    at, fields = real["case"]["epochs"], [field for field in FIELDS if field in real]
+    gaps = {field: np.abs(getattr(curve, field)[at] - real[field]) for field in fields}
+    inside = {
+        field: gap <= np.hypot(curve.error_bar[field][at], 1.96 * np.array(real[f"{field}_stderr"]))
+        for field, gap in gaps.items()
+    }
+    scores = spy.call_args.args[1].scores
+    widest = np.mean([each["test_loss"] for each in scores_of_width(scores, max(scores).width)], 0)
+    return Outcome(
+        took,
+        any(each.category is wl.AccuracyWarning for each in warned),
+        gaps,
+        inside,
+        curve.error_bar["test_loss"][at] / real["test_loss"],
+        np.abs(widest[at] - real["test_loss"]),
     )
 
 
-def _accuracy(kind):
-    inside, widths = [], []
+def _outcomes(real, seeds):
+    arguments = problem(real_runs.DEFAULTS | real["case"])
+    return [_outcome(real, arguments, seed) for seed in range(sized(seeds, 1))]
+
+
+def _is_accurate(real, outcome, field):
+    """Within 10% or one real run's deviation; for an error rate, 2 points or two deviations."""
+    deviation = np.array(real[f"{field}_stderr"]) * real["seeds"] ** 0.5
+    if field == "test_error":
+        return bool(np.all(outcome.gaps[field] <= np.maximum(0.02, 2 * deviation)))
+    return bool(np.all(outcome.gaps[field] <= np.maximum(0.1 * np.array(real[field]), deviation)))
+
+
+def _plain_gap(real):
+    """The worst gap in the test loss of the same network simply built narrow, over two runs."""
+    case = real_runs.DEFAULTS | real["case"]
+    widths = np.maximum(np.multiply(case["width"], PLAIN_WIDTH) // np.max(case["width"]), 1)
+    module, data, recipe = problem(case | {"width": widths.tolist()})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        curve = wl.train(module, data, recipe=recipe, repeats=2)
+    return np.abs(curve.test_loss[case["epochs"]] / real["test_loss"] - 1).max()
+
+
+def _time_over_allowance(kind, name, outcomes):
+    slowest = max(each.seconds for each in outcomes)
+    if slowest <= ALWAYS_ALLOWED:  # so the real run need not be timed
+        return slowest / ALWAYS_ALLOWED
+    return slowest / max(ALWAYS_ALLOWED, seconds_of_real_run(kind, name))
+
+
+def _case_row(kind, name, real, outcomes):
+    def worst(gaps):
+        return [100 * np.max(each / real["test_loss"]) for each in gaps]
+
+    own, times = worst(each.gaps["test_loss"] for each in outcomes), [o.seconds for o in outcomes]
+    parts = [f"at most {max(own):.0f}%"]
+    if "test_error" in real:
+        points = np.median([100 * each.gaps["test_error"].max() for each in outcomes])
+        parts.append(f"error rate {points:.1f} points")
+    parts += [
+        f"widest copy {np.median(worst(each.widest_gap for each in outcomes)):.0f}%",
+        f"plain network {100 * _plain_gap(real):.0f}%",
+        f"{seconds(np.median(times))}, at most {seconds(max(times))}",
+    ]
+    if kind == "reference":
+        parts.append(f"real run {seconds(seconds_of_real_run(kind, name))}")
+    parts.append(f"{sum(each.warned for each in outcomes)} of {len(outcomes)} warned")
+    return Row(f"{name}: worst test loss, median in %", np.median(own), "", "; ".join(parts))
+
+
+def _inside(outcomes):
+    return np.mean([np.concatenate(list(each.inside.values())).mean() for each in outcomes])
+
+
+def _named_cases(kind, seeds):
+    accurate, everything, over_time = {"test_loss": [], "test_error": []}, [], {}
     for name, real in some(real_runs.saved(kind), 2):
-        case = real_runs.DEFAULTS | real["case"]
-        module, data, recipe = problem(case)
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always")
-            took, curve = timed(wl.forecast, module, data, recipe=recipe, seed=SEED)
-        at, fields = case["epochs"], [field for field in FIELDS if field in real]
-        gaps = {field: np.abs(getattr(curve, field)[at] - real[field]) for field in fields}
-        held = [gaps[field] <= curve.error_bar[field][at] for field in fields]
-        inside += np.concatenate(held).tolist()
-        widths += (curve.error_bar["test_loss"][at] / real["test_loss"]).tolist()
-        # A weak kind may miss, if it warns and its error bar holds.
-        excused = case["weak"] and warned and held[1].all()
-        detail = f"{seconds(took)}; {real['seeds']} real runs" + ("; warned" if warned else "")
-        detail += (", and its bar holds" if excused else "") + (
-            "; trained for real" if curve.method == "train" else ""
-        )
-        worst = 100 * np.max(gaps["test_loss"] / real["test_loss"])
-        yield Row(f"{name}: worst test loss, in %", worst, "" if excused else "<= 10", detail)
-        if "test_error" in real:
-            points = 100 * gaps["test_error"].max()
-            yield Row(f"{name}: worst test error, in points", points, "" if excused else "<= 2")
-        if warned and not case["weak"]:
-            yield Row(f"{name}: warnings", len(warned), "<= 0", str(warned[0].message))
+        outcomes = _outcomes(real, seeds)
+        yield _case_row(kind, name, real, outcomes)
+        for field in accurate.keys() & real.keys():
+            accurate[field] += [
+                _is_accurate(real, each, field)
+                or (name in MAY_WARN and each.warned and each.inside[field].all())
+                for each in outcomes
+            ]
+        everything += outcomes
+        over_time[name] = _time_over_allowance(kind, name, outcomes)
+        if name in GAINS:
+            one_run, times = seconds_of_real_run(kind, name), [each.seconds for each in outcomes]
+            detail = f"{one_run / min(times):.3g} on the quickest"
+            what = f"{name}: one real run / the forecast, on the slowest seed"
+            yield Row(what, one_run / max(times), f">= {GAINS[name]}", detail)
+    for field, found in accurate.items():
+        what = f"The {kind} cases: share of forecasts whose {field} is accurate at every epoch"
+        yield Row(what, np.mean(found), ">= 0.9" if kind == "reference" else "", f"of {len(found)}")
     yield Row(
-        f"The {kind} cases: share of real means inside error_bar",
-        np.mean(inside),
-        ">= 0.9",
-        f"of {len(inside)}",
+        f"The {kind} cases: share of real means inside error_bar", _inside(everything), ">= 0.93"
     )
+    yield _time_row(kind, over_time)
+
+
+def _time_row(kind, over_time):
+    worst = max(over_time, key=over_time.get)
+    what = f"The {kind} cases: time / one real run or 3 s, at worst"
+    late = [name for name, share in over_time.items() if share > 1]
+    return Row(what, over_time[worst], "<= 1", f"case {worst}; over: {', '.join(late) or 'none'}")
+
+
+def recipe_reference():
+    return _named_cases("reference", seeds=5)
+
+
+def recipe_hard():
+    return _named_cases("hard", seeds=5)
+
+
+def recipe_further():
+    return _named_cases("further", seeds=2)
+
+
+def recipe_random(kind="fresh"):
+    outcomes, over_time, diverged = [], {}, []
+    for name, real in some(real_runs.saved(kind), 3):
+        if real.get("diverged"):
+            diverged.append(f"{name} in PyTorch")
+            continue
+        try:
+            own = _outcomes(real, 5)
+        except wl.DivergenceError:
+            diverged.append(f"{name} in a forecast alone")
+            continue
+        outcomes += own
+        over_time[name] = _time_over_allowance(kind, name, own)
+    quiet, warned = ([each for each in outcomes if each.warned == flag] for flag in (False, True))
+    detail = f"of {len(quiet)} forecasts; diverged: {', '.join(diverged) or 'none'}"
     yield Row(
-        f"The {kind} cases: median error_bar of the test loss, in %",
-        100 * np.median(widths),
-        "<= 15",
+        "Random recipes: real means inside error_bar, unwarned", _inside(quiet), ">= 0.93", detail
     )
+    if warned:
+        yield Row("Random recipes: the same where it warned", _inside(warned))
+    bar = 100 * np.median(np.concatenate([each.bar for each in quiet]))
+    yield Row("Random recipes: median error_bar of the test loss, in %", bar, "<= 15")
+    yield Row("Random recipes: share that warn", len(warned) / len(outcomes), "<= 0.2")
+    yield _time_row("random", over_time)
 
 
-def recipe_accuracy():
-    yield from _accuracy("reference")
-
-
-def recipe_accuracy_elsewhere():
-    yield from _accuracy("further")
-
-
-def recipe_speed(cases=(("fashion-wide", ">= 20"), ("fashion-adam", ">= 1.5"))):
-    for name, target in cases[sized(0, 1) :]:
-        case = real_runs.DEFAULTS | real_runs.saved("reference")[name]["case"]
-        (module, data, recipe), arrays = problem(case), real_runs.load(case)
-        every, ours, theirs = range(recipe.epochs + 1), [], []
-        for seed in sized(
-            (0, 1), (0,)
-        ):  # both score all the epochs, and count the better of two runs
-            ours.append(timed(wl.forecast, module, data, recipe=recipe, seed=SEED))
-            theirs.append(timed(real_runs.run, case, arrays, seed, every))
-        check(ours[0][1].test_loss[1:], np.mean([run[:, 1] for _, run in theirs], axis=0), 0.15)
-        times = (min(took for took, _ in runs) for runs in (theirs, ours))
-        yield ratio(f"{name}: one real run / the forecast", *times, target)
-
-
-def _steps(width, count=48):
-    """Both start from the same weights, and take the same batches."""
-    torch, case = real_runs.import_torch(), real_runs.DEFAULTS | {"data": "fashion", "depth": 3}
-    case |= {"width": width, "lr": 3e-4, "batch_size": 128}
-    module, data, recipe = problem(case)
-    task = checked_task(wl.MLP.from_torch(module), data, recipe)
-    model = RecipeTraining(task, 0, np.dtype(np.float32), "cpu").model([0], data, CPU)
-    for theirs, own in zip(module.parameters(), model.parameters, strict=True):
-        theirs.data = torch.tensor(own.values[0].T.copy()).reshape(theirs.shape)
-    batches = np.random.default_rng(0).integers(data.n, size=(count + 1, 1, 128))
-    X, y = torch.tensor(data.X, dtype=torch.float32), torch.tensor(data.y.argmax(axis=1))
-    optimiser, loss = (
-        real_runs.optimiser_of(case, module),
-        BatchMean("softmax", data.y, 1, np.float32, CPU),
-    )
-    loop = Loop(model, loss, Adam(recipe, count), CPU, 1.0, RuntimeError)
-
-    def ours():
-        recorder = Recorder(range(count))
-        loop.run(count, recorder, batches)
-        return recorder.results()["loss"][:, 0]
-
-    def theirs():
-        losses = []
-        for rows in torch.tensor(batches[:count, 0]):
-            optimiser.zero_grad()
-            value = torch.nn.functional.cross_entropy(module(X[rows]), y[rows])
-            value.backward()
-            optimiser.step()
-            losses.append(value.detach())
-        return torch.stack(losses).numpy()
-
-    check(ours()[:10], theirs()[:10], 1e-3)
-    times = (took / count for took in race(theirs, ours, rounds=7, pause=0.2))
-    return ratio(f"An Adam step at width {width:,}: PyTorch / ours", *times, ">= 1")
-
-
-def recipe_step():
-    return map(_steps, (64, 256, 1024))
-
-
-def tune_choice():
-    for name, real in some(real_runs.saved("rate"), 1):
-        problems = [problem(real["case"] | {"lr": lr}) for lr in real["rates"]]
-        module, data, _ = problems[0]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            took, found = timed(wl.tune, module, data, [each[2] for each in problems], seed=SEED)
-        losses = {
-            lr: loss or np.inf
-            for lr, loss in zip(real["rates"], real["lowest_test_loss"], strict=True)
-        }
-        picked, best = found.best.recipe.lr, min(losses, key=losses.get)
-        detail = f"picked {picked:g}; the best is {best:g}; {seconds(took)}"
-        excess = 100 * (losses[picked] / losses[best] - 1)
-        yield Row(f"tune, {name}: real loss above the best rate's, in %", excess, "<= 5", detail)
-
-
-def tune_tables():
-    for name, options in some(TABLES, 1):
-        command = [
-            sys.executable,
-            "-m",
-            "widelimit",
-            "tune",
-            data_file("TABLES", ".", name),
-            *options,
-        ]
-        took, done = timed(subprocess.run, command, check=True, capture_output=True, text=True)
-        if "model = nn.Sequential(" not in done.stdout:
-            raise AssertionError(f"no winner was printed for {name}")
-        yield Row(f"widelimit tune {name}: seconds", took, "<= 60")
-
-
-BENCHMARKS = [
-    recipe_accuracy,
-    recipe_accuracy_elsewhere,
-    recipe_speed,
-    recipe_step,
-    tune_choice,
-    tune_tables,
-]
+BENCHMARKS = [recipe_reference, recipe_hard, recipe_further, recipe_random]

@@ -3,8 +3,8 @@
 import sys
 
 import real_runs
-from bench_recipes import problem
 from matplotlib.figure import Figure
+from recipe_cases import problem
 
 import widelimit as wl
 
@@ -13,7 +13,7 @@ RUNS = 4
 case = real_runs.DEFAULTS | real_runs.saved("reference")["fashion-adam"]["case"]
 module, data, recipe = problem(case)
 curve, epochs = wl.forecast(module, data, recipe=recipe), range(1, recipe.epochs + 1)
-arrays = real_runs.load(case["data"])
+arrays = real_runs.load(case)
 runs = [real_runs.run(case, arrays, seed, epochs) for seed in range(RUNS)]
 figure = Figure(figsize=(10, 3.3), layout="constrained")
 figure.suptitle(

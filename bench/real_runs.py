@@ -1,7 +1,7 @@
 """Real PyTorch training, written without widelimit: python bench/real_runs.py [NAME ...]
 
-It fills data/further_runs.json and data/rate_runs.json, which bench_recipes.py judges forecasts
-against.  docs/benchmarks.md says which of these cases bore on the method.
+It fills the files of further, hard and rate runs in data/, which the benchmarks judge forecasts
+against. All of these cases bore on the method. The held-out ones are in random_recipes.py.
 """
 
 import json
@@ -33,7 +33,6 @@ DEFAULTS = {
     "batch_size": 64,
     "epochs": [1, 2, 4, 8],
     "one_logit": False,
-    "weak": False,  # whether it is of a kind that the method is known to find hard
 }
 SCHEDULES = {
     "constant": lambda share: 1,
@@ -62,16 +61,16 @@ FURTHER = {
     | {"batch_size": 100, "epochs": [1, 2, 4, 6]},
     "digits-full-batch": {"data": "digits", "width": 768, "lr": 5e-4, "batch_size": None}
     | {"init": "glorot", "epochs": [2, 5, 10, 25]},
-    "digits-six-layers": {"data": "digits", "width": 640, "depth": 6, "lr": 3e-4, "weak": True},
+    "digits-six-layers": {"data": "digits", "width": 640, "depth": 6, "lr": 3e-4},
     "mnist-scatter": {"data": "mnist", "width": 2048, "depth": 1, "optimizer": "sgd", "lr": 0.1}
-    | {"batch_size": 128, "weak": True},
+    | {"batch_size": 128},
     "mnist-he-squared": SGD
-    | {"data": "mnist", "init": "he", "loss": "mse", "lr": 0.005, "batch_size": 128, "weak": True},
+    | {"data": "mnist", "init": "he", "loss": "mse", "lr": 0.005, "batch_size": 128},
     "mixture": SGD
     | {"data": "mixture", "activation": "tanh", "init": "lecun", "loss": "mse", "lr": 0.01}
-    | {"batch_size": 130, "epochs": [1, 3, 8, 16], "weak": True},
+    | {"batch_size": 130, "epochs": [1, 3, 8, 16]},
     "mnist-he-adam": {"data": "mnist", "width": 1536, "depth": 1, "init": "he", "loss": "mse"}
-    | {"lr": 2e-4, "batch_size": 100, "epochs": [1, 2, 4], "weak": True},
+    | {"lr": 2e-4, "batch_size": 100, "epochs": [1, 2, 4]},
     "digits-slow-start": SGD
     | {"data": "digits", "width": 1280, "activation": "silu", "lr": 0.01, "epochs": [1, 2, 4]},
     "mnist-warm-up": {"data": "mnist", "width": [1024, 512], "optimizer": "adamw", "lr": 2e-4}

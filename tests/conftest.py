@@ -11,6 +11,7 @@ from sklearn.datasets import load_digits, load_iris
 
 import widelimit as wl
 from widelimit._cli.main import main
+from widelimit._copies import planner
 
 # docs/architecture.md gives the long run, which sets HYPOTHESIS_EXAMPLES.
 settings.register_profile(
@@ -58,3 +59,9 @@ def run(tmp_path, monkeypatch, capsys):
 def high_precision():
     with mp.workdps(30):
         yield
+
+
+@pytest.fixture
+def only_copies(monkeypatch):
+    """Problems small enough for a test would otherwise be trained for real, which is cheaper."""
+    monkeypatch.setattr(planner, "FEWEST_REAL_RUNS", 10_000)

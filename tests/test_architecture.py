@@ -15,7 +15,7 @@ TREES = {
     for path in ROOT.rglob("*.py")
 }
 REACHING_UP = "plot", "from_torch", "to_torch"  # methods that import a higher layer when called
-OF_THE_LANGUAGE = {"_replace", "_fields", "_asdict", "_getframe"}
+OF_THE_LANGUAGE = {"_make", "_replace", "_fields", "_asdict", "_getframe"}
 OF_CUPY = {"_core", "_routines_linalg"}  # its only switch for TF32
 
 

@@ -54,6 +54,7 @@ def interface():
         net.activation[0].moments(),
         net.standard_scales(1, 1)[0],
         wl.Ranking(()),
+        wl.Cost(0, {}, 0),
         wl.Candidate(net, None, None),
     )
     for result in results:

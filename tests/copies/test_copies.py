@@ -11,8 +11,7 @@ from sklearn.datasets import load_digits
 
 import widelimit as wl
 from widelimit._backends import CPU
-from widelimit._copies import recipe_forecast as copies
-from widelimit._copies.estimator import extrapolate
+from widelimit._copies import forecast, planner
 from widelimit._descriptions.mlp import lower_sized
 from widelimit._kernels.exact import exact_kernels
 from widelimit._training.recipe_runs import RecipeTraining
@@ -47,10 +46,11 @@ def test_a_forecast_matches_real_pytorch_runs():
     ],
     ids=["unequal", "Network", "mixture"],
 )
+@pytest.mark.usefixtures("only_copies")
 def test_real_training_lies_inside_the_error_bar(net, data, rng):
     data = wl.GaussianMixture(60, 10, 2) if data is None else random_data(rng, n=48, m=60, **data)
     curve, real = (
-        wl.forecast(net, data, recipe=SGD),
+        wl.forecast(net, data, recipe=SGD, rtol=0.025),
         wl.train(net, data, recipe=SGD, repeats=200 if net.depth == 1 else 24, seed=1),
     )
     for name in "train_loss", "test_loss":
@@ -59,27 +59,16 @@ def test_real_training_lies_inside_the_error_bar(net, data, rng):
     assert np.median(curve.error_bar["test_loss"] / curve.test_loss) < 0.15
 
 
-def test_extrapolation_follows_a_line_and_reports_a_bend(rng):
-    widths, inverse = [64, 128, 256], 1 / np.array([64, 128, 256])[:, None, None] - 1 / 2000
-    noise = np.exp(
-        0.05 * rng.standard_normal((1, 400, 1)) + 0.02 * rng.standard_normal((3, 400, 1))
-    )
-    straight = extrapolate(3 * np.exp(40 * inverse) * noise, widths, 2000, 0)
-    assert abs(straight.value - 3) < 3 * straight.stderr < 0.03
-    assert straight.bend < 0.005
-    bent = extrapolate(3 * np.exp(9 * inverse**0.7) * noise, widths, 2000, 0)
-    assert 0.05 < bent.value - 3 < bent.error_bar
-    assert bent.bend > 0.01
-
-
 def test_a_narrow_network_is_trained_for_real(rng):
     net, data = wl.MLP(width=[40]), random_data(rng, classes=3)
-    curve = wl.forecast(net, data, recipe=SGD, rtol=0.9)
-    assert curve.method == "train"
-    runs = RecipeTraining(checked_task(net, data, SGD), 0, np.dtype("f4"), "cpu").curves(range(16))
-    assert_near(curve.test_loss, runs["test_loss"].mean(axis=0), 1e-6)
+    curve = wl.forecast(net, data, recipe=SGD)
+    assert (curve.method, list(curve.cost.runs)) == ("train", [40])
+    real = wl.train(net, data, recipe=SGD, repeats=curve.cost.runs[40])
+    assert np.all(np.abs(curve.test_loss - real.test_loss) <= real.stderr["test_loss"])
+    assert curve.test_loss[1] == pytest.approx(real.test_loss[1], rel=1e-6)
 
 
+@pytest.mark.usefixtures("only_copies")
 def test_rtol_buys_accuracy_and_threads_change_nothing(rng):
     problem = wl.MLP("tanh", 1, width=4000), random_data(rng)
     recipe = wl.Recipe("sgd", lr=1e-3, epochs=6, batch_size=16)
@@ -92,37 +81,7 @@ def test_rtol_buys_accuracy_and_threads_change_nothing(rng):
         assert_near(wl.forecast(*problem, recipe=recipe, rtol=0.1).test_loss, rough.test_loss, 1e-6)
 
 
-def test_a_short_run_is_the_start_of_a_long_one(rng):
-    task = checked_task(
-        wl.MLP(width=[9]), random_data(rng), wl.Recipe(lr=0.1, epochs=4, schedule="linear")
-    )
-    long, short = (
-        RecipeTraining(task._replace(stop=stop), 0, np.dtype(float), "cpu").curves([3])
-        for stop in (None, 2)
-    )
-    assert np.array_equal(short["test_loss"], long["test_loss"][:, :3])
-
-
-def test_widths_that_disagree_are_widened_and_then_warned_of(monkeypatch):
-    data = wl.GaussianMixture(200, 300, 3).sample(100, seed=0)
-    net = wl.MLP(depth=1, width=100_000)
-    recipe = wl.Recipe("sgd", lr=1e-3, epochs=2, batch_size=100, loss="mse")
-
-    def bending(self, numbers):
-        width = self.task.sizes[1]
-        seen.add(width)
-        values = np.exp(
-            4 * width**-0.2 + 1e-4 * np.array(numbers)[:, None] + np.zeros(self.task.epochs + 1)
-        )
-        return {"train_loss": values, "test_loss": values}
-
-    seen = set()
-    monkeypatch.setattr(RecipeTraining, "curves", bending)
-    with pytest.warns(wl.AccuracyWarning, match="widths 512 to 2048 disagree"):
-        wl.forecast(net, data, recipe=recipe)
-    assert seen == {64, 128, 256, 512, 1024, 2048}
-
-
+@pytest.mark.usefixtures("only_copies")
 def test_a_large_initial_output_under_the_squared_error_draws_a_warning(rng):
     net, data = wl.MLP(width=[3000], init="he"), random_data(rng, n=60, classes=8)
     recipe = wl.Recipe(lr=1e-4, epochs=2, batch_size=20, loss="mse")
@@ -133,7 +92,8 @@ def test_a_large_initial_output_under_the_squared_error_draws_a_warning(rng):
 
 
 def test_runs_that_scatter_too_widely_draw_a_warning(monkeypatch, rng):
-    monkeypatch.setattr(copies, "MOST_RUNS", 20)
+    for module in planner, forecast:
+        monkeypatch.setattr(module, "MOST_RUNS", 20)
     with pytest.warns(wl.AccuracyWarning, match="after 20 of them the standard error"):
         wl.forecast(wl.MLP(width=[8]), random_data(rng), recipe=SGD, rtol=1e-4)
 
@@ -190,3 +150,19 @@ def test_the_kernel_follows_minibatches_of_a_lazy_network(rng):
         noise = np.hypot(curve.stderr[name], real.stderr[name])
         assert np.all(np.abs(getattr(curve, name) - getattr(real, name)) < 4 * noise)
     assert curve.train_loss[-1] < 0.5 * curve.train_loss[0]
+
+
+def test_repeats_keep_no_outputs_for_their_ensemble(rng):
+    """Kept, the test outputs of these epochs would take 240 MB."""
+    X, y = rng.standard_normal((700, 5)), np.arange(700) % 100
+    net, data = (
+        wl.MLP(width=[8]),
+        wl.Dataset(X[:200], y[:200], X[200:], y[200:], task="classification"),
+    )
+    recipe = wl.Recipe(lr=0.01, epochs=120)
+    with wl.config(memory="20MB"):
+        curve, peak = traced_peak(lambda: wl.train(net, data, recipe=recipe, repeats=2))
+    assert peak < 20e6
+    kept = wl.train(net, data, recipe=wl.Recipe(lr=0.01, epochs=5), repeats=2)
+    np.testing.assert_allclose(curve.ensemble_error[:6], kept.ensemble_error)
+    np.testing.assert_allclose(curve.test_loss[:6], kept.test_loss, rtol=1e-6)

@@ -4,6 +4,7 @@ import pytest
 from oracles import random_data
 
 import widelimit as wl
+from widelimit._copies.forecast import Forecast
 
 NET = wl.MLP(width=[600])
 quietly = pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning")
@@ -49,3 +50,38 @@ def test_when_everything_diverges_there_is_no_best(data):
     assert [each.diverged for each in found] == [True] * 4
     with pytest.raises(wl.DivergenceError, match="even at lr=10"):
         assert found.best
+
+
+def test_two_lambdas_are_two_settings(data):
+    recipes = [*rates(0.01, schedule=lambda share: 1), *rates(0.01, schedule=lambda share: 0.001)]
+    found = wl.tune(NET, data, recipes)
+    assert found.notes == ()
+    labels = found.plot().get_legend_handles_labels()[1]
+    assert {"schedule=<lambda>", "schedule=<lambda> #2"} <= set(labels)
+
+
+@pytest.fixture
+def ctrl_c_at_the_third(monkeypatch):
+    improve, calls = Forecast.improve, []
+
+    def interrupted(self, *arguments):
+        calls.append(self)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return improve(self, *arguments)
+
+    monkeypatch.setattr(Forecast, "improve", interrupted)
+
+
+@pytest.mark.usefixtures("ctrl_c_at_the_third")
+def test_ctrl_c_keeps_the_ranking_so_far(data):
+    with pytest.raises(KeyboardInterrupt) as caught:
+        wl.tune(NET, data, rates(1e-5, 1e-3, 1e-2))
+    assert [each.recipe.lr for each in caught.value.ranking] == [1e-3, 1e-5]
+    assert "2 of 3 candidates" in caught.value.ranking.notes[0]
+
+
+@pytest.mark.usefixtures("ctrl_c_at_the_third")
+def test_the_command_prints_the_ranking_so_far(run):
+    printed = run("tune IRIS --lr 1e-4 1e-3 1e-2 --width 32 --depth 1 --epochs 2", status=130)
+    assert "interrupted, with 2 of 3" in printed.out

@@ -162,6 +162,7 @@ def test_repeats_run_on_the_workers(client, rng):
     assert found[1] == pytest.approx(expected[1], rel=1e-9)
 
 
+@pytest.mark.usefixtures("only_copies")
 def test_copies_train_on_the_workers(client, monkeypatch, rng):
     problem = wl.MLP(depth=2, width=1000), random_data(rng, classes=3)
     recipe = wl.Recipe(lr=1e-4, epochs=2, batch_size=8, schedule=lambda share: 1 - share**2)
@@ -170,6 +171,27 @@ def test_copies_train_on_the_workers(client, monkeypatch, rng):
     with wl.config(client=client):
         found = wl.forecast(*problem, recipe=recipe, rtol=0.5)
     assert_near(found.test_loss, expected.test_loss, 1e-6)
+
+
+def test_workers_stop_training_on_ctrl_c(client, monkeypatch, rng):
+    def busy():
+        return sum(client.run(lambda dask_worker: len(dask_worker.active_threads)).values())
+
+    def interrupt_once_both_train():
+        if busy() == 2:
+            time.sleep(1)  # and so are past the task that only shares the data
+            if busy() == 2:
+                raise KeyboardInterrupt
+
+    client.wait_for_workers(2)
+    monkeypatch.setattr(cluster, "stop_if_cancelled", interrupt_once_both_train)
+    endless = wl.Recipe(lr=1e-5, epochs=1_000_000, batch_size=8)
+    with wl.config(client=client), pytest.raises(KeyboardInterrupt):
+        wl.train(wl.MLP(width=[64]), random_data(rng), recipe=endless, repeats=2)
+    deadline = time.monotonic() + 60
+    while busy() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not busy()
 
 
 def test_scheduler_option(client, capsys):

@@ -27,6 +27,7 @@ from widelimit._types import Array
 BEND_SHARE, BEND_FLOOR = 0.4, 0.015
 # In theory the gap to N falls as 1/w. At the widths of copies it falls a little more slowly.
 TREND_POWER = 0.9
+SEEN_BEND_SHARE = 2  # the bend that is yet to come, over that between the three widest
 BEND_POWER = 0.6  # it falls with the width to this power
 ROUGH_SHARE = 0.25  # of its variance, that is independent between one width and the next
 USUAL_OWN_SHARE = 0.6  # of the luck's variance, until runs that share their number show it
@@ -140,14 +141,14 @@ def _bend_variance(means: Array, noise: Array, distances: Array, unit: Array) ->
     widest = int(np.count_nonzero(distances > 0)) - 1
     other = max(widest - 2, 0) if widest else 1
     slope = (means[other] - means[widest]) / (distances[other] - distances[widest])
-    variance = local_mean(np.square(BEND_SHARE * slope * distances[widest]), 1.5)
+    variance = local_mean(np.square(BEND_SHARE * slope * distances[widest]), TREND_WINDOW)
     if len(distances) > 2:
         # How far the widest lies from the line through the next two, where noise cannot explain it.
         near, middle, far = distances[:-4:-1]
         contrast = np.array([middle - near, near - far, far - middle]) / (far - middle)
         seen = local_mean(contrast @ means[-3:], 2)
         by_chance = local_mean(contrast @ noise[:, -3:, -3:] @ contrast, 2)
-        variance += np.maximum(np.square(seen) - by_chance, 0)
+        variance += SEEN_BEND_SHARE**2 * np.maximum(np.square(seen) - 2 * by_chance, 0)
     return np.asarray(variance + np.square(BEND_FLOOR * unit))
 
 
@@ -169,12 +170,13 @@ def _at_real_width(
         bend = size[:, None, None] * _bend_covariance(widths, real)
         weights = _weights(noise + bend, distances)
         variance, bend_variance = _variance_of(weights, noise), _variance_of(weights, bend)
-        # The narrowest copies have the most runs. The step from them rests on few, but it changes
-        # more slowly over training than the score does.
-        step_weights = weights - np.eye(len(widths))[0]
+        # One width, usually the narrowest, has the most runs. The step from it rests on few, but it
+        # changes more slowly over training than the score does.
+        anchor = int(np.diagonal(covariance).argmin())
+        step_weights = weights - np.eye(len(widths))[anchor]
         step = np.einsum("tw,wt->t", step_weights, means)
         step_noise = luck.jagged_share * _variance_of(step_weights, noise)
-        value = means[0] + towards_local_mean(step, step_noise, TREND_WINDOW)
+        value = means[anchor] + towards_local_mean(step, step_noise, TREND_WINDOW)
     value, jagged_left = denoised(value, luck.jagged_share * variance)
     variance = (1 - luck.jagged_share) * variance + jagged_left
     reach = student(np.maximum(luck.freedom, LEAST_FREEDOM))

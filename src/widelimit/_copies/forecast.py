@@ -25,10 +25,10 @@ from widelimit._errors import AccuracyWarning, warn
 from widelimit._types import Array
 from widelimit._wording import named
 
-WIDE_BAR = 0.45  # of the score: a typical error bar beyond this draws a warning
-NOTABLE_ALLOWANCE = 0.08  # of the score: a caveat that allows this much draws its warning
+WIDE_BAR = 0.5  # of the score: a typical error bar beyond this draws a warning
+NOTABLE_ALLOWANCE = 0.1  # of the score: a caveat that allows this much draws its warning
 SMALL_SCORE = 0.05  # of its largest value: a falling training loss need not be known more finely
-RATE_UNIT = 0.4  # an error of one point in a rate weighs as much as 2.5% in a loss
+RATE_UNIT = 0.4  # where only rates are scored, one point weighs as much as 2.5% of a loss
 
 
 class Caveat(NamedTuple):
@@ -117,8 +117,9 @@ class Forecast:
     def _sizes(self, found: Estimates) -> dict[str, Array]:
         """The scores that decide the plan, with the size against which each one's errors count."""
         names = [name for name in found.by_name if "train" not in name and name != "test_spread"]
+        losses = [name for name in names or found.by_name if name not in found.rates]
         sizes = {}
-        for name in names or found.by_name:
+        for name in losses or names or found.by_name:
             size = np.abs(found.by_name[name].value)
             if name in found.rates:
                 size = np.maximum(size, RATE_UNIT)

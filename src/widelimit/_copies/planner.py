@@ -23,6 +23,9 @@ POOR_ABOVE = 0.05  # the standard deviation from a bend in the trend, as a share
 FIRST_COUNTS = (2, 1), (2, 1, 1), (3, 2, 1)
 FIRST_WIDEST = 256
 FEWEST_REAL_RUNS = 3
+# A few runs can agree by chance, and end a forecast too soon. So the first runs are multiplied by
+# the largest of these factors that keeps them within this share of the usual budget.
+CHEAP_FACTORS, CHEAP_SHARE = (4, 2), 0.25
 WIDEN_ABOVE = 0.025  # the standard deviation from a bend in the trend, as a share of the score
 BEND_OVER_NOISE = 0.7  # and in standard errors, below which repeats gain more than width
 ENOUGH_PRECISION = 0.3  # a standard error, in standard deviations of one run
@@ -93,7 +96,8 @@ class Planner:
 
         if found is None and unstable:
             counts = self._beyond_divergence(widths)
-            if not counts or total(counts) > (most if unstable >= SURELY_UNSTABLE else in_time):
+            too_dear = not self.rtol and total(counts) > self._budgets()[1]
+            if not counts or (unstable >= SURELY_UNSTABLE and too_dear):
                 return None
             return batch(counts, f"since a copy of width {unstable} diverged")
         if found is None:
@@ -133,7 +137,11 @@ class Planner:
         if self.real_width in self.widths and (
             len(copies) < 3 or self.cost(_runs(real)) <= max(usual, self.cost(_runs(chosen)))
         ):
-            return real
+            chosen = real
+        for factor in CHEAP_FACTORS:
+            more = {width: factor * count for width, count in chosen.items()}
+            if self.cost(_runs(more)) <= CHEAP_SHARE * usual:
+                return more
         return chosen
 
     def _beyond_divergence(self, widths: Sequence[int]) -> dict[int, int]:

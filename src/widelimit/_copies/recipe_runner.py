@@ -28,7 +28,6 @@ from widelimit._training.task import Task
 from widelimit._wording import TRAIN
 
 COPY_WIDTHS = 16, 32, 64, 128, 256, 512, 1024, 2048
-LEAST_GAIN = 1.5  # the real width over a copy's, below which the real network takes its place
 TRIAL_WIDTH, TRIAL_STEPS, TRIAL_ROWS = 128, 16, 2048
 # Shares of the score that the error bar allows for each fault, for each unit of its measure.
 PER_EROSION, PER_BOTTLENECK, PER_INITIAL_NOISE = 0.25, 0.25, 0.1
@@ -65,7 +64,7 @@ class RecipeRunner:
         self._trainings = {task.width: real}
         nested: list[list[int]] = []
         for width in COPY_WIDTHS:
-            if LEAST_GAIN * width <= task.width:
+            if width < task.width:
                 copy = whole._replace(layers=narrowed(task.layers, width))
                 self._trainings[width] = real._replace(
                     task=copy, nested=nested[:], scored_rows=rows.scored
@@ -147,7 +146,7 @@ class RecipeRunner:
                 PER_BOTTLENECK * self._bottleneck(widest),
                 "A hidden layer is so much narrower than its neighbour that copies cannot shrink "
                 "both alike",
-                "or use " + "pytorch.forecast",
+                "or widen that layer",
                 "net",
             ),
             _caveat(

@@ -23,7 +23,7 @@ def local_mean(values: Array, factor: float) -> Array:
 
 
 def towards_local_mean(values: Array, noise: Array, factor: float) -> Array:
-    """Move each value towards its `local_mean`, as far as the variance `noise` explains the gaps."""
+    """Move each value towards its `local_mean`, as far as the variance `noise` explains it."""
     gaps = local_mean(values, factor) - values
     trust = np.minimum(1, noise / (local_mean(np.square(gaps), factor) + 1e-300))
     return np.asarray(values + trust * gaps)
