@@ -90,6 +90,17 @@ def _whole(name):
     return X, y, Z, t
 
 
+def first_images(name, n):
+    """The first n of "fashion" or of MNIST's test file, with 1,000 others to test on."""
+    if name == "fashion":
+        X, y, Z, t = fashion_mnist(n, 1000)
+    else:
+        X, y = images("MNIST", ".", "t10k")
+        X, y, Z, t = X[:n], y[:n], X[-1000:], y[-1000:]
+    X, Z = _scaled(X, Z, None)
+    return X, y.astype(int), Z, t.astype(int)
+
+
 def load(case):
     """X, y, X_test and y_test. Classes are integers, and amounts have a column for each output.
 

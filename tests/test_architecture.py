@@ -7,7 +7,7 @@ import pytest
 ROOT = Path(__file__).parents[1] / "src/widelimit"
 LAYERS = """_types _core _stored _wording _errors _checks _runtime _tables _descriptions
 _results activations _backends _theory _kernels _solvers _training _copies _pytorch _assessment
-_methods two_layer _api estimators _plots _output _reproduce _cli""".split()  # noqa: SIM905
+_methods two_layer _api pytorch estimators _plots _output _reproduce _cli""".split()  # noqa: SIM905
 TREES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): (
         ast.parse(path.read_text())
@@ -16,6 +16,7 @@ TREES = {
 }
 REACHING_UP = "plot", "from_torch", "to_torch"  # methods that import a higher layer when called
 OF_THE_LANGUAGE = {"_make", "_replace", "_fields", "_asdict", "_getframe"}
+OF_TORCH = {"_foreach_mul_"}  # documented, for all its underscore
 OF_CUPY = {"_core", "_routines_linalg"}  # its only switch for TF32
 
 
@@ -52,4 +53,4 @@ def test_private_members_stay_in_their_own_file(module):
     own |= {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AnnAssign)}
     own |= {node.attr for node in attributes if ast.unparse(node.value) in ("self", "super()")}
     private = {node.attr for node in attributes if node.attr[0] == "_" and node.attr[1] != "_"}
-    assert private <= own | OF_THE_LANGUAGE | OF_CUPY
+    assert private <= own | OF_THE_LANGUAGE | OF_CUPY | OF_TORCH

@@ -13,7 +13,7 @@ except ImportError as error:
         "import the installed package, not the one in src/."
     ) from error
 
-from widelimit import _stored, activations, two_layer
+from widelimit import _stored, activations, pytorch, two_layer
 from widelimit._api.empirical import empirical_ntk
 from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._api.kernels import ck, equivalent_kernels, kernels, ntk
@@ -92,6 +92,7 @@ __all__ = [
     "ntk",
     "posterior",
     "predict",
+    "pytorch",
     "spectrum",
     "sweep",
     "train",

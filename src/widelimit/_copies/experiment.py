@@ -105,9 +105,16 @@ class Experiment(Generic[Estimate]):
     def counts(self) -> dict[int, int]:
         return counts_by_width([*self.scores, *self.diverged])
 
-    def _make(self, runs: Sequence[Run]) -> None:
-        # The runs for a first estimate may finish late, since there is nothing else to return.
-        deadline = None if self.estimate is None else self._timer.deadline
+    def make_first(self, run: Run) -> None:
+        """Make a run before any plan, for a runner that learns from it what runs cost."""
+        log.info("Runs: 1 of width %s, to learn what runs cost", run.width)
+        self._make([run], self._timer.deadline)
+        if not self.counts:
+            raise self._timer.too_short(
+                f"one copy of width {run.width} takes longer, and a forecast needs at least three"
+            )
+
+    def _make(self, runs: Sequence[Run], deadline: float | None) -> None:
         start = time.perf_counter()
         try:
             with using(settings()._replace(deadline=deadline)):
@@ -151,7 +158,8 @@ class Experiment(Generic[Estimate]):
                 log.info("Runs: %s, %s", runs_in_words(counts_by_width(batch.runs)), batch.reason)
                 spent = cost([*self.scores, *self.diverged])
                 bar.show(spent, max(batch.most, spent + cost(batch.runs)))
-                self._make(batch.runs)
+                # A first estimate may come late, since there is nothing else to return.
+                self._make(batch.runs, None if self.estimate is None else timer.deadline)
                 unstable = max((run.width for run in self.diverged), default=0)
                 self.estimate = self._estimator(
                     {run: own for run, own in self.scores.items() if run.width > unstable}

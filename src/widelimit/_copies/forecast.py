@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from widelimit._copies.estimator import Estimate, extrapolate, usual_scale
+from widelimit._copies.estimator import Estimate, Scale, extrapolate
 from widelimit._copies.experiment import (
     Batch,
     Experiment,
@@ -21,7 +21,7 @@ from widelimit._copies.experiment import (
 from widelimit._copies.planner import MOST_RUNS, Planner, Uncertainty
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.cost import Cost
-from widelimit._errors import AccuracyWarning, warn
+from widelimit._errors import AccuracyWarning, InputError, warn
 from widelimit._types import Array
 from widelimit._wording import named
 
@@ -37,6 +37,7 @@ class Caveat(NamedTuple):
     allowance: float
     warning: str
     argument: str
+    always_told: bool = False  # or else only if the allowance is notable
 
 
 class CopyRunner(Runner, Protocol):
@@ -60,8 +61,8 @@ class CopyRunner(Runner, Protocol):
     @property
     def real_cost(self) -> float: ...
 
-    def bounds(self, name: str, lowest: float, highest: float) -> tuple[float, float] | None:
-        """The range that a score keeps to, given the lowest and highest that were seen."""
+    def scale(self, name: str, lowest: float, highest: float) -> Scale:
+        """How to extrapolate a score, given the lowest and highest values that were seen."""
 
     def caveats(self, runs: Collection[Run]) -> list[Caveat]:
         """Those of an estimate from these runs."""
@@ -75,10 +76,14 @@ class Estimates(NamedTuple):
 
 
 class Forecast:
-    """The runs behind one forecast. `improve` may be called again, with more effort."""
+    """The runs behind one forecast. `improve` may be called again, with more effort.
 
-    def __init__(self, runner: CopyRunner, timer: Timer) -> None:
-        self.runner, self._timer = runner, timer
+    Args:
+        first_run: For a runner that learns what runs cost from one of them, that run.
+    """
+
+    def __init__(self, runner: CopyRunner, timer: Timer, first_run: Run | None = None) -> None:
+        self.runner, self._timer, self._first_run = runner, timer, first_run
         self._experiment: Experiment[Estimates] = Experiment(runner, self._estimate, timer)
         self._trained = slice(1 if runner.scores_start else 0, None)
 
@@ -100,8 +105,14 @@ class Forecast:
         for name in next(iter(scores.values())):
             reports = min(len(each[name]) for each in scores.values())
             own = {run: each[name][:reports] for run, each in scores.items()}
+            first = next(iter(own.values()))
+            if len(counts) > 1 and all(np.array_equal(each, first) for each in own.values()):
+                # It is no result of training, but something like the epoch or the rate.
+                zeros = np.zeros(reports)
+                by_name[name] = Estimate(first.astype(float), zeros, zeros, zeros, zeros, 1.0)
+                continue
             seen = float(min(map(np.min, own.values()))), float(max(map(np.max, own.values())))
-            scale = usual_scale(*seen, self.runner.bounds(name, *seen))
+            scale = self.runner.scale(name, *seen)
             if math.isfinite(scale.high - scale.low):
                 rates.append(name)
             # The start of training has nothing to share with the reports that follow it.
@@ -114,12 +125,17 @@ class Forecast:
             by_name[name] = Estimate._make([*arrays, found[-1].own_share])
         return Estimates(by_name, rates, list(counts), [] if real in counts else caveats)
 
-    def _sizes(self, found: Estimates) -> dict[str, Array]:
+    def _sizes(self, found: Estimates, only: str | None) -> dict[str, Array]:
         """The scores that decide the plan, with the size against which each one's errors count."""
         names = [name for name in found.by_name if "train" not in name and name != "test_spread"]
         losses = [name for name in names or found.by_name if name not in found.rates]
+        losses = [name for name in losses if "loss" in name.lower()] or losses
         sizes = {}
-        for name in losses or names or found.by_name:
+        if only is not None and only not in found.by_name:
+            raise InputError(
+                named("score", only) + f" is not among those reported, {list(found.by_name)}."
+            )
+        for name in [only] if only else losses or names or found.by_name:
             size = np.abs(found.by_name[name].value)
             if name in found.rates:
                 size = np.maximum(size, RATE_UNIT)
@@ -131,10 +147,8 @@ class Forecast:
     def _uncertainty(self, found: Estimates, best_of: tuple[str, int] | None) -> Uncertainty:
         """Root mean squares over the reports, for the score that is known least well."""
         each = []
-        for name, size in self._sizes(found).items():
+        for name, size in self._sizes(found, best_of[0] if best_of else None).items():
             estimate, part = found.by_name[name], self._trained
-            if best_of and name != best_of[0]:
-                continue
             if best_of:
                 best = int(np.argmin(best_of[1] * estimate.value))
                 part = slice(best, best + 1)
@@ -143,6 +157,11 @@ class Forecast:
             each.append(Uncertainty(stderr, deviation, bend, estimate.own_share))
         return max(each)._replace(bend=max(own.bend for own in each))
 
+    def start(self) -> None:
+        """Make the first run, if one is needed and it has not been made."""
+        if self._first_run and not self._experiment.counts:
+            self._experiment.make_first(self._first_run)
+
     def _planner(self, rtol: float | None, effort: float) -> Planner:
         runner = self.runner
         costs = runner.real_cost, runner.cost
@@ -150,6 +169,7 @@ class Forecast:
 
     def least_cost(self) -> float:
         """Of the runs for the roughest estimate. It also has the timer learn their speed."""
+        self.start()
         self._timer.try_out(self.runner.trial)
         batch = self._planner(None, 1)(History(affordable=0))
         return self.runner.cost(batch.runs) if batch else 0.0
@@ -174,6 +194,7 @@ class Forecast:
             planner = self._planner(rtol, effort)
             return planner(History(history.done, history.diverged, summary, history.affordable))
 
+        self.start()
         return self._experiment.follow(plan, time_share)
 
     def cost(self, seconds: float | None = None) -> Cost:
@@ -188,7 +209,11 @@ class Forecast:
     ) -> None:
         found, check = self.estimates, self.runner.how_to_check
         assert found
-        notable = [each for each in found.caveats if each.allowance >= NOTABLE_ALLOWANCE]
+        notable = [
+            each
+            for each in found.caveats
+            if each.always_told or each.allowance >= NOTABLE_ALLOWANCE
+        ]
         for caveat in notable:
             warn(AccuracyWarning, caveat.warning, caveat.argument)
         stderr, deviation, bend, _ = self._uncertainty(found, best_of)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._backends import choose_backend
+from widelimit._copies.estimator import Scale, usual_scale
 from widelimit._copies.experiment import Run, Scores, counts_by_width
 from widelimit._copies.forecast import Caveat
 from widelimit._copies.narrowing import copy_widths, narrowed
@@ -125,8 +126,8 @@ class RecipeRunner:
         stacks = run_all([(short, [0])] * min(choose_backend(training.backend).workers(), 3), True)
         return sum(stack.arithmetic for stack, _ in stacks)
 
-    def bounds(self, name: str, lowest: float, highest: float) -> tuple[float, float] | None:
-        return (0.0, 1.0) if name.endswith("_error") else None
+    def scale(self, name: str, lowest: float, highest: float) -> Scale:
+        return usual_scale(lowest, highest, (0.0, 1.0) if name.endswith("_error") else None)
 
     def caveats(self, runs: Collection[Run]) -> list[Caveat]:
         if not runs:
@@ -146,7 +147,7 @@ class RecipeRunner:
                 PER_BOTTLENECK * self._bottleneck(widest),
                 "A hidden layer is so much narrower than its neighbour that copies cannot shrink "
                 "both alike",
-                "or widen that layer",
+                "or use pytorch.forecast, whose copies keep that layer whole",
                 "net",
             ),
             _caveat(

@@ -61,8 +61,10 @@ class Timer:
             self.limit is not None
             and (needed := self.elapsed + self.seconds_for(work)) > self.limit
         ):
-            raise InputError(
-                named("seconds", self.limit)
-                + f" is too short: {what} would take about {seconds_in_words(needed)}. Allow more "
-                "time, or use fewer rows or epochs."
-            )
+            raise self.too_short(f"{what} would take about {seconds_in_words(needed)}")
+
+    def too_short(self, reason: str) -> InputError:
+        return InputError(
+            named("seconds", self.limit)
+            + f" is too short: {reason}. Allow more time, or use fewer rows or epochs."
+        )

@@ -1,0 +1,106 @@
+"""Which axes of each parameter are widths, from its shapes in a copy and in the real model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from torch import nn
+
+Shape = tuple[int, ...]
+CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
+TRANSPOSED_CONVOLUTIONS = nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d
+EMBEDDINGS = nn.Embedding, nn.EmbeddingBag
+OUTPUTS_FIRST = (
+    nn.Linear,
+    nn.Bilinear,
+    *CONVOLUTIONS,
+    nn.MultiheadAttention,
+    nn.RNNBase,
+    nn.RNNCellBase,
+)
+
+
+class Axes(NamedTuple):
+    """How one parameter of a copy is narrower than the real one.
+
+    Attributes:
+        summed: The wide axis that its layer sums over, if it has one.
+        fed: The wide axis that it feeds, if it has one.
+        r_in, r_out: The copy's size over the real one's, along those.
+        fixed_inputs: How many entries of the `summed` axis do not depend on the width, as after a
+            concatenation. The parameter keeps them last.
+    """
+
+    summed: int | None = None
+    fed: int | None = None
+    r_in: float = 1.0
+    r_out: float = 1.0
+    fixed_inputs: int = 0
+
+    @property
+    def is_readout(self) -> bool:
+        return self.summed is not None and self.fed is None
+
+
+class Use(NamedTuple):
+    """A parameter, with the module that holds it. A tied parameter has several uses."""
+
+    name: str
+    module: Any
+    parameter: Any
+
+
+def uses_in(model: Any) -> Iterator[Use]:
+    for prefix, module in model.named_modules():
+        for name, parameter in module.named_parameters(prefix, recurse=False):
+            yield Use(name, module, parameter)
+
+
+def _input_axes(use: Use, wide: list[int]) -> list[int]:
+    """Those of the wide axes that the layer sums over."""
+    module, last_name = use.module, use.name.rpartition(".")[2]
+    is_matrix = use.parameter.ndim > 1 and "weight" in last_name
+    # Hugging Face's Conv1D is a linear layer that keeps its matrix transposed.
+    if is_matrix and (
+        isinstance(module, TRANSPOSED_CONVOLUTIONS) or type(module).__name__ == "Conv1D"
+    ):
+        return [axis for axis in wide if axis == 0]
+    if is_matrix and isinstance(module, OUTPUTS_FIRST):
+        return [axis for axis in wide if axis > 0]
+    # A guess, which the check of the copies tests: one wide axis is fed, and any others summed over.
+    return wide[1:]
+
+
+def _with_fixed_inputs(axes: Axes, own: int, real: int, fed_sizes: set[tuple[int, int]]) -> Axes:
+    """Recognise an input that joins some layer's wide output to values of a fixed number."""
+    if any(own * full == real * narrow for narrow, full in fed_sizes):
+        return axes
+    for narrow, full in sorted(fed_sizes, reverse=True):
+        times, rest = divmod(real - own, full - narrow)
+        if not rest and 0 < times * narrow < own:
+            return axes._replace(r_in=narrow / full, fixed_inputs=own - times * narrow)
+    return axes
+
+
+def find_axes(copy: Any, real_shapes: Mapping[str, Shape]) -> dict[str, Axes]:
+    """By the name of each use of a parameter."""
+    found, uses = {}, list(uses_in(copy))
+    for use in uses:
+        own, real = use.parameter.shape, real_shapes[use.name]
+        wide = [axis for axis in range(len(real)) if own[axis] != real[axis]]
+        summed = _input_axes(use, wide)
+        fed = [axis for axis in wide if axis not in summed]
+        ratios = (math.prod(own[axis] / real[axis] for axis in each) for each in (summed, fed))
+        found[use.name] = Axes(next(iter(summed), None), next(iter(fed), None), *ratios)
+    fed_sizes = {
+        (use.parameter.shape[axis], real_shapes[use.name][axis])
+        for use in uses
+        if (axis := found[use.name].fed) is not None
+    }
+    for use in uses:
+        if found[use.name].summed == 1 and isinstance(use.module, (nn.Linear, *CONVOLUTIONS)):
+            sizes = use.parameter.shape[1], real_shapes[use.name][1]
+            found[use.name] = _with_fixed_inputs(found[use.name], *sizes, fed_sizes)
+    return found

@@ -1,0 +1,69 @@
+"""A copy's initial values, in which units 2i and 2i + 1 of every wide axis are identical.
+
+A copy's readout weights are 1/r times the real ones, so its random initial output would be 1/√r
+too large. A pair's two readout weights are therefore s + a and s − a. The large part a cancels in
+the output, but not in the gradient, so the first step parts the two units.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from widelimit._pytorch.narrow.axes import Axes
+
+
+def repeated_in_pairs(values: Any, axis: int) -> Any:
+    """Each pair takes the value of one of its two units. An odd last unit keeps its own."""
+    size = values.shape[axis]
+    pair = torch.arange(size, device=values.device) // 2
+    # Taking the first and the second by turns keeps both the sines and the cosines of a table.
+    return values.index_select(axis, (2 * pair + pair % 2).clamp(max=size - 1))
+
+
+def _along(vector: Any, axis: int, dimensions: int) -> Any:
+    return vector.reshape([-1 if each == axis else 1 for each in range(dimensions)])
+
+
+def _parity(values: Any, axis: int) -> Any:
+    return _along(torch.arange(values.shape[axis], device=values.device) % 2, axis, values.ndim)
+
+
+def _paired_readout(values: Any, axis: int, ratio: float) -> Any:
+    """From values of the real size."""
+    first, second = values.unflatten(axis, (-1, 2)).unbind(axis + 1)
+    shared, opposed = math.sqrt(ratio / 2) * first, math.sqrt(1 - ratio / 2) * second
+    return (
+        torch.stack([shared + opposed, shared - opposed], axis + 1).flatten(axis, axis + 1) / ratio
+    )
+
+
+def _paired_hidden(values: Any, axes: Axes) -> Any:
+    """A ⊗ I₂: the first unit of each pair feeds first units, and the second feeds second ones."""
+    assert axes.summed is not None
+    assert axes.fed is not None
+    matching = _parity(values, axes.summed) == _parity(values, axes.fed)
+    return repeated_in_pairs(values, axes.summed) * matching * math.sqrt(2 / axes.r_in)
+
+
+def paired_values(values: Any, axes: Axes) -> Any:
+    """A copy's parameter, from `values` of its shape that are as large as the real parameter's."""
+    if axes.fed is not None:
+        values = repeated_in_pairs(values, axes.fed)
+    if axes.summed is None:
+        return values
+    size = values.shape[axes.summed]
+    paired = (size - axes.fixed_inputs) // 2 * 2
+    # Inputs without a partner have nothing to cancel against, and keep the real size.
+    wide, rest = values.split([paired, size - paired], axes.summed)
+    if axes.is_readout:
+        return torch.cat([_paired_readout(wide, axes.summed, axes.r_in), rest], axes.summed)
+    return torch.cat([_paired_hidden(wide, axes), rest], axes.summed)
+
+
+def tied_offset(embedding: Any, ratio: float) -> Any:
+    """C, such that (E + C)/r is a paired readout, for a paired embedding E of shape (tokens, d)."""
+    sign = 1 - 2 * _parity(embedding, 1)
+    return embedding * (sign * math.sqrt(1 - ratio / 2) + math.sqrt(ratio / 2) - 1).to(embedding)

@@ -1,0 +1,195 @@
+"""The scores of the user's program at its real width, and the ranking of a grid of programs."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit._copies import search
+from widelimit._copies.experiment import Run
+from widelimit._copies.forecast import Forecast
+from widelimit._copies.timer import Timer
+from widelimit._errors import AccuracyWarning, DivergenceError, InputError, RegimeWarning, warn
+from widelimit._pytorch.narrow.real_model import Build
+from widelimit._pytorch.programs.runner import ProgramRunner, Widths
+from widelimit._results.scores import GridCandidate, GridRanking, Scores
+from widelimit._runtime.config import settings, using
+from widelimit._runtime.log import log
+from widelimit._runtime.threads import OutOfTime
+from widelimit._types import Array
+from widelimit._wording import named
+
+
+class Options(NamedTuple):
+    """The checked arguments that `forecast` and `tune` share."""
+
+    copies: Sequence[int] | None
+    rtol: float | None
+    entropy: int
+    bounds: Mapping[str, tuple[float, float]]
+    timer: Timer
+
+
+def _scores(forecast: Forecast, seconds: float | None = None) -> Scores:
+    assert forecast.estimates
+    found, notes = forecast.estimates.by_name, []
+    lengths = [len(next(iter(each.values()))) for each in forecast.scores.values()]
+    if min(lengths) < max(lengths):
+        notes.append(
+            f"The runs stopped after {min(lengths)} to {max(lengths)} reports, so the forecast ends "
+            "with the shortest."
+        )
+    if forecast.estimates.widths == [forecast.runner.real_width]:
+        notes.append("The real model was trained, since that is cheaper than copies.")
+    return Scores(
+        {name: each.value for name, each in found.items()},
+        {name: each.error_bar for name, each in found.items()},
+        {name: each.stderr for name, each in found.items()},
+        forecast.runner.real_width,
+        forecast.cost(seconds),
+        tuple(notes),
+    )
+
+
+def _real_reports(runner: ProgramRunner, count: int, timer: Timer) -> dict[str, Array]:
+    log.info("The real model's first %d reports, to check the forecast", count)
+    try:
+        with using(settings()._replace(deadline=timer.deadline)):
+            scores = runner.program.run(Run(runner.real_width, 0), count).scores
+    except OutOfTime:
+        raise timer.too_short(
+            f"the real model's first {count} reports, for check, take longer"
+        ) from None
+    if isinstance(scores, DivergenceError):
+        raise scores
+    return scores
+
+
+def _compared(forecast: Forecast, scores: Scores, real: dict[str, Array]) -> dict[str, Array]:
+    """The error bars, widened by as much as the real run lies outside what they allow."""
+    assert forecast.estimates
+    bars, worst = dict(scores.error_bar), (0.0, "")
+    for name, estimate in forecast.estimates.by_name.items():
+        count = min(len(real[name]), len(estimate.value))
+        value, seen = estimate.value[:count], real[name][:count]
+        # One run scatters about the mean that is forecast, and several reports are compared.
+        allowed = np.hypot(estimate.error_bar, 3 * estimate.deviation)[:count]
+        gaps = np.where(np.abs(seen - value) > allowed, np.abs(seen - value), 0)
+        shares = gaps / (np.maximum(np.abs(value), np.abs(seen)) + 1e-300)
+        if shares.any():
+            widened = np.hypot(bars[name], shares.max() * np.abs(estimate.value))
+            widened[:count] = np.maximum(widened[:count], gaps)
+            bars[name], place = widened, int(shares.argmax())
+            text = f"At report {place + 1} the real model has {name}={seen[place]:.3g}, but the forecast is {value[place]:.3g}"
+            worst = max(worst, (float(shares.max()), text))
+    if worst[0]:
+        warn(
+            AccuracyWarning,
+            f"{worst[1]}. The error bars are widened to match, but trust it less.",
+            "check",
+        )
+    return bars
+
+
+def forecast_program(
+    build: Build, train: Callable[[Any], Any], width: int, check: int | None, options: Options
+) -> Scores:
+    runner = ProgramRunner(
+        Widths(build, width, options.copies), train, options.entropy, options.bounds
+    )
+    forecast, real = Forecast(runner, options.timer, runner.first_run), {}
+    if check:
+        forecast.start()
+        if not runner.outcomes[runner.first_run].yields:
+            raise InputError(
+                named("check") + " stops the real model early, so it needs a train that yields its "
+                "reports. Write yield in place of collecting them, or leave check out."
+            )
+        real = _real_reports(runner, check, options.timer)
+    forecast.improve(options.rtol)
+    forecast.warn_of_weaknesses(options.rtol)
+    scores = _scores(forecast, options.timer.elapsed)
+    if scores.notes and "shortest" in scores.notes[0]:
+        warn(RegimeWarning, scores.notes[0], "train")
+    return (
+        replace(scores, real=real, error_bar=_compared(forecast, scores, real)) if real else scores
+    )
+
+
+def _named_by(function: Callable[..., Any]) -> tuple[set[str], bool]:
+    """Its keywords after the first argument, and whether it takes any others."""
+    parameters = list(inspect.signature(function).parameters.values())
+    named_ones = (
+        each for each in parameters[1:] if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+    )
+    return {each.name for each in named_ones}, any(
+        each.kind is each.VAR_KEYWORD for each in parameters
+    )
+
+
+def _keys_for(
+    build: Build, train: Callable[..., Any], keys: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Those that go to `build`, and those that go to `train`. Both get one that both name."""
+    (of_build, build_takes_any), (of_train, train_takes_any) = _named_by(build), _named_by(train)
+    for key in keys:
+        if key in of_build | of_train or key == "width":
+            continue
+        if build_takes_any == train_takes_any:
+            raise InputError(
+                named("grid")
+                + f" has {key!r}, which neither build nor train names. Give one of them "
+                f"that argument, as in train(model, {key}=...)."
+            )
+        (of_build if build_takes_any else of_train).add(key)
+    return [key for key in keys if key in of_build], [key for key in keys if key in of_train]
+
+
+def tune_program(
+    build: Build,
+    train: Callable[..., Any],
+    width: int,
+    grid: Mapping[str, Sequence[Any]],
+    best_of: tuple[str, int],
+    options: Options,
+) -> GridRanking:
+    for_build, for_train = _keys_for(build, train, list(grid))
+    entries, widths = [], {}
+    for places in itertools.product(*(range(len(values)) for values in grid.values())):
+        chosen = dict(zip(grid, places, strict=True))
+        params = {key: grid[key][place] for key, place in chosen.items()}
+        model = tuple(chosen.get(key) for key in ("width", *for_build))
+        if model not in widths:
+            own_build = functools.partial(build, **{key: params[key] for key in for_build})
+            widths[model] = Widths(own_build, params.get("width", width), options.copies)
+        own_train = functools.partial(train, **{key: params[key] for key in for_train})
+        runner = ProgramRunner(widths[model], own_train, options.entropy, options.bounds)
+        entries.append(
+            search.Entry(None, params, Forecast(runner, options.timer, runner.first_run), best_of)
+        )
+
+    def ranking(ranked: Sequence[search.Entry], notes: Sequence[str]) -> GridRanking:
+        candidates = tuple(
+            GridCandidate(
+                dict(entry.settings),
+                None if entry.diverged else _scores(entry.forecast),
+                dropped=not (entry.final or entry.diverged),
+            )
+            for entry in ranked
+        )
+        cost = search.cost_of(ranked, options.timer)
+        return GridRanking(candidates, best_of[0], best_of[1] < 0, tuple(notes), cost)
+
+    ordered = [
+        key
+        for key, values in grid.items()
+        if all(isinstance(each, numbers.Real) and not isinstance(each, bool) for each in values)
+    ]
+    return search.search(entries, options.rtol, options.timer, ranking, ordered)

@@ -1,0 +1,121 @@
+"""One run of the user's program, on a copy or on the real model."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from widelimit._copies.experiment import Run, Scores
+from widelimit._errors import AccuracyWarning, DivergenceError, WidelimitError
+from widelimit._pytorch.narrow.model import narrow_copy
+from widelimit._pytorch.narrow.real_model import Build, RealModel, shapes_of
+from widelimit._pytorch.programs.profile import Layer, profile
+from widelimit._pytorch.programs.reports import checked_reports
+from widelimit._pytorch.programs.watcher import Watcher
+from widelimit._pytorch.random_state import own_random_state, seed_everything
+from widelimit._runtime.threads import CancelledError, OutOfTime, stop_if_cancelled
+
+# PyTorch has one random state for a process, which the threads of a Dask worker would share.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+class Outcome(NamedTuple):
+    """What one run gave.
+
+    Attributes:
+        layers: The profile of its first batch. It is empty if that could not be repeated.
+        faults: By kind, what may take a copy out of its scaling.
+        yields: Whether `train` gave its reports one by one.
+    """
+
+    scores: Scores | DivergenceError
+    steps: int
+    layers: dict[str, Layer]
+    faults: dict[str, str]
+    yields: bool
+
+
+class Program(NamedTuple):
+    """The user's two functions. Runs of one number get the same seeds at every width."""
+
+    build: Build
+    train: Callable[[Any], Any]
+    real: RealModel
+    entropy: int
+
+    def _model(self, width: int, faults: dict[str, str]) -> tuple[Any, Watcher]:
+        with warnings.catch_warnings(
+            record=True
+        ) as warned:  # to be told once, and not for each run
+            warnings.simplefilter("always", AccuracyWarning)
+            model = narrow_copy(self.build, self.real, width)
+        for each in warned:
+            if each.category is AccuracyWarning:
+                faults["layer"] = str(each.message)
+            else:
+                warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+        own, real = shapes_of(model), self.real.shapes
+        wide = [name for name in self.real.sizes if own[name] != real[name]]
+        sizes = {a for name in wide for a, b in zip(own[name], real[name], strict=True) if a != b}
+        return model, Watcher(model, wide, sizes)
+
+    def _reports(
+        self, returned: Any, watcher: Watcher, width: int, most: int | None
+    ) -> Scores | DivergenceError:
+        reports: list[dict[str, float]] = []
+        for report in itertools.islice(checked_reports(returned), most):
+            stop_if_cancelled()
+            if lost := [name for name, value in report.items() if not math.isfinite(value)]:
+                return DivergenceError(
+                    f"Training diverged: at width {width}, report {len(reports) + 1} has "
+                    f"{lost[0]}={report[lost[0]]}. Try a lower rate.",
+                    argument="train",
+                    step=watcher.steps,
+                    epoch=len(reports) + 1,
+                )
+            watcher.after_report()
+            reports.append(report)
+        if most is None:
+            watcher.check_stepped()
+        return {name: np.array([each[name] for each in reports]) for name in reports[0]}
+
+    def run(self, run: Run, most_reports: int | None = None) -> Outcome:
+        sequence = np.random.SeedSequence(self.entropy, spawn_key=(run.number,))
+        build_seed, train_seed = sequence.generate_state(2).tolist()
+        faults: dict[str, str] = {}
+        with _ONE_AT_A_TIME, own_random_state(build_seed):
+            model, watcher = self._model(run.width, faults)
+            if torch.initial_seed() != build_seed:
+                faults["seed"] = "build"
+            seed_everything(train_seed)
+            try:
+                with watcher, ExitStack() as cleanup:
+                    returned = self.train(model)
+                    if hasattr(returned, "close"):  # a generator that is left early
+                        cleanup.enter_context(closing(returned))
+                    scores = self._reports(returned, watcher, run.width, most_reports)
+            except (WidelimitError, CancelledError, OutOfTime):
+                raise
+            except Exception as error:
+                error.add_note(f"widelimit: this came in train, on a model of width {run.width}.")
+                raise
+            if torch.initial_seed() != train_seed:
+                faults["seed"] = "train"
+            layers = {}
+            try:
+                layers = profile(model, watcher.calls, watcher.initial, watcher.later)
+            except Exception as error:  # whatever the user's forward raises, outside its own loop
+                faults["unchecked"] = f"{type(error).__name__}: {error}"
+        if not layers:
+            faults.setdefault("unchecked", "the loop calls no module with gradients on")
+        return Outcome(
+            scores, watcher.steps, layers, faults | watcher.faults, isinstance(returned, Iterator)
+        )

@@ -1,0 +1,99 @@
+"""The scores that the user's `train` yields or returns."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from widelimit._copies.estimator import RATE_FLOOR, Scale, usual_scale
+from widelimit._errors import InputError
+
+EXAMPLE = 'After each epoch, write yield {"test_loss": loss}.'
+HIGH_RATE = re.compile(r"(?<![a-z])(acc|accuracy|auc|auroc|f1|precision|recall|top\d+)(?![a-z])")
+LOW_RATE = re.compile(r"(?<![a-z])(err|error)(?![a-z])")
+NO_RATE = re.compile(r"squar|abs|loss|rel|l2|recon")  # as in "mean_squared_error"
+
+
+def _refusal(what: str, remedy: str = EXAMPLE) -> InputError:
+    return InputError(f"train {what}. {remedy}", argument="train")
+
+
+def _number(name: Any, value: Any) -> float:
+    if hasattr(value, "shape") and math.prod(value.shape) == 1:
+        value = value.item()
+    if not isinstance(value, numbers.Real):
+        shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+        raise _refusal(
+            f"reported {type(value).__name__}{shape} for {name!r}",
+            "Each score must be one number. Take its mean, or leave it out.",
+        )
+    return float(value)
+
+
+def _is_series(value: Any) -> bool:
+    return isinstance(value, list | tuple) or len(getattr(value, "shape", ())) == 1
+
+
+def _as_reports(returned: Any) -> Iterable[Any]:
+    if isinstance(returned, Mapping) and returned and all(map(_is_series, returned.values())):
+        lengths = {name: len(values) for name, values in returned.items()}
+        if len(set(lengths.values())) > 1:
+            raise _refusal(
+                f"returned lists of unequal lengths, {lengths}", "Give each score at every report."
+            )
+        return [
+            dict(zip(returned, row, strict=True)) for row in zip(*returned.values(), strict=True)
+        ]
+    if isinstance(returned, Mapping):
+        return [returned]
+    if isinstance(returned, list | tuple | Iterator):
+        return returned
+    raise _refusal(
+        f"returned {'nothing' if returned is None else type(returned).__name__}, and no scores"
+    )
+
+
+def checked_reports(returned: Any) -> Iterator[dict[str, float]]:
+    """From a generator or a list of dicts, a dict of lists, or one dict."""
+    names: set[Any] = set()
+    for number, report in enumerate(_as_reports(returned), 1):
+        if not (isinstance(report, Mapping) and report):
+            raise _refusal(f"reported {report!r:.40}, and not a dict of scores by name")
+        names = names or set(report)
+        if missing := sorted(map(str, names ^ report.keys())):
+            raise _refusal(
+                f"gave {missing[0]!r} in only one of its reports 1 and {number}",
+                "Give the same scores in every report.",
+            )
+        yield {str(name): _number(name, value) for name, value in report.items()}
+    if not names:
+        raise _refusal("made no report")
+
+
+def scale_of(name: str, lowest: float, highest: float, bounds: tuple[float, float] | None) -> Scale:
+    """How to extrapolate a score that was seen between these values, within the user's `bounds`."""
+    words = name.lower()
+    rises = bool(HIGH_RATE.search(words))
+    if bounds and not bounds[0] <= lowest <= highest <= bounds[1]:
+        raise InputError(
+            f"bounds keeps {name!r} within {bounds}, but train reported {lowest:g} to {highest:g}. "
+            "Widen the bounds.",
+            argument="bounds",
+        )
+    if (
+        not bounds
+        and (rises or LOW_RATE.search(words))
+        and not NO_RATE.search(words)
+        and lowest >= 0
+    ):
+        # An accuracy above 1 is a percentage.
+        bounds = (0.0, 1.0) if highest <= 1 else (0.0, 100.0) if rises and highest <= 100 else None
+    if not bounds:
+        return usual_scale(lowest, highest, None) if lowest > 0 else Scale()
+    low, high = bounds
+    if rises and math.isfinite(high - low):  # it is what is still missing that falls with the width
+        return Scale(high + RATE_FLOOR * (high - low), low, high)
+    return usual_scale(lowest, highest, bounds)

@@ -1,0 +1,218 @@
+"""The runner that trains copies with the user's own program."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from widelimit._copies.estimator import Scale
+from widelimit._copies.experiment import Run, Scores
+from widelimit._copies.forecast import Caveat
+from widelimit._errors import DivergenceError, InputError
+from widelimit._pytorch.narrow.axes import Shape
+from widelimit._pytorch.narrow.model import check_copy
+from widelimit._pytorch.narrow.real_model import (
+    Build,
+    RealModel,
+    WidthRejectedError,
+    built,
+    element_count,
+    measure_real_model,
+    shapes_of,
+    shapes_without_values,
+)
+from widelimit._pytorch.programs.profile import first_fault, step_arithmetic
+from widelimit._pytorch.programs.program import Outcome, Program
+from widelimit._pytorch.programs.reports import scale_of
+from widelimit._pytorch.random_state import own_random_state
+from widelimit._runtime.log import log
+from widelimit._runtime.memory import ledger
+from widelimit._runtime.repeats import run_repeats
+from widelimit._wording import named
+
+COPY_WIDTHS = 32, 64, 128, 256, 512, 1024, 2048
+FIRST_WIDTH = 64  # of the first run, which shows what runs cost
+BUILT_TO_TRY = 256  # wider copies are tried on the `meta` device, where `build` allows that
+BYTES_PER_WEIGHT = 40  # with its gradient, an optimiser's state, and the two states that are kept
+CHECK = named("check", 2)
+WRONG_SCALING = 0.3  # the share of a score that the error bar allows for a copy that scales wrongly
+# By kind of fault: the share of a score that the error bar allows, and the warning.
+FAULTS = {
+    "layer": (0.15, "{}"),
+    "dropout": (
+        0.1,
+        "The model calls {}, whose masks a copy cannot share between its pairs of units, so copies "
+        "are noisier than the real model. Use nn.Dropout in its place.",
+    ),
+    "penalty": (
+        0.2,
+        "The loss has a penalty on the weights, such as {!r}, which weighs differently in a narrow "
+        "copy. Use the optimiser's weight_decay in its place.",
+    ),
+    "by hand": (
+        0.15,
+        "train changes {!r} outside optimizer.step(), where a copy's weights have other units than "
+        "the real model's. Move that into an optimiser.",
+    ),
+    "seed": (
+        0.05,
+        "{} sets its own seed, so all the runs share some luck, and their scatter says too little. "
+        "Leave that seed out, and give widelimit's seed= in its place.",
+    ),
+    "unchecked": (
+        0.1,
+        "The copies' layers could not be checked, since their first batch could not be repeated "
+        "({}). Compare with the real model's first reports, by check=2.",
+    ),
+}
+
+
+class Widths:
+    """The widths at which one `build` gives sound copies, and their parameters' shapes."""
+
+    def __init__(self, build: Build, width: int, asked: Sequence[int] | None) -> None:
+        self.build, self.width, self.fixed = build, width, asked is not None
+        self.shapes: dict[int, dict[str, Shape]] = {}
+        self._real: RealModel | None = None
+        halves = [width >> k for k in range(1, width.bit_length()) if width % (2 << k) == 0]
+        usual = [each for each in COPY_WIDTHS if each < width]
+        spare = [each for each in halves[::-1] if COPY_WIDTHS[0] <= each <= COPY_WIDTHS[-1]]
+        with own_random_state(0):
+            refusal = self._try(asked or usual)
+            if refusal and asked:
+                raise refusal
+            if refusal and len(self.shapes) < 3:  # as with 12 heads, which divide no power of two
+                self._try([each for each in spare if each not in usual])
+        if refusal and len(self.shapes) < 2:
+            raise InputError(
+                f"{refusal} List at least two in " + named("copies") + ".", argument="build"
+            ) from refusal.__cause__
+        self.real = self._real or measure_real_model(build, width, width)
+
+    def _try(self, widths: Sequence[int]) -> WidthRejectedError | None:
+        """Keep those that serve, and return why the widest of the others does not."""
+        refusal = None
+        for width in widths:
+            try:
+                self.shapes[width] = self._shapes_at(width)
+            except WidthRejectedError as error:
+                log.info("No copy of width %d: %s", width, error)
+                refusal = error
+        return refusal
+
+    def _shapes_at(self, width: int) -> dict[str, Shape]:
+        if (
+            width > BUILT_TO_TRY
+            and self._real
+            and (shapes := shapes_without_values(self.build, width))
+        ):
+            return shapes
+        copy = built(self.build, width)
+        try:
+            self._real = self._real or measure_real_model(self.build, self.width, width)
+        except WidthRejectedError as error:  # no other copy would mend that
+            raise InputError(*error.args, argument="build") from error.__cause__
+        check_copy(copy, width, self._real)
+        return shapes_of(copy)
+
+
+class ProgramRunner:
+    """Runs are made one at a time, since PyTorch uses all the cores, or else on a Dask cluster."""
+
+    scores_start, how_to_check = False, CHECK
+
+    def __init__(
+        self,
+        widths: Widths,
+        train: Callable[[Any], Any],
+        entropy: int,
+        bounds: Mapping[str, tuple[float, float]],
+    ) -> None:
+        self.program, self._bounds = Program(widths.build, train, widths.real, entropy), bounds
+        self.real_width, self.fixed_widths = widths.width, widths.fixed
+        real_shapes = {} if widths.fixed else {widths.width: widths.real.shapes}
+        free, every = ledger().free, sorted((widths.shapes | real_shapes).items())
+        self.widths = [
+            width
+            for place, (width, shapes) in enumerate(every)
+            if place < 2 or widths.fixed or BYTES_PER_WEIGHT * element_count(shapes) <= free
+        ]
+        self._shapes = {
+            width: {name: shapes[name] for name in widths.real.sizes}
+            for width, shapes in (widths.shapes | {widths.width: widths.real.shapes}).items()
+        }
+        first = (
+            self.widths[0]
+            if widths.fixed
+            else min(self.widths, key=lambda w: abs(math.log(w / FIRST_WIDTH)))
+        )
+        self.first_run = Run(first if len(self.widths) > 3 or widths.fixed else self.widths[-1], 0)
+        self.outcomes: dict[Run, Outcome] = {}
+        self._step_costs: dict[int, float] = {}
+
+    def _cost_of_one(self, width: int) -> float:
+        """From the first run's first batch, and the most steps that any run has taken."""
+        if width not in self._step_costs:
+            run, outcome = next(iter(self.outcomes.items()))
+            self._step_costs[width] = step_arithmetic(
+                outcome.layers, self._shapes[width], width / run.width
+            )
+        return self._step_costs[width] * max(1, *(each.steps for each in self.outcomes.values()))
+
+    def cost(self, runs: Collection[Run]) -> float:
+        costs = {width: self._cost_of_one(width) for width in {run.width for run in runs}}
+        return sum(costs[run.width] for run in runs)
+
+    @property
+    def real_cost(self) -> float:
+        return self._cost_of_one(self.real_width)
+
+    def trial(self) -> float:
+        """The first run is timed in its place, unless that diverged."""
+        self.program.run(self.first_run)
+        return self.cost([self.first_run])
+
+    def run(self, wanted: Sequence[Run]) -> Iterator[tuple[Run, Scores | DivergenceError]]:
+        for run, outcome in zip(wanted, run_repeats(self.program.run, wanted, 1), strict=True):
+            self._check_names(outcome.scores)
+            self.outcomes[run] = outcome
+            yield run, outcome.scores
+
+    def _check_names(self, scores: Scores | DivergenceError) -> None:
+        known = [each.scores for each in self.outcomes.values() if isinstance(each.scores, dict)]
+        if not isinstance(scores, dict):
+            return
+        if known and (odd := sorted(known[0].keys() ^ scores.keys())):
+            raise InputError(
+                f"train reported {odd[0]!r} in some runs only. Give the same scores in every run.",
+                argument="train",
+            )
+        if unknown := sorted(self._bounds.keys() - scores.keys()):
+            raise InputError(
+                named("bounds") + f" names {unknown[0]!r}, but train reports {list(scores)}."
+            )
+
+    def scale(self, name: str, lowest: float, highest: float) -> Scale:
+        return scale_of(name, lowest, highest, self._bounds.get(name))
+
+    def caveats(self, runs: Collection[Run]) -> list[Caveat]:
+        faults: dict[str, str] = {}
+        profiles = defaultdict(list)
+        for run in runs:
+            faults |= self.outcomes[run].faults
+            if self.outcomes[run].layers:
+                profiles[run.width].append(self.outcomes[run].layers)
+        found = [
+            Caveat(FAULTS[kind][0], FAULTS[kind][1].format(name), "train", always_told=True)
+            for kind, name in faults.items()
+        ]
+        if fault := first_fault(profiles):
+            warning = (
+                f"{fault}, but it should not depend on the width, so the forecast may be far off. "
+                "Look just before that layer for a constant that depends on the width, such as √d, or "
+                "for a bare matrix or a tied one that is not in an nn.Linear."
+            )
+            found.append(Caveat(WRONG_SCALING, warning, "build"))
+        return found

@@ -1,0 +1,232 @@
+"""Forecast any PyTorch model, under your own training loop.
+
+You give two functions. `build(width)` returns a new model of that width, and `train(model)` trains
+it and yields a dict of scores at each report. They are run unchanged, on narrow copies.
+docs/pytorch.md is the guide. PyTorch is imported when one of these functions is first called.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from widelimit import _checks, _stored
+from widelimit._copies.timer import Timer
+from widelimit._errors import InputError
+from widelimit._results.scores import GridCandidate, GridRanking, Scores
+from widelimit._runtime.extras import import_extra
+from widelimit._wording import named
+
+if TYPE_CHECKING:
+    from widelimit._pytorch.programs.forecast import Options
+
+__all__ = ["GridCandidate", "GridRanking", "Scores", "forecast", "narrow", "tune"]
+
+Bounds = Mapping[str, tuple[float | None, float | None]]
+
+
+def _check_functions(purpose: str, **functions: Any) -> None:
+    torch = import_extra("torch", "torch", f"widelimit.pytorch.{purpose}")
+    examples = {
+        "build": "lambda width: MyModel(width)",
+        "train": "def train(model): ... yield scores",
+    }
+    for name, function in functions.items():
+        if isinstance(function, torch.nn.Module) or not callable(function):
+            raise InputError(
+                named(name) + f" must be a function, such as {examples[name]}, and not "
+                f"{type(function).__name__}."
+            )
+
+
+def _bounds(bounds: Any) -> dict[str, tuple[float, float]]:
+    refusal = InputError(
+        named("bounds") + " must give each name a low and a higher end, as {'r2': (None, 1)} does, "
+        f"and not {bounds!r}."
+    )
+    try:
+        found = {
+            name: (
+                float(-math.inf if low is None else low),
+                float(math.inf if high is None else high),
+            )
+            for name, (low, high) in dict(bounds or {}).items()
+        }
+    except (TypeError, ValueError):
+        raise refusal from None
+    if not all(low < high for low, high in found.values()):
+        raise refusal
+    return found
+
+
+def _options(
+    widths: Iterable[int], copies: Any, rtol: Any, seed: Any, bounds: Any, timer: Timer
+) -> Options:
+    from widelimit._pytorch.programs.forecast import Options
+
+    if copies is not None:
+        copies = sorted(
+            set(_checks.listed(copies, "copies", lambda each: _checks.integer(each, "copies", 2)))
+        )
+        if len(copies) < 2 or copies[-1] >= min(widths):
+            raise InputError(
+                named("copies")
+                + f" must list at least two widths below {min(widths)}, not {copies}."
+            )
+    seed = _checks.seed(seed)
+    entropy = int.from_bytes(os.urandom(16)) if seed is None else seed
+    return Options(
+        copies,
+        None if rtol is None else _checks.tolerance(rtol, 0),
+        entropy,
+        _bounds(bounds),
+        timer,
+    )
+
+
+def narrow(build: Callable[[int], Any], width: int, to: int) -> Any:
+    """A model of your own class, `to` wide, that trains under your loop as `build(width)` would.
+
+    It is `build(to)` with other initial values. Any `torch.optim` optimiser sees its parameters and
+    gradients in the real model's units, so rates, decay, clipping and schedules mean what they do
+    at the real width. With r = to/width, its scores differ from the real ones by a term of order
+    1/to. Use it in Optuna, Ray Tune, or any search of your own.
+
+    It draws from PyTorch's generator as `build(to)` does. Only `forecast` and `tune` check that the
+    copies scale as they should, so run one of them first on a new kind of model.
+
+    Args:
+        build: Takes a width, and returns a new `nn.Module`.
+
+    >>> from torch import nn
+    >>> def build(d):
+    ...     return nn.Sequential(nn.Linear(8, d), nn.ReLU(), nn.Linear(d, 2))
+    >>> wl.pytorch.narrow(build, width=4096, to=128)[0]
+    Linear(in_features=8, out_features=128, bias=True)
+    """
+    _check_functions("narrow", build=build)
+    from widelimit._pytorch.narrow.model import narrow_copy
+    from widelimit._pytorch.narrow.real_model import measure_real_model
+
+    width = _checks.integer(width, "width")
+    to = _checks.integer(to, "to", min(2, width), width)
+    return narrow_copy(build, measure_real_model(build, width, to), to)
+
+
+def forecast(
+    build: Callable[[int], Any],
+    train: Callable[[Any], Any],
+    width: int,
+    *,
+    copies: Iterable[int] | None = None,
+    check: int | None = None,
+    rtol: float | None = None,
+    seconds: float | None = None,
+    seed: int | None = 0,
+    bounds: Bounds | None = None,
+) -> Scores:
+    """What `train(build(width))` would report, from runs of narrow copies.
+
+    For each score and report, with w a copy's width, it fits
+
+        log score(w) = log score(width) + slope · (w^−0.9 − width^−0.9)
+
+    A score that is not always positive is fitted without the logarithm. By default the runs cost
+    less than one real run. Your random state is the same afterwards.
+
+    Args:
+        build: Takes a width, and returns a new `nn.Module`.
+        train: Takes that model, and yields a dict of numbers at each report. It may also return a
+            list of such dicts, a dict of lists, or one dict.
+        copies: The widths to use. By default they are powers of two.
+        check: Also train the real model for this many reports, and compare. If it disagrees, the
+            error bars widen, with a warning. It needs a `train` that yields.
+        rtol: A standard error to reach at any cost, as a share of the loss.
+        seconds: A limit on the time. The best estimate so far is returned.
+        bounds: By name, the range (low, high) that a score keeps to, with None for no end. One
+            that is named like an accuracy or an error rate, and lies in [0, 1], stays there anyway.
+
+    Raises:
+        DivergenceError: If the copies report NaN or infinity.
+
+    >>> import torch
+    >>> X = torch.linspace(-1, 1, 64)[:, None]
+    >>> def build(d):
+    ...     return torch.nn.Sequential(torch.nn.Linear(1, d), torch.nn.Tanh(), torch.nn.Linear(d, 1))
+    >>> def train(model):
+    ...     optimizer = torch.optim.SGD(model.parameters(), lr=2e-5)
+    ...     for _ in range(3):
+    ...         optimizer.zero_grad()
+    ...         loss = (model(X) - 3).square().mean()
+    ...         loss.backward()
+    ...         optimizer.step()
+    ...         yield {"loss": loss}
+    >>> wl.pytorch.forecast(build, train, width=16384, copies=[64, 256])["loss"].shape
+    (3,)
+    """
+    _check_functions("forecast", build=build, train=train)
+    timer = Timer(seconds)
+    from widelimit._pytorch.programs.forecast import forecast_program
+
+    width = _checks.integer(width, "width")
+    check = None if check is None else _checks.integer(check, "check")
+    return forecast_program(
+        build, train, width, check, _options([width], copies, rtol, seed, bounds, timer)
+    )
+
+
+def tune(
+    build: Callable[..., Any],
+    train: Callable[..., Any],
+    width: int | None,
+    grid: Mapping[str, Iterable[Any]],
+    *,
+    score: str = "test_loss",
+    maximize: bool = False,
+    copies: Iterable[int] | None = None,
+    rtol: float | None = None,
+    seconds: float | None = None,
+    seed: int | None = 0,
+    bounds: Bounds | None = None,
+) -> GridRanking:
+    """Rank every combination of the grid's values by the best report of its forecast `score`.
+
+    All get a rough forecast from the same batches. The best third get a better one, and the best
+    three a full one. A candidate that reports NaN is marked as diverged, and the rest go on. On
+    Ctrl-C, the `KeyboardInterrupt` has the ranking so far as its `ranking`, or None.
+
+    Args:
+        width: The real width. It may be None if `grid` has "width".
+        grid: Values by name, such as {"lr": [1e-4, 3e-4, 1e-3]}. Each goes as a keyword to
+            whichever of `build` and `train` names it. "width" takes the place of `width`.
+        maximize: Whether a higher `score` is better.
+        seconds: A limit on the time of the whole search.
+
+    The other arguments are those of `forecast`.
+    """
+    _check_functions("tune", build=build, train=train)
+    timer = Timer(seconds)
+    from widelimit._pytorch.programs.forecast import tune_program
+
+    if not (isinstance(grid, Mapping) and grid and all(isinstance(key, str) for key in grid)):
+        raise InputError(named("grid") + f" must be like {{'lr': [1e-4, 1e-3]}}, not {grid!r}.")
+    values = {}
+    for key, given in grid.items():
+        values[key] = (
+            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+        )
+        if not values[key]:
+            raise InputError(named("grid") + f" must list some values for {key!r}, not {given!r}.")
+        if hasattr(given, "tolist"):
+            values[key] = given.tolist()
+    widths = [_checks.integer(each, "width") for each in values.get("width", [width])]
+    if "width" in values:
+        values["width"] = widths
+    best_of = _checks.instance(score, "score", str), -1 if _checks.flag(maximize, "maximize") else 1
+    options = _options(widths, copies, rtol, seed, bounds, timer)
+    return tune_program(build, train, widths[0], values, best_of, options)
+
+
+_stored.pickle_under_public_names(globals(), *__all__)
