@@ -34,6 +34,7 @@ nav:
   - index.md
   - tutorial.md
   - How to:
+      - pytorch.md
       - recipes.md
       - tuning.md
       - tables.md

@@ -31,7 +31,14 @@ def _classify(model, optimizer, count, data, size=128, schedule=None):
         return F.cross_entropy(model(X[batch]), y[batch])
 
     return _epochs(
-        model, optimizer, count, len(X), size, loss_of, lambda: classified(model, Z, labels), schedule
+        model,
+        optimizer,
+        count,
+        len(X),
+        size,
+        loss_of,
+        lambda: classified(model, Z, labels),
+        schedule,
     )
 
 
@@ -60,7 +67,11 @@ class TabularResNet(nn.Module):
         self.first = nn.Linear(6 + 12, d)
         self.blocks = nn.ModuleList(
             nn.Sequential(
-                nn.LayerNorm(d), nn.Linear(d, 2 * d), nn.ReLU(), nn.Dropout(0.1), nn.Linear(2 * d, d)
+                nn.LayerNorm(d),
+                nn.Linear(d, 2 * d),
+                nn.ReLU(),
+                nn.Dropout(0.1),
+                nn.Linear(2 * d, d),
             )
             for _ in range(2)
         )
@@ -233,7 +244,9 @@ def on_a_backbone(d):
 
 
 def train_head(model):
-    optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 3e-4, fused=True)
+    optimizer = torch.optim.Adam(
+        [p for p in model.parameters() if p.requires_grad], 3e-4, fused=True
+    )
     return _classify(model, optimizer, 5, rows("fashion"))
 
 
@@ -248,7 +261,9 @@ def train_mixup(model):
         return share * next(losses) + (1 - share) * next(losses)
 
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9, weight_decay=1e-4)
-    yield from _epochs(model, optimizer, 5, len(X), 128, loss_of, lambda: classified(model, Z, labels))
+    yield from _epochs(
+        model, optimizer, 5, len(X), 128, loss_of, lambda: classified(model, Z, labels)
+    )
 
 
 class Together:
@@ -302,12 +317,16 @@ def gpt2(d):
     from transformers import GPT2Config, GPT2LMHeadModel
 
     tokens = {"vocab_size": 96, "bos_token_id": 0, "eos_token_id": 0}
-    return GPT2LMHeadModel(GPT2Config(n_positions=16, n_embd=d, n_layer=2, n_head=d // 16, **tokens))
+    return GPT2LMHeadModel(
+        GPT2Config(n_positions=16, n_embd=d, n_layer=2, n_head=d // 16, **tokens)
+    )
 
 
 def train_hugging_face(model):
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
-    return _language_model(model, lambda tokens: model(tokens, use_cache=False).logits, optimizer, 25)
+    return _language_model(
+        model, lambda tokens: model(tokens, use_cache=False).logits, optimizer, 25
+    )
 
 
 PROGRAMS = {

@@ -24,7 +24,10 @@ def run(program, seed, width=None, **keywords):
 
 
 def mean_of_runs(program):
-    runs, found = [run(program, seed) for seed in range(RUNS)], {"width": program.width, "seeds": RUNS}
+    runs, found = (
+        [run(program, seed) for seed in range(RUNS)],
+        {"width": program.width, "seeds": RUNS},
+    )
     for name in runs[0]:
         values = np.array([each[name] for each in runs])
         found[name] = values.mean(axis=0).round(5).tolist()

@@ -16,7 +16,6 @@ from harness import data_file
 from recipe_data import first_images, load
 from torch import nn
 
-
 PAPERS = "ba-erdogdu-suzuki-wu-zhang_two-layer.txt", "du-ling-qiu-liao_learning-dynamics.txt"
 
 

@@ -64,6 +64,9 @@ def test_docstrings():
     # Read from the source, since doctest passes over what is exported under another module's name.
     runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
     for found in pkgutil.walk_packages(wl.__path__, "widelimit."):
+        needs_torch = re.search(r"\.pytorch|\.(narrow|programs)\.|random_state", found.name)
+        if needs_torch and not importlib.util.find_spec("torch"):
+            continue
         if found.name not in ("widelimit.__main__", "widelimit._core"):
             run_examples(importlib.import_module(found.name), runner, parser)
     run_examples(wl, runner, parser)

@@ -35,13 +35,13 @@ def _members(name, kind):
 
 
 def interface():
-    for module in wl, wl.activations, wl.two_layer, estimators:
+    for module in wl, wl.activations, wl.two_layer, wl.pytorch, estimators:
         for key in module.__all__:
             value, name = getattr(module, key), f"{module.__name__}.{key}"
             if inspect.isclass(value) and issubclass(value, Exception):
                 yield f"{name} < {', '.join(base.__name__ for base in value.__bases__)}"
             elif callable(value):
-                built_by_users = key not in ("Curve", "CurveGrid", "Risk")
+                built_by_users = key not in ("Curve", "CurveGrid", "Risk", *wl.pytorch.__all__[:3])
                 yield name + (_signature(value) if built_by_users else "")
                 yield from _members(name, value) if inspect.isclass(value) else ()
     net = wl.Network("relu", 1, width=1)

@@ -145,7 +145,7 @@ def check_covers(recipe: Recipe, module: Any) -> None:
     if 0 < len(left) < len(list(module.parameters())):
         raise InputError(
             f"The recipe's optimiser leaves {left[0]!r} frozen. Give it all the module's "
-            "parameters.",
+            "parameters, or use wl.pytorch.forecast, which runs your own loop.",
             argument="recipe",
         )
 

@@ -27,6 +27,21 @@ HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pr
 KNOWN = {*PLAIN, *WITH_PARAMETER, *NORMS, "Linear", "Dropout", "Reshape", "Identity"}
 
 
+WAY_ON = """
+Or forecast it as it is, under your own training loop:
+
+    def build(width):
+        return ...  # your model, with hidden layers of this width
+
+    def train(model):
+        optimizer = ...  # yours, on model.parameters()
+        for epoch in range(epochs):
+            ...  # your loop, unchanged
+            yield {"test_loss": loss}
+
+    wl.pytorch.forecast(build, train, width=4096)"""
+
+
 def _check_parameters(module: Any, nn: Any, may_freeze: bool) -> None:
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         raise refusal("it is a wrapper for parallel training", "Pass its .module.")
@@ -81,7 +96,10 @@ def _checked_chain(module: Any, torch: Any) -> list[Link]:
     while chain and chain[-1].kind == "Reshape":
         chain.pop()
     if chain and chain[-1].kind in ("Softmax", "LogSoftmax", "Sigmoid"):
-        remedy = "Leave it out: cross-entropy takes logits, and applies that itself."
+        remedy = (
+            "If your loss is a cross-entropy of those probabilities, leave it out: ours takes logits, "
+            "and applies that itself."
+        )
         raise refusal(f"it ends in {chain[-1].name}", remedy)
     _check_links(chain)
     while chain and chain[0].kind == "Reshape":
@@ -159,6 +177,14 @@ def read_module(module: Any) -> dict[str, Any]:
     torch = import_extra("torch", "torch", "MLP.from_torch")
     if not isinstance(module, torch.nn.Module):
         raise InputError(named("module") + f" must be an nn.Module, not {type(module).__name__}.")
+    try:
+        return _arguments_of(module, torch)
+    except InputError as error:
+        error.args = (error.args[0] + WAY_ON,)
+        raise
+
+
+def _arguments_of(module: Any, torch: Any) -> dict[str, Any]:
     _check_parameters(module, torch.nn, may_freeze=False)
     chain = _checked_chain(module, torch)
     places = [place for place, link in enumerate(chain) if link.kind == "Linear"]
@@ -185,7 +211,9 @@ def read_module(module: Any) -> dict[str, Any]:
 
 def read_optimiser(optimiser: Any, has_schedule: bool) -> dict[str, Any]:
     def refuse(what: str) -> InputError:
-        return InputError(f"The optimiser cannot be described: {what}.", argument="optimizer")
+        return InputError(
+            f"The optimiser cannot be described: {what}.{WAY_ON}", argument="optimizer"
+        )
 
     optim = import_extra("torch", "torch", "Recipe.from_torch").optim
     names = {getattr(optim, kind.torch_class): name for name, kind in OPTIMISER_KINDS.items()}

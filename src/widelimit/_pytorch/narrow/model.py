@@ -47,7 +47,7 @@ def check_copy(copy: Any, to: int, real: RealModel) -> None:
     for name, module in copy.named_modules():
         if not isinstance(module, nn.GroupNorm):
             continue
-        group, weight = module.num_channels // module.num_groups, f"{name}.weight"
+        group, weight = module.num_channels // module.num_groups, f"{name}.weight".lstrip(".")
         is_wide = not module.affine or shapes[weight] != real.shapes[weight]
         if is_wide and module.num_groups > 1 and (group < FEWEST_IN_A_GROUP or group % 2):
             raise WidthRejectedError(
