@@ -66,7 +66,7 @@ def write_whole(name: str | Path, content: bytes) -> None:
 
 
 def _as_cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    """Return a CSV cell, with an apostrophe before text that a spreadsheet would run."""
     if isinstance(value, np.generic):
         value = value.item()
     return (

@@ -154,7 +154,8 @@ def forecast(
     >>> import torch
     >>> X = torch.linspace(-1, 1, 64)[:, None]
     >>> def build(d):
-    ...     return torch.nn.Sequential(torch.nn.Linear(1, d), torch.nn.Tanh(), torch.nn.Linear(d, 1))
+    ...     layers = torch.nn.Linear(1, d), torch.nn.Tanh(), torch.nn.Linear(d, 1)
+    ...     return torch.nn.Sequential(*layers)
     >>> def train(model):
     ...     optimizer = torch.optim.SGD(model.parameters(), lr=2e-5)
     ...     for _ in range(3):

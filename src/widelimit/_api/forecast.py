@@ -34,7 +34,10 @@ CURVE_ARRAYS, ERROR_ARRAYS = 6, 3  # that a curve holds, and that error rates ad
 
 
 def _trained(net: Any, kernel: Any, method: Method) -> Layers:
-    """Only the exact CK needs no derivative of the activation."""
+    """Lower the network to layers, of which `kernel` says which are trained.
+
+    The activation must have a derivative, except for the exact CK.
+    """
     tangent = _checks.choice(kernel, "kernel", KERNELS) == "ntk" or method.name != "kernel"
     return lower(net, tangent=tangent).trained_by(kernel)
 

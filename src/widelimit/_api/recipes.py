@@ -32,7 +32,11 @@ REPLACED = {
 
 
 def _check_biases(task: Task, data: Dataset) -> None:
-    """What the functions cannot express does not depend on the scales. A norm has its own shift."""
+    """Warn if a network without biases cannot fit this data.
+
+    What it can express does not depend on its scales, so they are set to 1. A norm's shift counts
+    as a bias.
+    """
     if not any(layer.bias.multiplier or layer.norm for layer in task.layers.dense):
         dense = (
             Layer(Scale(1.0, 1.0), Scale(1.0, 0.0), each.activation) for each in task.layers.dense
@@ -44,6 +48,7 @@ def _check_biases(task: Task, data: Dataset) -> None:
 
 
 def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:
+    """Check a call's arguments, and return its task. `others` must all have their defaults."""
     if isinstance(others.get("steps"), Recipe):
         raise InputError("Pass the recipe by name, as recipe=Recipe(...).", argument="recipe")
     if hasattr(recipe, "param_groups"):

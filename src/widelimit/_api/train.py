@@ -132,8 +132,9 @@ def train_with_outputs(
     request = Request.checked(descent, "auto", None, dtype, seed, backend)
     regime.check_samples(layers, data)
     settled = functools.cache(functools.partial(_clock, layers, data, request))
-    put_off = isinstance(data, Dataset) and descent.lr is not None  # it takes a kernel
-    clock = descent.clock_without_limit(data.n) if put_off else settled()
+    # On a data set, max_lr needs the kernel. If lr is given, it is computed only when it is read.
+    lazy_max_lr = isinstance(data, Dataset) and descent.lr is not None
+    clock = descent.clock_without_limit(data.n) if lazy_max_lr else settled()
     run = DescentTraining(
         layers,
         data,
@@ -172,7 +173,7 @@ def train_with_outputs(
         cost=_cost(started, width, repeats),
         **values,
     )
-    if put_off:
+    if lazy_max_lr:
         defer_max_lr(curve, lambda: settled().max_lr)
     return curve, _shaped(outputs, data) if keep_outputs else None
 
@@ -183,6 +184,6 @@ def _cost(started: float, width: int, repeats: int) -> Cost:
 
 
 def _shaped(outputs: Any, data: Any) -> Array:
-    """Like the data set's targets, at each step."""
+    """Reshape each step's outputs like the data set's targets."""
     result: Array = outputs.reshape(*outputs.shape[:2], *data.y.shape[1:])
     return result

@@ -231,7 +231,7 @@ def cautions(samples: Samples, can_predict: bool) -> Lines:
 
 
 def _cost(curves: Sequence[Curve]) -> Lines:
-    """That of the forecasts. Plain real training has no `error_bar`, and nothing to compare."""
+    """Return the summary line for the forecasts' cost. Plain real training is left out."""
     costs = [
         each.cost for each in curves if each.cost and (each.error_bar or each.method != "train")
     ]
@@ -272,7 +272,7 @@ def _draw(
 
 
 def judgement_fields(samples: Samples, others: dict[str, Score], lines: Lines) -> dict[str, Any]:
-    """For JSON."""
+    """Return the baselines, the verdict and the cautions, as fields for the JSON output."""
     scores = {
         name: {verdict.metric(samples): each.value, "margin": each.margin}
         for name, each in others.items()
@@ -283,7 +283,7 @@ def judgement_fields(samples: Samples, others: dict[str, Score], lines: Lines) -
 
 
 def _print_curves(results: Sequence[Result], rows: int) -> Lines:
-    """Returns what there is to say of them."""
+    """Print the table of the curves, and return the summary lines that go below it."""
     first, several = results[0].curve, len(results) > 1
     print()
     print_table(

@@ -169,7 +169,10 @@ def _simulated(
 def _theory(
     args: argparse.Namespace, model: str, activation: Activation, arguments: dict[str, Any]
 ) -> tuple[two_layer.Risk, bool]:
-    """The risk, and whether it is covered. If not, a linear network's lays out the grid."""
+    """Return the risk, and whether a formula covers this activation.
+
+    If none does, the risk is a linear network's, which serves only to lay out the grid.
+    """
     try:
         return two_layer.risk(model, activation, **arguments), True
     except NotCoveredError:
@@ -207,7 +210,7 @@ def run(args: argparse.Namespace) -> None:
         if len(rows) > 3 * TABLE_ROWS
         else np.arange(len(rows))
     )
-    results = [theory] * covered
+    results = [theory] if covered else []
     if args.simulate is not None:
         simulated, shown = _simulated(args, model, activation, theory, problem)
         results.append(simulated)

@@ -54,7 +54,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _round_rate(rate: float) -> float:
-    """1 or 3 times a power of ten, if that is near."""
+    """Round to 1 or 3 times a power of ten if that is near, and otherwise to three digits."""
     plain = float(f"{10 ** (round(2 * math.log10(rate)) / 2):.1g}")
     return plain if abs(plain / rate - 1) < 0.12 else float(f"{rate:.3g}")
 
@@ -80,7 +80,8 @@ def _combinations(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
 
 
 def _networks(args: argparse.Namespace, small: bool) -> list[MLP]:
-    widths = [options.numbers([w], "--width") for w in args.width or WIDTHS[not small :]]
+    usual_widths = WIDTHS if small else WIDTHS[1:]
+    widths = [options.numbers([w], "--width") for w in args.width or usual_widths]
     depths = options.numbers(args.depth or (DEPTHS if small else ["2"]), "--depth")
     shapes = [
         options.Shape(options.activation(name), depth, width if len(width) > 1 else width[0])

@@ -20,9 +20,10 @@ from widelimit._runtime.repeats import Tally
 from widelimit._training.descent_runs import DescentTraining
 from widelimit._types import Array
 
-CROWDED = 0.02  # what a copy adds to snr/p
-# The error bar's shares of a score: times that without a correction, and with one; and times the
-# correction's logarithm. Uncorrected, the worst error at snr 32 was 3.9 times it.
+CROWDED = 0.02  # a copy needs correcting if it raises snr/p by more than this
+# The error bar allows a share of the score. The first two factors multiply the rise in snr/p,
+# without a correction and with one. The third multiplies the logarithm of the correction.
+# Without a correction, the worst error measured at snr 32 is 3.9 times the rise.
 UNCORRECTED_SHARE, CORRECTED_SHARE, CORRECTION_SHARE = 4, 0.5, 0.5
 FLOOR = 1e-3  # of a curve's largest value, below which ratios are noise
 # The infinite-width curve of a training: on samples from a seed, or with None, at large sizes.
@@ -31,11 +32,16 @@ Curves = dict[str, Array]
 
 
 def _added(full: Any, copy: Any) -> float:
+    """Return how much larger snr/p is in the copy than at the full size."""
     return float(full.data.snr * (1 / copy.data.p - 1 / full.data.p))
 
 
 def needs_correcting(full: DescentTraining, copy: DescentTraining) -> bool:
-    """The kernel curves cannot weigh the mean residual more, as copies with a constant mode do."""
+    """Return whether the copy is crowded enough to need the correction, and can be given it.
+
+    A copy that gives its mean residual extra weight cannot, since kernel curves have no such
+    weight.
+    """
     return _added(full, copy) > CROWDED and abs(copy.mean_weight - 1) < 0.01
 
 
@@ -59,6 +65,7 @@ class Crowding:
             self.initial_loss = float(limit(at_start, 0).train_loss[0])
 
     def grow_to(self, count: int) -> None:
+        """Compute kernel curves on new samples of the copy's size, until there are `count`."""
         try:
             while self._limit and self._tally.count < count:
                 curve = self._limit(self._copy, int(self._rng.integers(2**63)))
@@ -74,6 +81,7 @@ class Crowding:
         return factor, self._tally.stderr[name] / small
 
     def removed_from(self, means: Curves, stderr: Curves) -> tuple[Curves, Curves]:
+        """Apply the correction to the mean curves and their standard errors, in place."""
         for name in FIELDS[:3] if self._limit else ():
             factor, noise = self._factor(name)
             stderr[name] = factor * np.hypot(stderr[name], noise * means[name])

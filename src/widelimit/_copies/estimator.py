@@ -2,10 +2,13 @@
 
 At each report, run j of width w has the score, or its logarithm,
 
-    y = μ + slope·(1/w − 1/N) + bend(w) + shared luck(j) + own luck(w, j)
+    y = μ + slope·(w^−0.9 − N^−0.9) + bend(w) + shared luck(j) + own luck(w, j)
 
-and μ is wanted. The bend is unknown, so it is taken as random: zero at N, and in proportion to the
-trend that the copies show. The best linear estimate of μ then leans on the widest copies as far as
+and μ is wanted. "Luck" is the random variation between runs, of which runs with the same number j
+share a part. The "bend" is how far the true trend in width departs from that straight line.
+
+The bend is unknown, so it is taken as random: zero at N, and in proportion to the trend that
+the copies show. The best linear estimate of μ then leans on the widest copies as far as
 their number allows, and its variance has a part from luck and a part from the bend.
 """
 
@@ -67,12 +70,17 @@ class Estimate(NamedTuple):
 
 
 def student(freedom: Array) -> Array:
-    """Student's 97.5% point, within 2% from three degrees of freedom on."""
+    """Approximate the 97.5% quantile of Student's t, to 2% from three degrees of freedom on."""
     return np.asarray(1.96 + 2.37 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3)
 
 
 class _Luck(NamedTuple):
-    """How runs scatter. `own_share` of the `variance` is not shared by runs of one number."""
+    """The random variation between runs.
+
+    `variance` is that of one run at each report, and `freedom` its degrees of freedom. `own_share`
+    is the part that runs of the same number do not share, and `jagged_share` the part that is
+    independent between reports.
+    """
 
     variance: Array
     freedom: Array
@@ -81,7 +89,10 @@ class _Luck(NamedTuple):
 
 
 def _luck(table: Array) -> _Luck:
-    """From scores of shape (widths, numbers, reports), with NaN for the runs not made."""
+    """Estimate the variation between runs from their scores.
+
+    `table` has shape (widths, numbers, reports), with NaN for the runs that were not made.
+    """
     made = ~np.isnan(table[:, :, 0])
     deviations = table - np.nanmean(table, axis=1, keepdims=True)
     freedoms = made.sum(axis=1) - 1
@@ -121,7 +132,7 @@ def _width_means(table: Array, own_share: float) -> tuple[Array, Array]:
 
 
 def _bend_covariance(widths: Array, real: int) -> Array:
-    """Between the widths, for a bend of size 1 at the widest copy."""
+    """Return the bend's covariance between widths, scaled to variance 1 at the widest copy."""
     size = widths**-BEND_POWER - float(real) ** -BEND_POWER
     size /= size[size > 0].min()
     rough = np.square(np.minimum.outer(size, size))
@@ -129,7 +140,10 @@ def _bend_covariance(widths: Array, real: int) -> Array:
 
 
 def _weights(covariances: Array, distances: Array) -> Array:
-    """For each report, the least-variance weights of the widths that cancel the slope."""
+    """Return the weights of the widths' means in the estimate at the real width, by report.
+
+    They are those of generalised least squares for the intercept of a line in `distances`.
+    """
     design = np.array([np.ones_like(distances), distances / distances.max()]).T
     sizes = np.trace(covariances, axis1=1, axis2=2)[:, None, None] + 1e-300
     solved = np.linalg.solve(covariances / sizes + 1e-12 * np.eye(len(design)), design[None])
@@ -137,7 +151,10 @@ def _weights(covariances: Array, distances: Array) -> Array:
 
 
 def _bend_variance(means: Array, noise: Array, distances: Array, unit: Array) -> Array:
-    """At the widest copy. `distances` holds each 1/w − 1/N, and `noise` the means' covariances."""
+    """Return the variance to allow at the widest copy for a trend that is not straight.
+
+    `distances` holds w^−0.9 − N^−0.9 for each width, and `noise` the covariances of the `means`.
+    """
     widest = int(np.count_nonzero(distances > 0)) - 1
     other = max(widest - 2, 0) if widest else 1
     slope = (means[other] - means[widest]) / (distances[other] - distances[widest])
@@ -159,7 +176,10 @@ def _variance_of(weights: Array, covariances: Array) -> Array:
 def _at_real_width(
     table: Array, widths: Array, real: int, unit: Array, allowance: float
 ) -> Estimate:
-    """`extrapolate` on the mapped scale, on which the score's own size is `unit`."""
+    """Do the work of `extrapolate` on scores that their `Scale` has already transformed.
+
+    `unit` turns a share of the score into an amount on that scale. It is 1 for logarithms.
+    """
     luck = _luck(table)
     means, covariance = _width_means(table, luck.own_share)
     noise = luck.variance[:, None, None] * covariance
@@ -220,7 +240,11 @@ def extrapolate(
 
 
 def usual_scale(lowest: float, highest: float, bounds: tuple[float, float] | None) -> Scale:
-    """For a score whose runs lie between these values."""
+    """Choose the `Scale` for a score that was seen between `lowest` and `highest`.
+
+    It is logarithmic in the distance from a finite bound, or from zero for a score that has no
+    bounds and is never negative. Otherwise it is linear.
+    """
     if bounds is None:
         return Scale(-1e-9 * highest - 1e-300, 0.0) if lowest >= 0 else Scale()
     low, high = bounds

@@ -32,7 +32,7 @@ class Run(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Runs that can be made side by side.
+    """The runs that a planner asks for next. They can be made in parallel.
 
     Attributes:
         reason: For the log.
@@ -45,6 +45,8 @@ class Batch(NamedTuple):
 
 
 class Runner(Protocol):
+    """What trains the copies for an `Experiment`, and knows what that costs."""
+
     def cost(self, runs: Collection[Run]) -> float:
         """The arithmetic of these runs. It depends on neither the machine nor the clock."""
 
@@ -78,7 +80,7 @@ def counts_by_width(runs: Iterable[Run]) -> dict[int, int]:
 
 
 def scores_of_width(scores: Mapping[Run, Scores], width: int) -> list[Scores]:
-    """In the order of their numbers."""
+    """Return the scores of the runs of one width, ordered by run number."""
     return [scores[run] for run in sorted(scores) if run.width == width]
 
 

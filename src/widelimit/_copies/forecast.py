@@ -56,7 +56,7 @@ class CopyRunner(Runner, Protocol):
 
     @property
     def widths(self) -> Sequence[int]:
-        """Those that it can train, ascending."""
+        """The widths that it can train, ascending."""
 
     @property
     def real_cost(self) -> float: ...
@@ -65,7 +65,7 @@ class CopyRunner(Runner, Protocol):
         """How to extrapolate a score, given the lowest and highest values that were seen."""
 
     def caveats(self, runs: Collection[Run]) -> list[Caveat]:
-        """Those of an estimate from these runs."""
+        """Return the known faults that affect an estimate from these runs."""
 
 
 class Estimates(NamedTuple):
@@ -96,6 +96,7 @@ class Forecast:
         return self._experiment.scores
 
     def _estimate(self, scores: Mapping[Run, Scores]) -> Estimates | None:
+        """Extrapolate every score to the real width, or return None if the runs are too few."""
         counts, real = counts_by_width(scores), self.runner.real_width
         if max(counts.values(), default=0) < 2 or (len(counts) < 2 and real not in counts):
             return None
@@ -107,7 +108,7 @@ class Forecast:
             own = {run: each[name][:reports] for run, each in scores.items()}
             first = next(iter(own.values()))
             if len(counts) > 1 and all(np.array_equal(each, first) for each in own.values()):
-                # It is no result of training, but something like the epoch or the rate.
+                # A value that is the same in every run, such as the epoch, needs no extrapolation.
                 zeros = np.zeros(reports)
                 by_name[name] = Estimate(first.astype(float), zeros, zeros, zeros, zeros, 1.0)
                 continue
@@ -115,7 +116,7 @@ class Forecast:
             scale = self.runner.scale(name, *seen)
             if math.isfinite(scale.high - scale.low):
                 rates.append(name)
-            # The start of training has nothing to share with the reports that follow it.
+            # The report before training is extrapolated alone, so that smoothing leaves it out.
             parts = [(slice(1), 0.0)] if self.runner.scores_start else []
             found = [
                 extrapolate({run: each[part] for run, each in own.items()}, real, scale, share)
@@ -126,7 +127,10 @@ class Forecast:
         return Estimates(by_name, rates, list(counts), [] if real in counts else caveats)
 
     def _sizes(self, found: Estimates, only: str | None) -> dict[str, Array]:
-        """The scores that decide the plan, with the size against which each one's errors count."""
+        """Choose the scores that the planner looks at, and return the size of each by report.
+
+        A score's errors are divided by its size to make them relative. Test losses are preferred.
+        """
         names = [name for name in found.by_name if "train" not in name and name != "test_spread"]
         losses = [name for name in names or found.by_name if name not in found.rates]
         losses = [name for name in losses if "loss" in name.lower()] or losses
@@ -145,7 +149,11 @@ class Forecast:
         return sizes
 
     def _uncertainty(self, found: Estimates, best_of: tuple[str, int] | None) -> Uncertainty:
-        """Root mean squares over the reports, for the score that is known least well."""
+        """Summarise the relative errors for the planner, as root mean squares over the reports.
+
+        It describes the score with the largest standard error, but takes the largest bend of any
+        score. With `best_of`, only that score's best report counts.
+        """
         each = []
         for name, size in self._sizes(found, best_of[0] if best_of else None).items():
             estimate, part = found.by_name[name], self._trained
@@ -168,7 +176,7 @@ class Forecast:
         return Planner(runner.widths, runner.real_width, *costs, rtol, effort, runner.fixed_widths)
 
     def least_cost(self) -> float:
-        """Of the runs for the roughest estimate. It also has the timer learn their speed."""
+        """Return the cost of the fewest runs that give an estimate, after measuring their speed."""
         self.start()
         self._timer.try_out(self.runner.trial)
         batch = self._planner(None, 1)(History(affordable=0))
@@ -198,7 +206,7 @@ class Forecast:
         return self._experiment.follow(plan, time_share)
 
     def cost(self, seconds: float | None = None) -> Cost:
-        """`seconds` is by default the time of its own runs."""
+        """Return what the forecast cost. `seconds` defaults to the time spent in its own runs."""
         seconds = self._experiment.seconds if seconds is None else seconds
         return Cost(
             seconds, self._experiment.counts, self._timer.seconds_for(self.runner.real_cost)
@@ -207,6 +215,7 @@ class Forecast:
     def warn_of_weaknesses(
         self, rtol: float | None, best_of: tuple[str, int] | None = None
     ) -> None:
+        """Warn of notable faults of the copies, an `rtol` that was missed, or a wide error bar."""
         found, check = self.estimates, self.runner.how_to_check
         assert found
         notable = [

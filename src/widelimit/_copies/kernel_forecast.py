@@ -28,7 +28,7 @@ from widelimit._wording import named
 STACK = 4  # runs that train side by side
 DRAWN_AT_ONCE = 16 * STACK  # runs whose initial outputs are held in memory together
 MOST_RUNS = 1024
-PER_ENTRY_READ = 20  # a product with few outputs is bound by reading the kernel, as if it had these
+PER_ENTRY_READ = 20  # reading the kernel from memory costs as much as this many more outputs
 INFINITE: Any = math.inf  # the width of these runs
 
 
@@ -76,7 +76,7 @@ class MeanOfRuns(NamedTuple):
 
     @property
     def relative_stderr(self) -> float:
-        """At the worst epoch after the start."""
+        """The largest standard error of the loss after epoch 0, as a share of that loss."""
         name = "test_loss" if "test_loss" in self.means else "train_loss"
         return float(np.max(self.stderr[name][1:] / np.maximum(self.means[name][1:], 1e-300)))
 
@@ -91,7 +91,7 @@ def _mean_of_runs(scores: Mapping[Run, Scores]) -> MeanOfRuns:
 def kernel_recipe_curve(
     task: Task, data: Dataset, pair: KernelPair, rtol: float | None, seed: int | None, timer: Timer
 ) -> Curve:
-    """Runs are added until the losses have a standard error of `rtol` of themselves."""
+    """Return the mean curve of runs on the kernel, made until its relative error is `rtol`."""
     runner = KernelRunner(task, data, pair, seed)
     experiment, one_run = Experiment(runner, _mean_of_runs, timer), runner.cost([Run(INFINITE, 0)])
     planner = RepeatUntil(rtol or DEFAULT_RTOL, {INFINITE: 1}, one_run, MOST_RUNS, multiple=STACK)

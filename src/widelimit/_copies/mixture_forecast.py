@@ -48,6 +48,7 @@ UNSEEN_BEND = 0.5  # of the gap between the two sizes, which cannot show that th
 
 
 def _shrink_factor(layers: Layers, mixture: GaussianMixture) -> float:
+    """Return the factor by which the larger copy's sizes are divided. It must be at least 2."""
     sizes = {
         "n": mixture.n,
         "p": mixture.p,
@@ -74,7 +75,11 @@ def _shrink_factor(layers: Layers, mixture: GaussianMixture) -> float:
 
 
 def _has_kinks(layers: Layers) -> bool:
-    """Units then switch on and off in training, as many as 1/√width of them."""
+    """Return whether any activation's slope jumps, as ReLU's does.
+
+    A share of about 1/√width of the units then switch on or off in training, so copies approach the
+    real curve more slowly.
+    """
     for activation in set(layers.activations):
         points = np.array(activation.rough_points[0], float)
         left, right = (activation.slope(points + side) for side in (-1e-4, 1e-4))

@@ -29,7 +29,7 @@ class UpdatesLost(Exception):
 
 
 def flops_of(training: DescentTraining) -> float:
-    """Of one run. Drawing its samples and weights costs about as much as a few steps."""
+    """Return the floating-point operations of one run, counting its setup as three steps."""
     scoring = len(np.unique(training.clock.steps)) * training.test_rows / training.data.n / 3
     return training.step_flops * (float(training.clock.steps.max()) + scoring + 3)
 
@@ -54,7 +54,7 @@ def shrunken(full: DescentTraining, factor: float) -> DescentTraining:
 
 
 def _linearised(training: DescentTraining, discrete: bool, seed: Any) -> dict[str, Array]:
-    """The training loss of a copy's linearisation, which costs about as much as three steps."""
+    """Return the training loss of a copy's linearisation, at about the cost of three steps."""
     clock = training.clock
     with accounting():
         data, blocks = training.draw(seed, CPU)
@@ -92,7 +92,7 @@ class CopiesOfOneSize:
 
     @property
     def cost(self) -> float:
-        """Of one copy, with its control variates, which add about a quarter."""
+        """The arithmetic of one copy, including about a quarter more for its control variates."""
         return 1.25 * flops_of(self._training)
 
     def trial(self) -> float:
@@ -122,7 +122,10 @@ class CopiesOfOneSize:
         return found
 
     def _without_initial_scatter(self, controls: Array) -> Array:
-        """A strong signal scatters the initial loss widely, but the kernel gives its mean."""
+        """Regress out of the control variates the part that their initial loss explains.
+
+        A strong signal makes the initial loss vary widely, but its mean is known from the kernel.
+        """
         if self.crowding.initial_loss is None:
             return controls
         starts = np.array([each["start"] for each in self._controls], float)

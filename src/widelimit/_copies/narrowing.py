@@ -12,12 +12,17 @@ from widelimit._descriptions.layers import Layers, Scale
 
 
 def copy_widths(widths: tuple[int, ...], widest: int) -> tuple[int, ...]:
-    """Add the same amount to every 1/width, so that no layer becomes a bottleneck."""
+    """Return the hidden widths of a copy whose widest layer has `widest` units.
+
+    The same amount is added to every 1/width. Narrow layers then shrink less than wide ones, and
+    none becomes a bottleneck.
+    """
     added = 1 / widest - 1 / max(widths)
     return tuple(max(1, round(1 / (1 / width + added))) for width in widths)
 
 
 def narrowed(layers: Layers, widest: int) -> Layers:
+    """Return the layers of a copy whose widest hidden layer has `widest` units."""
     real = layers.finite_widths("A narrow copy")
     widths = copy_widths(real, widest)
     ratios = [1.0, *(own / full for own, full in zip(widths, real, strict=True)), 1.0]

@@ -75,7 +75,7 @@ class Planner:
     fixed_widths: bool = False
 
     def _budgets(self) -> list[float]:
-        """The usual one, and the largest."""
+        """Return the usual budget and the largest one, in arithmetic."""
         shares = USUAL_SHARE, LARGEST_SHARE
         return [self.effort * max(share * self.real_cost, SMALL_BUDGET) for share in shares]
 
@@ -120,7 +120,10 @@ class Planner:
         return batch(counts, reason)
 
     def _first_counts(self, usual: float, most: float) -> dict[int, int]:
-        """Three widths in a row, or the real width alone where that is no dearer."""
+        """Return how many runs of each width to start with.
+
+        They cover two or three consecutive widths, or the real width alone if that is cheap enough.
+        """
         if self.fixed_widths:
             narrowest, *others = self.widths
             return {narrowest: FIRST_COUNTS[-1][0]} | dict.fromkeys(others, 1)
@@ -145,7 +148,7 @@ class Planner:
         return chosen
 
     def _beyond_divergence(self, widths: Sequence[int]) -> dict[int, int]:
-        """The least that gives an estimate, from the widths that may still be stable."""
+        """Return the fewest runs that give an estimate, at widths above any that diverged."""
         if list(widths) == [self.real_width]:
             return {self.real_width: FEWEST_REAL_RUNS}
         return dict(zip(widths, FIRST_COUNTS[0], strict=False)) if len(widths) > 1 else {}

@@ -44,6 +44,7 @@ def recipe_curve(task: Task, entropy: int, backend: str, rtol: float | None, tim
 
 
 def _warn_of_distant_targets(data: Any, best: Candidate) -> None:
+    """Warn if regression targets lie so far from zero that even the best loses to their mean."""
     if isinstance(data, Dataset) and data.classes is None:
         variance, offset = data.y.var(axis=0).mean(), np.square(data.y.mean(axis=0)).mean()
         if min(offset / LARGE_TARGETS**2, best.test_loss) > variance:
@@ -59,7 +60,7 @@ def _warn_of_distant_targets(data: Any, best: Candidate) -> None:
 def rank_recipes(
     tasks: Sequence[tuple[Any, Task]], entropy: int, backend: str, rtol: float | None, timer: Timer
 ) -> Ranking:
-    """`tasks` pairs each with its network. They all have the same data."""
+    """Rank (network, task) pairs by their lowest forecast test loss. All have the same data."""
     rows = prepared_rows(tasks[0][1].data)
     tables = settings_of_all([Candidate(net, task.recipe, None) for net, task in tasks])
     entries = [

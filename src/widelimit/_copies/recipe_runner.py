@@ -42,7 +42,10 @@ class Rows(NamedTuple):
 
 
 def prepared_rows(data: Dataset | GaussianMixture) -> Rows:
-    """The features are converted to float32 once, and held until the `accounting` block ends."""
+    """Convert the features to float32 once for all the copies, and choose the rows to score.
+
+    Their memory is counted as held until the `accounting` block ends.
+    """
     if not isinstance(data, Dataset):
         return Rows(data, None)
     arrays = {"X": data.X} | ({} if data.X_test is None else {"X_test": data.X_test})
@@ -54,7 +57,11 @@ def prepared_rows(data: Dataset | GaussianMixture) -> Rows:
 
 
 class RecipeRunner:
-    """Runs of one number share their batches, and a narrower one starts as a corner of a wider."""
+    """Trains narrow copies of a network under a recipe.
+
+    Runs with the same number see the same batches. A narrower copy's initial weights come from the
+    top-left block of a wider copy's random draws, so that the two share much of their noise.
+    """
 
     scores_start, fixed_widths, how_to_check = True, False, TRAIN
 
@@ -82,7 +89,11 @@ class RecipeRunner:
 
     @cached_property
     def widths(self) -> Sequence[int]:
-        """Those that fit in the memory budget. If too few do, running the next says why."""
+        """The widths that fit in the memory budget, ascending.
+
+        The narrowest three are always listed, so that training one that is too large raises the
+        error that explains the budget.
+        """
         free = choose_backend(self._trainings[self.real_width].backend).memory().free
         widths = sorted(self._trainings)
         return [
@@ -115,7 +126,7 @@ class RecipeRunner:
                 yield run, scores
 
     def trial(self) -> float:
-        """One run for each worker, on the first few batches."""
+        """Train a few batches on each of up to three workers, and return the arithmetic done."""
         training = self._trainings.get(TRIAL_WIDTH, self._trainings[self.real_width])
         task, data = training.task, training.samples(0)
         size = min(task.batch_size, TRIAL_ROWS)
@@ -160,13 +171,19 @@ class RecipeRunner:
         ]
 
     def _bottleneck(self, widest: int) -> float:
-        """Half the logarithm of the most that neighbouring layers differ in how far they shrink."""
+        """Measure how unevenly the layers shrink in the widest copy.
+
+        That is the largest |log(r/r′)|/2 over neighbouring layers with the width ratios r and r′.
+        """
         real = self.task.sizes[1:-1]
         ratios = np.divide(copy_widths(tuple(real), widest), real)
         return max((abs(math.log(a / b)) / 2 for a, b in itertools.pairwise(ratios)), default=0.0)
 
     def _initial_noise(self, initial_loss: float) -> float:
-        """The logarithm of the initial squared error over that of an output of zero, up to 3."""
+        """Measure how far the initial outputs exceed the targets, under the squared error.
+
+        That is log(e/2), clipped to [0, 3], where e is the initial loss over that of a zero output.
+        """
         data, loss = self.task.data, self.task.loss
         if not loss.quadratic:
             return 0.0

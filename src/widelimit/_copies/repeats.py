@@ -11,7 +11,7 @@ from widelimit._copies.experiment import Batch, History, Run, counts_by_width
 from widelimit._errors import AccuracyWarning, warn
 
 DEFAULT_RTOL = 0.025
-FIRST_ROUNDS, FEWEST_ROUNDS = 16, 4  # the second, where the time is limited
+FIRST_ROUNDS, FEWEST_ROUNDS = 16, 4  # for a first estimate; a time limit may cut it to the fewest
 
 
 class HasStandardError(Protocol):
@@ -65,7 +65,10 @@ class RepeatUntil:
         return Batch(runs, reason, needed * self.round_cost)
 
     def warn_if_short(self, done: Collection[Run], estimate: HasStandardError) -> None:
-        """Runs that a time limit cut short draw no warning, since their error bar says so."""
+        """Warn if the most rounds allowed were made without reaching `rtol`.
+
+        Stopping at a time limit draws no warning, since the error bar already shows the effect.
+        """
         if estimate.relative_stderr > self.rtol and self._rounds(done) >= self.most_rounds:
             warn(
                 AccuracyWarning,

@@ -47,6 +47,7 @@ class Entry:
         self.final = self.diverged = False
 
     def improve(self, rtol: float | None, effort: float, time_share: float) -> None:
+        """Add runs to its forecast, and mark it as diverged if no estimate can be made."""
         try:
             self.forecast.improve(rtol, effort, self.best_of, time_share)
         except DivergenceError:
@@ -68,7 +69,7 @@ def _ranked(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _hopeful(entries: Sequence[Entry], most: int) -> list[Entry]:
-    """The best few of those whose error bars reach the leader's."""
+    """Return those of the best `most` entries whose error bars overlap the leader's."""
     ranked = [entry for entry in _ranked(entries)[:most] if not entry.diverged]
     return [entry for entry in ranked if entry.best[0] - entry.best[1] <= sum(ranked[0].best)]
 
@@ -83,7 +84,10 @@ def _round(name: str, field: Sequence[Entry], rtol: float | None, effort: float)
 
 
 def _edges(ranked: Sequence[Entry], axes: Collection[str]) -> list[tuple[str, str, bool]]:
-    """For each edge that the best lies on: the setting, a sentence, and whether it is a danger."""
+    """Return notes on a winner that lies at the edge of the grid, or next to an unstable rate.
+
+    Each note holds the setting's name, a sentence, and whether that deserves a warning.
+    """
     best, tables, notes = ranked[0], [entry.settings for entry in ranked], []
     for name in axes:
         line = line_through(tables, best.settings, name)
@@ -109,6 +113,7 @@ def _edges(ranked: Sequence[Entry], axes: Collection[str]) -> list[tuple[str, st
 
 
 def _ties(ranked: Sequence[Entry]) -> list[str]:
+    """Return a note that names the rivals within the winner's error bar, if there are any."""
     (score, bar), tied = ranked[0].best, []
     for entry in ranked[1:]:
         # A rough forecast's bar is too wide to say anything, so the best's stands in for it.
@@ -123,7 +128,7 @@ def _ties(ranked: Sequence[Entry]) -> list[str]:
 
 
 def cost_of(ranked: Sequence[Entry], timer: Timer) -> Cost | None:
-    """All the candidates' runs, beside one real run of the best."""
+    """Return the cost of the whole search, or None if every candidate diverged."""
     if ranked[0].diverged:
         return None
     costs = [entry.forecast.cost() for entry in ranked]

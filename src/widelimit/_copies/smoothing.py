@@ -1,4 +1,4 @@
-"""Letting neighbouring reports of a jagged curve share their evidence."""
+"""Smoothing a noisy curve by averaging over neighbouring reports, such as epochs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ def _window_sums(values: Array, first: Array, stop: Array) -> Array:
 
 
 def local_mean(values: Array, factor: float) -> Array:
-    """Along the last axis, the mean over the reports whose numbers, from 1, are within a factor."""
+    """Return a moving average along the last axis, with a window that grows with the report.
+
+    Reports are numbered from 1, and report t averages those from t/factor to t·factor.
+    """
     numbers = np.arange(1, values.shape[-1] + 1)
     first = np.ceil(numbers / factor).astype(int) - 1
     stop = np.minimum(numbers * factor, len(numbers)).astype(int)
@@ -23,14 +26,17 @@ def local_mean(values: Array, factor: float) -> Array:
 
 
 def towards_local_mean(values: Array, noise: Array, factor: float) -> Array:
-    """Move each value towards its `local_mean`, as far as the variance `noise` explains it."""
+    """Shrink each value towards its `local_mean`.
+
+    It moves all the way if noise of the variance `noise` could explain the gap, and less otherwise.
+    """
     gaps = local_mean(values, factor) - values
     trust = np.minimum(1, noise / (local_mean(np.square(gaps), factor) + 1e-300))
     return np.asarray(values + trust * gaps)
 
 
 def jagged_share(deviations: Array) -> float:
-    """The share of runs' variance that is new at each report, and not carried over from the last.
+    """Return the share of the runs' variance that is independent from one report to the next.
 
     `deviations` has a row for each run, in units of the standard deviation at each report. Noise
     that is new at each report has second differences with six times its variance.
@@ -43,7 +49,7 @@ def jagged_share(deviations: Array) -> float:
 
 
 def _local_line(values: Array, half_window: int) -> tuple[Array, Array]:
-    """A line in log(report number) through each report's neighbours, and that report's leverage."""
+    """Return a local linear regression on log(report number), and each report's leverage."""
     places = np.arange(len(values))
     # Curves turn fastest at their start, so a window reaches at most a third of the way back.
     reach = np.minimum(half_window, (places + 1) // 3)

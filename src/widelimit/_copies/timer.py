@@ -16,7 +16,10 @@ PLANNED_SHARE = 0.8  # of the time that is left, since the speed is only known r
 
 
 class Timer:
-    """It starts when it is made. Work is counted as the runner's `cost` counts it."""
+    """A stopwatch that also estimates how long further work will take.
+
+    It starts when it is made. Work is measured in the units of the runner's `cost`.
+    """
 
     def __init__(self, seconds: Any = None) -> None:
         self._start = time.perf_counter()
@@ -37,7 +40,7 @@ class Timer:
         self._busy += seconds
 
     def try_out(self, trial: Callable[[], float]) -> None:
-        """Take a first speed from a short trial, which returns its work, unless one is known."""
+        """Measure the speed by timing `trial`, which returns its work, unless one is known."""
         if self._work or self._trial_speed:
             return
         for _ in range(2):  # the first pays for loading code and starting devices

@@ -32,6 +32,7 @@ def json_ready(value: Any) -> Any:
 
 
 def relative_spread(mean: Array, mean_square: Array) -> Array:
+    """Return the standard deviation over the mean, from the mean and the mean square."""
     return np.asarray(np.sqrt(np.maximum(mean_square / (np.square(mean) + 1e-300) - 1, 0)))
 
 
@@ -172,7 +173,7 @@ class Curve(_Curves):
 
 
 def defer_max_lr(curve: Curve, find: Callable[[], float]) -> None:
-    """Have it computed on first use."""
+    """Make `curve.max_lr` lazy, so that `find` computes it when it is first read."""
     del vars(curve)["max_lr"]
     vars(curve)["_find_max_lr"] = find
 
@@ -238,7 +239,10 @@ class CurveGrid(_Curves):
 
 
 def initial_output_gap(curve: Curve, in_errors: bool = True) -> str | None:
-    """In words, if the initial output keeps one network far behind the mean prediction."""
+    """Describe how far the random initial output sets one network behind the mean prediction.
+
+    Returns None if the gap is small.
+    """
     if curve.test_loss is None or curve.ensemble_loss is None:
         return None
     best = int(curve.test_loss.argmin())

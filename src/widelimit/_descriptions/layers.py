@@ -14,9 +14,10 @@ KERNELS = ("ntk", "ck")
 
 
 class Scale(NamedTuple):
-    """An optimiser steps values that start with the deviation `initial`.
+    """How a layer's weights or biases are initialised and scaled.
 
-    The forward pass takes them times `multiplier`, and weights also over √fan_in.
+    The optimiser steps values that start with the standard deviation `initial`. The forward pass
+    takes them times `multiplier`, and weights also over √fan_in.
     """
 
     initial: float

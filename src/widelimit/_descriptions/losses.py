@@ -13,7 +13,7 @@ from widelimit._wording import named
 
 
 class LossKind:
-    """The defaults suit a loss that compares each output with one column of the targets.
+    """A description of a loss. The defaults suit one that has an output per target column.
 
     Attributes:
         formula: Its name in `kLossNames`, in the compiled core.
@@ -37,7 +37,7 @@ class LossKind:
         return columns
 
     def suits(self, columns: int, outputs: int | None) -> bool:
-        """Whether it is the one that its `name` means, for a network with this many outputs."""
+        """Return whether this variant of the named loss fits a network with this many outputs."""
         return True
 
     def typical_value(self, targets: Array) -> float:

@@ -30,7 +30,7 @@ class OptimiserKind(NamedTuple):
 
     @property
     def foreign_settings(self) -> dict[str, Any]:
-        """Those of the other optimisers, with their defaults."""
+        """The settings that only other optimisers take, with their defaults."""
         return {name: value for name, value in SETTINGS.items() if name not in self.settings}
 
 

@@ -62,7 +62,7 @@ class Request(NamedTuple):
         )
 
     def entropy(self) -> int:
-        """The seed, or without one, a new number."""
+        """Return the seed, or a new random number if there is none."""
         return int.from_bytes(os.urandom(16)) if self.seed is None else self.seed
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def _limit(run: DescentTraining, seed: int | None) -> Curve:
+    """Return a run's infinite-width curve: on samples from `seed`, or with None, asymptotically."""
     clock = run.clock
     descent = DescentOptions(clock.steps, clock.rate, True, False, clock.penalty, run.subtract_init)
     request = Request(descent, "auto", None, np.dtype(np.float64), seed, run.backend)

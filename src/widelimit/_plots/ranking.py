@@ -16,7 +16,10 @@ SHOWN = 3  # times the best loss
 
 
 def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | None) -> Axes:
-    """Each family is named, and ascends in its rate. The first holds the best candidate."""
+    """Draw a line for each family: a label, and candidates that differ only in their rate.
+
+    The rates must ascend, and the first family must hold the best candidate.
+    """
     ax = style.axes(ax)
     losses: list[tuple[float, float, Any]] = []
     for (name, family), colour in zip(families, style.shades(len(families)), strict=True):

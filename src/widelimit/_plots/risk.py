@@ -36,7 +36,7 @@ def draw_series(
 
 
 def scale_axes(ax: Axes, x: str, ylabel: str) -> None:
-    """A peak would flatten everything else, so the risk axis follows the typical values."""
+    """Label and scale the axes. The risk axis fits typical values, so a peak is cut off."""
     lines = [np.asarray(line.get_xydata(), float) for line in ax.lines]
     xs, ys = np.concatenate(lines)[np.isfinite(np.concatenate(lines)).all(axis=1)].T
     ax.set(xlabel=AXIS_LABELS.get(x, x), ylabel=ylabel)

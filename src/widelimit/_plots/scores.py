@@ -44,7 +44,7 @@ def plot_scores(scores: Scores, ax: Axes | None, score: str | None, label: str |
 
 
 def plot_grid_ranking(ranking: dict[str, Any], ax: Axes | None) -> Axes:
-    """From `GridRanking.to_dict()`."""
+    """Draw each candidate's best score. `ranking` is the result of `GridRanking.to_dict()`."""
     ax, name, shown = style.axes(ax), ranking["score"], ranking["candidates"][:SHOWN_CANDIDATES]
     for row, each in enumerate(shown):
         if each["diverged"]:

@@ -81,7 +81,10 @@ def _check_links(chain: Sequence[Link]) -> None:
 
 
 def any_chain(module: Any, torch: Any) -> list[Link]:
-    """The known links in any order, frozen or not, for a module that is only to be evaluated."""
+    """Return the operations of a module that is only to be evaluated.
+
+    Unlike in a module that is to be trained, they may come in any order, and may be frozen.
+    """
     _check_parameters(module, torch.nn, may_freeze=True)
     alone = isinstance(module, torch.nn.Linear)
     chain = list(links(torch.nn.Sequential(module) if alone else module, torch))
@@ -97,8 +100,8 @@ def _checked_chain(module: Any, torch: Any) -> list[Link]:
         chain.pop()
     if chain and chain[-1].kind in ("Softmax", "LogSoftmax", "Sigmoid"):
         remedy = (
-            "If your loss is a cross-entropy of those probabilities, leave it out: ours takes logits, "
-            "and applies that itself."
+            "If your loss is a cross-entropy of those probabilities, leave it out: ours takes "
+            "logits, and applies that itself."
         )
         raise refusal(f"it ends in {chain[-1].name}", remedy)
     _check_links(chain)
@@ -143,7 +146,7 @@ def _norm(link: Link, after: bool) -> dict[str, Any]:
 
 
 def _hidden_layer(between: Sequence[Link]) -> dict[str, Any]:
-    """From what lies between two Linear layers."""
+    """Read a hidden layer's activation, norm and dropout from the links between two Linears."""
     found: dict[str, Any] = {}
     for link in between:
         slot = (

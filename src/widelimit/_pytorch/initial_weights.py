@@ -30,6 +30,7 @@ def _root_mean_square(values: Array) -> float:
 
 
 def _fits(values: Array, deviation: float, uniform: bool) -> bool:
+    """Return whether the values could be a zero-mean draw with this standard deviation."""
     if not deviation or not values.any():
         return not deviation and not values.any()
     if uniform and max(values.max(), -values.min()) > 1.01 * math.sqrt(3) * deviation:
@@ -68,12 +69,13 @@ class Linear:
         )
 
     def schemes(self) -> list[str]:
-        """Those that could have drawn it, the likeliest first."""
+        """Return the initialisation schemes that could have drawn this layer, likeliest first."""
         found = [each for each in SCHEMES if self._weights_fit(each) and self._bias_fits(each)]
         gains = {each: initial_scales(each, self.fan_in, self.fan_out)[0] for each in found}
         return sorted(found, key=lambda each: abs(gains[each] - self.gain))
 
     def measured(self, readout: bool) -> Init:
+        """Return the measured scales of the weights and bias, for a layer that fits no scheme."""
         gain = float(f"{self.gain:.4g}")
         if self.bias is None or not self.bias.any():
             return gain, 0.0
@@ -85,13 +87,16 @@ class Linear:
         if abs(mean) * math.sqrt(len(self.bias)) > DEVIATIONS * deviation:
             return (
                 gain,
-                float(f"{deviation:.4g}") * (deviation > 1e-6 * abs(mean)),
+                float(f"{deviation:.4g}") if deviation > 1e-6 * abs(mean) else 0.0,
                 float(f"{mean:.4g}"),
             )
         return gain, float(f"{_root_mean_square(self.bias):.4g}")
 
     def looks_trained(self) -> bool:
-        """Training blurs the edge of a uniform law, and adds directions that stand out."""
+        """Return whether the weights show signs of training.
+
+        Training blurs the sharp edge of a uniform distribution, and adds outlying singular values.
+        """
         part = self.weights[:MOST_VALUES, :MOST_VALUES].astype(float)
         if part.size < 256 or not part.any():
             return False
@@ -106,7 +111,7 @@ class Linear:
 
 
 def _norm(matrix: Array) -> float:
-    """The largest singular value, from below, and closely if it stands out."""
+    """Estimate the largest singular value by power iteration, which is close for an outlier."""
     vector = matrix[np.square(matrix).sum(axis=1).argmax()]
     for _ in range(30):
         vector = matrix.T @ (matrix @ vector)
@@ -115,7 +120,10 @@ def _norm(matrix: Array) -> float:
 
 
 def read_inits(linears: Sequence[Linear]) -> list[Init]:
-    """A named scheme where the weights fit one, since few values measure a scale badly."""
+    """Return each layer's initialisation, as a named scheme if the weights fit one.
+
+    A name is preferred because a small layer has too few values to measure its scale well.
+    """
     fitting = [linear.schemes() for linear in linears]
     for scheme in max(zip(linears, fitting, strict=True), key=lambda x: x[0].weights.size)[1]:
         if all(scheme in each for each in fitting):

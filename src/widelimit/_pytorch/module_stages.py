@@ -19,7 +19,7 @@ from widelimit._types import DeviceArray
 
 
 class ModuleAtItsWeights:
-    """A module's chain, checked.
+    """A module's chain of layers, checked so that our own stages can evaluate it.
 
     Attributes:
         sizes: Of its input, and of each Linear layer's output.
@@ -69,7 +69,7 @@ class ModuleAtItsWeights:
 
 
 def _values(tensor: Any, space: Workspace) -> DeviceArray:
-    """Of shape (1, fan_in, fan_out), or (1, 1, units)."""
+    """Copy a tensor to the back end, with shape (1, fan_in, fan_out) or (1, 1, units)."""
     values = tensor.detach().cpu().numpy()
     if not np.isfinite(values).all():
         raise refusal("it holds NaN or infinity", "Build it anew, or train it at a lower rate.")

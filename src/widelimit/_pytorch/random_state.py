@@ -11,7 +11,7 @@ import torch
 
 
 def seed_everything(seed: int) -> None:
-    """PyTorch's generators on every device, and NumPy's and Python's, which loaders use too."""
+    """Seed PyTorch on every device, and also NumPy and Python, which data loaders draw from."""
     torch.manual_seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002 (the user's code draws from this one)
     random.seed(seed)

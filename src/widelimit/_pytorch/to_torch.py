@@ -49,6 +49,7 @@ def _parts(layer: Layer, fan_in: int, fan_out: int) -> list[str]:
 
 
 def _start(parameter: str, scale: Scale, fan_in: int = 1) -> list[str]:
+    """Return the lines of code that initialise a parameter, if PyTorch's default will not do."""
     if scale.uniform or not scale.multiplier:
         return []  # nn.Linear's own, or absent
     if isinstance(scale.mean, tuple):
@@ -82,7 +83,10 @@ def build(layers: Layers, p: int, k: int) -> Any:
 
 
 def training_code(recipe: Recipe, loss: LossKind, n: int) -> str:
-    """What follows `model_code`, and defines train(X, y) for n rows and a named schedule."""
+    """Return the code that follows `model_code`, and defines train(X, y) for n rows.
+
+    The recipe's schedule must be a named one, and not a function.
+    """
     optimiser = optimiser_of(recipe)
     changed = [name for name, usual in optimiser.settings.items() if getattr(recipe, name) != usual]
     names = ["lr", *changed]

@@ -26,6 +26,8 @@ RESHAPES = ("view", "reshape", "flatten", "squeeze", "contiguous", "float", "dou
 
 
 class Link(NamedTuple):
+    """One operation of a forward pass."""
+
     name: str  # for messages
     kind: str  # a class of torch.nn, "Reshape", or a function's name
     module: Any = None
@@ -37,7 +39,7 @@ def refusal(what: str, remedy: str = "") -> InputError:
 
 
 def _trace(module: Any, torch: Any, training: bool) -> Any:
-    """The graph of its forward, whose nodes say whether gradients were on."""
+    """Trace the module's forward with torch.fx, marking the nodes made with gradients off."""
     tracer = torch.fx.Tracer()
     create = tracer.create_node
 
@@ -60,7 +62,7 @@ def _trace(module: Any, torch: Any, training: bool) -> Any:
 
 
 def _is_shape(node: Any) -> bool:
-    """Whether it is only a size, as in x.view(x.size(0), -1)."""
+    """Return whether the node computes only a size, like x.size(0) in x.view(x.size(0), -1)."""
     if node.target == "size" or (node.target is getattr and node.args[1] == "shape"):
         return True
     return bool(node.all_input_nodes) and all(map(_is_shape, node.all_input_nodes))
@@ -91,6 +93,7 @@ def _check_dropout_stops(module: Any, torch: Any) -> None:
 
 
 def links(module: Any, torch: Any) -> Iterator[Link]:
+    """Yield the operations of the module's forward in order, and refuse one that branches."""
     current: list[Any] = []  # the nodes that hold the latest value: several, after a step in place
     for node in _trace(module, torch, training=True).nodes:
         inputs = [each for each in node.all_input_nodes if not _is_shape(each)]

@@ -34,9 +34,9 @@ def label_of(table: Settings, names: Sequence[str]) -> str:
 
 
 def line_through(tables: Sequence[Settings], centre: Settings, name: str) -> list[int]:
-    """The places of those that differ from `centre` in this setting alone, in its order.
+    """Return the indices of the candidates that differ from `centre` at most in this setting.
 
-    Of candidates with the same value, only the first is listed.
+    They are sorted by its value. Of candidates with the same value, only the first is listed.
     """
     places: dict[Any, int] = {}
     for place, table in enumerate(tables):

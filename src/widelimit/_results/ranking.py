@@ -46,7 +46,7 @@ class Candidate(Stored):
 
     @property
     def error_bar(self) -> float:
-        """Of `test_loss`."""
+        """The error bar of `test_loss`."""
         if self.curve is None:
             return 0.0
         return float(self.curve.error_bar["test_loss"][self.curve.best_epoch])
@@ -59,7 +59,7 @@ class Candidate(Stored):
 
 
 def settings(candidate: Candidate) -> dict[str, Any]:
-    """What describes it, by name, with one value where all the layers share it."""
+    """Return a candidate's settings by name, with one value where all the layers share it."""
     found = {}
     for part in candidate.net, candidate.recipe:
         for name in (each.name for each in fields(part) if each.compare):

@@ -89,7 +89,7 @@ class Scores(Stored, Mapping[str, Array]):
     def plot(
         self, ax: Axes | None = None, *, score: str | None = None, label: str | None = None
     ) -> Axes:
-        """Draw one score with its error bar, or by default all the losses. Reuse `ax` to overlay."""
+        """Draw one score with its error bar, by default all the losses. Reuse `ax` to overlay."""
         from widelimit._plots.scores import plot_scores
 
         return plot_scores(self, ax, score, label)

@@ -77,7 +77,7 @@ class Workers:
         return list(found.values())
 
     def result(self, future: Any, doubt: Callable[[], bool]) -> Any:
-        """Raises `Setback` if `doubt`, which is asked while the result is late, says so."""
+        """Wait for a future's result. While it is late, raise `Setback` if `doubt()` is true."""
         from distributed import KilledWorker
 
         patience = POLL

@@ -15,7 +15,7 @@ _QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us
 
 
 def _words(*path: str) -> list[str]:
-    """Those of a file, which most groups lack."""
+    """Return the words in a file, or an empty list if it cannot be read, as in most groups."""
     try:
         with open(os.path.join(*path)) as file:  # pathlib would slow the start-up
             return file.read().split()

@@ -36,7 +36,10 @@ def watch_for_cancellation(is_cancelled: Callable[[], bool] | None) -> None:
 
 
 def stop_if_cancelled() -> None:
-    """Ctrl-C reaches only the main thread, so long loops call this. It keeps the deadline too."""
+    """Raise if this thread's work was cancelled, or if the deadline has passed.
+
+    Long loops call this, since Ctrl-C reaches only the main thread.
+    """
     if _CANCELLATION.is_cancelled is not None and _CANCELLATION.is_cancelled():
         raise CancelledError
     deadline = settings().deadline

@@ -35,7 +35,7 @@ class Arithmetic(NamedTuple):
 
 
 def arithmetic(task: Task, scored_rows: int) -> Arithmetic:
-    """For runs that score this many training rows after each epoch."""
+    """Estimate the cost of a run that scores `scored_rows` training rows after each epoch."""
     (p, *widths, k), hidden = task.sizes, task.layers.dense[:-1]
     weights = sum(map(math.prod, itertools.pairwise(task.sizes)))
     normalised = sum(width for width, layer in zip(widths, hidden, strict=True) if layer.norm)

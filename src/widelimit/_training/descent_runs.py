@@ -33,7 +33,7 @@ SMALL_STEP = 2e7  # flops, below which Python's overhead makes threads a loss
 
 
 class DescentTraining(NamedTuple):
-    """One network's training, but for its seed."""
+    """Everything that is needed to train a network by full-batch descent, except the seed."""
 
     layers: Layers
     data: Dataset | GaussianMixture
@@ -61,9 +61,9 @@ class DescentTraining(NamedTuple):
         return 6.0 * self.data.n * float(np.dot(self.sizes[:-1], np.array(self.sizes[1:], float)))
 
     def placed(self) -> DescentTraining:
-        """With "auto" settled. A Python function as the activation keeps that to the CPU."""
+        """Return it with the back end chosen. "auto" picks the CPU for an activation in Python."""
         compiled = all(activation.built_in for activation in self.layers.activations)
-        flops = compiled * self.step_flops * min(float(self.clock.steps.max()), 10)
+        flops = self.step_flops * min(float(self.clock.steps.max()), 10) if compiled else 0.0
         return self._replace(backend=choose_backend(self.backend, flops).name)
 
     def draw(self, seed: Any, backend: Backend) -> tuple[Dataset, list[Block]]:
@@ -88,7 +88,10 @@ class DescentTraining(NamedTuple):
             rows.offsets = -1 * model.evaluate(rows)
 
     def curves(self, seed: Any) -> dict[str, Array]:
-        """By name, with the share of the loss's fall that is "lost" to rounding."""
+        """Train once from this seed, and return the curves by name.
+
+        The extra entry "lost" is the share of the loss's decrease that was lost to rounding.
+        """
         backend = choose_backend(self.backend)
         steps, order = np.unique(self.clock.steps, return_inverse=True)
         with (
@@ -125,7 +128,7 @@ class DescentTraining(NamedTuple):
         )
 
     def _scores(self, outputs: Array, data: Dataset) -> dict[str, Array]:
-        """From test outputs of shape (steps, m, k)."""
+        """Return the test scores, from test outputs of shape (steps, m, k)."""
         self._check_range(outputs)
         scores = {} if data.y_test is None else held_out_scores(outputs, data)
         return scores | ({"outputs": outputs.astype(float)} if self.keep_outputs else {})
@@ -217,5 +220,5 @@ def has_ensemble(data: Dataset | GaussianMixture, repeats: int) -> bool:
 
 
 def ensemble_error(mean_outputs: Array, data: Any) -> Array:
-    """From outputs of shape (steps, m, k)."""
+    """Return the error rate of the runs' mean outputs, which have shape (steps, m, k)."""
     return held_out_scores(mean_outputs, data)["test_error"]

@@ -42,7 +42,7 @@ Evaluate = Callable[[], Outputs]
 def shuffled_batches(
     task: Task, orders: Sequence[np.random.Generator], backend: Backend
 ) -> Iterator[Any]:
-    """Indices of shape (copies, batch), from each copy's own generator."""
+    """Yield row indices of shape (copies, batch) without end, or None for full batches."""
     n, size = task.data.n, task.batch_size
     if size == n:
         yield from FULL_BATCH
@@ -81,7 +81,10 @@ def train_epochs(
     backend: Backend,
     work: float = 0.0,
 ) -> dict[str, Array]:
-    """Curves by name, of shape (copies, epochs + 1). `work` is its arithmetic, for a bar."""
+    """Train the model, and return its curves by name, each of shape (copies, epochs + 1).
+
+    `orders` shuffles each copy's rows. `work` is the total arithmetic, for the progress bar.
+    """
     copies, dtype = len(orders), model.parameters[0].values.dtype
     train, test = (
         None

@@ -19,7 +19,11 @@ WATCHED_SIDE = 64  # rows and columns of each hidden matrix
 
 
 class Erosion:
-    """Make it before training. It `matters` only for a copy, under such a decay."""
+    """Measures the share of a copy's initial hidden weights that training removes.
+
+    It must be made before training. `matters` is true only for a narrow copy with a hidden matrix,
+    under Adam with coupled weight decay.
+    """
 
     def __init__(self, task: Task, model: Perceptron, backend: Backend) -> None:
         kind, self._backend = optimiser_of(task.recipe), backend

@@ -33,7 +33,10 @@ class Model(Protocol):
         """The outputs on a batch of the training rows."""
 
     def gradients(self, errors: DeviceArray) -> Iterator[tuple[Parameter, Gradient]]:
-        """From the loss's gradient by those outputs. Each may be applied as soon as it comes."""
+        """Yield each parameter's gradient, given the loss's gradient with respect to the outputs.
+
+        Each may be applied as soon as it is yielded.
+        """
 
 
 class Recorder:

@@ -1,4 +1,4 @@
-"""Losses: a value, and its gradient by the outputs."""
+"""Losses, which give a value and its gradient with respect to the outputs."""
 
 from __future__ import annotations
 
@@ -64,11 +64,14 @@ class BatchMean:
     def weighted_scores(
         self, outputs: DeviceArray, rows: DeviceArray, weights: DeviceArray
     ) -> DeviceArray:
-        """The same from a sample of the rows, whose `weights` sum to 1."""
+        """Return the loss and error rate from a sample of the rows, whose `weights` sum to 1."""
         return (self._by_row(outputs, rows) * weights).sum(axis=2)
 
     def scores_and_spread(self, outputs: DeviceArray) -> list[DeviceArray]:
-        """Those, and the mean square of the rows' losses over their mean, of shape (1, copies)."""
+        """Return `scores` on all the rows, and how unevenly the loss is spread over them.
+
+        The second is the mean of (a row's loss / the mean loss)², of shape (1, copies).
+        """
         xp, by_row = self._backend.xp, self._by_row(outputs, None)
         means = by_row.mean(axis=2)
         return [means, xp.square(by_row[:1] / (means[:1, :, None] + 1e-300)).mean(axis=2)]

@@ -17,7 +17,7 @@ MOST_LOST = 0.02
 
 
 class WatchedDescent(GradientDescent):
-    """Descent that compares the updates that it makes with those that it means.
+    """Gradient descent that measures how much of its updates float32 rounds away.
 
     A step Δ at the rate r lowers the loss by ‖Δ‖²/r, and its rounded form Δ′ by Δ·Δ′/r. Both are
     measured on some of the parameters, at the steps 0, 1, 4, 16, …
@@ -52,7 +52,10 @@ class WatchedDescent(GradientDescent):
         self._falls += [(weight * (meant * each).sum())[None] for each in (meant, made)]
 
     def lost_share(self, backend: Backend, summed_loss: float) -> float:
-        """Of the loss's fall so far, unless that would not show in a loss of this size."""
+        """Return the share of the loss's intended decrease that was lost to rounding.
+
+        It is 0 if the whole decrease is too small to show in a loss of the size `summed_loss`.
+        """
         if not self._falls:
             return 0.0
         meant, made = backend.host(backend.xp.concatenate(self._falls)).reshape(-1, 2).sum(axis=0)

@@ -64,7 +64,7 @@ def draw_blocks(
 
 
 def stages_of(blocks: Sequence[Block], space: Workspace, keys: Array | None = None) -> list[Stage]:
-    """Without `keys` there is no dropout."""
+    """Return the stages of a pass through these blocks. Dropout is left out without `keys`."""
     stages: list[Stage] = []
     for place, block in enumerate(blocks):
         own: list[Stage] = []
@@ -82,7 +82,7 @@ def stages_of(blocks: Sequence[Block], space: Workspace, keys: Array | None = No
 def training_bytes(
     sizes: Sequence[int], batch: int, itemsize: int, states: int = 1, norms: bool = False
 ) -> int:
-    """For one copy with layers of these sizes, and an optimiser with this many arrays of state."""
+    """Return the memory to train one copy, where the optimiser keeps `states` arrays a weight."""
     weights = [fan_in * fan_out for fan_in, fan_out in itertools.pairwise(sizes)]
     rows = max(batch, EVALUATED_ROWS) * (sizes[0] + (6 if norms else 3) * sum(sizes[1:]))
     return itemsize * ((1 + states) * sum(weights) + max(weights) + rows) + 8 * max(weights)
@@ -118,7 +118,7 @@ class Perceptron:
         return Rows(X, self._space.dtype, self._backend)
 
     def _inputs_of(self, rows: Rows, chosen: DeviceArray | slice) -> DeviceArray:
-        """`chosen` is a slice for all the copies, or has a row of training indices for each."""
+        """Return the `chosen` inputs: one slice for all copies, or a row of indices for each."""
         if isinstance(chosen, slice):
             return rows.X[None, chosen]
         return self._backend.take(rows.X, chosen, self._inputs(*chosen.shape, rows.X.shape[1]))
@@ -174,6 +174,7 @@ class Perceptron:
             yield from found
 
     def _output_gradients(self) -> Iterator[tuple[Parameter, Gradient]]:
+        """Backpropagate from the single output itself, rather than from a loss."""
         ones = self._backend.xp.empty((1, len(self.training_rows.X), 1), self._space.dtype)
         ones.fill(1)
         return self.gradients(ones)

@@ -33,7 +33,7 @@ def _frozen(parameter: Parameter) -> Parameter:
 
 
 def _twin(blocks: Sequence[Block]) -> list[Block]:
-    """At the present weights, without the last dropout or the readout's bias."""
+    """Return a frozen copy of the blocks, without the last dropout or the readout's bias."""
     *early, last, readout = (
         block._replace(weights=_frozen(block.weights), bias=block.bias and _frozen(block.bias))
         for block in blocks
@@ -42,7 +42,10 @@ def _twin(blocks: Sequence[Block]) -> list[Block]:
 
 
 class NarrowWithDropout(Perceptron):
-    """The training rows' offsets must be √r − 1 times the initial random output."""
+    """A narrow copy whose dropout noise is rescaled to the real network's.
+
+    The training rows' offsets must be √r − 1 times the initial random output.
+    """
 
     def __init__(
         self, blocks: Sequence[Block], X: Array, backend: Backend, keys: Array, layers: Layers

@@ -18,7 +18,10 @@ from widelimit._types import DeviceArray
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
-    """The optimiser steps values/multiplier, but the forward pass's product is what is kept."""
+    """A trainable array, stored as the forward pass uses it.
+
+    The optimiser acts as if on values/multiplier, and sees the gradient times `gradient_scale`.
+    """
 
     values: DeviceArray  # (copies, rows, columns)
     multiplier: float  # 0 freezes it

@@ -36,7 +36,9 @@ ORDER, SAMPLES, WEIGHTS, BIASES, DROPOUT, SCORED = range(6)  # each run's random
 
 
 class RecipeTraining(NamedTuple):
-    """A run's batches depend on `entropy` and its number alone, so other networks can share them.
+    """Everything that is needed to train a network under a recipe, except the run's number.
+
+    A run's batches depend only on `entropy` and its number, so other networks can share them.
 
     Attributes:
         nested: The sizes of narrower networks, whose initial values are a corner of its own.
@@ -59,7 +61,7 @@ class RecipeTraining(NamedTuple):
         return arithmetic(self.task, SCORED_ROWS if self.scored_rows else self.task.data.n)
 
     def placed(self) -> RecipeTraining:
-        """With "auto" settled. A Python function as the activation keeps that to the CPU."""
+        """Return it with the back end chosen. "auto" picks the CPU for an activation in Python."""
         compiled = all(activation.built_in for activation in self.task.layers.activations)
         flops = self.arithmetic.per_run if compiled else 0
         return self._replace(backend=choose_backend(self.backend, flops).name)
@@ -76,6 +78,12 @@ class RecipeTraining(NamedTuple):
         return draw_samples(data, self.task.test_rows, self.generator(number, SAMPLES))
 
     def _draw(self, numbers: Sequence[int], stream: int) -> Draw:
+        """Return a function that draws unit-variance initial values for each of these runs.
+
+        It fills the `nested` networks' top-left blocks first, so that those get the same values as
+        in the narrower networks themselves.
+        """
+
         def draw(place: int, scale: Scale, shape: tuple[int, int]) -> Array:
             corners = [(min(each[place], shape[0]), each[place + 1]) for each in self.nested]
             values = np.empty((len(numbers), *shape))
@@ -108,6 +116,11 @@ class RecipeTraining(NamedTuple):
     def _evaluation(
         self, model: Perceptron, numbers: Sequence[int], data: Dataset, backend: Backend
     ) -> Evaluate:
+        """Return a function that gives the model's present outputs on the training and test rows.
+
+        For a narrow copy, it first sets the offsets that shrink the initial output to the real
+        size.
+        """
         parts = [model.training_rows]
         if data.X_test is not None and (self.keep_outputs or data.y_test is not None):
             parts.append(model.rows(data.X_test))

@@ -42,7 +42,7 @@ def _relative_squares(rows: Array) -> Array:
 
 
 def rows_to_score(data: Dataset) -> ScoredRows | None:
-    """None if the rows are so few that all of them are scored."""
+    """Split the rows into the extreme ones and the rest, or return None to score them all."""
     if data.n <= SCORED_ROWS:
         return None
     targets = data.y.reshape(data.n, -1)

@@ -26,6 +26,8 @@ Curves = dict[str, Array]  # by name, with a row for each run
 
 
 class Stack(NamedTuple):
+    """Runs of one network that train together, along the first axis of every array."""
+
     training: RecipeTraining
     numbers: Sequence[int]
 
@@ -43,7 +45,10 @@ def usual_stack_size(training: RecipeTraining, backend: str) -> int:
 def _stacks(
     training: RecipeTraining, numbers: Sequence[int], workers: int, spread: int
 ) -> list[Stack]:
-    """The runs, in stacks that `workers` can hold at once, and at least `spread` of them."""
+    """Split the runs into stacks that are small enough for `workers` to hold one each.
+
+    They are also kept small enough to give about `spread` stacks, so that no worker is idle.
+    """
     shared, each = training.memory_needed()
     fitting = (choose_backend(training.backend).memory().free // workers - shared) // each
     usual = usual_stack_size(training, training.backend)
@@ -81,7 +86,10 @@ def run_all(
 
 
 def _ensemble_in_one_stack(training: RecipeTraining, repeats: int) -> bool:
-    """Runs in one stack can average their outputs after each epoch, and need keep none of them."""
+    """Return whether to train all the runs in one stack, to save memory on the ensemble's error.
+
+    Runs in one stack can average their outputs after each epoch, and so need not store them.
+    """
     shared, each = training._replace(score_ensemble=True).memory_needed()
     if_kept = sum(training._replace(keep_outputs=True).memory_needed())
     free = choose_backend(training.backend).memory().free
@@ -90,7 +98,10 @@ def _ensemble_in_one_stack(training: RecipeTraining, repeats: int) -> bool:
 
 
 def mean_of_runs(training: RecipeTraining, repeats: int) -> tuple[Curve, Array | None]:
-    """Real training, and if they are kept, the mean test outputs as `Dataset` encodes targets."""
+    """Train the real network `repeats` times, and return the mean curve and mean test outputs.
+
+    The outputs are encoded like `Dataset.y`, and are None unless they were kept.
+    """
     tally, task, ensemble = Tally(), training.task, has_ensemble(training.task.data, repeats)
     if ensemble and not training.keep_outputs and _ensemble_in_one_stack(training, repeats):
         tally.add_rows(training._replace(score_ensemble=True).curves(range(repeats)))

@@ -56,7 +56,7 @@ class Workspace:
         return Buffer(self.backend, self.dtype)
 
     def summed(self, errors: DeviceArray) -> Gradient:
-        """The sum over the rows, as a product like any other gradient."""
+        """Return the errors' sum over the rows, as a matrix product like other gradients."""
         return Gradient(self._ones(1, 1, errors.shape[1]), errors, self.scratch)
 
 
@@ -64,11 +64,14 @@ class Stage:
     parameters: Sequence[Parameter] = ()
 
     def forward(self, values: DeviceArray, mode: Mode) -> DeviceArray:
-        """It may overwrite `values`, unless they are the network's inputs."""
+        """Return the output. It may overwrite `values`, unless they are the network's inputs."""
         raise NotImplementedError
 
     def backward(self, errors: DeviceArray) -> tuple[DeviceArray, Gradients]:
-        """The gradients by its input and its parameters, from that by its last output."""
+        """Backpropagate `errors`, the gradient with respect to the most recent output.
+
+        Returns the gradients with respect to the stage's input and its parameters.
+        """
         raise NotImplementedError
 
     def reset(self) -> None:
@@ -76,7 +79,7 @@ class Stage:
 
 
 class Dense(Stage):
-    """Weights have shape (copies, fan_in, fan_out), and a bias (copies, 1, fan_out)."""
+    """A linear layer, with weights (copies, fan_in, fan_out) and a bias (copies, 1, fan_out)."""
 
     def __init__(
         self, weights: Parameter, bias: Parameter | None, first: bool, space: Workspace
@@ -120,7 +123,7 @@ class Activate(Stage):
 
 
 class Dropout(Stage):
-    """`keys` has a random integer for each copy, on the device."""
+    """Dropout whose masks are regenerated from `keys`, a random integer for each copy."""
 
     def __init__(self, rate: float, keys: DeviceArray, space: Workspace) -> None:
         self._rate, self._keys, self._backend, self._mask = rate, keys, space.backend, 0

@@ -24,14 +24,14 @@ class Term(NamedTuple):
 
 
 class TangentKernel:
-    """Of the stages, whose Linear layers have these `sizes`."""
+    """The empirical tangent kernel of a chain of stages, whose layers have these `sizes`."""
 
     def __init__(self, stages: Sequence[Stage], sizes: Sequence[int], space: Workspace) -> None:
         self._stages, self._sizes, self._space = stages, sizes, space
         self._backend, self._k = space.backend, sizes[-1]
 
     def _terms(self, X: Array) -> list[Term]:
-        """One pass forward, and one back for each output."""
+        """Return the kernel's terms on these rows, by one pass forward and one back per output."""
         xp, dtype, rows, k = self._backend.xp, self._space.dtype, len(X), self._k
         values = self._backend.asarray(X.astype(dtype)[None])
         for stage in self._stages:
@@ -67,7 +67,10 @@ class TangentKernel:
         return total if full else total / k
 
     def _batch(self, rows: int, full: bool) -> int:
-        """Two batches' terms and the buffers take half of the memory, and a block the rest."""
+        """Return how many rows to take at once.
+
+        The terms of two batches and the buffers may take half of the memory, and a block the rest.
+        """
         memory, size = self._backend.memory(), np.dtype(self._space.dtype).itemsize
         units = max(self._sizes) + len(self._stages) * max(self._sizes[1:])
         row_bytes = size * (3 * self._sizes[0] + (2 * self._k + 6) * units)
@@ -75,7 +78,10 @@ class TangentKernel:
         return int(next(memory.batches(rows, row_bytes, max(most, 1))).stop)
 
     def fill(self, out: Array, X: Array, Y: Array | None) -> None:
-        """`out` has shape (n, m) for the mean over the outputs, or (n, k, m, k)."""
+        """Write the kernel between X and Y into `out`. Y defaults to X.
+
+        `out` has shape (n, m) for the mean over the outputs, or else (n, k, m, k).
+        """
         full, columns = out.ndim == 4, X if Y is None else Y
         size = self._batch(max(len(X), len(columns)), full)
         view = out.transpose(0, 2, 1, 3) if full else out
@@ -96,7 +102,7 @@ class TangentKernel:
 
 
 def _terms_of(stage: Stage, gradients: Gradients) -> list[Term]:
-    """A layer's weights and its bias have the same errors, and share one term."""
+    """Return a stage's terms. Weights and a bias have the same errors, and so share one term."""
     terms: dict[int, Term] = {}
     for parameter, (left, errors, _) in gradients:
         if rate := parameter.rate(1.0):

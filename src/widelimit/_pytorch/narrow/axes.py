@@ -59,7 +59,7 @@ def uses_in(model: Any) -> Iterator[Use]:
 
 
 def _input_axes(use: Use, wide: list[int]) -> list[int]:
-    """Those of the wide axes that the layer sums over."""
+    """Return the parameter's wide axes that its layer sums over."""
     module, last_name = use.module, use.name.rpartition(".")[2]
     is_matrix = use.parameter.ndim > 1 and "weight" in last_name
     # Hugging Face's Conv1D is a linear layer that keeps its matrix transposed.
@@ -69,12 +69,16 @@ def _input_axes(use: Use, wide: list[int]) -> list[int]:
         return [axis for axis in wide if axis == 0]
     if is_matrix and isinstance(module, OUTPUTS_FIRST):
         return [axis for axis in wide if axis > 0]
-    # A guess, which the check of the copies tests: one wide axis is fed, and any others summed over.
+    # For other layers, guess that the first wide axis is the output and the others are summed over.
+    # The coordinate check in programs/profile.py tests that guess.
     return wide[1:]
 
 
 def _with_fixed_inputs(axes: Axes, own: int, real: int, fed_sizes: set[tuple[int, int]]) -> Axes:
-    """Recognise an input that joins some layer's wide output to values of a fixed number."""
+    """Detect an input that concatenates a wide layer's output with a fixed number of features.
+
+    If it is one, return the axes with `r_in` and `fixed_inputs` set for that.
+    """
     if any(own * full == real * narrow for narrow, full in fed_sizes):
         return axes
     for narrow, full in sorted(fed_sizes, reverse=True):
@@ -85,7 +89,7 @@ def _with_fixed_inputs(axes: Axes, own: int, real: int, fed_sizes: set[tuple[int
 
 
 def find_axes(copy: Any, real_shapes: Mapping[str, Shape]) -> dict[str, Axes]:
-    """By the name of each use of a parameter."""
+    """Return the `Axes` of every parameter by name. A tied one appears under each of its names."""
     found, uses = {}, list(uses_in(copy))
     for use in uses:
         own, real = use.parameter.shape, real_shapes[use.name]

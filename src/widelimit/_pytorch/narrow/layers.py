@@ -15,15 +15,13 @@ from torch.nn import functional
 
 # By class, how many leading axes a mask has. The others share one value.
 DROPOUTS = {nn.Dropout: None, nn.Dropout1d: 2, nn.Dropout2d: 2, nn.Dropout3d: 2}
-SAME = 1e-3  # the squared gap between a pair's units over their squares, up to which they are one
-ORDER, OFFSET = (
-    "widelimit_input_order",
-    "widelimit_offset",
-)  # buffers, so they are in the state_dict
+SAME = 1e-3  # two units count as a pair if their `_mismatch` is below this
+# The names of two buffers. Being buffers, they are saved in the state_dict.
+ORDER, OFFSET = "widelimit_input_order", "widelimit_offset"
 
 
 def _mismatch(first: Any, second: Any) -> float:
-    """0 for identical values, and about 1 for unrelated ones."""
+    """Return a relative squared distance: 0 for equal tensors, and about 1 for unrelated ones."""
     total = float(first.square().sum() + second.square().sum())
     return float((first - second).square().sum()) / total if total else 1.0
 
@@ -45,6 +43,7 @@ class PairedDropout:
         self.layouts: dict[int, tuple[int, int] | None] = {}  # axis and spacing, by the rank
 
     def _find_layout(self, x: Any) -> tuple[int, int] | None:
+        """Return the axis along which `x` holds pairs and their spacing, or None if it has none."""
         last = x.ndim - 1
         layouts = [(axis, 1) for axis in (last, *range(1, last))]
         layouts += [
@@ -113,7 +112,7 @@ class InputOrder:
         return self
 
     def _candidates(self) -> Iterator[Any]:
-        """Orders in which the wide inputs, or else the fixed ones, lie together."""
+        """Yield the input orders to try, in which the wide or the fixed inputs are contiguous."""
         inputs, wide = torch.arange(self._size), self._size - self._fixed
         splits = [(inputs >= start) & (inputs < start + wide) for start in range(self._fixed + 1)]
         if self._fixed:

@@ -51,14 +51,14 @@ def check_copy(copy: Any, to: int, real: RealModel) -> None:
         is_wide = not module.affine or shapes[weight] != real.shapes[weight]
         if is_wide and module.num_groups > 1 and (group < FEWEST_IN_A_GROUP or group % 2):
             raise WidthRejectedError(
-                f"At width {to}, GroupNorm {name!r} has {group} channels in a group. A copy needs an "
-                f"even number, of at least {FEWEST_IN_A_GROUP}. Choose wider copies.",
+                f"At width {to}, GroupNorm {name!r} has {group} channels in a group. A copy needs "
+                f"an even number, of at least {FEWEST_IN_A_GROUP}. Choose wider copies.",
                 argument="to",
             )
 
 
 def _warn_of_parametrised(uses: Sequence[Use], axes: Mapping[str, Axes]) -> None:
-    """Weight norm and spectral norm compute the weights, which then lose their scaling."""
+    """Warn of weights computed by weight norm or spectral norm, which undoes their scaling."""
     for use in uses:
         computed = ".parametrizations." in f".{use.name}" or use.name.endswith(
             ("weight_v", "weight_orig")
@@ -66,9 +66,9 @@ def _warn_of_parametrised(uses: Sequence[Use], axes: Mapping[str, Axes]) -> None
         if computed and axes[use.name] != Axes():
             warn(
                 AccuracyWarning,
-                f"{use.name!r} is behind a parametrisation, such as weight norm, which a copy cannot "
-                "scale. The copy may not follow the real model. Use a plain layer there, or compare "
-                "with the real model's first reports.",
+                f"{use.name!r} is behind a parametrisation, such as weight norm, which a copy "
+                "cannot scale. The copy may not follow the real model. Use a plain layer there, or "
+                "compare with the real model's first reports.",
                 "build",
             )
             return
@@ -83,7 +83,7 @@ def _units(axes: Axes, shape: Shape, real_shape: Shape) -> Units:
 
 
 def _first_uses(uses: Sequence[Use]) -> list[Use]:
-    """One for each parameter. Of a tied pair, the embedding decides the scaling."""
+    """Return one use of each parameter. For tied weights it is the embedding's."""
     first: dict[int, Use] = {}
     for use in sorted(uses, key=lambda use: not isinstance(use.module, EMBEDDINGS)):
         first.setdefault(id(use.parameter), use)
@@ -93,6 +93,7 @@ def _first_uses(uses: Sequence[Use]) -> list[Use]:
 def _set_initial_values(
     copy: Any, uses: Sequence[Use], axes: Mapping[str, Axes], real: RealModel
 ) -> None:
+    """Rescale each parameter from the real one's root mean square, and pair up its units."""
     for name, _, parameter in uses:
         if size := root_mean_square(parameter):
             values = (
@@ -106,6 +107,7 @@ def _set_initial_values(
 
 
 def _adapt_layers(copy: Any, uses: Sequence[Use], axes: Mapping[str, Axes]) -> None:
+    """Adapt tied readouts, dropouts, and layers after a flatten or a concatenation, to pairs."""
     first_names = {id(use.parameter): use.name for use in _first_uses(uses)}
     channels = sorted(
         {
@@ -134,7 +136,10 @@ def _adapt_layers(copy: Any, uses: Sequence[Use], axes: Mapping[str, Axes]) -> N
 
 
 def narrow_copy(build: Build, real: RealModel, to: int) -> Any:
-    """It draws from PyTorch's generator, as `build(to)` does."""
+    """Build the model at width `to`, and scale it to train as the real model would.
+
+    It draws from PyTorch's generator just as `build(to)` does.
+    """
     copy = built(build, to)
     uses = list(uses_in(copy))
     if to == real.width:

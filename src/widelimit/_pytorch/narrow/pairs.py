@@ -32,7 +32,7 @@ def _parity(values: Any, axis: int) -> Any:
 
 
 def _paired_readout(values: Any, axis: int, ratio: float) -> Any:
-    """From values of the real size."""
+    """Return readout weights s + a and s − a for each pair, from values of the real magnitude."""
     first, second = values.unflatten(axis, (-1, 2)).unbind(axis + 1)
     shared, opposed = math.sqrt(ratio / 2) * first, math.sqrt(1 - ratio / 2) * second
     return (

@@ -34,9 +34,9 @@ def built(build: Build, width: int) -> Any:
         model = build(width)
     except Exception as error:  # whatever the user's code raises
         raise WidthRejectedError(
-            f"build({width}) failed with {type(error).__name__}: {error}. It must accept the widths "
-            "of the copies too. Let whatever divides the width, such as the number of heads, follow "
-            "it, or choose widths that it accepts.",
+            f"build({width}) failed with {type(error).__name__}: {error}. It must accept the "
+            "widths of the copies too. Let whatever divides the width, such as the number of "
+            "heads, follow it, or choose widths that it accepts.",
             argument="build",
         ) from error
     if not isinstance(model, torch.nn.Module):
@@ -103,9 +103,11 @@ def _on_line(near: tuple[int, float], far: tuple[int, float], width: int) -> flo
 def _size_by_trend(
     near: tuple[int, float], far: tuple[int, float], width: int, count: int
 ) -> float:
-    """From (width, size) at two smaller widths, the nearer of which has `count` values.
+    """Extrapolate a parameter's initial root mean square to the real `width`.
 
-    In the usual schemes, one over the variance is constant or a straight line in the width.
+    `near` and `far` are (width, size) in a narrower and a wider build. The parameter has `count`
+    values in the narrower, which says how much of a difference is noise. In the usual schemes, one
+    over the variance is constant or a straight line in the width.
     """
     if not (near[1] and far[1]):
         return far[1]
@@ -119,7 +121,11 @@ def _size_by_trend(
 
 
 def measure_real_model(build: Build, width: int, narrow_width: int) -> RealModel:
-    """`narrow_width` is one at which `build` is cheap. The caller's random state is left alone."""
+    """Find the real model's shapes and initial sizes, leaving the caller's random state alone.
+
+    A small model is built whole. For a large one, the sizes are extrapolated from narrower builds,
+    starting at `narrow_width`.
+    """
     with own_random_state(0):
         # This comes first so that whatever `build` caches is not made on the `meta` device.
         small = built(build, narrow_width)

@@ -35,7 +35,10 @@ NOT_ELEMENTWISE = "adafactor", "lamb", "lars", "lbfgs", "shampoo", "soap"
 
 
 class Units(NamedTuple):
-    """`r_in` is a tensor for a layer with both wide and fixed inputs, and otherwise a number."""
+    """The ratios of a copy's parameter to the real one in fan-in and fan-out, and the real shape.
+
+    `r_in` is a tensor for a layer with both wide and fixed inputs, and otherwise a number.
+    """
 
     r_in: Any
     r_out: float
@@ -53,6 +56,7 @@ class _GradientHook:
 
 
 def _beside(factor: Any, tensor: Any) -> Any:
+    """Return the factor on the tensor's device and in its dtype, if it is a tensor itself."""
     return factor.to(tensor) if isinstance(factor, torch.Tensor) else factor
 
 
@@ -68,7 +72,11 @@ def _attach(parameter: Any, units: Units) -> None:
 
 
 class ParameterUnits:
-    """Kept on a copy, since `deepcopy` and pickling drop its parameters' hooks."""
+    """Attaches the units and gradient hooks to a copy's parameters.
+
+    It is stored on the copy so that it can attach them again after `deepcopy` or pickling, which
+    drop a parameter's hooks.
+    """
 
     def __init__(self, model: Any, units: dict[str, Units]) -> None:
         self._units, self._parameters = units, dict.fromkeys(units)
@@ -76,7 +84,7 @@ class ParameterUnits:
         model.register_load_state_dict_post_hook(self.attach)
 
     def attach(self, model: Any, *_: Any) -> None:
-        """To the parameters that are new, as after load_state_dict(assign=True)."""
+        """Attach them to any parameter that is new, as after load_state_dict(assign=True)."""
         for name, units in self._units.items():
             if (parameter := model.get_parameter(name)) is not self._parameters[name]:
                 self._parameters[name] = parameter
@@ -89,9 +97,10 @@ class ParameterUnits:
 
 
 def _muon_factor(parameter: Any, units: Units, group: dict[str, Any]) -> Any:
-    """Muon's step has a spectral norm of lr times a factor for the shape.
+    """Return the factor that converts a parameter for a step of Muon, in place of r_in.
 
-    A copy's should be √(r_out/r_in) times the real one's, which for a hidden matrix is the same.
+    Muon's step has a spectral norm of lr times a factor for the shape. A copy's should be
+    √(r_out/r_in) times the real one's, which for a hidden matrix is the same.
     """
 
     def for_shape(shape: Sequence[int]) -> float:
@@ -145,11 +154,13 @@ class _Step:
             warn(
                 AccuracyWarning,
                 f"{type(optimiser).__name__} does not step each weight by itself, so a narrow copy "
-                "may not follow the real model under it. Compare with the real model's first steps.",
+                "may not follow the real model under it. Compare with the real "
+                "model's first steps.",
                 "train",
             )
 
     def convert(self, to_real: bool) -> None:
+        """Rescale the parameters and gradients in place, to the real model's units or back."""
         if to_real != self._converted:
             self._converted, power = to_real, 1 if to_real else -1
             with torch.no_grad():
@@ -157,7 +168,7 @@ class _Step:
                 _multiply([each.grad for each in self.parameters], self._of_gradients, power)
 
     def around(self, closure: Callable[[], Any]) -> Any:
-        """A closure runs the model, which needs the copy's own units."""
+        """Call an optimiser's closure in the copy's own units, since it runs the model."""
         self.convert(to_real=False)
         loss = closure()
         self.convert(to_real=True)

@@ -43,8 +43,8 @@ def _scores(forecast: Forecast, seconds: float | None = None) -> Scores:
     lengths = [len(next(iter(each.values()))) for each in forecast.scores.values()]
     if min(lengths) < max(lengths):
         notes.append(
-            f"The runs stopped after {min(lengths)} to {max(lengths)} reports, so the forecast ends "
-            "with the shortest."
+            f"The runs stopped after {min(lengths)} to {max(lengths)} reports, so the forecast "
+            "ends with the shortest."
         )
     if forecast.estimates.widths == [forecast.runner.real_width]:
         notes.append("The real model was trained, since that is cheaper than copies.")
@@ -73,7 +73,7 @@ def _real_reports(runner: ProgramRunner, count: int, timer: Timer) -> dict[str, 
 
 
 def _compared(forecast: Forecast, scores: Scores, real: dict[str, Array]) -> dict[str, Array]:
-    """The error bars, widened by as much as the real run lies outside what they allow."""
+    """Return the error bars, widened with a warning if the real run falls outside them."""
     assert forecast.estimates
     bars, worst = dict(scores.error_bar), (0.0, "")
     for name, estimate in forecast.estimates.by_name.items():
@@ -87,7 +87,10 @@ def _compared(forecast: Forecast, scores: Scores, real: dict[str, Array]) -> dic
             widened = np.hypot(bars[name], shares.max() * np.abs(estimate.value))
             widened[:count] = np.maximum(widened[:count], gaps)
             bars[name], place = widened, int(shares.argmax())
-            text = f"At report {place + 1} the real model has {name}={seen[place]:.3g}, but the forecast is {value[place]:.3g}"
+            text = (
+                f"At report {place + 1} the real model has {name}={seen[place]:.3g}, "
+                f"but the forecast is {value[place]:.3g}"
+            )
             worst = max(worst, (float(shares.max()), text))
     if worst[0]:
         warn(
@@ -124,7 +127,7 @@ def forecast_program(
 
 
 def _named_by(function: Callable[..., Any]) -> tuple[set[str], bool]:
-    """Its keywords after the first argument, and whether it takes any others."""
+    """Return the names of a function's parameters after the first, and whether it has **kwargs."""
     parameters = list(inspect.signature(function).parameters.values())
     named_ones = (
         each for each in parameters[1:] if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
@@ -137,7 +140,10 @@ def _named_by(function: Callable[..., Any]) -> tuple[set[str], bool]:
 def _keys_for(
     build: Build, train: Callable[..., Any], keys: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """Those that go to `build`, and those that go to `train`. Both get one that both name."""
+    """Split the grid's keys into those for `build` and those for `train`.
+
+    A key that both functions name goes to both.
+    """
     (of_build, build_takes_any), (of_train, train_takes_any) = _named_by(build), _named_by(train)
     for key in keys:
         if key in of_build | of_train or key == "width":

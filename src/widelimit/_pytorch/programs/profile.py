@@ -83,7 +83,11 @@ def _outputs(model: Any, state: Mapping[str, Any], calls: Sequence[Call]) -> dic
 def profile(
     model: Any, calls: Sequence[Call], initial: Mapping[str, Any], later: Mapping[str, Any]
 ) -> dict[str, Layer]:
-    """Repeat the calls at two states of a model whose training has ended. That overwrites it."""
+    """Measure each module's output at the `initial` state, and its change by the `later` one.
+
+    It replays the calls with each state loaded. That overwrites the weights, so training must be
+    over.
+    """
     model.train().to(next(iter(later.values())).device)
     before, after, layers = _outputs(model, initial, calls), _outputs(model, later, calls), {}
     for name, own in before.items():
@@ -108,6 +112,7 @@ def profile(
 def _faults(
     narrow: Sequence[dict[str, Layer]], wide: Sequence[dict[str, Layer]], ratio: float
 ) -> Iterator[str]:
+    """Yield a description of each layer whose output or change depends too much on the width."""
     for name, layer in narrow[0].items():
         if not all(name in each for each in (*narrow, *wide)):
             continue
@@ -127,7 +132,7 @@ def _faults(
 
 
 def first_fault(profiles: Mapping[int, Sequence[dict[str, Layer]]]) -> str | None:
-    """In words, the first layer that does not scale as it should. `profiles` is by width."""
+    """Describe the first layer that scales wrongly, or return None. `profiles` is by width."""
     if len(profiles) < 2:
         return None
     narrowest, widest = min(profiles), max(profiles)
@@ -138,13 +143,15 @@ def first_fault(profiles: Mapping[int, Sequence[dict[str, Layer]]]) -> str | Non
 def step_arithmetic(
     layers: Mapping[str, Layer], shapes: Mapping[str, Shape], growth: float
 ) -> float:
-    """Of one training step, for parameters of these shapes, `growth` times as wide as `layers`."""
+    """Estimate the arithmetic of one training step, for a model with these parameter shapes.
+
+    That model is `growth` times as wide as the one on which `layers` was measured.
+    """
     total = 0.0
     for name, shape in shapes.items():
         owner = name.rpartition(".")[0]
-        while (
-            owner and owner not in layers
-        ):  # attention uses its parts' weights without calling them
+        # Attention uses its submodules' weights without calling them, so look for a parent.
+        while owner and owner not in layers:
             owner = owner.rpartition(".")[0]
         rows = layers[owner].rows if owner in layers and len(shape) > 1 else 0
         total += PER_PARAMETER_TENSOR + math.prod(shape) * (6 * rows + PER_UPDATE)

@@ -52,9 +52,9 @@ class Program(NamedTuple):
     entropy: int
 
     def _model(self, width: int, faults: dict[str, str]) -> tuple[Any, Watcher]:
-        with warnings.catch_warnings(
-            record=True
-        ) as warned:  # to be told once, and not for each run
+        """Build a model and its watcher, and note any layer that cannot be scaled in `faults`."""
+        # Warnings are collected so that the user sees each once, and not for every run.
+        with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always", AccuracyWarning)
             model = narrow_copy(self.build, self.real, width)
         for each in warned:
@@ -70,6 +70,7 @@ class Program(NamedTuple):
     def _reports(
         self, returned: Any, watcher: Watcher, width: int, most: int | None
     ) -> Scores | DivergenceError:
+        """Collect up to `most` reports as arrays, or return an error if a score is not finite."""
         reports: list[dict[str, float]] = []
         for report in itertools.islice(checked_reports(returned), most):
             stop_if_cancelled()
@@ -88,6 +89,7 @@ class Program(NamedTuple):
         return {name: np.array([each[name] for each in reports]) for name in reports[0]}
 
     def run(self, run: Run, most_reports: int | None = None) -> Outcome:
+        """Build and train one model from the seeds of the run's number, and profile its layers."""
         sequence = np.random.SeedSequence(self.entropy, spawn_key=(run.number,))
         build_seed, train_seed = sequence.generate_state(2).tolist()
         faults: dict[str, str] = {}

@@ -57,7 +57,10 @@ def _as_reports(returned: Any) -> Iterable[Any]:
 
 
 def checked_reports(returned: Any) -> Iterator[dict[str, float]]:
-    """From a generator or a list of dicts, a dict of lists, or one dict."""
+    """Yield each report of `train` as a dict of floats, checking that all have the same names.
+
+    `returned` may be a generator or a list of dicts, a dict of lists, or one dict.
+    """
     names: set[Any] = set()
     for number, report in enumerate(_as_reports(returned), 1):
         if not (isinstance(report, Mapping) and report):

@@ -92,7 +92,7 @@ class Widths:
         self.real = self._real or measure_real_model(build, width, width)
 
     def _try(self, widths: Sequence[int]) -> WidthRejectedError | None:
-        """Keep those that serve, and return why the widest of the others does not."""
+        """Record the widths that give sound copies, and return the last rejection, if any."""
         refusal = None
         for width in widths:
             try:
@@ -112,14 +112,17 @@ class Widths:
         copy = built(self.build, width)
         try:
             self._real = self._real or measure_real_model(self.build, self.width, width)
-        except WidthRejectedError as error:  # no other copy would mend that
+        except WidthRejectedError as error:  # trying another copy would not help
             raise InputError(*error.args, argument="build") from error.__cause__
         check_copy(copy, width, self._real)
         return shapes_of(copy)
 
 
 class ProgramRunner:
-    """Runs are made one at a time, since PyTorch uses all the cores, or else on a Dask cluster."""
+    """Trains copies with the user's own `build` and `train`.
+
+    Runs are made one at a time, since PyTorch uses all the cores, unless there is a Dask cluster.
+    """
 
     scores_start, how_to_check = False, CHECK
 
@@ -153,7 +156,11 @@ class ProgramRunner:
         self._step_costs: dict[int, float] = {}
 
     def _cost_of_one(self, width: int) -> float:
-        """From the first run's first batch, and the most steps that any run has taken."""
+        """Estimate the arithmetic of one run at this width.
+
+        A step's cost is scaled from the first run's first batch, and multiplied by the most steps
+        that any run has taken.
+        """
         if width not in self._step_costs:
             run, outcome = next(iter(self.outcomes.items()))
             self._step_costs[width] = step_arithmetic(
@@ -170,7 +177,7 @@ class ProgramRunner:
         return self._cost_of_one(self.real_width)
 
     def trial(self) -> float:
-        """The first run is timed in its place, unless that diverged."""
+        """Repeat the first run, to be timed. That is needed only if it diverged the first time."""
         self.program.run(self.first_run)
         return self.cost([self.first_run])
 
@@ -211,8 +218,8 @@ class ProgramRunner:
         if fault := first_fault(profiles):
             warning = (
                 f"{fault}, but it should not depend on the width, so the forecast may be far off. "
-                "Look just before that layer for a constant that depends on the width, such as √d, or "
-                "for a bare matrix or a tied one that is not in an nn.Linear."
+                "Look just before that layer for a constant that depends on the width, such as √d, "
+                "or for a bare matrix or a tied one that is not in an nn.Linear."
             )
             found.append(Caveat(WRONG_SCALING, warning, "build"))
         return found

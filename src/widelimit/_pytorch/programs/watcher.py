@@ -1,4 +1,4 @@
-"""Watching the user's loop train one copy, for whatever takes the copy out of its scaling."""
+"""Watching the user's loop as it trains one copy, for anything that breaks the copy's scaling."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from widelimit._pytorch.programs.profile import Call
 from widelimit._runtime.threads import stop_if_cancelled
 
 COMPARED_STEPS = 3  # after which the layers' changes are measured
-MOST_CALLS = 64  # before the first step, that are kept to be repeated
+MOST_CALLS = 64  # the most calls to the model that are kept, to be replayed for the profile
 SAMPLED_WEIGHTS = 256  # of the largest parameter, by which its values are recognised
 RELATED = 0.5  # the cosine between two such samples, below which they are from different models
 FUNCTIONAL_DROPOUTS = (
@@ -32,7 +32,10 @@ RESHAPES = "ViewBackward", "CatBackward", "ReshapeAliasBackward", "ToCopyBackwar
 
 
 def _penalised(loss: Any, names: dict[int, str]) -> str | None:
-    """A parameter whose powers or norm enter the loss directly."""
+    """Return the name of a parameter that the loss penalises directly, or None.
+
+    It searches the autograd graph for a power, an absolute value or a norm of a parameter.
+    """
     waiting, seen = [(loss.grad_fn, False)], set()
     while waiting:
         node, inside = waiting.pop()
@@ -49,7 +52,7 @@ def _penalised(loss: Any, names: dict[int, str]) -> str | None:
 
 
 class _Operations(TorchFunctionMode):  # type: ignore[misc]
-    """Sees the calls into PyTorch during one step, and changes none of them."""
+    """Looks for functional dropout and weight penalties among the PyTorch calls of one step."""
 
     def __init__(
         self, wide_names: dict[int, str], wide_sizes: set[int], faults: dict[str, str]
@@ -75,11 +78,11 @@ class _Operations(TorchFunctionMode):  # type: ignore[misc]
 
 
 class Watcher:
-    """A context for one run.
+    """A context manager that watches one run, through hooks on the model and the optimisers.
 
     Attributes:
         steps: How many optimiser steps were taken.
-        calls: Those that led to the first step.
+        calls: The calls to the model or its parts before the first step, to be replayed.
         initial, later: The model's state before training, and after its first steps.
         faults: By kind, the name of a function or a parameter that is at fault.
     """
@@ -109,6 +112,7 @@ class Watcher:
         }
 
     def _sample(self) -> Any:
+        """Return evenly spaced entries of the largest parameter, to recognise the weights by."""
         values = self._parameters[self._largest].detach().flatten()
         return values[:: len(values) // SAMPLED_WEIGHTS | 1][:SAMPLED_WEIGHTS].to(
             torch.float32, copy=True
@@ -143,6 +147,7 @@ class Watcher:
         self._second_step.close()
 
     def _observe(self, parameters: Sequence[Any] | None) -> None:
+        """Handle an optimiser's step. It gets the parameters before the step, and None after it."""
         if parameters is not None:
             stop_if_cancelled()
             self._stepped.update(map(id, parameters))
@@ -171,26 +176,32 @@ class Watcher:
         ]
 
     def _check_untouched(self) -> None:
+        """Refuse a loop that changed a parameter with a wide axis before its first step."""
         # A loop may well set a bias of a fixed size, such as the readout's to the targets' mean.
         if changed := [
             name for name in self._changed() if self._operations.is_wide(self._parameters[name])
         ]:
             raise InputError(
-                f"train draws or loads {changed[0]!r} again before its first step, which undoes the "
-                "copy's scaling. Set all the initial weights in build.",
+                f"train draws or loads {changed[0]!r} again before its first step, which undoes "
+                "the copy's scaling. Set all the initial weights in build.",
                 argument="train",
             )
 
     def _check_own_weights(self, exactly: bool) -> None:
-        """They should be as some step left them, which a checkpoint of this run is too."""
+        """Refuse weights that are unrelated to those after every earlier step of this run.
+
+        Restoring one of the run's own checkpoints therefore passes. With `exactly`, weights that
+        are related but equal to none of those are recorded as changed by hand.
+        """
         now = self._sample()
         if torch.equal(now, self._samples[-1].to(now)):
             return
         earlier = torch.stack([each.to(now) for each in self._samples])
         if functional.cosine_similarity(earlier, now[None]).max() < RELATED:
             raise InputError(
-                f"train draws {self._largest!r} again, or loads another model's weights, after step "
-                f"{self.steps}. A copy must keep its own. Restoring its own checkpoint is fine.",
+                f"train draws {self._largest!r} again, or loads another model's weights, after "
+                f"step {self.steps}. A copy must keep its own. Restoring its own "
+                "checkpoint is fine.",
                 argument="train",
             )
         if exactly and not (earlier == now).all(dim=1).any():
@@ -207,9 +218,9 @@ class Watcher:
         """After training, refuse a loop that moved weights without an optimiser, or moved none."""
         if not self.steps:
             raise InputError(
-                "train never stepped a torch.optim optimiser on the model that it was given. Copies "
-                "are scaled inside optimizer.step(), so make an optimiser of model.parameters() in "
-                "train. One of your own must subclass torch.optim.Optimizer.",
+                "train never stepped a torch.optim optimiser on the model that it was given. "
+                "Copies are scaled inside optimizer.step(), so make an optimiser of "
+                "model.parameters() in train. One of your own must subclass torch.optim.Optimizer.",
                 argument="train",
             )
         for name in itertools.filterfalse(
