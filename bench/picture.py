@@ -2,32 +2,30 @@
 
 import sys
 
-import real_runs
+import program_runs
 from matplotlib.figure import Figure
-from recipe_cases import problem
+from torch_programs import PROGRAMS
 
 import widelimit as wl
 
-RUNS = 4
+RUNS, PLAIN_WIDTH = 3, 128
 
-case = real_runs.DEFAULTS | real_runs.saved("reference")["fashion-adam"]["case"]
-module, data, recipe = problem(case)
-curve, epochs = wl.forecast(module, data, recipe=recipe), range(1, recipe.epochs + 1)
-arrays = real_runs.load(case)
-runs = [real_runs.run(case, arrays, seed, epochs) for seed in range(RUNS)]
-figure = Figure(figsize=(10, 3.3), layout="constrained")
+program = PROGRAMS["resnet"]
+scores = wl.pytorch.forecast(program.build, program.train, program.width)
+runs = [program_runs.run(program, seed) for seed in range(RUNS)]
+plain = program_runs.run(program, 0, PLAIN_WIDTH)
+figure = Figure(figsize=(9, 3.4), layout="constrained")
 figure.suptitle(
-    "Three ReLU layers of 1,024 under Adam, on 3,072 Fashion-MNIST images", fontsize="medium"
+    "A residual network of width 1,024 under AdamW and a one-cycle schedule, on Fashion-MNIST",
+    fontsize="medium",
 )
-for column, (ax, metric) in enumerate(
-    zip(figure.subplots(1, 3), ["train_loss", "test_loss", "test_error"], strict=True)
-):
-    curve.plot(ax, metric=metric, label="forecast, with its error bar")
+for ax, name in zip(figure.subplots(1, 2), scores, strict=True):
+    scores.plot(ax, score=name, label="forecast, with its error bar")
     for run in runs:
-        (dots,) = ax.plot(epochs, run[:, column], ".", color="#D55E00", ms=5)
-    dots.set_label(f"{RUNS} real PyTorch runs")
-    ax.set(
-        xlim=(0.7, recipe.epochs + 0.3), yscale="linear", ylim=(0, 1.2 * getattr(curve, metric)[1])
-    )
-    ax.legend(frameon=False, fontsize="small", loc="lower left").set_visible(column == 1)
+        (dots,) = ax.plot(scores.reports, run[name], ".", color="#D55E00", ms=7)
+    dots.set_label(f"{RUNS} real runs")
+    label = f"the same model, simply built {PLAIN_WIDTH} wide"
+    ax.plot(scores.reports, plain[name], "--", color="grey", label=label)
+    ax.set(xlabel="epoch", ylabel=name.replace("_", " "), ylim=(0, None))
+    ax.legend(frameon=False, fontsize="small").set_visible(name == "test_loss")
 figure.savefig(sys.argv[1], dpi=100)

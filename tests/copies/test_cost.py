@@ -47,6 +47,21 @@ def test_cost_has_the_time_the_runs_and_one_real_run(data, clock):
     assert json.loads(json.dumps(cost.to_dict()))["runs"]["64"] == cost.runs[64]
 
 
+def test_a_narrow_copy_may_diverge_where_wider_ones_do_not(data, monkeypatch):
+    curves = RecipeTraining.curves
+
+    def fragile(self, numbers):
+        if self.task.width == 64:
+            raise wl.DivergenceError("too narrow")
+        return curves(self, numbers)
+
+    expected = wl.forecast(NET, data, recipe=RECIPE, rtol=0.5)
+    monkeypatch.setattr(RecipeTraining, "curves", fragile)
+    curve = wl.forecast(NET, data, recipe=RECIPE, rtol=0.5)
+    assert curve.cost.real_seconds > 0
+    assert np.all(np.abs(curve.test_loss - expected.test_loss) < curve.error_bar["test_loss"])
+
+
 def test_only_runs_have_a_cost(data):
     net, mixture = wl.Network("erf", 1, width=130), wl.GaussianMixture(130, 130, 1)
     assert wl.forecast(wl.Network("erf", 1), mixture, 3).cost is None

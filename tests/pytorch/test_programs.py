@@ -243,6 +243,20 @@ def test_what_leaves_the_scaling_is_named(build, loop, message):
     assert re.search(message, " ".join(str(each.message) for each in warned))
 
 
+def test_a_loop_with_two_optimisers_is_checked_too():
+    def with_two(model):
+        optimizers = [torch.optim.Adam(part.parameters(), 1e-4) for part in model.children()]
+        for _ in range(4):
+            model.zero_grad()
+            (F.cross_entropy(model(X), Y) + 1e-6 * model.last.weight.square().sum()).backward()
+            for each in optimizers:
+                each.step()
+        return {"loss": F.cross_entropy(model(X), Y)}
+
+    with pytest.warns(wl.AccuracyWarning, match="penalty"):
+        quick(train=with_two)
+
+
 def test_restoring_its_own_checkpoint_is_fine():
     def restoring(model):
         for epoch, report in enumerate(train(model)):

@@ -67,9 +67,9 @@ def forecast(
     With a `recipe`, `net` is an `MLP`, a PyTorch module or a `Network`, and the curve has a point
     for each epoch. Narrow copies of several widths w are trained, and for the real width N,
 
-        log loss(w) = log loss(N) + slope · (1/w − 1/N)
+        log loss(w) = log loss(N) + slope · (w^−0.9 − N^−0.9)
 
-    is fitted. `error_bar` says how far to trust that. By default it takes at most about a third of
+    is fitted. `error_bar` says how far to trust that. By default it takes at most 40% of
     one real run, or two seconds, and `cost` says what it took. Where real training is cheaper, that
     is done. Of the other arguments, `method` ("scale_model", or "kernel" for SGD), `rtol`,
     `seconds`, `dtype`, `seed` and `backend` apply. docs/recipes.md has the rest.

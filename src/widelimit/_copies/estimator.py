@@ -107,9 +107,13 @@ def _luck(table: Array) -> _Luck:
             squares += float(np.square(gaps - gaps.mean(axis=0)).mean(axis=1).sum()) / 2
             pairs += len(gaps) - 1
     reports = table.shape[2]
+    # The measured share counts for one run of each pair, and more where reports are independent.
+    # USUAL_OWN_SHARE counts for one.
     evidence = pairs * (1 + jagged * (reports - 1)) ** 0.5
     own = (USUAL_OWN_SHARE + evidence * squares / max(pairs, 1)) / (1 + evidence)
     own = min(max(own, 0.02), 1.0)
+    # The local mean of the variance spans about 0.8·t reports at report t, and has half the weight.
+    # They add degrees of freedom as far as their luck is independent.
     neighbours = 1 + jagged * (np.minimum(np.arange(1, reports + 1) * 0.8, reports) - 0.8) / 2
     freedom = (freedoms.max() + own * (freedoms.sum() - freedoms.max())) * neighbours
     return _Luck((raw + np.square(units)) / 2, freedom, own, jagged)

@@ -130,8 +130,10 @@ class Experiment(Generic[Estimate]):
             log.info("The time is up")
         seconds = time.perf_counter() - start
         self.seconds += seconds
-        if all(run in self.scores for run in runs):  # or else some ended early
-            self._timer.record(self._runner.cost(runs), seconds)
+        # Runs that ended early would make the speed look low, so they are only a last resort.
+        finished = [run for run in runs if run in self.scores]
+        if len(finished) == len(runs) or (finished and not self._timer.knows_speed):
+            self._timer.record(self._runner.cost(finished), seconds)
 
     def follow(
         self, planner: Callable[[History[Estimate]], Batch | None], time_share: float = 1.0

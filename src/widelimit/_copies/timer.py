@@ -35,13 +35,17 @@ class Timer:
     def deadline(self) -> float | None:
         return None if self.limit is None else self._start + self.limit
 
+    @property
+    def knows_speed(self) -> bool:
+        return bool(self._work or self._trial_speed)
+
     def record(self, work: float, seconds: float) -> None:
         self._work += work
         self._busy += seconds
 
     def try_out(self, trial: Callable[[], float]) -> None:
         """Measure the speed by timing `trial`, which returns its work, unless one is known."""
-        if self._work or self._trial_speed:
+        if self.knows_speed:
             return
         for _ in range(2):  # the first pays for loading code and starting devices
             start = time.perf_counter()

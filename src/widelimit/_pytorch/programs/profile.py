@@ -158,7 +158,7 @@ def step_arithmetic(
     leaves = [
         layer
         for name, layer in layers.items()
-        if not any(other.startswith(f"{name}.") for other in layers)
+        if name and not any(other.startswith(f"{name}.") for other in layers)
     ]
     total += sum(PER_CALL * each.calls + PER_OUTPUT_VALUE * growth * each.values for each in leaves)
     return SCORING * total

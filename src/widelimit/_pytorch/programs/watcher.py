@@ -102,6 +102,7 @@ class Watcher:
         )
         self._samples, self._check_due = [self._sample()], False
         self._stepped: set[int] = set()
+        self._leader, self._counts = 0, False
         self._first_step, self._second_step = ExitStack(), ExitStack()
 
     def _state(self) -> dict[str, Any]:
@@ -150,6 +151,9 @@ class Watcher:
         """Handle an optimiser's step. It gets the parameters before the step, and None after it."""
         if parameters is not None:
             stop_if_cancelled()
+            # A loop may have several optimisers. Only the first one's steps are counted.
+            self._leader = self._leader or id(parameters[0])
+            self._counts = any(id(each) == self._leader for each in parameters)
             self._stepped.update(map(id, parameters))
             if not self.steps:
                 self._check_untouched()
@@ -157,8 +161,10 @@ class Watcher:
                 self._check_own_weights(exactly=True)
             self._check_due = False
             return
-        self.steps += 1
         self._samples.append(self._sample())
+        if not self._counts:
+            return
+        self.steps += 1
         if self.steps == 1:
             self._first_step.close()
             self._second_step.enter_context(self._operations)
