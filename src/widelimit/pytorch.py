@@ -29,6 +29,8 @@ Bounds = Mapping[str, tuple[float | None, float | None]]
 
 def _check_functions(purpose: str, **functions: Any) -> None:
     torch = import_extra("torch", "torch", f"widelimit.pytorch.{purpose}")
+    # A process's first optimiser imports much of PyTorch. That should not count as a run's time.
+    torch.optim.SGD([torch.zeros(1)], lr=0)
     examples = {
         "build": "lambda width: MyModel(width)",
         "train": "def train(model): ... yield scores",
@@ -134,7 +136,8 @@ def forecast(
         log score(w) = log score(width) + slope · (w^−0.9 − width^−0.9)
 
     A score that is not always positive is fitted without the logarithm. By default the runs cost
-    less than one real run. Your random state is the same afterwards.
+    about half of one real run at most, or two seconds. A model so small that three real runs fit in
+    that is trained for real, and `notes` says so. Your random state is the same afterwards.
 
     Args:
         build: Takes a width, and returns a new `nn.Module`.

@@ -154,6 +154,7 @@ def test_runs_that_stop_early_end_with_the_shortest():
     assert "shortest" in found.notes[0]
 
 
+@pytest.mark.filterwarnings("ignore:The scores change so much")
 def test_a_width_that_would_not_fit_in_memory():
     found = forecast(Residual, lambda model: train(model, lr=1e-7), 2**20, rtol=0.9)
     assert found.cost.real_seconds > 1000 * found.cost.seconds
@@ -257,6 +258,29 @@ def test_a_loop_with_two_optimisers_is_checked_too():
         quick(train=with_two)
 
 
+def test_a_loss_that_is_not_the_models_draws_a_warning():
+    history = []
+
+    def keeping_history(model):
+        history.extend(train(model))
+        return history[:3]
+
+    with pytest.warns(wl.AccuracyWarning, match="'test_loss' is the same in every run"):
+        quick(train=keeping_history)
+
+
+def test_a_wide_layer_that_train_adds_is_refused():
+    def with_a_head(model):
+        return train(nn.Sequential(model, nn.Linear(model.out_features, 4)))
+
+    with pytest.raises(wl.InputError, match=r"shape \(4, 128\) that is not in the model"):
+        quick(lambda d: nn.Linear(8, d), with_a_head)
+
+
+def test_a_small_model_is_trained_for_real_and_that_is_said():
+    assert "real model itself" in forecast(Residual, train, 48, rtol=0.9).notes[0]
+
+
 def test_restoring_its_own_checkpoint_is_fine():
     def restoring(model):
         for epoch, report in enumerate(train(model)):
@@ -356,6 +380,11 @@ def test_tune_routes_the_grid_and_goes_past_a_divergence():
     assert found.plot().get_yticklabels()[0].get_text() == "lr=0.0003, dropout=0.0, width=2048"
 
 
+def test_tune_warns_of_ranking_the_lowest_accuracy_first():
+    with pytest.warns(wl.RegimeWarning, match="give maximize=True"):
+        tune(Residual, train, WIDTH, {"lr": [1e-4]}, score="accuracy", copies=[32, 64], rtol=0.9)
+
+
 def test_tune_can_maximise():
     options = {"score": "accuracy", "maximize": True, "copies": [32, 64], "rtol": 0.9}
     assert tune(Residual, train, WIDTH, {"lr": [1e-7, 1e-4]}, **options).best.params == {"lr": 1e-4}
@@ -366,7 +395,7 @@ def test_tune_can_maximise():
     [
         ({"rate": [1]}, {}, "'rate', which neither build nor train names"),
         ({"lr": 0.1}, {}, "must list some values for 'lr'"),
-        ({"lr": [1e-4]}, {"score": "loss"}, "score='loss' is not among those reported"),
+        ({"lr": [1e-4]}, {"score": "loss", "seconds": 600}, "score='loss' is not among those"),
     ],
 )
 def test_bad_grids(grid, options, message):

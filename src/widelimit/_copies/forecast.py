@@ -25,7 +25,6 @@ from widelimit._errors import AccuracyWarning, InputError, warn
 from widelimit._types import Array
 from widelimit._wording import named
 
-WIDE_BAR = 0.5  # of the score: a typical error bar beyond this draws a warning
 NOTABLE_ALLOWANCE = 0.1  # of the score: a caveat that allows this much draws its warning
 SMALL_SCORE = 0.05  # of its largest value: a falling training loss need not be known more finely
 RATE_UNIT = 0.4  # where only rates are scored, one point weighs as much as 2.5% of a loss
@@ -46,6 +45,7 @@ class CopyRunner(Runner, Protocol):
     Attributes:
         scores_start: Whether its first report is from before training.
         fixed_widths: Whether the caller chose the widths, so that all must be used.
+        wide_bar: The share of the score beyond which a typical error bar draws a warning.
         how_to_check: The words for the way to check a forecast.
     """
 
@@ -53,6 +53,7 @@ class CopyRunner(Runner, Protocol):
     scores_start: bool
     fixed_widths: bool
     how_to_check: str
+    wide_bar: float
 
     @property
     def widths(self) -> Sequence[int]:
@@ -60,6 +61,10 @@ class CopyRunner(Runner, Protocol):
 
     @property
     def real_cost(self) -> float: ...
+
+    @property
+    def small_budget(self) -> float:
+        """The arithmetic that a forecast may always spend."""
 
     def scale(self, name: str, lowest: float, highest: float) -> Scale:
         """How to extrapolate a score, given the lowest and highest values that were seen."""
@@ -173,7 +178,15 @@ class Forecast:
     def _planner(self, rtol: float | None, effort: float) -> Planner:
         runner = self.runner
         costs = runner.real_cost, runner.cost
-        return Planner(runner.widths, runner.real_width, *costs, rtol, effort, runner.fixed_widths)
+        return Planner(
+            runner.widths,
+            runner.real_width,
+            *costs,
+            rtol,
+            effort,
+            runner.fixed_widths,
+            runner.small_budget,
+        )
 
     def least_cost(self) -> float:
         """Return the cost of the fewest runs that give an estimate, after measuring their speed."""
@@ -203,7 +216,9 @@ class Forecast:
             return planner(History(history.done, history.diverged, summary, history.affordable))
 
         self.start()
-        return self._experiment.follow(plan, time_share)
+        found = self._experiment.follow(plan, time_share)
+        self._sizes(found, best_of[0] if best_of else None)  # which refuses an unknown score
+        return found
 
     def cost(self, seconds: float | None = None) -> Cost:
         """Return what the forecast cost. `seconds` defaults to the time spent in its own runs."""
@@ -234,7 +249,7 @@ class Forecast:
                 f"{stderr:.1%}, above " + named("rtol", rtol) + ". Raise it.",
                 "rtol",
             )
-        elif notable or 2 * math.hypot(stderr, bend) <= WIDE_BAR:
+        elif notable or 2 * math.hypot(stderr, bend) <= self.runner.wide_bar:
             return
         elif bend > stderr:
             warn(
@@ -248,7 +263,7 @@ class Forecast:
             warn(
                 AccuracyWarning,
                 f"Runs scatter by {deviation:.0%}, so their mean is known only to about "
-                f"{2 * stderr:.0%}. One real run will scatter as much. Heed error_bar, or buy more "
-                "runs with " + named("rtol", 0.05) + ".",
+                f"{2 * stderr:.0%}. One real run will scatter as much, and a lower rate may "
+                "steady it. Heed error_bar, or buy more runs with " + named("rtol", 0.05) + ".",
                 "rtol",
             )

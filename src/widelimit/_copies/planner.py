@@ -63,6 +63,7 @@ class Planner:
         cost: The arithmetic of some runs.
         rtol: A standard error to reach at any cost, in place of the budget.
         effort: A factor for the budget. A search gives its early rounds less than 1.
+        small_budget: The budget where a share of one real run would be less.
         fixed_widths: Whether the first runs must include every one of `widths`.
     """
 
@@ -73,11 +74,12 @@ class Planner:
     rtol: float | None = None
     effort: float = 1.0
     fixed_widths: bool = False
+    small_budget: float = SMALL_BUDGET
 
     def _budgets(self) -> list[float]:
         """Return the usual budget and the largest one, in arithmetic."""
         shares = USUAL_SHARE, LARGEST_SHARE
-        return [self.effort * max(share * self.real_cost, SMALL_BUDGET) for share in shares]
+        return [self.effort * max(share * self.real_cost, self.small_budget) for share in shares]
 
     def __call__(self, history: History[Uncertainty]) -> Batch | None:
         spent, found = self.cost(history.done), history.estimate

@@ -17,6 +17,7 @@ from widelimit._copies.estimator import Scale, usual_scale
 from widelimit._copies.experiment import Run, Scores, counts_by_width
 from widelimit._copies.forecast import Caveat
 from widelimit._copies.narrowing import copy_widths, narrowed
+from widelimit._copies.planner import SMALL_BUDGET
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import DivergenceError
@@ -64,6 +65,7 @@ class RecipeRunner:
     """
 
     scores_start, fixed_widths, how_to_check = True, False, TRAIN
+    wide_bar, small_budget = 0.5, SMALL_BUDGET
 
     def __init__(self, task: Task, rows: Rows, entropy: int, backend: str) -> None:
         self.task, self.real_width = task, task.width

@@ -57,6 +57,9 @@ def plot_grid_ranking(ranking: dict[str, Any], ax: Axes | None) -> Axes:
             ax.errorbar(each[name], row, xerr=each["error_bar"], fmt="o", color=style.COLOURS[0])
     if any(each["dropped"] for each in shown):
         ax.plot([], [], "o", color=style.COLOURS[0], mfc="white", label="dropped early, and rough")
+    values = [each[name] for each in shown if not each["diverged"]]
+    if values and 0 < 20 * min(values) < max(values):
+        ax.set_xscale("log")
     labels = [
         ", ".join(f"{key}={value}" for key, value in each["params"].items()) for each in shown
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -90,7 +91,8 @@ def check_same_layers(one: dict[str, Shape], other: dict[str, Shape], widths: st
 def shapes_without_values(build: Build, width: int) -> dict[str, Shape] | None:
     """From the `meta` device, or None for a `build` that needs values or picks its own device."""
     try:
-        with torch.device("meta"):
+        # Loading weights on that device draws warnings, which are not the user's doing.
+        with torch.device("meta"), warnings.catch_warnings(action="ignore"):
             return shapes_of(build(width))
     except Exception:  # a real build then shows whether it is the width that is at fault
         return None

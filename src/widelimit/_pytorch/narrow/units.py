@@ -139,6 +139,8 @@ class _Step:
             is_muon = group.get("use_muon", "muon" in name)
             for parameter in group["params"]:
                 units = getattr(parameter, UNITS, None)
+                if units is None and OPEN_STEPS.other_shapes is not None:
+                    OPEN_STEPS.other_shapes.add(tuple(parameter.shape))
                 if units is not None and id(parameter) not in taken:
                     self.parameters.append(parameter)
                     by_muon = is_muon and parameter.ndim > 1
@@ -179,11 +181,13 @@ class _OpenSteps(threading.local):
     """The steps under way on this thread, outermost first. One optimiser may call another.
 
     Attributes:
+        other_shapes: If it is a set, it collects the shapes of stepped parameters of no copy.
         observer: Is called with the parameters before an outermost step, and with None after it.
     """
 
     def __init__(self) -> None:
         self.steps: list[_Step] = []
+        self.other_shapes: set[tuple[int, ...]] | None = None
         self.observer: Callable[[Sequence[Any] | None], None] | None = None
 
 

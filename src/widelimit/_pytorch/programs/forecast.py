@@ -18,6 +18,7 @@ from widelimit._copies.forecast import Forecast
 from widelimit._copies.timer import Timer
 from widelimit._errors import AccuracyWarning, DivergenceError, InputError, RegimeWarning, warn
 from widelimit._pytorch.narrow.real_model import Build
+from widelimit._pytorch.programs.reports import HIGH_RATE
 from widelimit._pytorch.programs.runner import ProgramRunner, Widths
 from widelimit._results.scores import GridCandidate, GridRanking, Scores
 from widelimit._runtime.config import settings, using
@@ -46,8 +47,8 @@ def _scores(forecast: Forecast, seconds: float | None = None) -> Scores:
             f"The runs stopped after {min(lengths)} to {max(lengths)} reports, so the forecast "
             "ends with the shortest."
         )
-    if forecast.estimates.widths == [forecast.runner.real_width]:
-        notes.append("The real model was trained, since that is cheaper than copies.")
+    if forecast.runner.real_width in forecast.estimates.widths:
+        notes.append("The real model itself was trained, since that fitted the budget.")
     return Scores(
         {name: each.value for name, each in found.items()},
         {name: each.error_bar for name, each in found.items()},
@@ -167,6 +168,14 @@ def tune_program(
     options: Options,
 ) -> GridRanking:
     for_build, for_train = _keys_for(build, train, list(grid))
+    name, sign = best_of
+    if (HIGH_RATE.search(name.lower()) and sign > 0) or ("loss" in name.lower() and sign < 0):
+        warn(
+            RegimeWarning,
+            f"This ranks the {'lowest' if sign > 0 else 'highest'} {name!r} first. For the "
+            "reverse, give " + named("maximize", sign > 0) + ".",
+            "maximize",
+        )
     entries, widths = [], {}
     for places in itertools.product(*(range(len(values)) for values in grid.values())):
         chosen = dict(zip(grid, places, strict=True))
@@ -176,7 +185,9 @@ def tune_program(
             own_build = functools.partial(build, **{key: params[key] for key in for_build})
             widths[model] = Widths(own_build, params.get("width", width), options.copies)
         own_train = functools.partial(train, **{key: params[key] for key in for_train})
-        runner = ProgramRunner(widths[model], own_train, options.entropy, options.bounds)
+        runner = ProgramRunner(
+            widths[model], own_train, options.entropy, options.bounds, in_search=True
+        )
         entries.append(
             search.Entry(None, params, Forecast(runner, options.timer, runner.first_run), best_of)
         )
@@ -190,6 +201,8 @@ def tune_program(
             )
             for entry in ranked
         )
+        if (best := candidates[0].scores) is not None:
+            notes = [*notes, *best.notes]
         cost = search.cost_of(ranked, options.timer)
         return GridRanking(candidates, best_of[0], best_of[1] < 0, tuple(notes), cost)
 

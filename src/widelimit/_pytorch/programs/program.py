@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
     Attributes:
         layers: The profile of its first batch. It is empty if that could not be repeated.
         faults: By kind, what may take a copy out of its scaling.
+        other_shapes: Those of the parameters that were stepped, but are not the model's.
         yields: Whether `train` gave its reports one by one.
     """
 
@@ -41,6 +42,7 @@ class Outcome(NamedTuple):
     layers: dict[str, Layer]
     faults: dict[str, str]
     yields: bool
+    other_shapes: set[tuple[int, ...]]
 
 
 class Program(NamedTuple):
@@ -77,7 +79,8 @@ class Program(NamedTuple):
             if lost := [name for name, value in report.items() if not math.isfinite(value)]:
                 return DivergenceError(
                     f"Training diverged: at width {width}, report {len(reports) + 1} has "
-                    f"{lost[0]}={report[lost[0]]}. Try a lower rate.",
+                    f"{lost[0]}={report[lost[0]]}. Try a lower rate, or leave that score out "
+                    "if it is only for your own records.",
                     argument="train",
                     step=watcher.steps,
                     epoch=len(reports) + 1,
@@ -119,5 +122,10 @@ class Program(NamedTuple):
         if not layers:
             faults.setdefault("unchecked", "the loop calls no module with gradients on")
         return Outcome(
-            scores, watcher.steps, layers, faults | watcher.faults, isinstance(returned, Iterator)
+            scores,
+            watcher.steps,
+            layers,
+            faults | watcher.faults,
+            isinstance(returned, Iterator),
+            watcher.other_shapes,
         )

@@ -10,6 +10,7 @@ from typing import Any
 from widelimit._copies.estimator import Scale
 from widelimit._copies.experiment import Run, Scores
 from widelimit._copies.forecast import Caveat
+from widelimit._copies.planner import SMALL_BUDGET
 from widelimit._errors import DivergenceError, InputError
 from widelimit._pytorch.narrow.axes import Shape
 from widelimit._pytorch.narrow.model import check_copy
@@ -36,7 +37,10 @@ COPY_WIDTHS = 32, 64, 128, 256, 512, 1024, 2048
 FIRST_WIDTH = 64  # of the first run, which shows what runs cost
 BUILT_TO_TRY = 256  # wider copies are tried on the `meta` device, where `build` allows that
 BYTES_PER_WEIGHT = 40  # with its gradient, an optimiser's state, and the two states that are kept
-CHECK = named("check", 2)
+CHECK = named("check", spelt="pytorch.forecast(..., check=2)")
+# Python makes a program's copies dear, so a small budget buys few. A single forecast may therefore
+# spend this share of one real run, up to the arithmetic of about four seconds.
+AMPLE_SHARE, AMPLE_BUDGET = 0.55, 5e11
 WRONG_SCALING = 0.3  # the share of a score that the error bar allows for a copy that scales wrongly
 # By kind of fault: the share of a score that the error bar allows, and the warning.
 FAULTS = {
@@ -60,6 +64,11 @@ FAULTS = {
         0.05,
         "{} sets its own seed, so all the runs share some luck, and their scatter says too little. "
         "Leave that seed out, and give widelimit's seed= in its place.",
+    ),
+    "constant": (
+        0.0,
+        "{!r} is the same in every run, so it does not come from the model that train was given. "
+        "Look for a global model, or a list of reports that is kept between calls.",
     ),
     "unchecked": (
         0.1,
@@ -124,7 +133,7 @@ class ProgramRunner:
     Runs are made one at a time, since PyTorch uses all the cores, unless there is a Dask cluster.
     """
 
-    scores_start, how_to_check = False, CHECK
+    scores_start, how_to_check, wide_bar = False, CHECK, 0.2
 
     def __init__(
         self,
@@ -132,7 +141,9 @@ class ProgramRunner:
         train: Callable[[Any], Any],
         entropy: int,
         bounds: Mapping[str, tuple[float, float]],
+        in_search: bool = False,
     ) -> None:
+        self._in_search = in_search
         self.program, self._bounds = Program(widths.build, train, widths.real, entropy), bounds
         self.real_width, self.fixed_widths = widths.width, widths.fixed
         real_shapes = {} if widths.fixed else {widths.width: widths.real.shapes}
@@ -176,6 +187,11 @@ class ProgramRunner:
     def real_cost(self) -> float:
         return self._cost_of_one(self.real_width)
 
+    @property
+    def small_budget(self) -> float:
+        ample = 0 if self._in_search else min(AMPLE_SHARE * self.real_cost, AMPLE_BUDGET)
+        return max(SMALL_BUDGET, ample)
+
     def trial(self) -> float:
         """Repeat the first run, to be timed. That is needed only if it diverged the first time."""
         self.program.run(self.first_run)
@@ -184,8 +200,31 @@ class ProgramRunner:
     def run(self, wanted: Sequence[Run]) -> Iterator[tuple[Run, Scores | DivergenceError]]:
         for run, outcome in zip(wanted, run_repeats(self.program.run, wanted, 1), strict=True):
             self._check_names(outcome.scores)
+            self._check_other_parameters(run, outcome)
             self.outcomes[run] = outcome
             yield run, outcome.scores
+
+    def _check_other_parameters(self, run: Run, outcome: Outcome) -> None:
+        """Refuse a layer that `train` adds to the model, if its size follows the width."""
+        for other, known in self.outcomes.items():
+            odd = outcome.other_shapes - known.other_shapes
+            if odd and known.other_shapes and other.width != run.width:
+                raise InputError(
+                    f"At width {run.width}, train steps a parameter of shape {max(odd)} that is "
+                    "not in the model, and whose size follows the width. A copy cannot scale it. "
+                    "Make every layer in build.",
+                    argument="train",
+                )
+
+    def _constant_loss(self, runs: Collection[Run]) -> str | None:
+        """The name of a loss that is the same in all these runs, as no trained model's is."""
+        scores = [each for run in runs if isinstance(each := self.outcomes[run].scores, dict)]
+        for name in scores[0] if len(scores) > 1 else ():
+            reports = min(len(each[name]) for each in scores)
+            same = len({each[name][:reports].tobytes() for each in scores}) == 1
+            if same and ("loss" in name.lower() or len(scores[0]) == 1):
+                return name
+        return None
 
     def _check_names(self, scores: Scores | DivergenceError) -> None:
         known = [each.scores for each in self.outcomes.values() if isinstance(each.scores, dict)]
@@ -211,6 +250,8 @@ class ProgramRunner:
             faults |= self.outcomes[run].faults
             if self.outcomes[run].layers:
                 profiles[run.width].append(self.outcomes[run].layers)
+        if name := self._constant_loss(runs):
+            faults["constant"] = name
         found = [
             Caveat(FAULTS[kind][0], FAULTS[kind][1].format(name), "train", always_told=True)
             for kind, name in faults.items()

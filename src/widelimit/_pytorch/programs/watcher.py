@@ -102,6 +102,7 @@ class Watcher:
         )
         self._samples, self._check_due = [self._sample()], False
         self._stepped: set[int] = set()
+        self.other_shapes: set[tuple[int, ...]] = set()
         self._leader, self._counts = 0, False
         self._first_step, self._second_step = ExitStack(), ExitStack()
 
@@ -139,11 +140,11 @@ class Watcher:
                 module.register_forward_hook(leaving, always_call=True),
             ):
                 self._first_step.callback(handle.remove)
-        OPEN_STEPS.observer = self._observe
+        OPEN_STEPS.observer, OPEN_STEPS.other_shapes = self._observe, self.other_shapes
         return self
 
     def __exit__(self, *_: object) -> None:
-        OPEN_STEPS.observer = None
+        OPEN_STEPS.observer = OPEN_STEPS.other_shapes = None
         self._first_step.close()
         self._second_step.close()
 
