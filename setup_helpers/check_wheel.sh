@@ -35,9 +35,10 @@ widelimit "${paper[@]}" | grep -F 0.0005318
 python -c "import numpy as np; np.savetxt('table.csv', np.random.default_rng(0).random((50, 4)), delimiter=',')"
 widelimit train table.csv --width 64 --steps 20 --forecast >/dev/null
 python -c "import widelimit as wl; print(wl.sweep([wl.Network('tanh', 2)], [wl.GaussianMixture(200, 200, 1)]))"
-widelimit forecast table.csv --epochs 2 --depth 1 | grep -F "narrow copies"
+widelimit forecast table.csv --epochs 2 --depth 2 --width 16384 --lr 1e-6 | grep -F "narrow copies"
 widelimit tune table.csv --width 32 --depth 1 --epochs 2 2>/dev/null | grep -F "nn.Sequential"
 explains torch python -c "import widelimit as wl; wl.MLP(width=[8]).to_torch(2, 2)"
+explains torch python -c "import widelimit as wl; wl.pytorch.narrow(print, 8, 4)"
 explains plot widelimit "${paper[@]}" --plot paper.png
 explains dask widelimit "${paper[@]}" --scheduler 127.0.0.1:1
 explains cuda13 widelimit "${paper[@]}" --backend gpu

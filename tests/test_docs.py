@@ -57,7 +57,7 @@ def test_the_readme_links_to_pages_and_headings():
 
 def test_the_reference_has_every_public_name():
     listed = re.findall(r"(?m)^::: widelimit\.(\w+)", (ROOT / "docs/reference.md").read_text())
-    assert {name for name in vars(wl) if name[0] != "_"} | {"estimators"} == set(listed)
+    assert {name for name in dir(wl) if name[0] != "_"} | {"estimators"} == set(listed)
 
 
 def test_docstrings():

@@ -5,6 +5,9 @@
 500
 """
 
+import importlib as _importlib
+import typing as _typing
+
 try:
     from widelimit import _core  # noqa: F401
 except ImportError as error:
@@ -13,7 +16,7 @@ except ImportError as error:
         "import the installed package, not the one in src/."
     ) from error
 
-from widelimit import _stored, activations, pytorch, two_layer
+from widelimit import _stored, activations, two_layer
 from widelimit._api.empirical import empirical_ntk
 from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._api.kernels import ck, equivalent_kernels, kernels, ntk
@@ -107,3 +110,15 @@ _stored.pickle_under_public_names(
 )
 _stored.pickle_under_public_names(globals(), "DataSpectrum", "Posterior", "_Question")
 _stored.pickle_under_public_names(globals(), "Cost", "_Encoding", "_Layout")
+
+if _typing.TYPE_CHECKING:
+    from widelimit import pytorch
+else:
+    # `pytorch` loads on first use, which keeps it out of everyone else's start-up.
+    def __getattr__(name: str) -> _typing.Any:
+        if name == "pytorch":
+            return _importlib.import_module("widelimit.pytorch")
+        raise AttributeError(f"module 'widelimit' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), "pytorch"})

@@ -31,6 +31,6 @@ class Stored:
 def pickle_under_public_names(namespace: dict[str, Any], *names: str) -> None:
     """Have pickles refer to these functions and classes by a public module's names for them."""
     for name in names:
-        if callable(namespace[name]):
+        if callable(namespace.get(name)):  # a module may not be loaded yet
             namespace[name].__module__ = namespace["__name__"]
             namespace[name].__qualname__ = name

@@ -19,7 +19,9 @@ def test_options_name_the_arguments_of_the_network_and_the_recipe(run):
     recipe = wl.Recipe("sgd", lr=0.05, epochs=3, batch_size=16, warmup=2, loss="mse", **own)
     for command, function in ("train", wl.train), ("forecast", wl.forecast):
         expected = function(net, wl.GaussianMixture(60, 8, 2), recipe=recipe, seed=4).to_dict()
-        assert json.loads(run(f"{command} {MIXTURE} {options} --json").out) == expected
+        found = json.loads(run(f"{command} {MIXTURE} {options} --json").out)
+        assert found.pop("cost")["runs"] == expected.pop("cost")["runs"]  # the times differ
+        assert found == expected
 
 
 def test_defaults_summary_and_outputs(run):

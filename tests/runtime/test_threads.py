@@ -40,7 +40,7 @@ def test_four_threads_and_a_forked_child():
     [
         ('wl.ntk(wl.Network("erf", 3000), X)', b"Kernels"),
         ("wl.train(wl.MLP(width=[999] * 2), data, recipe=recipe)", b"Training"),
-        ("wl.forecast(wl.MLP(width=[999] * 2), data, recipe=recipe)", b"Repeats"),
+        ("wl.forecast(wl.MLP(width=[999] * 2), data, recipe=recipe)", b"Forecast"),
     ],
 )
 def test_ctrl_c_stops_long_work(work, bar):

@@ -109,8 +109,8 @@ def forecast(
     (array([0.5198, 0.306 , 0.0117]), array([0.5   , 0.3087, 0.1461]))
 
     >>> data = wl.GaussianMixture(200, 10, snr=2).sample(n_test=200, seed=0)
-    >>> recipe = wl.Recipe("adam", lr=1e-4, epochs=3, batch_size=32)
-    >>> curve = wl.forecast(wl.MLP("relu", 2, width=2048), data, recipe=recipe)
+    >>> recipe = wl.Recipe("adam", lr=5e-5, epochs=3, batch_size=32)
+    >>> curve = wl.forecast(wl.MLP("relu", 2, width=4096), data, recipe=recipe)
     >>> curve.method, curve.epochs, curve.test_error[-1].round(1).item()
     ('scale_model', array([0, 1, 2, 3]), 0.1)
     """

@@ -14,8 +14,8 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.cost import runs_in_words
 from widelimit._errors import DivergenceError
+from widelimit._runtime import log
 from widelimit._runtime.config import settings, using
-from widelimit._runtime.log import log
 from widelimit._runtime.progress import work_progress
 from widelimit._runtime.threads import OutOfTime
 from widelimit._types import Array

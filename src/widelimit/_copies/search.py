@@ -14,7 +14,7 @@ from widelimit._copies.timer import Timer
 from widelimit._descriptions.cost import Cost, total_cost
 from widelimit._errors import DivergenceError, RegimeWarning, warn
 from widelimit._results.grids import label_of, line_through, varying_in
-from widelimit._runtime.log import log
+from widelimit._runtime import log
 from widelimit._runtime.progress import progress
 
 FINALISTS = 3
@@ -100,7 +100,8 @@ def _edges(ranked: Sequence[Entry], axes: Collection[str]) -> list[tuple[str, st
         if name != "lr" or line[-1] == 0:
             continue
         higher = ranked[line[line.index(0) + 1]]
-        if higher.diverged or 0 < EXPLODED * best.best[0] <= higher.best[0]:
+        loss, bar = higher.best  # a rough forecast can be far too high by luck
+        if higher.diverged or 0 < EXPLODED * best.best[0] <= loss - bar:
             text = (
                 f"The best lr, {best.settings[name]:g}, may be at the edge of stability: "
                 f"{higher.settings[name]:g} {'diverges' if higher.diverged else 'is far worse'}. "

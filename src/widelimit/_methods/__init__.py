@@ -9,7 +9,7 @@ from widelimit._descriptions.layers import Layers
 from widelimit._errors import InputError
 from widelimit._methods import asymptotic, equivalent, kernel, linearized, scale_model
 from widelimit._methods.method import Data, Method, Request
-from widelimit._runtime.log import log
+from widelimit._runtime import log
 from widelimit._runtime.memory import accounting
 from widelimit._training.task import Task
 from widelimit._wording import named

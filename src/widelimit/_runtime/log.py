@@ -1,23 +1,34 @@
-"""The logger that says which solver ran, and which runs were made and why."""
+"""The log that says which solver ran, and which runs were made and why."""
 
 from __future__ import annotations
 
-import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-log = logging.getLogger("widelimit")
+NAME = "widelimit"
+
+
+def info(message: str, *values: object) -> None:
+    """Log at the level INFO, with %-formatting.
+
+    Nobody can be listening before `logging` is imported, and importing it would slow the start-up.
+    """
+    if logging := sys.modules.get("logging"):
+        logging.getLogger(NAME).info(message, *values, stacklevel=2)
 
 
 @contextmanager
 def shown_on_stderr() -> Iterator[None]:
-    handler, level = logging.StreamHandler(sys.stderr), log.level
+    import logging
+
+    logger = logging.getLogger(NAME)
+    handler, level = logging.StreamHandler(sys.stderr), logger.level
     handler.setFormatter(logging.Formatter("widelimit: %(message)s"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
     try:
         yield
     finally:
-        log.setLevel(level)
-        log.removeHandler(handler)
+        logger.setLevel(level)
+        logger.removeHandler(handler)

@@ -8,8 +8,8 @@ from typing import TypeVar
 from widelimit._descriptions.curve import Curve
 from widelimit._errors import BackendError, MemoryBudgetError
 from widelimit._kernels.kernel import Kernel
+from widelimit._runtime import log
 from widelimit._runtime.config import settings
-from widelimit._runtime.log import log
 from widelimit._runtime.memory import describe_bytes
 from widelimit._solvers import dense, lanczos
 from widelimit._solvers.convergence import SlowConvergence

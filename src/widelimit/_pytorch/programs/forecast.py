@@ -21,8 +21,8 @@ from widelimit._pytorch.narrow.real_model import Build
 from widelimit._pytorch.programs.reports import HIGH_RATE
 from widelimit._pytorch.programs.runner import ProgramRunner, Widths
 from widelimit._results.scores import GridCandidate, GridRanking, Scores
+from widelimit._runtime import log
 from widelimit._runtime.config import settings, using
-from widelimit._runtime.log import log
 from widelimit._runtime.threads import OutOfTime
 from widelimit._types import Array
 from widelimit._wording import named

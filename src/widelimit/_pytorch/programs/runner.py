@@ -28,7 +28,7 @@ from widelimit._pytorch.programs.profile import first_fault, step_arithmetic
 from widelimit._pytorch.programs.program import Outcome, Program
 from widelimit._pytorch.programs.reports import scale_of
 from widelimit._pytorch.random_state import own_random_state
-from widelimit._runtime.log import log
+from widelimit._runtime import log
 from widelimit._runtime.memory import ledger
 from widelimit._runtime.repeats import run_repeats
 from widelimit._wording import named
