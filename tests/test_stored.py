@@ -28,3 +28,10 @@ def test_a_subclass_keeps_its_own_attributes():
     net.tag = "mine"
     copy = pickle.loads(pickle.dumps(net))
     assert (type(copy), copy.tag, copy) == (Tagged, "mine", net)
+
+
+def test_a_memory_error_survives_dasks_way_of_pickling():
+    import distributed  # noqa: F401 (which changes how errors are pickled)
+
+    error = pickle.loads(pickle.dumps(wl.MemoryBudgetError("Too large.", needed=2, budget=1)))
+    assert (type(error), str(error), error.needed) == (wl.MemoryBudgetError, "Too large.", 2)

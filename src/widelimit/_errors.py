@@ -35,6 +35,10 @@ class MemoryBudgetError(WidelimitError, MemoryError):
     needed: float | None = None
     budget: float | None = None
 
+    def __new__(cls, *args: object, **fields: object) -> "MemoryBudgetError":
+        # Dask unpickles an error by calling this, and MemoryError's own refuses such a subclass.
+        return Exception.__new__(cls, *args)
+
 
 class BackendError(WidelimitError, RuntimeError):
     """A device, a cluster or an optional package is missing or has failed."""

@@ -203,5 +203,6 @@ def test_a_narrow_copy_follows_the_table_of_factors(optimizer, rng):
         decay = 0.1 * r_in / (1 if optimizer == "adamw" else r_out)
         groups.append({"params": [parameter], "lr": lr, "weight_decay": decay, "eps": 1e-8 / r_out})
     expected = torch_curves(Shifted(model, 2 / 5), data, recipe, runs.generator(0, ORDER), groups)
-    for name, values in runs.curves([0]).items():
-        assert_near(values[0], expected[name], 1e-9)
+    found = runs.curves([0])
+    for name, values in expected.items():
+        assert_near(found[name][0], values, 1e-9)
