@@ -20,10 +20,12 @@ FAR_WIDTH, FAR_TEST_LOSS = 8192, np.array([1.47, 1.07, 0.556, 0.579, 0.523, 0.49
 def _modules():
     real_runs.import_torch()
     import further_programs
+    import held_out_programs
     import program_runs
     import torch_programs
 
-    return torch_programs.PROGRAMS | further_programs.PROGRAMS, program_runs
+    every = torch_programs.PROGRAMS | further_programs.PROGRAMS | held_out_programs.PROGRAMS
+    return every, program_runs
 
 
 def _warmed_up(name):
@@ -92,9 +94,9 @@ def programs():
     yield Row("Median error_bar of the error rate, in points", 100 * np.median(error_bars), "<= 3")
 
 
-def programs_written_later():
+def _ten_programs(kind):
     missed, unexcused = [], []
-    for name, real in some(real_runs.saved("further_program"), 1):
+    for name, real in some(real_runs.saved(kind), 1):
         program = _warmed_up(name)
         took, scores, warned = _forecast(program, program.width, 0)
         gap, inside = _worst_gap(scores["test_loss"], real), _inside(scores, real)
@@ -108,6 +110,14 @@ def programs_written_later():
     yield Row("Of the ten, those that miss 10%", len(missed), "<= 2", ", ".join(missed))
     what = "Those that miss without both a warning and a bar that holds"
     yield Row(what, len(unexcused), "<= 0", ", ".join(unexcused))
+
+
+def further_programs():
+    yield from _ten_programs("further_program")
+
+
+def held_out_programs():
+    yield from _ten_programs("held_out_program")
 
 
 def far_wider_program():
@@ -151,4 +161,4 @@ def tune_programs():
         yield Row(f"tune, {name}: its time / one real run", took / one_run, "<= 2", detail)
 
 
-BENCHMARKS = [programs, programs_written_later, far_wider_program, tune_programs]
+BENCHMARKS = [programs, further_programs, held_out_programs, far_wider_program, tune_programs]

@@ -1,4 +1,4 @@
-"""Programs that were written after the method was settled, and two of Hugging Face's models."""
+"""Ten further programs, which set the error bars' allowances, and two of Hugging Face's models."""
 
 import math
 from functools import cache
@@ -9,7 +9,7 @@ from torch import nn
 from torch_programs import Program, batches, classified, rows, text
 
 
-def _epochs(model, optimizer, count, n, size, loss_of, score, schedule=None):
+def epochs(model, optimizer, count, n, size, loss_of, score, schedule=None):
     for _ in range(count):
         model.train()
         for batch in batches(n, size):
@@ -24,13 +24,13 @@ def _epochs(model, optimizer, count, n, size, loss_of, score, schedule=None):
         yield scores
 
 
-def _classify(model, optimizer, count, data, size=128, schedule=None):
+def classify(model, optimizer, count, data, size=128, schedule=None):
     X, y, Z, labels = data
 
     def loss_of(batch):
         return F.cross_entropy(model(X[batch]), y[batch])
 
-    return _epochs(
+    return epochs(
         model,
         optimizer,
         count,
@@ -89,7 +89,7 @@ def train_tabular(model):
     X, C, y, Z, D, t = diamonds_with_categories()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 4 * math.ceil(len(X) / 128))
-    yield from _epochs(
+    yield from epochs(
         model, optimizer, 4, len(X), 128,
         lambda b: F.mse_loss(model(X[b], C[b]), y[b]),
         lambda: {"test_loss": F.mse_loss(model(Z, D), t)},
@@ -116,7 +116,7 @@ def train_two_inputs(model):
         return model(images[:, :392], images[:, 392:].view(-1, 14, 28).mean(2))
 
     optimizer = torch.optim.Adam(model.parameters(), lr=2e-4, fused=True)
-    yield from _epochs(
+    yield from epochs(
         model, optimizer, 5, len(X), 128,
         lambda b: F.cross_entropy(logits(X[b]), y[b]),
         lambda: {"test_loss": F.cross_entropy(logits(Z), labels)},
@@ -142,7 +142,7 @@ def train_heads(model):
         return F.cross_entropy(out["kind"], kinds) + F.l1_loss(out["brightness"], images.mean(1))
 
     optimizer = torch.optim.NAdam(model.parameters(), lr=2e-4)
-    yield from _epochs(
+    yield from epochs(
         model, optimizer, 4, len(X), 128,
         lambda b: loss(X[b], y[b]),
         lambda: {"test_loss": loss(Z, labels)},
@@ -156,7 +156,7 @@ def train_multi_label(model):
     tags = torch.tensor([[float(digit in each) for each in sets] for digit in range(10)])
     loss = nn.BCEWithLogitsLoss(pos_weight=torch.tensor([1, 1, 1.5, 1.5]))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.03, momentum=0.9)
-    yield from _epochs(
+    yield from epochs(
         model, optimizer, 5, len(X), 128,
         lambda b: loss(model(X[b]), tags[y[b]]),
         lambda: {"test_loss": loss(model(Z), tags[labels])},
@@ -220,7 +220,7 @@ def train_siren(model):
     places = torch.cartesian_prod(*[torch.linspace(-1, 1, 56)] * 2)
     test = torch.arange(len(pixels)) % 5 == 4
     X, y, optimizer = places[~test], pixels[~test], torch.optim.Adam(model.parameters(), 2e-5)
-    yield from _epochs(
+    yield from epochs(
         model, optimizer, 8, len(X), 256,
         lambda b: F.mse_loss(model(X[b]), y[b]),
         lambda: {"test_loss": F.mse_loss(model(places[test]), pixels[test])},
@@ -233,7 +233,7 @@ def pretrained_weights():
     with torch.random.fork_rng():
         torch.manual_seed(0)
         model = mlp(784, 128, 10)
-        list(_classify(model, torch.optim.Adam(model.parameters()), 2, rows("mnist")))
+        list(classify(model, torch.optim.Adam(model.parameters()), 2, rows("mnist")))
     return model[:4].state_dict()
 
 
@@ -247,7 +247,7 @@ def train_head(model):
     optimizer = torch.optim.Adam(
         [p for p in model.parameters() if p.requires_grad], 3e-4, fused=True
     )
-    return _classify(model, optimizer, 5, rows("fashion"))
+    return classify(model, optimizer, 5, rows("fashion"))
 
 
 def train_mixup(model):
@@ -261,7 +261,7 @@ def train_mixup(model):
         return share * next(losses) + (1 - share) * next(losses)
 
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9, weight_decay=1e-4)
-    yield from _epochs(
+    yield from epochs(
         model, optimizer, 5, len(X), 128, loss_of, lambda: classified(model, Z, labels)
     )
 
@@ -285,7 +285,7 @@ def train_muon(model):
     hidden = model[2].weight
     others = [each for each in model.parameters() if each is not hidden]
     optimizer = Together(torch.optim.Muon([hidden], lr=0.01), torch.optim.AdamW(others, lr=3e-4))
-    return _classify(model, optimizer, 3, rows("mnist", 2048), size=256)
+    return classify(model, optimizer, 3, rows("mnist", 2048), size=256)
 
 
 class Lion(torch.optim.Optimizer):
@@ -303,7 +303,7 @@ class Lion(torch.optim.Optimizer):
 
 
 def train_lion(model):
-    return _classify(model, Lion(model.parameters(), 3e-5, 0.5), 4, rows("fashion"))
+    return classify(model, Lion(model.parameters(), 3e-5, 0.5), 4, rows("fashion"))
 
 
 def llama(d):

@@ -1,12 +1,14 @@
 """Real runs of the PyTorch programs, without widelimit: python bench/program_runs.py [NAME ...]
 
-It fills data/further_program_runs.json, and for "resnet" and "transformer", whose runs at their
-usual rates are in data/program_runs.json, the runs at other rates in data/program_rate_runs.json.
+It fills data/further_program_runs.json and data/held_out_program_runs.json. For "resnet" and
+"transformer", whose runs at their usual rates are in data/program_runs.json, it puts the runs at
+other rates in data/program_rate_runs.json.
 """
 
 import sys
 
 import further_programs
+import held_out_programs
 import numpy as np
 import real_runs
 import torch
@@ -47,9 +49,11 @@ def lowest_losses(program, rates):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or [*further_programs.PROGRAMS, *RATES]:
+    for name in sys.argv[1:] or [*further_programs.PROGRAMS, *held_out_programs.PROGRAMS, *RATES]:
         if name in RATES:
             found = lowest_losses(torch_programs.PROGRAMS[name], RATES[name])
             real_runs.save("program_rate", name, found)
+        elif name in held_out_programs.PROGRAMS:
+            real_runs.save("held_out_program", name, mean_of_runs(held_out_programs.PROGRAMS[name]))
         else:
             real_runs.save("further_program", name, mean_of_runs(further_programs.PROGRAMS[name]))

@@ -44,6 +44,10 @@ def test_edges_and_ties_are_told(data):
     assert "cannot be told apart" not in repr(wl.tune(NET, data, rates(0.01, 1e-5)))
 
 
+def test_a_tie_at_the_edge_gives_no_advice(data):
+    assert "Try" not in repr(wl.tune(NET, data, rates(0.01, 0.0101, 0.0102)))
+
+
 @quietly
 def test_when_everything_diverges_there_is_no_best(data):
     found = wl.tune([NET, wl.MLP(width=[30])], data, rates(10, 30))

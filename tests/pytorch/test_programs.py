@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
+from widelimit._copies.experiment import Run
 from widelimit.pytorch import forecast, tune
 
 torch = pytest.importorskip("torch")
@@ -18,6 +19,8 @@ WIDTH, COPIES = 1024, [32, 128]
 _generator = torch.Generator().manual_seed(0)
 X = torch.randn(384, 8, generator=_generator)
 Y = (X[:, :4] + X[:, 4:].square()).argmax(1)
+
+rough = pytest.mark.filterwarnings("ignore:At report")  # a few tiny copies give wide bars
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +98,7 @@ def test_scores_are_immutable_and_can_be_stored_and_shown(scores):
     assert "one real run" in repr(scores)
 
 
+@rough
 def test_a_seed_gives_one_answer_and_the_users_random_state_is_restored():
     def state():
         return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()  # noqa: NPY002
@@ -160,6 +164,7 @@ def test_a_width_that_would_not_fit_in_memory():
     assert found.cost.real_seconds > 1000 * found.cost.seconds
 
 
+@rough
 def test_widths_that_build_rejects_are_passed_over():
     def build(d):
         assert d % 12 == 0
@@ -378,6 +383,43 @@ def test_tune_routes_the_grid_and_goes_past_a_divergence():
     assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["candidates"][5]["diverged"]
     assert repr(pickle.loads(pickle.dumps(found))) == repr(found)
     assert found.plot().get_yticklabels()[0].get_text() == "lr=0.0003, dropout=0.0, width=2048"
+
+
+@pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning", "ignore::widelimit.AccuracyWarning")
+def test_tune_gives_a_hopeless_candidate_one_run():
+    found = tune(Residual, train, 2048, {"lr": [1e-8, 1e-4, 2e-4, 3e-4]}, copies=COPIES)
+    last, real = found.candidates[-1], real_means(2048, runs=2, lr=1e-8)["test_loss"]
+    assert (last.params, last.dropped, last.scores.cost.runs) == ({"lr": 1e-8}, True, {32: 1})
+    assert "one copy of width 32" in last.scores.notes[0]
+    assert (np.abs(last.scores["test_loss"] - real) < last.scores.error_bar["test_loss"]).all()
+
+
+def test_the_bar_grows_where_copies_scatter_or_still_change():
+    from widelimit._pytorch.programs.allowances import allowance
+
+    def run(calm, scattered, slow):
+        return np.array([calm] * 8 + [scattered] * 4 + [calm] * 30 + [slow])
+
+    losses = {
+        Run(64, 0): run(1, 0.9, 1.5),
+        Run(64, 1): run(1, 1.1, 1.5),
+        Run(128, 0): run(1, 1, 1.2),
+    }
+    found = allowance(losses, 12_800)
+    assert found[0] == 0
+    assert found[9] > 0.1
+    assert found[-1] == pytest.approx(0.99 * 1.5 * np.log(1.5 / 1.2))
+
+
+def test_one_uncertain_report_draws_a_warning():
+    def with_a_spike(model):
+        for place, report in enumerate(train(model, epochs=8)):
+            yield {
+                "test_loss": report["test_loss"] * (1 + (place == 0) * 99 / len(model.first.bias))
+            }
+
+    with pytest.warns(wl.AccuracyWarning, match="At report 1, test_loss may be"):
+        forecast(Residual, with_a_spike, WIDTH, copies=[64, 128, 256], rtol=0.9)
 
 
 def test_tune_warns_of_ranking_the_lowest_accuracy_first():

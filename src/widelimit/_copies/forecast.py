@@ -153,6 +153,11 @@ class Forecast:
             sizes[name] = size + 1e-300
         return sizes
 
+    def sizes(self) -> dict[str, Array]:
+        """The size of each score that the planner looks at, by which its errors are judged."""
+        assert self.estimates
+        return self._sizes(self.estimates, None)
+
     def _uncertainty(self, found: Estimates, best_of: tuple[str, int] | None) -> Uncertainty:
         """Summarise the relative errors for the planner, as root mean squares over the reports.
 
@@ -229,8 +234,11 @@ class Forecast:
 
     def warn_of_weaknesses(
         self, rtol: float | None, best_of: tuple[str, int] | None = None
-    ) -> None:
-        """Warn of notable faults of the copies, an `rtol` that was missed, or a wide error bar."""
+    ) -> bool:
+        """Warn of notable faults of the copies, an `rtol` that was missed, or a wide error bar.
+
+        Returns whether it warned.
+        """
         found, check = self.estimates, self.runner.how_to_check
         assert found
         notable = [
@@ -250,7 +258,7 @@ class Forecast:
                 "rtol",
             )
         elif notable or 2 * math.hypot(stderr, bend) <= self.runner.wide_bar:
-            return
+            return bool(notable)
         elif bend > stderr:
             warn(
                 AccuracyWarning,
@@ -267,3 +275,4 @@ class Forecast:
                 "steady it. Heed error_bar, or buy more runs with " + named("rtol", 0.05) + ".",
                 "rtol",
             )
+        return True

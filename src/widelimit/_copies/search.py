@@ -20,6 +20,8 @@ from widelimit._runtime.progress import progress
 FINALISTS = 3
 KEPT_SHARE = 1 / 3  # after the first round, unless more are surely hopeless
 FIRST_EFFORT, SECOND_EFFORT = 0.1, 0.4  # shares of a whole forecast's budget
+# A candidate outside the kept share is dropped after one run if that is this far behind the best.
+HOPELESS_SHARE = 0.15
 EXPLODED = 3  # times the best loss, at which a higher rate counts as unstable
 
 Result = TypeVar("Result")
@@ -33,6 +35,7 @@ class Entry:
         settings: What describes it, by name.
         best_of: The score that ranks it, and 1 if that should be low or −1 if high.
         final: Whether it has had a whole forecast's budget.
+        screened_out: Whether it was dropped after its first run, and so has no estimate.
     """
 
     def __init__(
@@ -44,7 +47,7 @@ class Entry:
     ) -> None:
         self.subject, self.settings = subject, settings
         self.forecast, self.best_of = forecast, best_of
-        self.final = self.diverged = False
+        self.final = self.diverged = self.screened_out = False
 
     def improve(self, rtol: float | None, effort: float, time_share: float) -> None:
         """Add runs to its forecast, and mark it as diverged if no estimate can be made."""
@@ -55,8 +58,17 @@ class Entry:
         self.final = effort == 1
 
     @property
+    def best_of_first_run(self) -> float:
+        """Signed as `best` is. It is NaN if that run diverged, or lacks the score."""
+        name, sign = self.best_of
+        scores = next(iter(self.forecast.scores.values()), {})
+        return float(np.min(sign * scores[name])) if name in scores else math.nan
+
+    @property
     def best(self) -> tuple[float, float]:
         """Its best score, signed so that lower is better, and that score's error bar."""
+        if self.screened_out:
+            return self.best_of_first_run, 0.0
         if self.diverged or not self.forecast.estimates:
             return math.inf, 0.0
         (name, sign), found = self.best_of, self.forecast.estimates.by_name
@@ -65,13 +77,47 @@ class Entry:
 
 
 def _ranked(entries: Sequence[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda entry: entry.best[0])
+    return sorted(entries, key=lambda entry: (entry.diverged, entry.screened_out, entry.best[0]))
 
 
 def _hopeful(entries: Sequence[Entry], most: int) -> list[Entry]:
     """Return those of the best `most` entries whose error bars overlap the leader's."""
-    ranked = [entry for entry in _ranked(entries)[:most] if not entry.diverged]
+    ranked = [entry for entry in _ranked(entries)[:most] if entry.forecast.estimates]
+    ranked = [entry for entry in ranked if not entry.diverged]
     return [entry for entry in ranked if entry.best[0] - entry.best[1] <= sum(ranked[0].best)]
+
+
+def _screen(entries: Sequence[Entry], kept: int) -> None:
+    """Make each entry's first run, and mark those that it shows to be hopeless."""
+    with progress("First runs", len(entries), "candidates") as advance:
+        for entry in entries:
+            entry.forecast.start()
+            advance()
+    scored = [entry for entry in entries if not math.isnan(entry.best_of_first_run)]
+    scored.sort(key=lambda entry: entry.best_of_first_run)
+    for entry in scored[kept:]:
+        best = scored[0].best_of_first_run
+        entry.screened_out = entry.best_of_first_run - best > HOPELESS_SHARE * abs(best)
+
+
+def _rounds(entries: Sequence[Entry], rtol: float | None, screen: bool) -> None:
+    kept = max(FINALISTS, math.ceil(KEPT_SHARE * len(entries)))
+    if screen:
+        _screen(entries, kept)
+    _round("First round", [each for each in entries if not each.screened_out], None, FIRST_EFFORT)
+    _round("Second round", _hopeful(entries, kept), None, SECOND_EFFORT)
+    field = _hopeful(entries, FINALISTS)
+    # A rough estimate may lead once the finalists are known better. It is then improved too.
+    while field:
+        _round("Finalists", field, rtol, 1)
+        field = [entry for entry in _hopeful(entries, 1) if not entry.final]
+    if all(entry.diverged or entry.screened_out for entry in entries):
+        # Their betters diverged later, so those that were screened out get their turn after all.
+        rest = [entry for entry in entries if entry.screened_out]
+        for entry in rest:
+            entry.screened_out = False
+        if rest:
+            _rounds(rest, rtol, screen=False)
 
 
 def _round(name: str, field: Sequence[Entry], rtol: float | None, effort: float) -> None:
@@ -83,6 +129,13 @@ def _round(name: str, field: Sequence[Entry], rtol: float | None, effort: float)
             advance()
 
 
+def _tied(best: Entry, rival: Entry) -> bool:
+    """Return whether the winner's lead over a rival is within their error bars."""
+    (score, bar), (other, other_bar) = best.best, rival.best
+    # A rough forecast's bar is too wide to say anything, so the best's stands in for it.
+    return other - score <= math.hypot(bar, other_bar if rival.final else bar)
+
+
 def _edges(ranked: Sequence[Entry], axes: Collection[str]) -> list[tuple[str, str, bool]]:
     """Return notes on a winner that lies at the edge of the grid, or next to an unstable rate.
 
@@ -91,7 +144,9 @@ def _edges(ranked: Sequence[Entry], axes: Collection[str]) -> list[tuple[str, st
     best, tables, notes = ranked[0], [entry.settings for entry in ranked], []
     for name in axes:
         line = line_through(tables, best.settings, name)
-        if len(line) > 1 and 0 in (line[0], line[-1]):
+        # The winner's neighbour, if it lies at an end. A tie with that points in no direction.
+        inward = line[1:2] if line[0] == 0 else line[-2:-1] if line[-1] == 0 else []
+        if inward and not _tied(best, ranked[inward[0]]):
             end, beyond = ("lowest", "lower") if line[0] == 0 else ("highest", "higher")
             text = (
                 f"The best {name}, {best.settings[name]}, is the {end} on the grid. Try {beyond}."
@@ -115,11 +170,7 @@ def _edges(ranked: Sequence[Entry], axes: Collection[str]) -> list[tuple[str, st
 
 def _ties(ranked: Sequence[Entry]) -> list[str]:
     """Return a note that names the rivals within the winner's error bar, if there are any."""
-    (score, bar), tied = ranked[0].best, []
-    for entry in ranked[1:]:
-        # A rough forecast's bar is too wide to say anything, so the best's stands in for it.
-        if entry.best[0] - score <= math.hypot(bar, entry.best[1] if entry.final else bar):
-            tied.append(entry)
+    tied = [entry for entry in ranked[1:] if _tied(ranked[0], entry)]
     if not tied:
         return []
     rivals = label_of(tied[0].settings, varying_in([e.settings for e in ranked])) or "its twin"
@@ -142,24 +193,19 @@ def search(
     timer: Timer,
     report: Callable[[Sequence[Entry], Sequence[str]], Result],
     axes: Collection[str],
+    screen: bool = False,
 ) -> Result:
     """Rank the entries, and `report` them, best first, with notes on the winner.
 
-    `axes` names the settings whose values are ordered, so that the best may lie at an edge.
+    `axes` names the settings whose values are ordered, so that the best may lie at an edge. With
+    `screen`, one run of each comes first, and the hopeless get no more.
     On Ctrl-C, the KeyboardInterrupt carries the report so far as its `ranking`.
     """
     try:
         if timer.limit is not None:
             least = sum(entry.forecast.least_cost() for entry in entries)
             timer.require(least, f"even a rough forecast of each of {len(entries)} candidates")
-        _round("First round", entries, None, FIRST_EFFORT)
-        field = _hopeful(entries, max(FINALISTS, math.ceil(KEPT_SHARE * len(entries))))
-        _round("Second round", field, None, SECOND_EFFORT)
-        field = _hopeful(entries, FINALISTS)
-        # A rough estimate may lead once the finalists are known better. It is then improved too.
-        while field:
-            _round("Finalists", field, rtol, 1)
-            field = [entry for entry in _hopeful(entries, 1) if not entry.final]
+        _rounds(entries, rtol, screen)
     except KeyboardInterrupt as interrupt:
         tried = _ranked([entry for entry in entries if entry.diverged or entry.forecast.estimates])
         note = f"The search was interrupted, with {len(tried)} of {len(entries)} candidates tried."

@@ -18,6 +18,7 @@ from widelimit._copies.forecast import Forecast
 from widelimit._copies.timer import Timer
 from widelimit._errors import AccuracyWarning, DivergenceError, InputError, RegimeWarning, warn
 from widelimit._pytorch.narrow.real_model import Build
+from widelimit._pytorch.programs.allowances import allowance
 from widelimit._pytorch.programs.reports import HIGH_RATE
 from widelimit._pytorch.programs.runner import ProgramRunner, Widths
 from widelimit._results.scores import GridCandidate, GridRanking, Scores
@@ -38,6 +39,51 @@ class Options(NamedTuple):
     timer: Timer
 
 
+def _error_bar(forecast: Forecast, name: str) -> Array:
+    """Return the estimator's error bar, which for a positive loss gains a program's allowance."""
+    found, real = forecast.estimates, forecast.runner.real_width
+    assert found
+    value, bar = found.by_name[name].value, found.by_name[name].error_bar
+    losses = {
+        run: scores[name][: len(value)]
+        for run, scores in forecast.scores.items()
+        if run.width in found.widths
+    }
+    if name in found.rates or real in found.widths or min(map(np.min, losses.values())) <= 0:
+        return bar
+    return np.hypot(bar, value * allowance(losses, real))
+
+
+def _warn_of_wide_bar(forecast: Forecast, scores: Scores) -> None:
+    """Warn of the report at which the loss is least certain, if its error bar is wide."""
+    by_name = {name: scores.error_bar[name] / size for name, size in forecast.sizes().items()}
+    name, shares = max(by_name.items(), key=lambda item: item[1].max())
+    if shares.max() > forecast.runner.wide_bar:
+        warn(
+            AccuracyWarning,
+            f"At report {shares.argmax() + 1}, {name} may be {shares.max():.0%} off, since the "
+            "copies still change with their width there, or their runs scatter. Heed error_bar, "
+            "or check with " + forecast.runner.how_to_check + ".",
+            "check",
+        )
+
+
+def _scores_of_first_run(forecast: Forecast, leader: Forecast) -> Scores:
+    """Return one copy's own scores. Their bars are as far as the leader's first run was off."""
+    assert leader.estimates
+    (run, own), bars = next(iter(forecast.scores.items())), {}
+    for name, values in own.items():
+        estimate, first = leader.estimates.by_name.get(name), next(iter(leader.scores.values()))
+        share = 1.0
+        if estimate:
+            gaps = np.abs(first[name][: len(estimate.value)] - estimate.value) + estimate.error_bar
+            share = gaps.mean() / (np.abs(estimate.value).mean() or 1)
+        bars[name] = share * np.abs(values)
+    note = f"These are the scores of one copy of width {run.width}, which was far behind the best."
+    halves = {name: bar / 2 for name, bar in bars.items()}
+    return Scores(own, bars, halves, forecast.runner.real_width, forecast.cost(), (note,))
+
+
 def _scores(forecast: Forecast, seconds: float | None = None) -> Scores:
     assert forecast.estimates
     found, notes = forecast.estimates.by_name, []
@@ -51,7 +97,7 @@ def _scores(forecast: Forecast, seconds: float | None = None) -> Scores:
         notes.append("The real model itself was trained, since that fitted the budget.")
     return Scores(
         {name: each.value for name, each in found.items()},
-        {name: each.error_bar for name, each in found.items()},
+        {name: _error_bar(forecast, name) for name in found},
         {name: each.stderr for name, each in found.items()},
         forecast.runner.real_width,
         forecast.cost(seconds),
@@ -118,8 +164,9 @@ def forecast_program(
             )
         real = _real_reports(runner, check, options.timer)
     forecast.improve(options.rtol)
-    forecast.warn_of_weaknesses(options.rtol)
     scores = _scores(forecast, options.timer.elapsed)
+    if not forecast.warn_of_weaknesses(options.rtol):
+        _warn_of_wide_bar(forecast, scores)
     if scores.notes and "shortest" in scores.notes[0]:
         warn(RegimeWarning, scores.notes[0], "train")
     return (
@@ -193,10 +240,15 @@ def tune_program(
         )
 
     def ranking(ranked: Sequence[search.Entry], notes: Sequence[str]) -> GridRanking:
+        def scores_of(entry: search.Entry) -> Scores:
+            if entry.screened_out:
+                return _scores_of_first_run(entry.forecast, ranked[0].forecast)
+            return _scores(entry.forecast)
+
         candidates = tuple(
             GridCandidate(
                 dict(entry.settings),
-                None if entry.diverged else _scores(entry.forecast),
+                None if entry.diverged else scores_of(entry),
                 dropped=not (entry.final or entry.diverged),
             )
             for entry in ranked
@@ -211,4 +263,6 @@ def tune_program(
         for key, values in grid.items()
         if all(isinstance(each, numbers.Real) and not isinstance(each, bool) for each in values)
     ]
-    return search.search(entries, options.rtol, options.timer, ranking, ordered)
+    # First runs can be compared only if they are copies of one model.
+    screen = len(widths) == 1
+    return search.search(entries, options.rtol, options.timer, ranking, ordered, screen)

@@ -39,8 +39,10 @@ BUILT_TO_TRY = 256  # wider copies are tried on the `meta` device, where `build`
 BYTES_PER_WEIGHT = 40  # with its gradient, an optimiser's state, and the two states that are kept
 CHECK = named("check", spelt="pytorch.forecast(..., check=2)")
 # Python makes a program's copies dear, so a small budget buys few. A single forecast may therefore
-# spend this share of one real run, up to the arithmetic of about four seconds.
+# spend this share of one real run, up to the arithmetic of about four seconds, or that of a few
+# runs of a middling width if those cost more, as convolutions do.
 AMPLE_SHARE, AMPLE_BUDGET = 0.55, 5e11
+AMPLE_RUNS, MIDDLING_WIDTH = 7, 128
 WRONG_SCALING = 0.3  # the share of a score that the error bar allows for a copy that scales wrongly
 # By kind of fault: the share of a score that the error bar allows, and the warning.
 FAULTS = {
@@ -157,14 +159,13 @@ class ProgramRunner:
             width: {name: shapes[name] for name in widths.real.sizes}
             for width, shapes in (widths.shapes | {widths.width: widths.real.shapes}).items()
         }
-        first = (
-            self.widths[0]
-            if widths.fixed
-            else min(self.widths, key=lambda w: abs(math.log(w / FIRST_WIDTH)))
-        )
+        first = self.widths[0] if widths.fixed else self._nearest(FIRST_WIDTH)
         self.first_run = Run(first if len(self.widths) > 3 or widths.fixed else self.widths[-1], 0)
         self.outcomes: dict[Run, Outcome] = {}
         self._step_costs: dict[int, float] = {}
+
+    def _nearest(self, width: int) -> int:
+        return min(self.widths, key=lambda each: abs(math.log(each / width)))
 
     def _cost_of_one(self, width: int) -> float:
         """Estimate the arithmetic of one run at this width.
@@ -189,8 +190,10 @@ class ProgramRunner:
 
     @property
     def small_budget(self) -> float:
-        ample = 0 if self._in_search else min(AMPLE_SHARE * self.real_cost, AMPLE_BUDGET)
-        return max(SMALL_BUDGET, ample)
+        if self._in_search:
+            return SMALL_BUDGET
+        few_runs = AMPLE_RUNS * self._cost_of_one(self._nearest(MIDDLING_WIDTH))
+        return max(SMALL_BUDGET, min(AMPLE_SHARE * self.real_cost, max(AMPLE_BUDGET, few_runs)))
 
     def trial(self) -> float:
         """Repeat the first run, to be timed. That is needed only if it diverged the first time."""
