@@ -65,6 +65,23 @@ def ratio(what, top, bottom, target=""):
     return Row(what, top / bottom, target, f"{seconds(top)} / {seconds(bottom)}")
 
 
+def in_turns(what, top, bottom, target="", rounds=5, pause=0.0):
+    """A row with the median ratio of two pieces of work, which take turns, and that ratio's range.
+
+    A pause lets the previous one's BLAS threads stop spinning.
+    """
+    times = np.empty((sized(rounds, min(rounds, 2)), 2))
+    for record in times:
+        for side, work in enumerate((top, bottom)):
+            time.sleep(pause)
+            record[side] = timed(work)[0]
+    ratios = times[:, 0] / times[:, 1]
+    detail = " / ".join(map(seconds, np.median(times, axis=0)))
+    if len(ratios) > 1:
+        detail += f"; {ratios.min():.3g} to {ratios.max():.3g} in {len(ratios)} turns"
+    return Row(what, float(np.median(ratios)), target, detail)
+
+
 def check(actual, expected, tolerance):
     """Stop unless the answers agree to a share of the largest."""
     error = np.abs(np.asarray(actual) - expected).max() / np.abs(expected).max()

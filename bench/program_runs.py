@@ -15,7 +15,7 @@ import torch
 import torch_programs
 
 RATES = {"resnet": [3e-5, 1e-4, 3e-4, 1e-3, 3e-3], "transformer": [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}
-RUNS = 3
+RUNS, HELD_OUT_RUNS = 3, 9
 
 
 def run(program, seed, width=None, **keywords):
@@ -25,15 +25,15 @@ def run(program, seed, width=None, **keywords):
     return {name: [float(each[name]) for each in reports] for name in reports[0]}
 
 
-def mean_of_runs(program):
+def mean_of_runs(program, count=RUNS):
     runs, found = (
-        [run(program, seed) for seed in range(RUNS)],
-        {"width": program.width, "seeds": RUNS},
+        [run(program, seed) for seed in range(count)],
+        {"width": program.width, "seeds": count},
     )
     for name in runs[0]:
         values = np.array([each[name] for each in runs])
         found[name] = values.mean(axis=0).round(5).tolist()
-        found[f"{name}_stderr"] = (values.std(axis=0, ddof=1) / RUNS**0.5).round(5).tolist()
+        found[f"{name}_stderr"] = (values.std(axis=0, ddof=1) / count**0.5).round(5).tolist()
     return found
 
 
@@ -54,6 +54,10 @@ if __name__ == "__main__":
             found = lowest_losses(torch_programs.PROGRAMS[name], RATES[name])
             real_runs.save("program_rate", name, found)
         elif name in held_out_programs.PROGRAMS:
-            real_runs.save("held_out_program", name, mean_of_runs(held_out_programs.PROGRAMS[name]))
+            real_runs.save(
+                "held_out_program",
+                name,
+                mean_of_runs(held_out_programs.PROGRAMS[name], HELD_OUT_RUNS),
+            )
         else:
             real_runs.save("further_program", name, mean_of_runs(further_programs.PROGRAMS[name]))

@@ -15,8 +15,8 @@ TREES = {
     for path in ROOT.rglob("*.py")
 }
 REACHING_UP = "plot", "from_torch", "to_torch"  # methods that import a higher layer when called
-OF_THE_LANGUAGE = {"_make", "_replace", "_fields", "_asdict", "_getframe"}
-OF_TORCH = {"_foreach_mul_"}  # documented, for all its underscore
+OF_THE_LANGUAGE = {"_make", "_replace", "_fields", "_asdict", "_field_defaults", "_getframe"}
+OF_TORCH = {"_foreach_mul_", "_modules"}  # widely used, for all their underscores
 OF_CUPY = {"_core", "_routines_linalg"}  # its only switch for TF32
 
 

@@ -57,8 +57,8 @@ def interface():
         wl.Cost(0, {}, 0),
         wl.Candidate(net, None, None),
     )
-    for result in results:
-        yield from _members(type(result).__name__, type(result))
+    for kind in *map(type, results), wl.Assessment, wl.LearningCurve, wl.WidthCurve:
+        yield from _members(kind.__name__, kind)
     for command, parser in _parser()._subparsers._group_actions[0].choices.items():
         yield from (f"widelimit {command} {option}" for option in parser._option_string_actions)
 

@@ -17,10 +17,12 @@ except ImportError as error:
     ) from error
 
 from widelimit import _stored, activations, two_layer
+from widelimit._api.assess import assess
 from widelimit._api.empirical import empirical_ntk
 from widelimit._api.forecast import forecast, predict, sweep
 from widelimit._api.kernels import ck, equivalent_kernels, kernels, ntk
 from widelimit._api.posterior import posterior
+from widelimit._api.sizes import learning_curve, width_curve
 from widelimit._api.spectrum import spectrum
 from widelimit._api.train import train
 from widelimit._api.tune import tune
@@ -56,8 +58,10 @@ from widelimit._descriptions.functions import BuiltIn as _BuiltIn  # noqa: F401
 from widelimit._descriptions.network import LayerScales  # noqa: F401
 from widelimit._errors import MissingExtraError as _MissingExtraError  # noqa: F401
 from widelimit._errors import NotCoveredError as _NotCoveredError  # noqa: F401
+from widelimit._results.assessment import Assessment  # noqa: F401
 from widelimit._results.data_spectrum import DataSpectrum  # noqa: F401
 from widelimit._results.ranking import Candidate, Ranking  # noqa: F401
+from widelimit._results.sizes import LearningCurve, WidthCurve  # noqa: F401
 from widelimit._tables.encoding import Encoding as _Encoding  # noqa: F401
 from widelimit._tables.encoding import Layout as _Layout  # noqa: F401
 from widelimit._theory.coefficients import Coefficients  # noqa: F401
@@ -84,6 +88,7 @@ __all__ = [
     "SignalMeasure",
     "WidelimitError",
     "activations",
+    "assess",
     "ck",
     "coefficients",
     "config",
@@ -92,6 +97,7 @@ __all__ = [
     "equivalent_kernels",
     "forecast",
     "kernels",
+    "learning_curve",
     "ntk",
     "posterior",
     "predict",
@@ -101,6 +107,7 @@ __all__ = [
     "train",
     "tune",
     "two_layer",
+    "width_curve",
 ]
 _stored.pickle_under_public_names(
     globals(), *__all__, "Coefficients", "Kernels", "LayerScales", "Moments", "Spectrum"
@@ -110,6 +117,7 @@ _stored.pickle_under_public_names(
 )
 _stored.pickle_under_public_names(globals(), "DataSpectrum", "Posterior", "_Question")
 _stored.pickle_under_public_names(globals(), "Cost", "_Encoding", "_Layout")
+_stored.pickle_under_public_names(globals(), "Assessment", "LearningCurve", "WidthCurve")
 
 if _typing.TYPE_CHECKING:
     from widelimit import pytorch

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
@@ -49,7 +50,9 @@ def integer(value: Any, name: str, minimum: int = 1, maximum: int = 10**15) -> i
         whole: Any = value
         if minimum <= whole <= maximum and whole == int(whole):
             return int(whole)
-    span = f"of at least {minimum}" if maximum >= 10**15 else f"from {minimum} to {maximum:,}"
+    too_large = isinstance(value, numbers.Real) and value > maximum  # type: ignore[operator]
+    bounded = too_large or maximum < 10**15
+    span = f"from {minimum} to {maximum:,}" if bounded else f"of at least {minimum}"
     raise InputError(named(name) + f" must be a whole number {span}, not {value!r}.")
 
 
@@ -102,15 +105,22 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "toarray")
 
 
+def is_cupy_array(value: Any) -> bool:
+    """Return whether it is CuPy's. Other libraries' arrays have `__cuda_array_interface__` too."""
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
 def any_array(value: Any, name: str) -> Array:
     """Return a dense NumPy array of any dtype, from a list, tensor, sparse matrix or GPU array."""
     if hasattr(type(value), "standardized"):  # a Dataset, which this module cannot import
         raise InputError(named(name) + " must be an array, not a Dataset. Pass data.X, say.")
     if is_sparse(value):
         value = value.toarray()
-    elif hasattr(value, "requires_grad") and value.is_floating_point():  # a PyTorch tensor
-        value = value.detach().cpu().double()
-    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):  # a CuPy array
+    elif hasattr(value, "requires_grad"):  # a PyTorch tensor, on any device
+        value = value.detach().cpu().to_dense()
+        value = value.double() if value.is_floating_point() else value
+    elif is_cupy_array(value):
         value = value.get()
     elif getattr(value, "mask", None) is not None and np.ma.is_masked(value):
         raise InputError(named(name) + " has masked values. Fill them in, or drop those rows.")

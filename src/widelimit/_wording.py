@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
+
+Lines = list[tuple[str, str]]  # a summary's lines, as (heading, text); the heading may be empty
 
 
 class Text(str):
@@ -41,6 +44,16 @@ def named(name: str, value: Any = None, *, spelt: str | None = None) -> str:
     if not name.isidentifier():
         return name
     return _joined((name, value, spelt or (name if value is None else f"{name}={value!r}")))
+
+
+def as_summary(lines: Iterable[tuple[str, str]]) -> str:
+    """Return the lines as wrapped text, with their headings in a column on the left."""
+    import textwrap
+
+    wrapper = textwrap.TextWrapper(
+        100, subsequent_indent=" " * 10, break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(wrapper.fill(f"{heading:<10}{text}") for heading, text in lines)
 
 
 MEMORY = named("memory", spelt="config(memory=...)")

@@ -3,6 +3,9 @@
 It refuses any mixing of host and device arrays, offers only the listed functions, records every
 call so that it can be checked against the real CuPy, and counts waits and uploads. Raw kernels
 are the real CUDA source, compiled as C++ and run one thread at a time.
+
+As in CuPy 14, only a product of two matrices may round to TF32, a batched product copies any factor
+that is not contiguous, and `asarray` leaves a pinned buffer on the host.
 """
 
 import contextlib
@@ -15,10 +18,11 @@ import types
 from pathlib import Path
 
 import numpy as np
+from scipy import linalg
 
 FUNCTIONS = """ascontiguousarray concatenate empty empty_like fill_diagonal isnan matmul
 flatnonzero multiply sqrt square subtract take zeros
-linalg.eigh linalg.inv linalg.norm linalg.qr linalg.svd""".split()  # noqa: SIM905
+linalg.cholesky linalg.eigh linalg.inv linalg.norm linalg.qr linalg.svd""".split()  # noqa: SIM905
 METHODS = ("astype", "copy", "diagonal", "fill", "max", "mean", "reshape", "sum", "swapaxes")
 SHIM = """
 #include <cmath>
@@ -41,7 +45,13 @@ template <class To, class From> To recast(From x) { To y; std::memcpy(&y, &x, si
 
 calls = set()  # of (name, number of positional arguments, keywords)
 state = types.SimpleNamespace(
-    waits=0, uploads=0, raising=False, free_bytes=8 * 2**30, products="tf32"
+    waits=0,
+    uploads=0,
+    raising=False,
+    free_bytes=8 * 2**30,
+    products="tf32",
+    largest_copy=0,  # in bytes, as is the next
+    largest_pinned=0,
 )
 
 
@@ -73,7 +83,10 @@ def _wrap(value):
 
 def _matmul(left, right, out=None):
     """It starts as under CUPY_TF32=1, which keeps ten bits of each float32 factor."""
-    if state.products == "tf32" and left.dtype == right.dtype == np.float32:
+    if max(left.ndim, right.ndim) > 2:
+        copied = sum(each.nbytes for each in (left, right) if not each.flags.c_contiguous)
+        state.largest_copy = max(state.largest_copy, copied)
+    elif state.products == "tf32" and left.dtype == right.dtype == np.float32:
         left, right = ((x.view(np.uint32) >> 13 << 13).view(np.float32) for x in (left, right))
     return np.matmul(left, right, out=out)
 
@@ -99,7 +112,17 @@ class DeviceArray:
     def __getattr__(self, name):
         if name in METHODS:
             return functools.partial(_call, f"ndarray.{name}", getattr(np.ndarray, name), self)
-        if name in ("T", "dtype", "itemsize", "nbytes", "ndim", "shape", "size", "strides"):
+        if name in (
+            "T",
+            "dtype",
+            "flags",
+            "itemsize",
+            "nbytes",
+            "ndim",
+            "shape",
+            "size",
+            "strides",
+        ):
             return _wrap(getattr(self.data, name))
         raise AttributeError(name)
 
@@ -109,6 +132,12 @@ class DeviceArray:
     def get(self):
         state.waits += 1
         return self.data.copy()
+
+    def set(self, array):
+        assert self.data.flags.c_contiguous
+        assert (array.shape, array.dtype) == (self.shape, self.dtype)
+        state.uploads += 1
+        self.data[...] = array
 
     def __bool__(self):
         return bool(self.get())
@@ -187,7 +216,9 @@ def asarray(array, dtype=None, order=None):
     if isinstance(array, DeviceArray):
         return DeviceArray(np.asarray(array.data, dtype, order))
     state.uploads += 1
-    return DeviceArray(np.array(array, dtype, order=order))
+    uploaded = np.array(array, dtype, order=order)
+    state.largest_pinned = max(state.largest_pinned, uploaded.nbytes)
+    return DeviceArray(uploaded)
 
 
 def modules():
@@ -198,18 +229,21 @@ def modules():
         getDevice=lambda: 0,
         getDeviceCount=lambda: 1,
         CUDARuntimeError=CUDARuntimeError,
-        getDeviceProperties=lambda device: {"name": b"stand-in"},
+        getDeviceProperties=lambda device: {"name": b"stand-in", "major": 9, "minor": 0},
+        driverGetVersion=lambda: 13_000,
+        runtimeGetVersion=lambda: 13_000,
     )
     pool = space(free_bytes=int, used_bytes=int, get_limit=int)
     products = space(
         COMPUTE_TYPE_DEFAULT="whole",
         COMPUTE_TYPE_TF32="tf32",
-        get_compute_type=lambda dtype: state.products,
+        get_compute_type=lambda dtype: state.products if dtype == np.float32 else "whole",
         set_compute_type=lambda dtype, kind: setattr(state, "products", kind),
     )
     cupy = space(
         __version__="0",
         asarray=asarray,
+        ndarray=DeviceArray,
         RawModule=RawModule,
         linalg=space(),
         get_default_memory_pool=lambda: pool,
@@ -225,4 +259,9 @@ def modules():
         short = name.split(".")[-1]
         setattr(owner, short, functools.partial(_call, name, getattr(source, short)))
     cupy.matmul = functools.partial(_call, "matmul", _matmul)
-    return {"cupy": cupy, "cupyx": space(errstate=errstate)}
+    solve = functools.partial(_call, "solve_triangular", linalg.solve_triangular)
+    return {
+        "cupy": cupy,
+        "cupyx": space(errstate=errstate),
+        "cupyx.scipy.linalg": space(solve_triangular=solve),
+    }

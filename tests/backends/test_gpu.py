@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import re
 import sys
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import fake_cupy
 import numpy as np
@@ -118,6 +120,16 @@ def test_kernel_tools(device, solver, rng):
         assert_near(*(m.fit(X, labels, weights).predict_proba(data.X_test) for m in models), 1e-5)
     models = on_both(NTKRegressor, solver=solver, ridge=0.1, bias_std=1)
     assert_near(*(m.fit(data.X, data.y).predict(data.X_test, True) for m in models), 1e-5)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_sizes(device, classes, rng):
+    data = random_data(rng, n=60, classes=classes)
+    for function in wl.width_curve, wl.learning_curve:
+        found, expected = (each.to_frame() for each in on_both(function, NET, data, ridge=0.01))
+        assert_near(found.to_numpy(float), expected.to_numpy(float), 1e-7)
+    with pytest.raises(wl.InputError, match="singular"):
+        wl.learning_curve(wl.Network("linear", 1, bias_std=1), data, ridge=0, backend="gpu")
 
 
 @pytest.mark.parametrize("outputs", ["mean", "full"])
@@ -315,6 +327,75 @@ def test_a_failure_to_start_is_named(stand_in, owner, name, failure, message, mo
         assert choose_backend("auto", 1e15).name == "cpu"
 
 
+def test_tf32_reaches_copies_that_train_side_by_side(stand_in, rng):
+    problem = wl.MLP("tanh", 2, width=32), random_data(rng)
+    options = {"recipe": wl.Recipe("sgd", lr=0.05, epochs=2, batch_size=8), "repeats": 4}
+    with wl.config(tf32=True):
+        found, expected = on_both(wl.train, *problem, **options)
+    assert 1e-5 < np.abs(found.train_loss / expected.train_loss - 1).max() < 1e-2
+
+
+def test_cupy_makes_no_large_copies_outside_the_budget(device, monkeypatch, rng):
+    monkeypatch.setattr(gpu, "UPLOADED_AT_ONCE", 300_000)
+    vars(fake_cupy.state).update(largest_copy=0, largest_pinned=0)
+    problem = wl.MLP(width=[700, 700]), random_data(rng, n=300, p=600)
+    recipe = wl.Recipe("sgd", lr=0.01, epochs=1)
+    found, expected = on_both(wl.train, *problem, recipe=recipe, repeats=2)
+    assert_near(found.train_loss, expected.train_loss, 1e-4)
+    assert max(fake_cupy.state.largest_copy, fake_cupy.state.largest_pinned) < 2**20
+
+
+@pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning")
+def test_what_a_gpu_run_keeps_on_the_host_must_fit_there(stand_in, monkeypatch, rng):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10**7)
+    data, recipe = random_data(rng, n=1200, p=3), wl.Recipe("sgd", lr=0.01, epochs=1)
+    for work in (
+        lambda: wl.forecast(wl.MLP(width=[64]), data, recipe=recipe, method="kernel"),
+        lambda: NTKRegressor(solver="dense").fit(data.X, data.y),
+        lambda: wl.train(wl.MLP(width=[1000, 1000]), data, recipe=recipe),
+    ):
+        with wl.config(backend="gpu"), pytest.raises(wl.MemoryBudgetError, match="to the host"):
+            work()
+
+
+def test_a_pytorch_tensor_on_a_gpu_is_not_taken_for_cupys(stand_in, rng):
+    torch = pytest.importorskip("torch")
+
+    class OnDevice(torch.Tensor):
+        __cuda_array_interface__ = property(lambda self: {})
+
+        def numpy(self):
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    X, y = rng.standard_normal((6, 3)), np.arange(6) % 3
+    rows, labels = (torch.tensor(each).as_subclass(OnDevice) for each in (X, y))
+    assert np.array_equal(wl.ntk(NET, rows), wl.ntk(NET, X))
+    assert np.array_equal(wl.Dataset(rows, labels).y, wl.Dataset(X, y).y)
+
+
+@pytest.mark.parametrize(
+    ("driver", "card", "message"),
+    [(12_040, 9, "driver is for CUDA 12.*cuda12"), (13_000, 7, "compile for the V100.*cuda12")],
+)
+def test_a_driver_or_a_card_that_is_too_old_is_named(stand_in, driver, card, message):
+    def count():
+        if driver < 13_000:
+            raise fake_cupy.CUDARuntimeError("cudaErrorInsufficientDriver")
+        return 1
+
+    runtime = stand_in.xp.cuda.runtime
+    runtime.getDeviceCount, runtime.driverGetVersion = count, lambda: driver
+    runtime.getDeviceProperties = lambda _: {"name": b"V100", "major": card, "minor": 0}
+    gpu.open_gpu.cache_clear()
+    with pytest.raises(wl.BackendError, match=message):
+        choose_backend("gpu")
+    with pytest.warns(RuntimeWarning, match=message):
+        assert choose_backend("auto", 1e15).name == "cpu"
+
+
 def accepts(function, count, keywords):
     """Compiled methods and ufuncs state their signature only in their docstring."""
     try:
@@ -334,6 +415,7 @@ def test_every_call_fits_the_installed_cupy(rng):
         test_forecasts(backend, "equivalent", "dense", rng)
         test_training(backend, "relu", rng)
         test_kernel_tools(backend, "lanczos", rng)
+        test_sizes(backend, 2, rng)
         test_empirical_kernels(backend, "full", rng)
         test_recipes(backend, {"norm": "batch"}, {}, {}, rng)
         test_scale_model_and_estimator(backend, rng)
@@ -344,6 +426,9 @@ def test_every_call_fits_the_installed_cupy(rng):
         ("RawModule", 0, ("code", "options")),
         ("RawModule.get_function", 2, ()),
         ("ndarray.get", 1, ()),
+        ("ndarray.set", 2, ()),
+        ("cuda.runtime.driverGetVersion", 0, ()),
+        ("cuda.runtime.runtimeGetVersion", 0, ()),
         ("cuda.runtime.memGetInfo", 0, ()),
         ("cuda.runtime.getDevice", 0, ()),
         ("cuda.runtime.getDeviceCount", 0, ()),
@@ -352,6 +437,11 @@ def test_every_call_fits_the_installed_cupy(rng):
         *((f"cuda.MemoryPool.{name}", 1, ()) for name in ("free_bytes", "used_bytes", "get_limit")),
     ]
     for name, count, keywords in [*fake_cupy.calls, *others]:
+        if name == "solve_triangular":  # whose module cannot be imported without cuBLAS
+            source = Path(cupyx.__file__).parent / "scipy/linalg/_solve_triangular.py"
+            declared = re.search(r"def solve_triangular\((.*?)\)", source.read_text(), re.S)[1]
+            assert all(f"{keyword}=" in declared for keyword in keywords)
+            continue
         function = functools.reduce(getattr, name.split("."), cupy)
         if isinstance(function, cupy.ufunc):
             assert count == function.nin

@@ -1,8 +1,10 @@
 import csv
 import json
+import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import widelimit as wl
@@ -62,6 +64,47 @@ def test_the_winner_is_pytorch_code_that_runs(options, run):
     X = torch.randn(120, 4, generator=torch.Generator().manual_seed(0))
     names["train"](X, y := X[:, :3].argmax(1))
     assert (names["model"](X).argmax(1) == y).float().mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "IRIS --target a --standardize-target --drop b --seed 3 --lr 0.03 --epochs 30",
+        "IRIS --target a --standardize-target --no-standardize --test-fraction 0.4 --lr 0.003",
+        "IRIS --common-scale --loss mse --schedule cosine_after_warmup --warmup 9 --lr 0.01",
+        "rows.csv --test new.csv --missing category --separator ; --dropout 0.3 --lr 0.01",
+        "split.npz --test-fraction 0.3 --norm batch --lr 0.003",
+    ],
+)
+def test_the_winners_code_goes_from_the_file_to_its_score(options, run, capsys, rng):
+    torch = pytest.importorskip("torch")
+    X = rng.normal(50, 20, (200, 3))
+    y = X[:, 0] + rng.normal(0, 10, 200) > 50
+    frame = pd.DataFrame({"u": X[:, 0], "town": rng.choice(["a", "b", None], 200), "y": y})
+    frame.to_csv("rows.csv", sep=";", index=False)
+    frame[::2].to_csv("new.csv", sep=";", index=False)
+    np.savez("split.npz", X=X, y=y, X_test=X[:9], y_test=~y[:9])
+    best = json.loads(
+        run(f"tune {options} --width 64 --depth 1 --batch-size 32 --rtol 0.02 --json").out
+    )[0]
+    assert f"epochs={best['best_epoch']})" in best["code"]
+    for seed in range(20):
+        torch.manual_seed(seed)
+        exec(best["code"], {"__name__": "__main__"})
+    losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    noise = 2 * np.std(losses, ddof=1) / len(losses) ** 0.5
+    assert abs(np.mean(losses) - best["test_loss"]) < 1.5 * np.hypot(best["error_bar"], noise)
+    assert np.mean(losses) == pytest.approx(best["test_loss"], rel=0.1)
+
+
+def test_the_table_of_tune_shows_the_error_bar_of_its_csv_and_names_both_margins(run):
+    text = run("tune IRIS --target a --width 32 --depth 1 --lr 0.01 --rtol 0.02 --csv c.csv").out
+    bar = float(next(csv.DictReader(Path("c.csv").read_text().splitlines()))["error_bar"])
+    in_table, in_summary = map(float, re.findall(r"± ([\d.]+)", text)[:2])
+    assert in_table == pytest.approx(bar, rel=0.25)
+    assert in_summary > in_table
+    assert "± is the forecast's own error" in " ".join(text.split())
+    assert "Below the table, ±" in text
 
 
 @pytest.mark.parametrize(

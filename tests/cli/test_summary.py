@@ -13,7 +13,7 @@ from sklearn.metrics import mean_squared_error
 import widelimit as wl
 from widelimit._assessment.baselines import baselines
 from widelimit._assessment.leaks import repeated_test_rows, telltale_features
-from widelimit._assessment.margins import Score, loss_margin, rate_margin
+from widelimit._results.margins import Score, loss_margin, rate_margin
 
 
 @pytest.fixture
@@ -42,8 +42,15 @@ def test_the_verdict_follows_the_baselines(summary, rng):
     X, options = rng.normal(size=(400, 2)), "--bias-std 1 --subtract-init"
     assert "does not beat a linear model" in summary(X, X @ [1, 2] + 0.01 * X[::-1, 0], options)
     text = summary(*make_circles(400, noise=0.05, factor=0.4, random_state=0), options)
-    for fact in "baseline test error", "commonest class", "beats both", "infinitely wide", "tune":
+    for fact in (
+        "baseline test error",
+        "commonest class",
+        "boosted trees",
+        "infinitely wide",
+        "tune",
+    ):
         assert fact in text
+    assert "Network('relu', depth=3, bias_std=1) at infinite width, under full-batch" in text
     assert "caution" not in text
 
 
@@ -136,8 +143,10 @@ def test_a_leak_is_found_in_any_monotone_or_categorical_form(rng):
 def test_targets_in_large_units_are_sent_to_the_option_that_helps(command, summary, rng):
     X = rng.normal(size=(200, 2))
     y, options = 1e5 * np.abs(X[:, 0]) + 0.5, "--epochs 30 --width 32 --depth 1 --lr 0.03"
-    assert "add --standardize-target" in summary(X, y, options, command)
-    assert "beats both" in summary(X, y, options + " --standardize-target", command)
+    assert "to about 1 (--standardize-target)" in summary(X, y, options, command)
+    assert "beats every baseline" in summary(
+        X, y, options + " --standardize-target --no-trees", command
+    )
 
 
 def test_a_network_that_gives_the_commonest_class_has_no_lead(summary, rng):

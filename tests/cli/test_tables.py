@@ -39,6 +39,7 @@ def forecast(run):
         ("nfd_category.csv", ["one-hot encoded into 2"]),
         ("dots.data --test dots.test", ["45 to train, 15 to test", "2 classes", "the dot"]),
         ("commented.arff", ["60 rows", "features 3,", "2 classes"]),
+        ("features.csv --labels labels.csv", ["12 rows", ": regression"]),
         ("table.mat", ["60 rows"]),
     ],
 )

@@ -1,13 +1,16 @@
 """Reading and building PyTorch's modules and optimisers."""
 
 import copy
+import gc
 import pickle
+import types
 
 import numpy as np
 import pytest
 from oracles import random_data
 
 import widelimit as wl
+from widelimit._descriptions.recipe import rate_at
 
 torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional
@@ -103,7 +106,7 @@ def test_output_biases_that_were_set_are_kept(rng):
 
 def test_an_optimiser_over_some_of_the_module_is_refused(rng):
     module, data = chain(nn.ReLU()), random_data(rng, classes=3)
-    recipe = wl.Recipe.from_torch(torch.optim.Adam(module[2].parameters()), epochs=1)
+    recipe = wl.Recipe.from_torch(torch.optim.Adam(module[2].parameters()), epochs=1, batch_size=9)
     with pytest.raises(wl.InputError, match=r"leaves '0\.weight' frozen"):
         wl.train(module, data, recipe=recipe)
     with pytest.raises(wl.InputError, match="frozen"):
@@ -217,18 +220,197 @@ def test_optimisers_are_read():
     ):
         with pytest.raises(wl.InputError, match=message):
             read(kind, **options)
-    with pytest.raises(wl.InputError, match="2 parameter groups"):
-        wl.Recipe.from_torch(
-            torch.optim.Adam([{"params": p} for p in nn.Linear(1, 1).parameters()]), epochs=1
-        )
     optimiser = torch.optim.SGD(chain().parameters(), 0.1)
     torch.optim.lr_scheduler.LinearLR(optimiser, 0.5)
     with pytest.raises(wl.InputError, match="a scheduler drives it"):
         wl.Recipe.from_torch(optimiser, epochs=1)
-    assert wl.Recipe.from_torch(optimiser, epochs=1, warmup=5).lr == 0.1
+    assert read_recipe(optimiser, warmup=5, schedule="constant").lr == 0.1
     optimiser = torch.optim.SGD(chain().parameters(), 0.1)
     torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.3, total_steps=9, cycle_momentum=False)
-    assert wl.Recipe.from_torch(optimiser, epochs=1, schedule="cosine").lr == 0.3
+    assert read_recipe(optimiser, schedule="cosine").lr == 0.3
     torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.3, total_steps=9)
     with pytest.raises(wl.InputError, match="cycles the momentum"):
         wl.Recipe.from_torch(optimiser, epochs=1, schedule="cosine")
+
+
+class Spelt(nn.Module):
+    def __init__(self, forward, linear=nn.Linear):
+        super().__init__()
+        self.a, self.c, self.steps = linear(8, 40), linear(40, 3), forward
+
+    def forward(self, x, hidden=False, *, mask=None):
+        return x if hidden or mask is not None else self.steps(self, x)
+
+
+class OwnStart(nn.Linear):
+    def reset_parameters(self):
+        nn.init.kaiming_normal_(self.weight)
+        nn.init.zeros_(self.bias)
+
+
+class StraightThrough(nn.Module):
+    def forward(self, x):
+        return x.relu().detach() + x - x.detach() if isinstance(x, torch.Tensor) else x.relu()
+
+
+def plain(m, x):
+    return m.c(m.a(x).relu())
+
+
+def with_own_forward():
+    module = chain(nn.ReLU())
+    module[1].forward = torch.tanh
+    return module
+
+
+def by_autograd(module, X):
+    outputs, weights = module(torch.tensor(X).float()), list(module.parameters())
+    grads = (torch.autograd.grad(f, weights, retain_graph=True) for f in outputs.ravel())
+    flat = torch.stack([torch.cat([part.ravel() for part in each]) for each in grads])
+    rows = flat.reshape(len(X), -1)
+    return (rows @ rows.T / 3).numpy()
+
+
+HARMLESS = {
+    "dropout of zero": lambda: chain(nn.Dropout(0.0), nn.ReLU(), last=[nn.Dropout(0.0)]),
+    "compiled": lambda: torch.compile(chain(nn.ReLU()), backend="eager"),
+    "compiled part": lambda: chain(torch.compile(nn.Sequential(nn.ReLU()), backend="eager")),
+    "inline module": lambda: Spelt(lambda m, x: m.c(nn.ReLU()(m.a(x)))),
+    "cast": lambda: Spelt(lambda m, x: plain(m, x.to(torch.float32))),
+    "cast like the weights": lambda: Spelt(lambda m, x: plain(m, x.to(m.a.weight.dtype))),
+    "cast between layers": lambda: Spelt(lambda m, x: m.c(m.a(x).float().clone().relu())),
+    "defaults": lambda: Spelt(plain),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # as torch.compile runs the reference
+@pytest.mark.parametrize("name", HARMLESS)
+def test_harmless_spellings_are_accepted(name, rng):
+    module, X = HARMLESS[name](), rng.standard_normal((3, 8))
+    assert wl.MLP.from_torch(module) == wl.MLP(width=[40])
+    np.testing.assert_allclose(wl.empirical_ntk(module, X), by_autograd(module, X), atol=1e-4)
+
+
+def test_subclasses_with_their_own_start_and_flattens_of_images_are_accepted():
+    assert wl.MLP.from_torch(Spelt(plain, OwnStart)) == wl.MLP(width=[40], init="he")
+    assert wl.MLP.from_torch(Spelt(lambda m, x: plain(m, x.flatten(-3)))) == wl.MLP(width=[40])
+
+
+@pytest.mark.parametrize("read", [wl.MLP.from_torch, lambda m: wl.empirical_ntk(m, np.eye(8))])
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (
+            lambda: Spelt(lambda m, x: plain(m, 2 * x if isinstance(x, torch.Tensor) else x)),
+            "its own outputs",
+        ),
+        (lambda: chain(nn.Softplus(-2)), "its own outputs"),
+        (with_own_forward, "read as Linear, ReLU, Linear, but its own outputs"),
+        (lambda: Spelt(lambda m, x: plain(m, x.to(torch.int64).float())), "cannot be described"),
+        (lambda: chain(StraightThrough()), "its own gradients"),
+        (lambda: Spelt(lambda m, x: m.c(nn.Linear(8, 40)(x))), "not one of its own"),
+    ],
+)
+def test_a_module_that_computes_something_else_than_was_read_is_refused(make, message, read):
+    with pytest.raises(wl.InputError, match=message) as caught:
+        read(make())
+    assert "branch on its input" not in str(caught.value)
+
+
+def test_a_branch_on_the_mode_is_followed_in_the_mode_that_matters(rng):
+    module = Spelt(lambda m, x: plain(m, x) if m.training else plain(m, x).sigmoid()).eval()
+    X = rng.standard_normal((3, 8))
+    np.testing.assert_allclose(wl.empirical_ntk(module, X), by_autograd(module, X), atol=1e-5)
+    with pytest.raises(wl.InputError, match=r"(?s)in evaluation mode.*pytorch\.forecast"):
+        wl.MLP.from_torch(module)
+
+
+def test_a_forward_that_is_replaced_on_the_instance_is_the_one_that_is_read():
+    module = Spelt(plain)
+    module.forward = types.MethodType(lambda m, x: m.c(m.a(x).tanh()), module)
+    assert wl.MLP.from_torch(module) == wl.MLP("tanh", width=[40])
+
+
+def test_a_network_that_magnifies_rounding_is_not_refused_for_that():
+    net = wl.MLP("sin", 25, width=64, init=(3.0, 0.0))
+    assert wl.MLP.from_torch(net.to_torch(8, 3)).depth == 25
+
+
+def test_a_module_too_large_for_memory_is_refused():
+    with pytest.raises(wl.MemoryBudgetError, match="Lower its width"):
+        wl.MLP("relu", 2, width=10**7).to_torch(8, 3)
+
+
+def read_recipe(optimiser, **options):
+    return wl.Recipe.from_torch(optimiser, **{"epochs": 20, "batch_size": 9} | options)
+
+
+def test_parameter_groups_must_have_equal_settings(rng):
+    module = chain(nn.ReLU())
+
+    def grouped(**last):
+        groups = [{"params": module[0].parameters()}, {"params": module[2].parameters()} | last]
+        return read_recipe(torch.optim.Adam(groups), epochs=1)
+
+    assert grouped() == wl.Recipe(lr=1e-3, epochs=1, batch_size=9)
+    assert wl.train(module, random_data(rng, classes=3), recipe=grouped()).method == "train"
+    for name in "lr", "weight_decay":
+        with pytest.raises(wl.InputError, match=f"(?s)groups differ in {name}.*pytorch.forecast"):
+            grouped(**{name: 0.5})
+
+
+def test_the_full_batch_is_a_guess_that_is_said_aloud():
+    optimiser = torch.optim.Adam(chain().parameters())
+    with pytest.warns(wl.RegimeWarning, match="batch_size=None"):
+        guessed = wl.Recipe.from_torch(optimiser, epochs=20)
+    assert guessed == read_recipe(optimiser, batch_size=None)
+
+
+def test_a_cyclic_scheduler_needs_its_peak_rate():
+    optimiser = torch.optim.SGD(chain().parameters(), 0.1)
+    scheduler = torch.optim.lr_scheduler.CyclicLR(optimiser, 1e-5, 1e-3, cycle_momentum=False)
+    with pytest.raises(wl.InputError, match=r"lr=0\.001"):
+        read_recipe(optimiser, schedule="linear")
+    assert read_recipe(optimiser, schedule="linear", lr=1e-3).lr == 1e-3
+    del scheduler
+    gc.collect()
+    with pytest.warns(wl.RegimeWarning, match="peak rate, so give that as lr"):
+        read_recipe(optimiser, schedule="linear")
+
+
+def test_a_scheduler_that_the_recipe_drops_draws_a_warning():
+    schedulers, kept = torch.optim.lr_scheduler, []
+    for attach, options in (
+        (lambda optimiser: schedulers.StepLR(optimiser, 5), {"warmup": 5}),
+        (schedulers.ReduceLROnPlateau, {}),
+    ):
+        kept.append(attach(optimiser := torch.optim.Adam(chain().parameters())))
+        with pytest.warns(wl.RegimeWarning, match="schedule='constant'"):
+            dropped = read_recipe(optimiser, **options)
+        assert dropped == read_recipe(optimiser, schedule="constant", **options)
+
+
+def test_a_function_of_the_epoch_is_told_from_one_of_the_share():
+    optimiser = torch.optim.Adam(chain().parameters())
+    for schedule in lambda e: 0.95**e, lambda e: 0.1 ** (e // 10), lambda t: min(1, (t + 1) / 100):
+        with pytest.warns(wl.RegimeWarning, match=r"f\(int\(20 \* share\)\)"):
+            read_recipe(optimiser, schedule=schedule)
+    for schedule in lambda s: 1 - s, lambda s: 0.1**s, lambda s: 1, lambda share: 0.95**share:
+        assert read_recipe(optimiser, schedule=schedule).schedule is schedule
+
+
+@pytest.mark.parametrize("name", ["cosine", "linear"])
+def test_a_schedule_after_the_warm_up_is_that_of_sequential_lr(name):
+    optimiser, schedulers = torch.optim.SGD(chain().parameters(), 0.1), torch.optim.lr_scheduler
+    warmup = schedulers.LinearLR(optimiser, 1 / 5, total_iters=4)
+    decay = (
+        schedulers.CosineAnnealingLR(optimiser, 15)
+        if name == "cosine"
+        else schedulers.LinearLR(optimiser, 1, 0, 15)
+    )
+    both = schedulers.SequentialLR(optimiser, [warmup, decay], [5])
+    recipe = read_recipe(optimiser, schedule=f"{name}_after_warmup", warmup=5)
+    for step in range(20):
+        assert rate_at(recipe, step, 20) == pytest.approx(optimiser.param_groups[0]["lr"])
+        optimiser.step()
+        both.step()

@@ -105,7 +105,7 @@ def test_refusals_and_warnings(rng):
     data, linear = random_data(rng), wl.Network("linear", 1, bias_std=1)
     with pytest.raises(wl.InputError, match="no test rows"):
         wl.posterior(NET, wl.Dataset(data.X, data.y))
-    with pytest.raises(wl.InputError, match="noise, unless 'auto', must be"):
+    with pytest.raises(wl.InputError, match="noise, unless 'auto' or 'each', must be"):
         wl.posterior(NET, data, noise=-1)
     with pytest.raises(wl.InputError, match="singular to rounding"):
         wl.posterior(linear, data, noise=0)
@@ -132,3 +132,40 @@ def test_near_misses_are_told_the_right_call(rng):
     ):
         with pytest.raises(wl.InputError, match=advice):
             call()
+
+
+def clean_and_noisy(rng, n=200):
+    X = rng.standard_normal((n + 300, 2))
+    y = np.tanh(X) + [0.03, 0.7] * rng.standard_normal(X.shape)
+    return wl.Dataset(X[:n], y[:n], X[n:], y[n:])
+
+
+@pytest.mark.parametrize("solver", ["dense", "lanczos"])
+@pytest.mark.parametrize("noise", ["each", [0.01, 0.4]])
+def test_each_output_may_have_its_own_noise(noise, solver, rng):
+    data = clean_and_noisy(rng)
+    data = wl.Dataset(data.X, data.y, data.X_test[:30])
+    found, likelihood = wl.posterior(NET, data, noise=noise, solver=solver), 0
+    for output, own in enumerate(found.noise):
+        alone = wl.Dataset(data.X, data.y[:, output], data.X_test)
+        mean, covariance, part = by_cholesky(alone, own)
+        likelihood += part
+        assert_near(found.mean[:, output], mean, 1e-4)
+        assert_near(found.std[:, output] ** 2, np.diag(covariance), 1e-3)
+        assert_near(pickle.loads(pickle.dumps(found)).cov(output), covariance, 1e-3)
+        if noise == "each" and solver == "dense":
+            assert own == pytest.approx(wl.posterior(NET, alone).noise)
+    bar = found.error_bar.get("log_marginal_likelihood", 0)
+    assert found.log_marginal_likelihood == pytest.approx(likelihood, abs=1.5 * bar + 1e-6)
+    with pytest.raises(wl.InputError, match="output is needed"):
+        found.cov()
+
+
+@pytest.mark.parametrize("solver", ["dense", "lanczos"])
+def test_one_noise_for_unequal_outputs_draws_a_warning_whose_advice_works(solver, rng):
+    data = clean_and_noisy(rng)
+    with pytest.warns(wl.RegimeWarning, match="noise='each'"):
+        assert isinstance(wl.posterior(NET, data, data.X[:1], solver=solver).noise, float)
+    found = wl.posterior(NET, data, noise="each")
+    inside = np.abs(found.mean - data.y_test) < 1.96 * np.sqrt(found.std**2 + found.noise)
+    assert inside.mean(axis=0) == pytest.approx([0.95, 0.95], abs=0.04)

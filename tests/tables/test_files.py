@@ -130,6 +130,7 @@ def test_every_form_gives_the_clean_result(form, lines_in_a_piece, load, monkeyp
 
 @pytest.mark.parametrize("top", ["True", "", "3", "0.5", "x", "18446744073709551615"])
 @pytest.mark.parametrize("bottom", ["False", "NA", "-2", "1e3", "y"])
+@pytest.mark.filterwarnings("ignore:Column 'a' is missing")
 def test_pieces_of_different_types_read_as_the_whole_does(top, bottom, load, monkeypatch):
     def outcome():
         rows = (f"{cell},{i % 3}.5,{i % 2}\n" for i, cell in enumerate([top] * 4 + [bottom] * 4))

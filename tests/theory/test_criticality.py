@@ -66,3 +66,8 @@ def test_a_tiny_bias_is_like_none(name):
 def test_where_there_is_none(activation, bias, message):
     with pytest.raises(wl.InputError, match=message):
         wl.critical_weight_std(activation, bias)
+
+
+def test_a_huge_bias_is_refused():
+    with pytest.raises(wl.InputError, match="too large"):
+        wl.critical_weight_std("tanh", 1e200)

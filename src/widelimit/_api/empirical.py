@@ -88,7 +88,7 @@ def empirical_ntk(
     array([[1. , 0.2],
            [0.2, 1. ]])
     """
-    from widelimit._pytorch.module_stages import ModuleAtItsWeights
+    from widelimit._pytorch.present_weights import ModuleAtItsWeights
     from widelimit._training.stages import Workspace
     from widelimit._training.tangent import TangentKernel
 

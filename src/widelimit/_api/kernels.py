@@ -11,7 +11,7 @@ from widelimit._descriptions.dataset import column_names, in_column_order
 from widelimit._descriptions.mlp import lower_for_kernels
 from widelimit._descriptions.network import Network
 from widelimit._methods import METHODS
-from widelimit._runtime.memory import accounting, ledger
+from widelimit._runtime.memory import accounting
 from widelimit._types import DeviceArray
 from widelimit._wording import named
 
@@ -27,7 +27,7 @@ def _matrices(
     make = METHODS[method].kernels
     assert make
     precision = _checks.precision(dtype)
-    on_device = hasattr(X, "__cuda_array_interface__")
+    on_device = _checks.is_cupy_array(X)
     rows = _checks.rows(X, "X")
     if method != "kernel":
         _checks.instance(net, "net", Network)
@@ -46,8 +46,8 @@ def _matrices(
     )
     with accounting(), chosen.running():
         chosen.memory().hold(needed, work, remedy)
-        if chosen.name == "gpu" and not on_device:
-            ledger().hold(needed, f"{work}, copied to the host,", remedy)
+        if not on_device:
+            chosen.require_on_host(needed, work, remedy)
         pair = make(layers, rows if columns is None else columns, precision, chosen)
         first, *second = (getattr(pair, name) for name in which)
         if columns is not None:

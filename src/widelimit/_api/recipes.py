@@ -8,13 +8,13 @@ import numpy as np
 
 from widelimit import _checks
 from widelimit._assessment import missing_bias, regime
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import Dataset, looks_like_classes
 from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._descriptions.mixture import check_data
 from widelimit._descriptions.mlp import MLP, as_network, is_module
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe, check_covers
-from widelimit._errors import InputError
+from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._training.task import Task, checked_task
 from widelimit._wording import named
 
@@ -47,6 +47,28 @@ def _check_biases(task: Task, data: Dataset) -> None:
         )
 
 
+def _warn_of_squared_error(data: Dataset) -> None:
+    """Say that targets which look like classes are trained on as amounts."""
+    as_classes = named("task", "classification")
+    if data.y.size == data.n:
+        kind, remedy = "class numbers", "give the data " + as_classes
+    elif (data.y.sum(axis=1) == 1).all():
+        kind, remedy = "one-hot rows", "give the data one column of classes, or from a table, "
+        remedy += as_classes
+    else:
+        kind, remedy = "several labels for each row", "use wl.pytorch.forecast"
+    warn(
+        RegimeWarning,
+        f"The targets look like {kind}, but count as amounts, so the loss is the squared error. If "
+        "your loop uses a cross-entropy, "
+        + remedy
+        + ". Or else give "
+        + named("loss", "mse")
+        + ".",
+        "loss",
+    )
+
+
 def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:
     """Check a call's arguments, and return its task. `others` must all have their defaults."""
     if isinstance(others.get("steps"), Recipe):
@@ -67,6 +89,8 @@ def task_of(net: Any, data: Any, recipe: Any, **others: Any) -> Task:
     if is_module(net):
         check_covers(recipe, net)
     task = checked_task(as_network(net), check_data(data), recipe)
+    if recipe.loss == "auto" and isinstance(data, Dataset) and looks_like_classes(data):
+        _warn_of_squared_error(data)
     if isinstance(net, Network):
         regime.check_samples(task.layers, data)
     elif isinstance(data, Dataset) and regime.check_scale(data.X):

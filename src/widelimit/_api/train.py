@@ -171,6 +171,7 @@ def train_with_outputs(
         "train",
         stderr=stderr,
         cost=_cost(started, width, repeats),
+        network=layers.label,
         **values,
     )
     if lazy_max_lr:

@@ -1,4 +1,4 @@
-"""What is achieved without a network: a constant guess, and a linear model."""
+"""What is achieved without a network: a constant guess, a linear model, and trees."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widelimit._assessment.trees import tree_scores_by_row
 from widelimit._descriptions.dataset import Dataset
 from widelimit._runtime.memory import ledger
 from widelimit._tables.labels import class_indices
@@ -110,14 +111,15 @@ def _scores_by_row(data: Dataset) -> tuple[Array, Array]:
     return constant_losses, np.square(truth - outputs).sum(axis=1) / 2
 
 
-def baselines(folds: Sequence[Dataset]) -> list[Baseline]:
-    """Return the constant's and the linear model's results, over the test rows of all the folds."""
-    found = []
+def baselines(folds: Sequence[Dataset], trees: bool = False) -> list[Baseline]:
+    """Return each simple model's result, over the test rows of all the folds."""
     constant = "the mean" if folds[0].classes is None else "the commonest class"
-    names = constant, "a linear model"
-    for name, scores in zip(
-        names, map(np.concatenate, zip(*map(_scores_by_row, folds), strict=True)), strict=True
-    ):
+    by_fold = zip(*map(_scores_by_row, folds), strict=True)
+    by_name = dict(zip((constant, "a linear model"), map(np.concatenate, by_fold), strict=True))
+    if trees:
+        by_name["gradient-boosted trees"] = np.concatenate(list(map(tree_scores_by_row, folds)))
+    found = []
+    for name, scores in by_name.items():
         mean = float(scores.mean())
         found.append(Baseline(name, mean, float((scores / (mean or 1)).std())))
     return found

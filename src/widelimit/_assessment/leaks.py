@@ -79,9 +79,13 @@ def _inlier_rows(target: Array) -> Array:
     """Return the indices of all the rows but the 0.5% whose targets are furthest from the median.
 
     At least one is left out, since one extreme row, such as a total, makes any two columns
-    correlate.
+    correlate. So does a repeated one, such as −200 for a missing value, so its repeats go too,
+    unless the target has hardly any other values.
     """
-    return np.argsort(np.abs(target - np.median(target)))[: -1 - len(target) // 200]
+    distances = np.abs(target - np.median(target))
+    kept = np.argsort(distances)[: -1 - len(target) // 200]
+    nearer = kept[distances[kept] < distances.max()]
+    return nearer if len(np.unique(target[nearer])) > 2 else kept
 
 
 def _reveals_target(values: Array, target: Array, ranks: Array, inliers: Array) -> bool:
@@ -94,14 +98,16 @@ def _reveals_target(values: Array, target: Array, ranks: Array, inliers: Array) 
 
 
 def telltale_features(data: Dataset) -> list[str]:
-    """Return the names of the table's columns that each reveal the target on their own."""
+    """Return the names of the columns that each reveal the target on their own."""
     layout = encoding_of(data).layout
-    if layout is None or data.n < MIN_ROWS:
+    if data.n < MIN_ROWS:
         return []
+    # The columns of plain arrays are named by their indices.
+    spans = layout.spans() if layout else {str(i): slice(i, i + 1) for i in range(data.p)}
     rows = np.random.default_rng(0).choice(data.n, min(data.n, SAMPLED_ROWS), replace=False)
     X, y, found = data.X[rows], data.y[rows], []
     targets = [(each, _ranks(each), _inlier_rows(each)) for each in y.reshape(len(y), -1).T]
-    for name, span in layout.spans().items():
+    for name, span in spans.items():
         columns = X[:, span]
         # A one-hot feature is turned back into the index of its category.
         values = (

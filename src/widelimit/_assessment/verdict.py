@@ -1,137 +1,126 @@
-"""What a reader needs in order to judge a test score: baselines, and cautions about the table."""
+"""Judging a network's test score against the baselines."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from widelimit._assessment import leaks
 from widelimit._assessment.baselines import baselines
-from widelimit._assessment.margins import Score, loss_margin, rate_margin, score
-from widelimit._assessment.samples import Lines, Samples
-from widelimit._descriptions.curve import Curve
-from widelimit._descriptions.dataset import encoding_of
-from widelimit._tables.labels import class_indices
+from widelimit._assessment.cautions import cautions
+from widelimit._assessment.trees import reason_against_trees
+from widelimit._descriptions.curve import INFINITELY_WIDE, Curve
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.mixture import GaussianMixture, held_out_count
+from widelimit._results.assessment import Assessment
+from widelimit._results.margins import Score, loss_margin, rate_margin, score
 from widelimit._training.epochs import LARGE_TARGETS
-from widelimit._wording import named
+from widelimit._wording import RESCALE_TARGETS
 
-DOMINANT_SHARE = 0.8  # classes are imbalanced if the commonest has at least this share of the rows,
-RARE_RATIO = 0.1  # or if the rarest has fewer rows than this times the commonest's
 TIE_SHARE = 0.01  # a lead over a baseline of at most this times the score's margin counts as none
 # An ordinary MLP at the usual rates is slow to learn targets whose root mean square is below this.
 SMALL_TARGETS = 0.1
 
-
-def metric(samples: Samples) -> str:
-    """Return the name of the field of `Curve` by which results on this data are judged."""
-    return "test_loss" if samples.data.classes is None else "test_error"
+Folds = Sequence[Dataset | GaussianMixture]
 
 
-def needs_target_scale(samples: Samples) -> bool:
-    """Return whether a file's regression targets are so far from unit scale as to slow training."""
-    if not samples.from_file or samples.data.classes is not None:
+def test_row_count(folds: Folds) -> int:
+    """Return the number of test rows, over all the folds."""
+    if isinstance(first := folds[0], GaussianMixture):
+        return held_out_count(first)
+    return sum(
+        len(fold.X_test) for fold in folds if isinstance(fold, Dataset) and fold.X_test is not None
+    )
+
+
+def needs_target_scale(data: Dataset | GaussianMixture) -> bool:
+    """Return whether regression targets are so far from unit scale as to slow training."""
+    if not isinstance(data, Dataset) or data.classes is not None:
         return False
-    size = np.linalg.norm(samples.data.y) / samples.data.y.size**0.5
+    size = np.linalg.norm(data.y) / data.y.size**0.5
     return bool(size and not SMALL_TARGETS <= size <= LARGE_TARGETS)
 
 
-def baseline_scores(samples: Samples, curve: Curve) -> dict[str, Score]:
-    """Return each baseline's score by name, in the curve's own units.
+def _in_words(curve: Curve) -> str:
+    """Name the network of a curve, and say how it is trained."""
+    name = curve.network or "The network"  # older pickles lack it
+    wide = " at infinite width" if curve.method in INFINITELY_WIDE else ""
+    if curve.epochs is None:
+        return f"{name}{wide}, under full-batch descent"
+    return f"{name}{wide}, under its recipe with lr={curve.lr:g}"
 
-    The result is empty unless the data comes from a file and has test targets.
-    """
-    if not samples.from_file or curve.test_loss is None:
-        return {}
-    found, rows = {}, samples.test_rows
-    for name, value, spread in baselines(samples.folds):
+
+def _baseline_scores(folds: Sequence[Dataset], curve: Curve, trees: bool) -> dict[str, Score]:
+    """Return each baseline's score by name, in the curve's own units."""
+    found, rows, data = {}, test_row_count(folds), folds[0]
+    for name, value, spread in baselines(folds, trees):
         # A recipe's curve has PyTorch's mean squared error, in place of Σ‖f − y‖²/2m.
-        loss = value * (2 / samples.data.y[0].size if curve.loss else 1)
-        if samples.data.classes is None:
+        loss = value * (2 / data.y[0].size if curve.loss else 1)
+        if data.classes is None:
             found[name] = Score(loss, loss_margin(loss, spread, rows), False)
         else:
             found[name] = Score(value, rate_margin(value, rows), True)
     return found
 
 
-def comparison(samples: Samples, curves: Sequence[Curve], others: dict[str, Score]) -> Lines:
-    """Return lines that compare the best curve, at its best step, with the baselines `others`."""
-    if not others:
-        return []
-    field, rows = metric(samples), samples.test_rows
-    own = min(score(curve, field, int(np.argmin(curve.test_loss)), rows) for curve in curves)  # type: ignore[arg-type]
-    who = "The best network" if len(curves) > 1 else "The network"
-    leads, tie = (
-        {name: other.value - own.value for name, other in others.items()},
-        TIE_SHARE * own.margin,
-    )
-    unbeaten = [name for name, lead in leads.items() if lead <= tie]
-    close = [name for name, lead in leads.items() if tie < lead <= own.margin]
-    sentences = [f"{who} does not beat {' or '.join(unbeaten)}."] if unbeaten else []
+def _listed(names: Sequence[str], word: str) -> str:
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _verdict(network: str, own: Score, others: Mapping[str, Score], slow_targets: bool) -> str:
+    leads = {name: other.value - own.value for name, other in others.items()}
+    unbeaten = [name for name, lead in leads.items() if lead <= TIE_SHARE * own.margin]
+    close = [name for name, lead in leads.items() if name not in unbeaten and lead <= own.margin]
+    beaten = [name for name in leads if name not in unbeaten + close]
+    clauses = []
+    if unbeaten:
+        clauses.append(f"does not beat {_listed(unbeaten, 'or')}")
     if close:
-        lead = "Its" if unbeaten else f"{who}'s"
-        sentences.append(f"{lead} lead over {' and '.join(close)} is within the uncertainty.")
-    if unbeaten and curves[0].loss and needs_target_scale(samples):
-        sentences.append("Targets far from unit scale are slow to learn: add --standardize-target.")
-    listed = ", and ".join(f"{other} for {name}" for name, other in others.items())
-    return [
-        ("baseline", f"{field.replace('_', ' ')} {listed}"),
-        ("verdict", " ".join(sentences) or f"{who} beats both."),
-    ]
+        clauses.append(f"leads {_listed(close, 'and')}, but within the uncertainty")
+    if beaten:
+        clauses.append(f"beats {_listed(beaten, 'and') if clauses else 'every baseline'}")
+    text = f"{network}, " + ". It ".join(clauses) + "."
+    if unbeaten and slow_targets:
+        return text + " Targets far from unit scale are slow to learn: " + RESCALE_TARGETS + "."
+    return text
 
 
-def _imbalance(samples: Samples, can_predict: bool) -> list[str]:
-    """Return a caution if the classes are so imbalanced that the error rate misleads."""
-    data = samples.data
-    if data.classes is None:
-        return []
-    counts = np.bincount(class_indices(data.y), minlength=len(data.classes))
-    (rare, common), names = counts.argsort()[[0, -1]], data.classes.tolist()
-    if counts[common] < DOMINANT_SHARE * data.n and counts[rare] >= RARE_RATIO * counts[common]:
-        return []
-    shares = 100 * counts / data.n
-    where = "--predictions" if can_predict else "the --predictions of widelimit train"
-    return [
-        f"The classes are so unequal that the error rate misleads: class {names[common]!r} has "
-        f"{shares[common]:.3g}% of the rows, and missing all of class {names[rare]!r} would cost "
-        f"only {shares[rare]:.2g}%. Look at each class's own errors, in {where}."
-    ]
+def _margin_covers(curves: Sequence[Curve], rows: int) -> str:
+    causes = []
+    if any(curve.test_spread is not None for curve in curves):
+        causes.append(f"the luck of which {rows:,} rows were tested")
+    if any(curve.error_bar for curve in curves):
+        causes.append("the forecast's own error")
+    elif any(curve.stderr for curve in curves):
+        trained = curves[0].method == "train"
+        causes.append("the scatter between runs" if trained else "random probes")
+    return " and ".join(causes)
 
 
-def cautions(samples: Samples, can_predict: bool) -> Lines:
-    """Return lines that warn of leaks, imbalanced classes, and predictions without test targets.
-
-    `can_predict` says whether the command takes --predictions.
-    """
-    if not samples.from_file:
-        return []
-    found, layout = [], encoding_of(samples.data).layout
-    if samples.data.y_test is not None and (
-        count := sum(map(leaks.repeated_test_rows, samples.folds))
-    ):
-        found.append(
-            f"{count} of the {samples.test_rows} test rows duplicate a training row's features, so "
-            "the test scores partly measure memory. Remove the repeats, unless new rows will "
-            "repeat too."
-        )
-    if can_predict and samples.rows and samples.data.y_test is None:
-        found.append(
-            "Without test targets, predictions are at the last step, which may fit noise. Run "
-            "without --test to find the best, and then give that as --steps or --epochs."
-        )
-    if layout and (names := leaks.telltale_features(samples.data)):
-        given = [layout.names.index(n) + 1 if f"{n} (2)" in layout.names else n for n in names[:5]]
-        advice = named("drop", given[0])
-        for name in given[1:]:
-            advice += " " + named("drop", name)
-        which = (
-            f"Column {names[0]!r} alone gives"
-            if len(names) == 1
-            else f"{len(names)} columns each give"
-        )
-        found.append(
-            f"{which} the target away. If that would not be known in advance, it is a leak: pass "
-            + advice
-            + "."
-        )
-    return [("caution", text) for text in found + _imbalance(samples, can_predict)]
+def assessment(curves: Sequence[Curve], folds: Folds, trees: bool) -> Assessment:
+    """Judge the best of the curves, at its step of least test loss. A mixture has no baselines."""
+    tables, rows = [fold for fold in folds if isinstance(fold, Dataset)], test_row_count(folds)
+    metric = "test_loss" if tables and tables[0].classes is None else "test_error"
+    scores = {
+        curve: score(curve, metric, int(curve.test_loss.argmin()), rows)
+        for curve in curves
+        if curve.test_loss is not None and getattr(curve, metric) is not None
+    }
+    best = min(scores, key=scores.__getitem__, default=curves[0])
+    own, network, others, verdict, left_out = scores.get(best), _in_words(best), {}, None, None
+    if own and tables:
+        left_out = reason_against_trees(tables) if trees else None
+        others = _baseline_scores(tables, best, trees and not left_out)
+        verdict = _verdict(network, own, others, bool(best.loss) and needs_target_scale(tables[0]))
+    return Assessment(
+        network,
+        metric,
+        own.value if own else None,
+        own.margin if own else None,
+        _margin_covers(curves, rows),
+        {name: each.value for name, each in others.items()},
+        {name: each.margin for name, each in others.items()},
+        verdict,
+        tuple(cautions(tables)) if tables else (),
+        (f"Gradient-boosted trees are left out, since {left_out}",) if left_out else (),
+    )

@@ -122,6 +122,9 @@ class Backend:
         """The present call's ledger for this back end's arrays."""
         return ledger()
 
+    def require_on_host(self, needed: float, work: str, remedy: str) -> None:
+        """Refuse work whose arrays on the host cannot fit. Here `memory` counts them already."""
+
     def running(self, training: bool = False) -> AbstractContextManager[object]:
         """The context for all work on this back end. Real `training` may multiply in TF32."""
         return blas_threads(thread_limit())
@@ -150,6 +153,25 @@ class Backend:
     def eigh(self, matrix: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         values, vectors = self.xp.linalg.eigh(matrix)
         return values, vectors
+
+    def cholesky(self, matrix: DeviceArray) -> DeviceArray | None:
+        """Return L with LLᵀ = matrix, which it may overwrite, or None if there is none.
+
+        Only the lower triangle of the result is meant to be read.
+        """
+        from scipy.linalg.lapack import dpotrf
+
+        # The transpose of a symmetric matrix is the same one, in the order that LAPACK wants.
+        with blas_threads(thread_limit()):
+            factor, failure = dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+        return None if failure else factor
+
+    def solve_lower(self, factor: DeviceArray, right: DeviceArray) -> DeviceArray:
+        """Return L⁻¹ @ right, which it may overwrite, for a factor from `cholesky`."""
+        from scipy.linalg import solve_triangular
+
+        with blas_threads(thread_limit()):
+            return solve_triangular(factor, right, lower=True, overwrite_b=True, check_finite=False)
 
     def advance(self, layers: Array, table: DeviceArray, tile: TileState, last: bool) -> None:
         """Apply the kernel recursion of some layers to a tile, in place.
@@ -204,6 +226,10 @@ class Backend:
         """
         return rows <= _core.WHOLE_DEPTH and _core.instruction_set() != "baseline"
 
+    def matmul(self, left: DeviceArray, right: DeviceArray, out: DeviceArray) -> DeviceArray:
+        """out = left @ right for each copy on the first axis, where a factor may have only one."""
+        return self.xp.matmul(left, right, out=out)
+
     def dense(
         self, inputs: DeviceArray, weights: DeviceArray, bias: DeviceArray | None, out: DeviceArray
     ) -> DeviceArray:
@@ -211,7 +237,7 @@ class Backend:
         if self.multiplies_in_core(out.shape[1]):
             _core.multiply(inputs, weights, bias, out, thread_count())
         else:
-            self.xp.matmul(inputs, weights, out=out)
+            self.matmul(inputs, weights, out)
             if bias is not None:
                 out += bias
         return out
@@ -222,7 +248,7 @@ class Backend:
         """Apply an optimiser's step to `values` and up to two arrays of state, in place."""
         left, right, scratch = gradient
         if not self.multiplies_in_core(right.shape[1]):
-            left, right = self.xp.matmul(left, right, out=scratch(*values.shape)), None
+            left, right = self.matmul(left, right, scratch(*values.shape)), None
         first, second, *_ = *state, values, values  # `values` stands in for state that is unused
         self._update(_core.RULES.index(step.rule), step[1:], values, first, second, left, right)
 

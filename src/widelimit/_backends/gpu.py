@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -43,6 +44,10 @@ WARP = 32  # threads
 # The most vectors that `tile_products` keeps in registers. With more, the arithmetic costs more
 # than reading the tile twice, so two ordinary products are used.
 FEW_VECTORS = 8
+# CuPy makes some copies that no budget counts. They are avoided from this many bytes on.
+UNCOUNTED_BYTES = 2**20
+UPLOADED_AT_ONCE = 2**24  # bytes, which bounds the host's copy in another type or order
+OLDEST_CARD_OF_CUDA_13 = 7, 5  # as a compute capability
 
 
 def cuda_source(dtype: np.dtype[Any]) -> str:
@@ -79,6 +84,9 @@ class GpuBackend(Backend):
 
     def memory(self) -> Ledger:
         return ledger(self._budget)
+
+    def require_on_host(self, needed: float, work: str, remedy: str) -> None:
+        ledger().require(needed, f"{work}, copied to the host,", remedy)
 
     def _budget(self) -> int:
         pool = self.xp.get_default_memory_pool()
@@ -140,9 +148,18 @@ class GpuBackend(Backend):
             ) from error
 
     def asarray(self, array: Array, dtype: Any = None) -> DeviceArray:
-        return self.xp.asarray(array, dtype=dtype, order="C")
+        if not isinstance(array, np.ndarray) or array.nbytes < UNCOUNTED_BYTES:
+            return self.xp.asarray(array, dtype=dtype, order="C")
+        # CuPy's `asarray` goes through a pinned buffer of the same size, and keeps it afterwards.
+        result = self.xp.empty(array.shape, dtype or array.dtype)
+        rows = max(1, UPLOADED_AT_ONCE * len(array) // array.nbytes)
+        for part in (slice(start, start + rows) for start in range(0, len(array), rows)):
+            result[part].set(np.ascontiguousarray(array[part], result.dtype))
+        return result
 
     def host(self, array: DeviceArray) -> Array:
+        if array.nbytes >= UNCOUNTED_BYTES:
+            self.require_on_host(array.nbytes, f"An array of shape {array.shape}", "Use fewer rows")
         result: Array = array.get()
         return result
 
@@ -154,6 +171,18 @@ class GpuBackend(Backend):
     def eigh(self, matrix: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         with self.running():  # here too, so that the caller can turn to another solver
             return super().eigh(matrix)
+
+    def cholesky(self, matrix: DeviceArray) -> DeviceArray | None:
+        try:
+            return self.xp.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return None
+
+    def solve_lower(self, factor: DeviceArray, right: DeviceArray) -> DeviceArray:
+        # CuPy copies a factor that is not in Fortran's order, so this solves with the transpose of
+        # the upper triangular Lᵀ, which is.
+        solve = importlib.import_module("cupyx.scipy.linalg").solve_triangular
+        return solve(factor.T, right, trans="T", lower=False, overwrite_b=True)
 
     def _launch(self, name: str, like: DeviceArray, *arguments: Any, items: int = 0) -> None:
         """Launch the CUDA kernel `name`, compiled for the dtype of `like`.
@@ -254,6 +283,20 @@ class GpuBackend(Backend):
     def multiplies_in_core(self, rows: int) -> bool:
         return False
 
+    def matmul(self, left: DeviceArray, right: DeviceArray, out: DeviceArray) -> DeviceArray:
+        """Unlike its 2-D product, CuPy's 3-D one ignores TF32, and copies a transposed factor.
+
+        So the copies of a network are multiplied one by one, unless neither of those matters.
+        """
+        linalg = self.xp._core._routines_linalg
+        tf32 = linalg.get_compute_type(out.dtype) == linalg.COMPUTE_TYPE_TF32
+        copied = sum(each.nbytes for each in (left, right) if not each.flags.c_contiguous)
+        if not tf32 and len(out) > 1 and copied < UNCOUNTED_BYTES:
+            return super().matmul(left, right, out)
+        for copy in range(len(out)):
+            self.xp.matmul(left[copy % len(left)], right[copy % len(right)], out=out[copy])
+        return out
+
     def _update(self, rule: int, settings: Sequence[float], *arrays: DeviceArray) -> None:
         self._launch("update_map", arrays[0], rule, *map(float, settings), *arrays[:4])
 
@@ -278,20 +321,41 @@ class GpuBackend(Backend):
         self._launch("activation_map", values, *activation.built_in.code[:2], values, slopes)
 
 
+def _check_device(runtime: Any) -> None:
+    """Refuse a machine with no device, or whose driver or card is too old for this CuPy."""
+    instead = ", or use " + named("backend", "cpu") + "."
+    older = "uninstall CuPy and install the extra cuda12"
+    try:
+        runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        # CUDA calls the driver insufficient also where there is none, whose version is then 0.
+        driver, needed = runtime.driverGetVersion() // 1000, runtime.runtimeGetVersion() // 1000
+        if 0 < driver < needed:
+            remedy = f"Update the driver, or {older}" if driver == 12 else "Update the driver"
+            raise BackendError(
+                f"The NVIDIA driver is for CUDA {driver}, but this CuPy is built for CUDA "
+                f"{needed}. {remedy}" + instead,
+                argument="backend",
+            ) from error
+        raise NoDeviceError(
+            f"There is no working CUDA device ({error}). Check nvidia-smi" + instead,
+            argument="backend",
+        ) from error
+    card = runtime.getDeviceProperties(runtime.getDevice())
+    too_old = (card["major"], card["minor"]) < OLDEST_CARD_OF_CUDA_13
+    if too_old and runtime.runtimeGetVersion() >= 13_000:
+        raise BackendError(
+            f"CUDA 13 cannot compile for the {card['name'].decode()}, so {older}" + instead,
+            argument="backend",
+        )
+
+
 @functools.cache
 def open_gpu() -> GpuBackend:
     """Return the GPU back end, after testing a matrix product and one of our own CUDA kernels."""
     purpose = named("backend", "gpu") + " (on CUDA 12, take the extra cuda12 instead)"
     cupy, cupyx = (import_extra(name, "cuda13", purpose) for name in ("cupy", "cupyx"))
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        raise NoDeviceError(
-            f"There is no working CUDA device ({error}). Check nvidia-smi, or use "
-            + named("backend", "cpu")
-            + ".",
-            argument="backend",
-        ) from error
+    _check_device(cupy.cuda.runtime)
     backend = GpuBackend(cupy, cupyx)
     try:
         with backend.running():

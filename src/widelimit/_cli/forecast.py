@@ -29,7 +29,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--rtol", type=float, help="the accuracy wanted; under a recipe, at any cost")
     add("--seconds", type=float, help="a limit on the time, for a forecast from copies")
     recipes.add_choice(parser)
-    options.add_output(parser)(
+    options.add_summary(parser)(
         "--predictions", metavar="FILE", help="a CSV of the mean predictions at the best step"
     )
     options.add_running(parser)

@@ -12,7 +12,7 @@ from widelimit._errors import BackendError
 
 EXTRAS = {
     "plot": ("matplotlib",),
-    "files": ("openpyxl", "python-calamine", "pyarrow", "liac-arff", "scikit-learn"),
+    "files": ("openpyxl", "python-calamine", "pyarrow", "scikit-learn"),
     "sklearn": ("scikit-learn",),
     "dask": ("distributed",),
     "torch": ("torch",),

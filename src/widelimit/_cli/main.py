@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import widelimit
-from widelimit._cli import forecast, info, reproduce, risk, train, tune
+from widelimit._cli import forecast, info, reproduce, risk, scaling, train, tune
 from widelimit._cli.spelling import options_of, spelt
 from widelimit._errors import (
     AccuracyWarning,
@@ -29,6 +29,7 @@ COMMANDS: dict[str, Any] = {
     "forecast": forecast,
     "train": train,
     "tune": tune,
+    "scaling": scaling,
     "risk": risk,
     "reproduce": reproduce,
     "info": info,

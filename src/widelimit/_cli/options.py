@@ -55,7 +55,8 @@ def add_data(parser: argparse.ArgumentParser, folds: bool = True) -> None:
         "file",
         nargs="?",
         metavar="FILE",
-        help="a table (CSV, TSV, xlsx, xls, Parquet, ARFF), or a NumPy, MATLAB, LIBSVM or IDX file",
+        help="a table (CSV, TSV, xlsx, xls, Parquet, Feather, Stata, JSON, ARFF), or a NumPy, "
+        "MATLAB, LIBSVM or IDX file",
     )
     add(
         "--mixture",
@@ -90,7 +91,7 @@ def add_data(parser: argparse.ArgumentParser, folds: bool = True) -> None:
     add(
         "--missing",
         choices=MISSING,
-        help="drop rows with missing values, or fill in training means",
+        help="drop rows with missing values, fill in training means, or keep gaps as a category",
     )
     add("--no-standardize", action="store_true", default=None, help="use the features as they are")
     add(
@@ -201,6 +202,13 @@ def add_output(parser: argparse.ArgumentParser) -> Any:
     add("--json", action="store_true", help="print JSON, and the summary on standard error")
     add("--csv", metavar="FILE")
     add("--plot", metavar="FILE", help="a .png, .pdf or .svg")
+    return add
+
+
+def add_summary(parser: argparse.ArgumentParser) -> Any:
+    """`add_output`, for a command that judges a network against baselines."""
+    add = add_output(parser)
+    add("--no-trees", action="store_true", help="leave out the baseline of gradient-boosted trees")
     return add
 
 

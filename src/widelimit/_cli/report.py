@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +13,12 @@ import numpy as np
 
 from widelimit import _output
 from widelimit._assessment import verdict
-from widelimit._assessment.margins import Score, score
-from widelimit._assessment.samples import Lines, Samples
-from widelimit._cli.spelling import spelt
+from widelimit._cli.prepared import Samples
+from widelimit._cli.spelling import flag, spelt
 from widelimit._descriptions.cost import total_cost
 from widelimit._descriptions.curve import (
     FIELDS,
+    INFINITELY_WIDE,
     Curve,
     curve_columns,
     initial_output_gap,
@@ -32,14 +31,17 @@ from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._plots import style
+from widelimit._results.assessment import Assessment
+from widelimit._results.margins import score
 from widelimit._runtime.extras import import_extra
 from widelimit._theory.coefficients import coefficients
 from widelimit._types import Array
+from widelimit._wording import Lines, as_summary
 
 FITTED = 0.01  # the training set counts as fitted at this share of the initial loss
 TABLE_ROWS = 9
 FEW_TEST_ROWS = 200
-INFINITELY_WIDE = "kernel", "equivalent", "asymptotic"
+BASELINE_DASHES = "-.", "--", "-"
 UNDER_A_RECIPE = {
     "scale_model": "forecast from narrow copies",
     "train": "real training, since that is cheaper than copies",
@@ -101,17 +103,9 @@ def print_table(rows: Sequence[dict[str, Any]]) -> None:
         print("  ".join(cell.rjust(width) for cell, width in zip(line, widths, strict=True)))
 
 
-def print_summary(lines: Sequence[tuple[str, str]], to_stderr: bool = False) -> None:
-    for heading, text in lines:
-        wrapped = textwrap.fill(
-            text,
-            100,
-            initial_indent=f"{heading:<10}",
-            subsequent_indent=" " * 10,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        print(wrapped, file=sys.stderr if to_stderr else sys.stdout)
+def print_summary(lines: Lines, to_stderr: bool = False) -> None:
+    if lines:
+        print(as_summary(lines), file=sys.stderr if to_stderr else sys.stdout)
 
 
 def _step(value: Any) -> str:
@@ -132,7 +126,7 @@ def _unit(curve: Curve) -> str:
     return "epoch" if curve.loss else "step"
 
 
-def answers(curve: Curve, rows: int) -> dict[str, str]:
+def answers(curve: Curve, rows: int | None) -> dict[str, str]:
     found = {"lr": f"{curve.lr:.4g}"}
     if curve.max_lr is not None:
         found["max lr"] = f"{curve.max_lr:.4g}"
@@ -208,26 +202,32 @@ def _describe(
     return [*lines, ("method", how)]
 
 
-def margins_explained(samples: Samples, curves: Sequence[Curve]) -> Lines:
-    causes = []
-    if any(curve.test_spread is not None for curve in curves):
-        causes.append(f"the luck of which {samples.test_rows:,} rows were tested")
-    if any(curve.error_bar for curve in curves):
-        causes.append("the forecast's own error")
-    elif any(curve.stderr for curve in curves):
-        causes.append(
-            "the scatter between runs" if curves[0].method == "train" else "random probes"
+def spelt_lines(lines: Lines, can_predict: bool = False) -> Lines:
+    """Return the lines with options in place of the arguments that they mention."""
+    options = {name: flag(name) for name in ("drop", "na_values", "missing")}
+    options["predictions"] = (
+        "--predictions" if can_predict else "the --predictions of widelimit train"
+    )
+    return [(heading, spelt(text, options)) for heading, text in lines]
+
+
+def assessed(args: argparse.Namespace, samples: Samples, curves: Sequence[Curve]) -> Assessment:
+    return verdict.assessment(curves, samples.folds, trees=not args.no_trees)
+
+
+def judgement(found: Assessment, samples: Samples, can_predict: bool) -> Lines:
+    """Return the assessment's lines, with the advice that only a command can give."""
+    lines = spelt_lines(found.lines(), can_predict)
+    if samples.could_fold and samples.test_rows < FEW_TEST_ROWS:
+        advice = ". --folds 5 would test on every row"
+        lines = [(name, text + advice if name == "margins" else text) for name, text in lines]
+    if can_predict and samples.rows and samples.data.y_test is None:
+        text = (
+            "Without test targets, predictions are at the last step, which may fit noise. Run "
+            "without --test to find the best, and then give that as --steps or --epochs."
         )
-    small = samples.could_fold and samples.test_rows < FEW_TEST_ROWS
-    text = f"± holds about 19 times in 20, and covers {' and '.join(causes)}"
-    if small:
-        text += ". --folds 5 would test on every row"
-    return [("margins", text)] if causes else []
-
-
-def cautions(samples: Samples, can_predict: bool) -> Lines:
-    found = verdict.cautions(samples, can_predict)
-    return [(heading, spelt(text, {"drop": "--drop"})) for heading, text in found]
+        lines.append(("caution", text))
+    return lines
 
 
 def _cost(curves: Sequence[Curve]) -> Lines:
@@ -250,34 +250,31 @@ def _next_steps(samples: Samples, recipe: Recipe | None) -> Lines:
         "This is not how an ordinary MLP trains. For one under a recipe, add --optimizer adam "
         "--epochs 20, and to choose its rate and size, run widelimit tune on the same file."
     )
-    if verdict.needs_target_scale(samples):
+    if verdict.needs_target_scale(samples.data):
         text += " Give either of them --standardize-target."
     return [("next", text)]
 
 
-def _draw(
-    path: str, title: str, results: Sequence[Result], levels: dict[str, dict[str, Score]]
-) -> None:
+def _draw(path: str, title: str, results: Sequence[Result], found: Assessment) -> None:
     metrics = [field for field in FIELDS[:3] if getattr(results[0].curve, field) is not None]
     figure, axes = style.panels(len(metrics), title)
     for ax, metric in zip(axes, metrics, strict=True):
-        for (name, level), dashes in zip(
-            levels.get(metric, {}).items(), ("-.", "--"), strict=False
-        ):
-            ax.axhline(level.value, color="grey", ls=dashes, lw=1, label=f"baseline: {name}")
+        levels = found.baseline if metric == found.metric else {}
+        for (name, level), dashes in zip(levels.items(), BASELINE_DASHES, strict=False):
+            ax.axhline(level, color="grey", ls=dashes, lw=1, label=f"baseline: {name}")
         for name, curve in results:
             if getattr(curve, metric) is not None:
                 curve.plot(ax, label=name if len(results) > 1 else None, metric=metric)
     _output.write_figure(path, figure)
 
 
-def judgement_fields(samples: Samples, others: dict[str, Score], lines: Lines) -> dict[str, Any]:
+def judgement_fields(assessment: Assessment, lines: Lines) -> dict[str, Any]:
     """Return the baselines, the verdict and the cautions, as fields for the JSON output."""
     scores = {
-        name: {verdict.metric(samples): each.value, "margin": each.margin}
-        for name, each in others.items()
+        name: {assessment.metric: value, "margin": assessment.baseline_margin[name]}
+        for name, value in assessment.baseline.items()
     }
-    found = {"baseline": json_ready(scores), "verdict": dict(lines)["verdict"]} if others else {}
+    found = {"baseline": json_ready(scores), "verdict": dict(lines)["verdict"]} if scores else {}
     cautions = [text for heading, text in lines if heading == "caution"]
     return found | ({"cautions": cautions} if cautions else {})
 
@@ -322,7 +319,7 @@ def report(
             _output.rows_of(name | curve_columns(c)) for name, c in zip(names, curves, strict=True)
         )
         _output.write_csv(args.csv, (row for table in tables for row in table))
-    others = verdict.baseline_scores(samples, curves[0])
+    found = assessed(args, samples, curves)
     if args.plot:
         source = source_name(args, samples)
         title = (
@@ -330,15 +327,14 @@ def report(
             if len(nets) > 1
             else f"{nets[0]} on {source}\n{how}, lr={curves[0].lr:.3g}"
         )
-        _draw(args.plot, title, results, {verdict.metric(samples): others} if others else {})
+        _draw(args.plot, title, results, found)
     print_summary(samples.summary + _describe(args, nets, results, how, recipe), args.json)
     lines = [] if args.json else _print_curves(results, samples.test_rows)
     lines += _cost(curves)
-    lines += verdict.comparison(samples, curves, others) + margins_explained(samples, curves)
-    lines += cautions(samples, can_predict)
+    lines += judgement(found, samples, can_predict)
     print_summary(lines + _next_steps(samples, recipe), args.json)
     if args.json:
-        more = judgement_fields(samples, others, lines)
+        more = judgement_fields(found, lines)
         documents = [
             name | curve.to_dict() | more for name, curve in zip(names, curves, strict=True)
         ]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from widelimit._assessment.samples import Samples
+import numpy as np
+
+from widelimit._cli.prepared import Samples
 from widelimit._cli.spelling import flag, options_of, spelt
 from widelimit._descriptions import dataset
 from widelimit._descriptions.dataset import Dataset
@@ -15,6 +17,7 @@ from widelimit._runtime.memory import ledger
 from widelimit._tables.choices import Choices, checked_choices
 from widelimit._types import Array
 
+DEFAULT_TEST_FRACTION = 0.2
 OF_SPLITTING = "test_fraction", "folds", "no_standardize", "common_scale", "standardize_target"
 EITHER_OR = (
     *((name, other) for name in ("test", "test_sheet") for other in ("test_fraction", "folds")),
@@ -23,11 +26,15 @@ EITHER_OR = (
 )
 
 
+def file_choices(args: argparse.Namespace) -> Choices:
+    return checked_choices(**{name: getattr(args, name) for name in Choices._fields})
+
+
 def _read(args: argparse.Namespace) -> tuple[Dataset, list[Array]]:
     from widelimit._tables.files.reading import read_tables
     from widelimit._tables.samples import encode_tables
 
-    choices = checked_choices(**{name: getattr(args, name) for name in Choices._fields})
+    choices = file_choices(args)
     tables = read_tables(args.file, choices)
     if len(tables) > 1 and (args.test_fraction is not None or args.folds is not None):
         tables.pop()
@@ -51,7 +58,7 @@ def _divide(args: argparse.Namespace) -> tuple[list[Dataset], list[Array], str]:
             f"{data.n} in {args.folds} folds{how}. Each is tested once, after training on the rest"
         )
     else:
-        parts = [dataset.split_rows(data, args.test_fraction or 0.2, args.seed)]
+        parts = [dataset.split_rows(data, args.test_fraction or DEFAULT_TEST_FRACTION, args.seed)]
         how = f"{len(parts[0][0])} to train, {len(parts[0][1])} to test{how}"
     return (
         [dataset.divided(data, *part) for part in parts],
@@ -78,7 +85,9 @@ def load(args: argparse.Namespace) -> Samples:
         folds[place] = folds[place].standardized(common=bool(args.common_scale))
     in_own_units = folds
     if args.standardize_target:
-        folds = list(map(dataset.with_standard_targets, folds))
+        # The folds' losses are pooled, so they need one unit: the deviation of all the rows.
+        every = np.concatenate([fold.y_test for fold in folds]) if len(folds) > 1 else None
+        folds = [dataset.with_standard_targets(fold, every) for fold in folds]
     if settings().memory:  # or else the budget is what is free from here on
         arrays = (each for fold in folds for each in (fold.X, fold.y, fold.X_test, fold.y_test))
         ledger().hold(
@@ -96,5 +105,6 @@ def load(args: argparse.Namespace) -> Samples:
     if args.standardize_target:
         note = "standardised, so losses are in units of their variance; predictions are scaled back"
         summary.append(("targets", note))
-    by_default = "shuffled" in how and not {"folds", "test_fraction"} & set(given)
-    return Samples(folds, summary, rows, offered and by_default, in_own_units)
+    was_split = "shuffled" in how
+    by_default = was_split and not {"folds", "test_fraction"} & set(given)
+    return Samples(folds, summary, rows, offered and by_default, in_own_units, was_split)

@@ -40,6 +40,8 @@ def spelt(problem: object, options: Mapping[str, str]) -> str:
             value = "yes" if value else "no"
         if value is None or value is True:
             return options[name]
+        if isinstance(value, list):
+            return " ".join(mention(name, each, in_python) for each in value)
         joint = "=" if str(value).startswith("-") else " "  # or it would be taken for an option
         return options[name] + joint + shlex.quote(str(value))
 

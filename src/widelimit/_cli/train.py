@@ -9,8 +9,8 @@ from typing import Any
 
 from widelimit._api.forecast import forecast
 from widelimit._api.train import train_with_outputs
-from widelimit._assessment.samples import Samples
 from widelimit._cli import options, recipes, report, samples
+from widelimit._cli.prepared import Samples
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.network import infinitely_wide
 from widelimit._methods import METHOD_NAMES, resolve
@@ -35,7 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="show a forecast beside the real curve",
     )
     recipes.add_choice(parser)
-    options.add_output(parser)(
+    options.add_summary(parser)(
         "--predictions", metavar="FILE", help="a CSV of the mean predictions at the best step"
     )
     options.add_running(parser)

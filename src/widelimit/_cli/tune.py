@@ -12,21 +12,17 @@ import numpy as np
 
 from widelimit import _checks, _output
 from widelimit._api.tune import tune
-from widelimit._assessment import verdict
-from widelimit._assessment.samples import Samples
-from widelimit._cli import options, recipes, report, samples
+from widelimit._cli import options, recipes, report, samples, winner_code
+from widelimit._cli.prepared import Samples
 from widelimit._cli.spelling import spelt
-from widelimit._descriptions.dataset import encoding_of
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.optimisers import OPTIMISER_KINDS
 from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError
 from widelimit._plots import style
-from widelimit._pytorch import to_torch
 from widelimit._results import ranking
 from widelimit._results.grids import varying_in
 from widelimit._results.ranking import Candidate, Ranking
-from widelimit._training.task import checked_task
 
 RATES = {name: "{:g}:{:g}".format(*kind.usual_rates) for name, kind in OPTIMISER_KINDS.items()}
 WIDTHS, DEPTHS = ["256", "1024"], ["1", "2", "3"]
@@ -49,7 +45,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--rtol", type=float, help="the standard error wanted of the finalists")
     add("--seconds", type=float, help="a limit on the time of the whole search")
     recipes.add_options(parser, "recipes", axes=True)
-    options.add_output(parser)
+    options.add_summary(parser)
     options.add_running(parser)
 
 
@@ -111,39 +107,13 @@ def _recipes(args: argparse.Namespace) -> list[Recipe]:
     return list(dict.fromkeys(found))
 
 
-def _code(candidate: Candidate, loaded: Samples) -> str:
-    data, encoding = loaded.data, encoding_of(loaded.data) if loaded.from_file else None
-    task = checked_task(candidate.net, data, candidate.recipe)
-    imports = ["import math", ""] if candidate.recipe.schedule == "cosine" else []
-    targets = task.loss.targets_in_words(task.outputs, task.has_classes)
-    if encoding and np.any((encoding.target_shift != 0) | (encoding.target_scale != 1)):
-        mean, scale = (
-            np.array2string(np.squeeze(each), separator=", ", max_line_width=10**6)
-            for each in (encoding.target_shift, encoding.target_scale)
-        )
-        targets += f", less {mean} and then divided by {scale}"
-    return "\n".join(
-        [
-            *imports,
-            "import torch",
-            "from torch import nn",
-            "",
-            to_torch.model_code(task.layers, data.p, task.outputs),
-            to_torch.training_code(candidate.recipe, task.loss, data.n),
-            "",
-            "",
-            "# X holds the features, encoded and scaled as they were here.",
-            f"# y holds {targets}.",
-        ]
-    )
-
-
-def _table(found: Ranking, test_rows: int) -> list[dict[str, Any]]:
+def _table(found: Ranking) -> list[dict[str, Any]]:
+    """Return a row for each of the leaders. Its ± is the forecast's own, as in the CSV."""
     tables = ranking.settings_of_all(found.candidates)
     names, rows = varying_in(tables) or ["lr"], []
     for each, own in zip(found[:SHOWN], tables, strict=False):
         row = {name.replace("_", " "): own.get(name, "") for name in names}
-        scores = report.answers(each.curve, test_rows) if each.curve else {"test loss": "diverged"}
+        scores = report.answers(each.curve, None) if each.curve else {"test loss": "diverged"}
         if each.dropped:  # its error bars come from very few runs
             scores = {name: text.partition(" ±")[0] for name, text in scores.items()}
         rows.append(
@@ -157,18 +127,24 @@ def _table(found: Ranking, test_rows: int) -> list[dict[str, Any]]:
 def _print(found: Ranking, test_rows: int) -> None:
     best, lost = found.best, sum(each.diverged for each in found)
     print()
-    report.print_table(_table(found, test_rows))
+    report.print_table(_table(found))
     print()
     scores = report.answers(best.curve, test_rows) if best.curve else {}
+    listed = [f"{name} {scores[name]}" for name in ("test loss", "test error") if name in scores]
     report.print_summary(
         [
             (
                 "search",
                 f"{len(found)} tried, of which {lost} diverged. Those marked rough were "
                 "dropped early. Test figures are a little optimistic, since the test set "
-                "chose them",
+                "chose them. In the table, ± is the forecast's own error, which --csv calls "
+                "error_bar. All were tested on the same rows, so that is what tells them apart",
             ),
-            ("best", f"{best.net} under {best.recipe}, stopped at epoch {scores['best epoch']}"),
+            (
+                "best",
+                f"{best.net} under {best.recipe}, stopped at epoch {scores['best epoch']}: "
+                + ", ".join(listed),
+            ),
         ]
     )
 
@@ -189,7 +165,10 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace, loaded: Samples, found: Ranking) -> None:
-    code = _code(found.best, loaded)
+    def script(candidate: Candidate) -> str:
+        return winner_code.script(candidate, args, loaded.data, loaded.was_split)
+
+    code = script(found.best)
     if args.csv:
         _output.write_csv(args.csv, map(ranking.summary, found))
     if args.plot:
@@ -197,17 +176,19 @@ def _report(args: argparse.Namespace, loaded: Samples, found: Ranking) -> None:
         found.plot(ax)
         _output.write_figure(args.plot, figure)
     report.print_summary(loaded.summary, to_stderr=args.json)
-    best = [found.best.curve] if found.best.curve else []
-    others = verdict.baseline_scores(loaded, best[0])
+    assert found.best.curve
+    assessment = report.assessed(args, loaded, [found.best.curve])
     lines = [("cost", str(found.cost)), *(("note", spelt(note, {})) for note in found.notes)]
-    lines += verdict.comparison(loaded, best, others) + report.margins_explained(loaded, best)
+    lines += [
+        (heading, f"Below the table, {text}" if heading == "margins" else text)
+        for heading, text in report.judgement(assessment, loaded, can_predict=False)
+    ]
     if not args.json:
         _print(found, loaded.test_rows)
-    lines += report.cautions(loaded, can_predict=False)
     report.print_summary(lines, to_stderr=args.json)
     if args.json:
-        more = report.judgement_fields(loaded, others, lines)
-        documents = [each.to_dict() | {"code": _code(each, loaded)} | more for each in found]
+        more = report.judgement_fields(assessment, lines)
+        documents = [each.to_dict() | {"code": script(each)} | more for each in found]
         print(json.dumps(documents, allow_nan=False))
     else:
         print(f"\n# The best, in PyTorch\n{code}")

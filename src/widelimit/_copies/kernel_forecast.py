@@ -42,7 +42,9 @@ class KernelRunner:
         batch_rows = backend.workers() * STACK * task.batch_size if task.batch_size < data.n else 0
         needed = len(ck) * ck.dtype.itemsize * (2 * data.n + batch_rows)
         remedy = "Use fewer rows or " + named("method", "scale_model")
-        backend.memory().hold(needed, f"The kernel of {len(ck)} rows under a recipe", remedy)
+        work = f"The kernel of {len(ck)} rows under a recipe"
+        backend.require_on_host(2 * len(ck) * data.n * ck.dtype.itemsize, work, remedy)
+        backend.memory().hold(needed, work, remedy)
         kernel = np.ascontiguousarray(np.hstack([backend.host(each.dense()).T for each in ntk]))
         self._train = functools.partial(train_lazily, task, data, kernel, backend.name)
         self._ck, self._outputs, self._rng = ck, task.outputs, np.random.default_rng(seed)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FIELDS = ("train_loss", "test_loss", "test_error", "ensemble_error", "train_error")
+INFINITELY_WIDE = "kernel", "equivalent", "asymptotic"  # among the values of `Curve.method`
 
 
 def json_ready(value: Any) -> Any:
@@ -64,6 +65,7 @@ class _Curves(Stored):
     ensemble_loss: Array | None = None
     test_spread: Array | None = None
     cost: Cost | None = None
+    network: str | None = None
 
     @property
     def time(self) -> Array:
@@ -97,7 +99,7 @@ class Curve(_Curves):
             share of "labels" where there is one.
         lr, max_lr: The learning rate, and the largest stable one at infinite width, which is None
             under a recipe. After `train` with `lr` given, it is computed when it is first read.
-        method: What computed the curve.
+        method, network: What computed the curve, and the description of its network as text.
         cost: Where runs were made, the `seconds` taken, the `runs` of each width, and
             `real_seconds`, an estimate for one real run.
 
@@ -170,6 +172,12 @@ class Curve(_Curves):
         from widelimit._plots.curves import plot_curve
 
         return plot_curve(self, ax, label, metric)
+
+
+def of_network(curve: Curve, label: str) -> Curve:
+    """Record the network of a curve that has just been made, and return the curve."""
+    vars(curve)["network"] = label
+    return curve
 
 
 def defer_max_lr(curve: Curve, find: Callable[[], float]) -> None:

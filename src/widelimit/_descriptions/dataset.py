@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from widelimit import _checks
-from widelimit._errors import InputError
+from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._stored import Stored
 from widelimit._tables import labels
 from widelimit._tables.choices import TASKS, checked_choices, path_of
 from widelimit._tables.encoding import Encoding
 from widelimit._tables.partitions import in_folds, partition
-from widelimit._tables.scaling import standardized_rows
+from widelimit._tables.scaling import mean_and_scale, standardized_rows
+from widelimit._tables.sentinels import sentinel_cautions
 from widelimit._types import Array
 from widelimit._wording import named
 
@@ -59,6 +60,7 @@ class Dataset(Stored):
         X_test, y_test: The same for the test samples.
         task: "classification", "regression" or "auto". With "auto", classes are strings,
             booleans, floats that are all 0/1 or all ±1, and integers with at most 20 values.
+            More integers are amounts if many of them occur only once, and otherwise an error.
 
     The attributes `y` and `y_test` hold what the network is trained towards: −1 and +1 for two
     `classes` in sorted order, one-hot rows minus 1/K for K classes, or the regression targets.
@@ -76,6 +78,7 @@ class Dataset(Stored):
     _columns: tuple[Any, ...] | None  # the column names, if X was given as a data frame
     _encoding: Encoding | None = None  # None if unpickled from release 35d289b, which lacks it
     _gaps: Array | None = None  # a mask of the entries of X that were missing, and are filled in
+    _like_classes: bool = False  # whether "auto" took targets for amounts that look like classes
 
     def __init__(
         self, X: Any, y: Any, X_test: Any = None, y_test: Any = None, *, task: str = "auto"
@@ -84,7 +87,9 @@ class Dataset(Stored):
         columns, outputs = column_names(X), column_names(y)
         X = _copied_rows(X, "X")
         y = labels.as_labels(y, "y", len(X))
-        task = labels.infer_task(y) if task == "auto" else task
+        guessed = task == "auto"
+        task = labels.infer_task(y) if guessed else task
+        notes = (("", labels.WHOLE_AMOUNTS),) if guessed and y.dtype.kind in "iu" else ()
         classes = labels.find_classes(y) if task == "classification" else None
         y = labels.encode(y, classes, "y")
         if X_test is not None:
@@ -113,7 +118,8 @@ class Dataset(Stored):
                 "y_test": y_test,
                 "classes": classes,
                 "_columns": columns,
-                "_encoding": Encoding(),
+                "_encoding": Encoding(notes=notes if classes is None else ()),
+                "_like_classes": guessed and classes is None and labels.look_like_classes(y),
             }
         )
 
@@ -142,7 +148,8 @@ class Dataset(Stored):
             task: With "auto", text, and whole numbers with at most 20 values, are classes.
             drop, categorical: Columns to leave out, and columns to one-hot whatever they hold.
             missing: "drop" leaves out rows with a missing value, and "mean" fills it in with the
-                training rows' mean, which `split` computes again. By default it is an error.
+                training rows' mean, which `split` computes again. "category" makes it a category of
+                its own, and fills in the mean among numbers. By default it is an error.
             na_values: The cell values that mean missing, in place of "?", "NA" and the like.
             decimal: "." or ",", for numbers that are stored as text.
 
@@ -163,7 +170,7 @@ class Dataset(Stored):
             na_values=na_values,
             decimal=decimal,
         )
-        return from_table(encode_frames(frame, test, choices))
+        return _warned_of(from_table(encode_frames(frame, test, choices)))
 
     @classmethod
     def from_file(
@@ -188,7 +195,8 @@ class Dataset(Stored):
     ) -> Dataset:
         """Read a file as the command line does, and encode it as `from_frame` does.
 
-        It may be delimited text, xlsx, xls, Parquet, ARFF, NumPy, MATLAB, LIBSVM or IDX.
+        It may be delimited text, xlsx, xls, Parquet, Feather, Stata, JSON records, ARFF, NumPy,
+        MATLAB, LIBSVM or IDX.
 
         Args:
             test: The path of a test file.
@@ -202,7 +210,8 @@ class Dataset(Stored):
         from widelimit._tables.samples import encode_tables
 
         choices = checked_choices(**given)
-        return from_table(encode_tables(read_tables(path_of(path, "path"), choices), choices)[0])
+        tables = read_tables(path_of(path, "path"), choices)
+        return _warned_of(from_table(encode_tables(tables, choices)[0]))
 
     def encode(self, frame: Any) -> Array:
         """New rows as the network sees them, of shape (m, p): one-hot, filled in and rescaled.
@@ -278,7 +287,9 @@ class Dataset(Stored):
         kind = "regression" if self.classes is None else f"{len(self.classes)} classes"
         return f"Dataset({self.n} training rows, {tests} test rows, {self.p} features, {kind})"
 
-    def standardized(self, *, common: bool = False, targets: bool = False) -> Dataset:
+    def standardized(
+        self, *, common: bool = False, targets: bool = False, features: bool = True
+    ) -> Dataset:
         """Give each feature mean 0 and variance 1 on the training rows, and test rows the same map.
 
         A feature that is constant in training, up to rounding, is only shifted.
@@ -287,9 +298,16 @@ class Dataset(Stored):
             common: Divide all the features by one scale, for a mean variance of 1. That suits
                 images, whose nearly constant pixels would otherwise be magnified.
             targets: Standardise regression targets too. `decode` undoes that.
+            features: False leaves the features as they are, for scaling the targets alone.
         """
         _checks.flag(common, "common")
         _checks.flag(targets, "targets")
+        if not _checks.flag(features, "features"):
+            if common or not targets:
+                raise InputError(
+                    named("features", False) + " goes with targets=True, and not with common."
+                )
+            return with_standard_targets(self)
         X, X_test, scaling = standardized_rows(self.X, self.X_test, common)
         encoding = self._encoding and self._encoding.rescaled(*scaling)
         found = altered(self, X=X, X_test=X_test, _encoding=encoding)
@@ -303,6 +321,10 @@ class Dataset(Stored):
         """
         return divided(self, *split_rows(self, test_fraction, seed))
 
+    def without_test_rows(self) -> Dataset:
+        """Keep only the training rows, so that `split` can draw other test rows from them."""
+        return altered(self, X_test=None, y_test=None)
+
     def subset(self, n: int, seed: int | None = 0) -> Dataset:
         """Keep `n` shuffled, stratified training rows, and all the test rows.
 
@@ -311,6 +333,13 @@ class Dataset(Stored):
         kept, _ = partition(_strata(self), _checks.integer(n, "n", 1, self.n), seed)
         gaps = None if self._gaps is None else self._gaps[kept]
         return altered(self, X=self.X[kept], y=self.y[kept], _gaps=gaps)
+
+
+def _warned_of(data: Dataset) -> Dataset:
+    """Warn of numbers that may mean a missing value. The commands put that among their cautions."""
+    for text in sentinel_cautions(encoding_of(data).sentinels):
+        warn(RegimeWarning, text, "na_values")
+    return data
 
 
 def from_encoded(**fields: Any) -> Dataset:
@@ -323,8 +352,11 @@ def from_encoded(**fields: Any) -> Dataset:
     return data
 
 
-def with_standard_targets(data: Dataset) -> Dataset:
-    """Return a copy whose regression targets have mean 0 and variance 1 on the training rows."""
+def with_standard_targets(data: Dataset, unit_from: Array | None = None) -> Dataset:
+    """Return a copy whose regression targets have mean 0 and variance 1 on the training rows.
+
+    If the targets `unit_from` are given, it divides by their standard deviation instead.
+    """
     if data.classes is not None:
         raise InputError(
             named("targets", True)
@@ -332,15 +364,23 @@ def with_standard_targets(data: Dataset) -> Dataset:
             + named("task")
             + "."
         )
-    mean, scale = data.y.mean(axis=0), data.y.std(axis=0)
-    scale = np.where(scale > 0, scale, 1.0)
+    mean, scale = mean_and_scale(data.y)
+    if unit_from is not None:
+        scale = mean_and_scale(unit_from)[1]
     y_test = None if data.y_test is None else (data.y_test - mean) / scale
     if data._encoding is None:
         raise InputError(
             "This data set was saved by a version that kept no scaling. Build it again."
         )
     encoding = data._encoding.with_targets_rescaled(mean, scale)
-    return altered(data, y=(data.y - mean) / scale, y_test=y_test, _encoding=encoding)
+    return altered(
+        data, y=(data.y - mean) / scale, y_test=y_test, _encoding=encoding, _like_classes=False
+    )
+
+
+def looks_like_classes(data: Dataset) -> bool:
+    """Return whether the targets were taken for amounts by default, but could well be classes."""
+    return data._like_classes
 
 
 def encoding_of(data: Dataset) -> Encoding:

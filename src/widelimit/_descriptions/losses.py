@@ -48,10 +48,9 @@ class LossKind:
         """Outputs, on their last axis, in the encoding of `Dataset.y`."""
         return outputs
 
-    def targets_in_words(self, outputs: int, has_classes: bool) -> str:
-        """What `torch_class` takes for its targets."""
-        coding = "−1 and +1 for the two classes" if outputs == 1 else "one-hot rows less 1/K"
-        return f"{coding if has_classes else 'the targets'}, of shape (rows, {outputs})"
+    def targets_code(self, columns: int) -> str:
+        """Code for the targets of `torch_class`, from a float tensor `y` of shape (n, columns)."""
+        return "y"
 
 
 class SquaredError(LossKind):
@@ -74,8 +73,8 @@ class CrossEntropy(LossKind):
     def as_targets(self, outputs: Array) -> Array:
         return np.diff(outputs) if outputs.shape[-1] == 2 else outputs
 
-    def targets_in_words(self, outputs: int, has_classes: bool) -> str:
-        return "class numbers from 0, in sorted order"
+    def targets_code(self, columns: int) -> str:
+        return "(y[:, 0] > 0).long()" if columns == 1 else "y.argmax(1)"
 
 
 class BinaryCrossEntropy(LossKind):
@@ -88,8 +87,8 @@ class BinaryCrossEntropy(LossKind):
     def suits(self, columns: int, outputs: int | None) -> bool:
         return outputs == columns == 1
 
-    def targets_in_words(self, outputs: int, has_classes: bool) -> str:
-        return "0. and 1. for the two classes, of shape (rows, 1)"
+    def targets_code(self, columns: int) -> str:
+        return "(y > 0).float()"
 
 
 # Among those of one name, the first that suits the network is used.

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
+from types import EllipsisType
 from typing import Any
 
 from widelimit import _checks
@@ -23,6 +24,9 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda share: (1 + math.cos(math.pi * share)) / 2,
     "linear": lambda share: 1 - share,
 }
+# Such a schedule starts when the warm-up ends, as the second one in PyTorch's SequentialLR does.
+AFTER_WARMUP = "_after_warmup"
+SCHEDULES |= {name + AFTER_WARMUP: SCHEDULES[name] for name in ("cosine", "linear")}
 DEFAULTS = SETTINGS | {"batch_size": None, "schedule": "constant", "warmup": 0, "loss": "auto"}
 
 
@@ -38,7 +42,8 @@ class Recipe(Stored):
             be short.
         weight_decay: Of every parameter. By default 0.01 for "adamw", and otherwise 0.
         schedule: "constant", "cosine" or "linear", the last two ending at zero, or a function of
-            the share of steps done.
+            the share of steps done. "cosine_after_warmup" and "linear_after_warmup" take
+            (t − warmup)/(T − warmup) for that share, as under PyTorch's `SequentialLR`.
         warmup: A number of steps.
         loss: "cross_entropy" or "mse", as means over the batch. "auto" is the first for classes.
 
@@ -115,17 +120,27 @@ class Recipe(Stored):
 
     @classmethod
     def from_torch(
-        cls, optimizer: Any, *, epochs: int, batch_size: int | None = None, **others: Any
+        cls,
+        optimizer: Any,
+        *,
+        epochs: int,
+        batch_size: int | EllipsisType | None = ...,
+        **others: Any,
     ) -> Recipe:
         """Read a torch.optim.SGD, Adam or AdamW, which is not changed.
 
         `others` are what an optimiser does not know, such as `schedule`, or settings to replace.
+        Without a `batch_size` it takes the full batch, and warns. A scheduler
+        cannot be read, so it draws an error or a warning until `schedule` says what it does.
         """
-        from widelimit._pytorch.from_torch import read_optimiser
+        from widelimit._pytorch.optimisers import check_guesses, read_optimiser
 
-        settings = read_optimiser(optimizer, bool({"schedule", "warmup"} & set(others)))
-        recipe = cls(**settings | others, epochs=epochs, batch_size=batch_size)
-        recipe._stepped.extend(map(weakref.ref, optimizer.param_groups[0]["params"]))
+        if batch_size is not ...:
+            others["batch_size"] = batch_size
+        recipe = cls(**read_optimiser(optimizer) | others, epochs=epochs)
+        check_guesses(optimizer, recipe.epochs, others)
+        for group in optimizer.param_groups:
+            recipe._stepped.extend(map(weakref.ref, group["params"]))
         return recipe
 
     @cached_property
@@ -152,13 +167,15 @@ def check_covers(recipe: Recipe, module: Any) -> None:
 
 def rate_at(recipe: Recipe, step: int, total: int) -> float:
     schedule = recipe.schedule
+    start = recipe.warmup if isinstance(schedule, str) and schedule.endswith(AFTER_WARMUP) else 0
+    share = (step - start) / (total - start) if step > start else 0.0
     try:
-        factor = (schedule if callable(schedule) else SCHEDULES[schedule])(step / total)
+        factor = (schedule if callable(schedule) else SCHEDULES[schedule])(share)
     except TypeError as error:
         raise InputError(
             named("schedule") + f" must take the share of steps done ({error})."
         ) from error
     if callable(schedule):
         value = factor.item() if hasattr(factor, "item") else factor
-        factor = _checks.number(value, named("schedule") + f"'s result at {step / total:.3g}")
+        factor = _checks.number(value, named("schedule") + f"'s result at {share:.3g}")
     return recipe.lr * factor * min(1, (step + 1) / max(recipe.warmup, 1))

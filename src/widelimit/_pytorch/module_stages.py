@@ -1,79 +1,59 @@
-"""A PyTorch module at its present weights, as our own stages."""
+"""A chain of PyTorch layers at their present weights, as our own stages."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from widelimit._descriptions.activation import nonlinearity
 from widelimit._descriptions.layers import Norm
-from widelimit._pytorch.from_torch import NORMS as NORM_KINDS
-from widelimit._pytorch.from_torch import activation_of, any_chain
+from widelimit._pytorch.chains import NORMS as NORM_KINDS
+from widelimit._pytorch.chains import activation_of
 from widelimit._pytorch.tracing import Link, refusal
-from widelimit._runtime.extras import import_extra
 from widelimit._training.norms import NORMS, BatchNorm
 from widelimit._training.optimisers import Parameter
 from widelimit._training.stages import Activate, Dense, Stage, Workspace
 from widelimit._types import DeviceArray
 
 
-class ModuleAtItsWeights:
-    """A module's chain of layers, checked so that our own stages can evaluate it.
+def chain_dtype(chain: Sequence[Link]) -> np.dtype[Any]:
+    """Return the type of a chain's first weights."""
+    first = next(link.module.weight for link in chain if link.kind == "Linear")
+    return np.dtype(str(first.dtype).removeprefix("torch."))
 
-    Attributes:
-        sizes: Of its input, and of each Linear layer's output.
-        flattens: Whether it reshapes its input first.
+
+def stages_of_chain(
+    chain: Sequence[Link], space: Workspace, input_gradients: bool = False
+) -> list[Stage]:
+    """Return stages that compute the chain without its dropout. On a CPU they share its weights.
+
+    With `input_gradients`, the backward pass goes on through the first layer.
     """
-
-    def __init__(self, module: Any) -> None:
-        chain = any_chain(module, import_extra("torch", "torch", "empirical_ntk"))
-        linears = [place for place, link in enumerate(chain) if link.kind == "Linear"]
-        if not linears:
-            raise refusal("it has no Linear layer")
-        for link in chain[linears[0] : linears[-1]]:
-            if link.kind == "Reshape":
-                raise refusal(f"it has {link.name} between its Linear layers")
-        for link in chain:
-            random = link.kind == "Dropout" and link.module.p
-            owner = module if link.name == "dropout" else link.module  # a function has no mode
-            if (random or link.kind == "BatchNorm1d") and owner.training:
-                raise refusal(
-                    f"{link.name} is in training mode, where a row has no output of its own",
-                    "Call .eval() on the module first.",
-                )
-        types = {str(each.dtype).removeprefix("torch.") for each in module.parameters()}
-        if types not in ({"float32"}, {"float64"}):
-            raise refusal(f"it is in {' and '.join(sorted(types))}", "Use .float() or .double().")
-        self.dtype, self.flattens = np.dtype(types.pop()), chain[0].kind == "Reshape"
-        self._chain = [link for link in chain if link.kind not in ("Reshape", "Dropout")]
-        shapes = [chain[place].module.weight.shape for place in linears]
-        self.sizes = [shapes[0][1], *(shape[0] for shape in shapes)]
-
-    def stages(self, space: Workspace) -> list[Stage]:
-        units, stages = self.sizes[0], []
-        for place, link in enumerate(self._chain):
-            stage: Stage
-            if link.kind == "Linear":
-                if link.module.weight.shape[1] != units:
-                    raise refusal(f"{link.name} does not take {units} features", "Match them.")
-                weights, bias = link.module.weight, link.module.bias
-                units, own = len(weights), None if bias is None else _parameter(bias, space)
-                stage = Dense(_parameter(weights, space), own, not place, space)
-            elif link.kind in NORM_KINDS:
-                stage = _norm(link, units, space)
-            else:
-                stage = Activate(nonlinearity(activation_of(link)), 0.0, space)
-            stages.append(stage)
-        return stages
+    units = next(link.module.weight.shape[1] for link in chain if link.kind == "Linear")
+    stages: list[Stage] = []
+    for link in chain:
+        if link.kind == "Linear":
+            if link.module.weight.shape[1] != units:
+                raise refusal(f"{link.name} does not take {units} features", "Match them.")
+            weights, bias = link.module.weight, link.module.bias
+            units, own = len(weights), None if bias is None else _parameter(bias, space)
+            first = not (stages or input_gradients)
+            stages.append(Dense(_parameter(weights, space), own, first, space))
+        elif link.kind in NORM_KINDS:
+            stages.append(_norm(link, units, space))
+        elif link.kind not in ("Reshape", "Dropout"):
+            stages.append(Activate(nonlinearity(activation_of(link)), 0.0, space))
+    return stages
 
 
 def _values(tensor: Any, space: Workspace) -> DeviceArray:
-    """Copy a tensor to the back end, with shape (1, fan_in, fan_out) or (1, 1, units)."""
-    values = tensor.detach().cpu().numpy()
+    """Return a tensor on the back end, with shape (1, fan_in, fan_out) or (1, 1, units)."""
+    values = tensor.detach().cpu().contiguous().numpy()
     if not np.isfinite(values).all():
         raise refusal("it holds NaN or infinity", "Build it anew, or train it at a lower rate.")
-    return space.backend.asarray(np.ascontiguousarray(values.reshape(len(values), -1).T)[None])
+    return space.backend.asarray(values.reshape(len(values), -1).T[None], space.dtype)
 
 
 def _parameter(tensor: Any, space: Workspace) -> Parameter:
@@ -95,5 +75,6 @@ def _norm(link: Link, units: int, space: Workspace) -> Stage:
     if isinstance(stage, BatchNorm):
         if module.running_mean is None:
             raise refusal(f"{link.name} keeps no moving average", "Leave that at its default.")
-        stage.adopt(_values(module.running_mean, space), _values(module.running_var, space))
+        averages = module.running_mean, module.running_var
+        stage.adopt(*(_values(each, space).copy() for each in averages))  # training moves them
     return stage

@@ -9,13 +9,14 @@ from typing import Any
 from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._descriptions.losses import LossKind
 from widelimit._descriptions.nonlinearity import Nonlinearity
-from widelimit._descriptions.recipe import Recipe, optimiser_of
+from widelimit._descriptions.recipe import AFTER_WARMUP, Recipe, optimiser_of
 from widelimit._errors import InputError
 from widelimit._runtime.extras import import_extra
+from widelimit._runtime.memory import ledger
 
 PLAIN = {"linear": "Identity", "gelu": "GELU", "tanh": "Tanh", "sigmoid": "Sigmoid", "silu": "SiLU"}
 WITH_PARAMETER = {"leaky_relu": "LeakyReLU", "elu": "ELU", "softplus": "Softplus"}
-SCHEDULES = {"cosine": "(1 + math.cos(math.pi * t / steps)) / 2", "linear": "(1 - t / steps)"}
+SCHEDULES = {"cosine": "(1 + math.cos(math.pi * {share})) / 2", "linear": "(1 - {share})"}
 
 
 def _activation(activation: Nonlinearity) -> str:
@@ -77,14 +78,30 @@ def model_code(layers: Layers, p: int, k: int) -> str:
 
 def build(layers: Layers, p: int, k: int) -> Any:
     torch = import_extra("torch", "torch", "MLP.to_torch")
+    sizes = [p, *layers.finite_widths("PyTorch"), k]
+    weights = sum(map(math.prod, itertools.pairwise(sizes)))
+    needed = weights * torch.get_default_dtype().itemsize
+    if torch.get_default_device().type == "cpu":
+        ledger().require(needed, f"A module with {weights:,} weights", "Lower its width")
     names = {"torch": torch, "nn": torch.nn}
     exec(model_code(layers, p, k), names)  # it holds our own words and checked numbers alone
     return names["model"]
 
 
-def training_code(recipe: Recipe, loss: LossKind, n: int) -> str:
+def _schedule_code(recipe: Recipe) -> list[str]:
+    """Return the factors of the rate, as expressions in the step `t` and the total `steps`."""
+    name, warmup = str(recipe.schedule), recipe.warmup
+    late = warmup and name.endswith(AFTER_WARMUP)
+    share = f"max(0, t - {warmup}) / max(1, steps - {warmup})" if late else "t / steps"
+    formula = SCHEDULES.get(name.removesuffix(AFTER_WARMUP))
+    factors = [formula.format(share=share)] if formula else []
+    return [*factors, f"min(1, (t + 1) / {warmup})"] if warmup else factors
+
+
+def training_code(recipe: Recipe, loss: LossKind, n: int, epochs: int) -> str:
     """Return the code that follows `model_code`, and defines train(X, y) for n rows.
 
+    That stops after `epochs`, while the schedule spans all of the recipe's.
     The recipe's schedule must be a named one, and not a function.
     """
     optimiser = optimiser_of(recipe)
@@ -94,9 +111,7 @@ def training_code(recipe: Recipe, loss: LossKind, n: int) -> str:
         names.append("weight_decay")
     options = ", ".join(f"{name}={getattr(recipe, name)!r}" for name in names)
     size = recipe.batch_size or n
-    factors = [SCHEDULES[str(recipe.schedule)]] if recipe.schedule != "constant" else []
-    if recipe.warmup:
-        factors.append(f"min(1, (t + 1) / {recipe.warmup})")
+    factors = _schedule_code(recipe)
     scheduler = [
         f"steps = {recipe.epochs * -(-n // size)}",
         "scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: "
@@ -108,7 +123,8 @@ def training_code(recipe: Recipe, loss: LossKind, n: int) -> str:
         f"loss_fn = nn.{loss.torch_class}()",
         "",
         "",
-        f"def train(X, y, epochs={recipe.epochs}):",
+        f"def train(X, y, epochs={epochs}):",
+        "    model.train()",
         "    for _ in range(epochs):",
         f"        for rows in torch.randperm(len(X)).split({size}):",
         "            optimizer.zero_grad()",

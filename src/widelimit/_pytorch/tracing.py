@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from widelimit._errors import InputError
@@ -22,7 +22,10 @@ MODULES = {
     "softmax": "Softmax",
     "log_softmax": "LogSoftmax",
 }
-RESHAPES = ("view", "reshape", "flatten", "squeeze", "contiguous", "float", "double")
+RESHAPES = "view", "reshape", "flatten", "squeeze", "unsqueeze"
+# These usually change no value. `check_agreement` catches one that does, such as a cast to int.
+COPIES_AND_CASTS = "clone", "contiguous", "double", "float", "to", "type", "type_as"
+PROPERTIES = "shape", "dtype", "device"
 
 
 class Link(NamedTuple):
@@ -38,46 +41,119 @@ def refusal(what: str, remedy: str = "") -> InputError:
     return InputError(f"The module cannot be described: {what}. {remedy or usual}", argument="net")
 
 
-def _trace(module: Any, torch: Any, training: bool) -> Any:
-    """Trace the module's forward with torch.fx, marking the nodes made with gradients off."""
-    tracer = torch.fx.Tracer()
-    create = tracer.create_node
+def _uncompiled(module: Any) -> Any:
+    """Take away the wrappers of torch.compile, at any depth. This changes `module`."""
+    module = module._modules.get("_orig_mod", module)
+    for name, child in module._modules.items():
+        module._modules[name] = child if child is None else _uncompiled(child)
+    return module
 
-    def create_node(*arguments: Any, **keywords: Any) -> Any:
-        node = create(*arguments, **keywords)
-        node.meta["frozen"] = not torch.is_grad_enabled()
-        return node
 
-    tracer.create_node = create_node
-    # Tracing sets the mode, and may set attributes, so it gets a copy of all but the tensors.
-    tensors = {id(each): each for each in (*module.parameters(), *module.buffers())}
+def working_copy(module: Any, training: bool | None) -> Any:
+    """Return a copy that shares the module's parameters, in that mode, or for None in its own.
+
+    A forward pass may set attributes and move a batch norm's averages, so it runs on such a copy.
+    """
+    try:
+        found = _uncompiled(copy.deepcopy(module, {id(each): each for each in module.parameters()}))
+    except Exception as error:  # whatever the module's attributes raise
+        raise refusal(f"it cannot be copied ({error})", "Pass a newly built one.") from error
+    if training is not None:
+        found.train(training)
+    return found
+
+
+def other_inputs(module: Any) -> list[str]:
+    """Return the names of the arguments that `forward` requires after its first."""
+    parameters = list(inspect.signature(module.forward).parameters.values())[1:]
+    return [
+        each.name
+        for each in parameters
+        if each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+    ]
+
+
+def _torch_class(module: Any, nn: Any) -> str | None:
+    """Return the name of the class of torch.nn whose `forward` the module uses, if there is one."""
+    base = next(each for each in type(module).__mro__ if getattr(nn, each.__name__, None) is each)
+    return base.__name__ if type(module).forward is base.forward else None
+
+
+def _graph(module: Any, torch: Any) -> Any:
+    """Trace the module with torch.fx. Its nodes' `meta` says which were made with gradients off."""
+    nn, others, parts = torch.nn, other_inputs(module), set(module.modules())
+
+    class Caller(nn.Module):  # type: ignore[name-defined,misc]
+        """Calls the module as a training loop does, so that optional arguments keep defaults."""
+
+        def forward(self, x: Any, other: Any) -> Any:
+            return self.model(x, **dict.fromkeys(others, other))
+
+    class Tracer(torch.fx.Tracer):  # type: ignore[misc]
+        def is_leaf_module(self, part: Any, name: str) -> bool:
+            return _torch_class(part, nn) not in (None, "Sequential")
+
+        def call_module(self, part: Any, forward: Callable[..., Any], *given: Any) -> Any:
+            if part in parts:
+                return super().call_module(part, forward, *given)
+            if next(part.parameters(), None) is not None:
+                raise TypeError(f"it calls a {type(part).__name__} that is not one of its own")
+            return forward(*given[0], **given[1])  # made on the spot, as in nn.ReLU()(h)
+
+        def create_node(self, *arguments: Any, **keywords: Any) -> Any:
+            node = super().create_node(*arguments, **keywords)
+            node.meta["frozen"] = not torch.is_grad_enabled()
+            return node
+
+    caller = Caller()
+    caller.model = module
     try:
         with torch.enable_grad():
-            return tracer.trace(copy.deepcopy(module, tensors).train(training))
+            return Tracer().trace(caller)
     except Exception as error:  # whatever the user's forward raises
-        raise refusal(
-            f"its forward cannot be followed ({str(error).split('. ')[0]})",
-            "It must not branch on its input. For the number of rows, write x.size(0), not len(x).",
-        ) from error
+        cause, remedy = str(error).split(". ")[0], ""
+        if "control flow" in cause:
+            remedy = "It must not branch on its input."
+        elif "'len'" in cause:
+            remedy = "For the number of rows, write x.size(0), not len(x)."
+        raise refusal(f"its forward cannot be followed ({cause})", remedy) from error
 
 
-def _is_shape(node: Any) -> bool:
-    """Return whether the node computes only a size, like x.size(0) in x.view(x.size(0), -1)."""
-    if node.target == "size" or (node.target is getattr and node.args[1] == "shape"):
-        return True
-    return bool(node.all_input_nodes) and all(map(_is_shape, node.all_input_nodes))
+def _path(node: Any) -> str:
+    """Return the name that a node's module or tensor has in the user's module."""
+    return str(node.target).partition(".")[2]
+
+
+def _reads_property(node: Any) -> bool:
+    return node.target == "size" or (node.target is getattr and node.args[1] in PROPERTIES)
+
+
+def _holds_no_data(node: Any) -> bool:
+    """Return whether the node serves only a size or a type, like x.size(0) or weight.dtype."""
+    if node.op == "get_attr":
+        return all(map(_reads_property, node.users))
+    inputs = node.all_input_nodes
+    return _reads_property(node) or (bool(inputs) and all(map(_holds_no_data, inputs)))
 
 
 def _link(node: Any, root: Any, nn: Any) -> Link:
     if node.op == "call_module":
-        module = root.get_submodule(node.target)
-        kind = type(module).__name__
-        reshapes = kind == "Flatten"
-        return Link(f"{kind} {node.target!r}", "Reshape" if reshapes else kind, module)
+        module = root.get_submodule(_path(node))
+        kind = _torch_class(module, nn)
+        name = f"{type(module).__name__} {_path(node)!r}"
+        link = Link(name, "Reshape" if kind == "Flatten" else str(kind), module)
+    else:
+        link = _function_link(node, nn)
+    if link.kind.startswith("Dropout") and not link.module.p:
+        return link._replace(kind="Identity")
+    return link
+
+
+def _function_link(node: Any, nn: Any) -> Link:
     name = getattr(node.target, "__name__", node.target).rstrip("_")
-    if name in RESHAPES:
-        return Link(name, "Reshape")
-    if name == "dropout":
+    if name in RESHAPES or name in COPIES_AND_CASTS:
+        return Link(name, "Reshape" if name in RESHAPES else "Identity")
+    if node.target is nn.functional.dropout:
         given = inspect.signature(nn.functional.dropout).bind(*node.args, **node.kwargs)
         given.apply_defaults()
         return Link(name, "Dropout", nn.Dropout(given.arguments["p"] * given.arguments["training"]))
@@ -86,37 +162,37 @@ def _link(node: Any, root: Any, nn: Any) -> Link:
     return Link(name, MODULES.get(name, name))
 
 
-def _check_dropout_stops(module: Any, torch: Any) -> None:
-    for node in _trace(module, torch, training=False).nodes:
-        if node.target is torch.nn.functional.dropout and _link(node, module, torch.nn).module.p:
-            raise refusal("its dropout stays on in evaluation", "Pass training=self.training.")
+def links(module: Any, torch: Any, training: bool | None) -> Iterator[Link]:
+    """Yield the operations of the module's forward in order, and refuse one that branches.
 
-
-def links(module: Any, torch: Any) -> Iterator[Link]:
-    """Yield the operations of the module's forward in order, and refuse one that branches."""
-    current: list[Any] = []  # the nodes that hold the latest value: several, after a step in place
-    for node in _trace(module, torch, training=True).nodes:
-        inputs = [each for each in node.all_input_nodes if not _is_shape(each)]
-        if node.op == "get_attr":
-            raise refusal(f"its forward uses the tensor {node.target!r} directly")
-        if node.op == "placeholder":
-            if current and node.users:
-                raise refusal(f"its forward takes a second input, {node.target!r}")
-            current = current or [node]
-        elif node.op == "output":
+    `training` is the mode to follow it in, or None for the one that it is in.
+    """
+    module = working_copy(module, training)
+    first, other, *nodes = _graph(module, torch).nodes
+    if other.users:
+        raise refusal(f"its forward takes a second input, {other_inputs(module)[0]!r}")
+    current = [first]  # the nodes that hold the latest value: several, after a step in place
+    for node in nodes:
+        if node.op == "output":
             if node.args[0] not in current:
                 raise refusal("its forward returns something else than its last layer's output")
-        elif not _is_shape(node):
+        elif not _holds_no_data(node):
+            if node.op == "get_attr":
+                raise refusal(
+                    f"its forward uses the tensor {_path(node) or 'made in it'!r} directly"
+                )
             link = _link(node, module, torch.nn)
+            inputs = [each for each in node.all_input_nodes if not _holds_no_data(each)]
+            if link.name == "type_as":  # whose argument gives only a type
+                inputs = inputs[:1]
             if len(inputs) != 1 or inputs[0] not in current:
                 raise refusal(f"it has a skip connection or a branch, at {link.name}")
             if node.meta["frozen"]:
                 raise refusal(f"{link.name} is frozen by no_grad", "Take it out of that block.")
-            if node.target is torch.nn.functional.dropout:
-                _check_dropout_stops(module, torch)
             called = (
                 "" if node.op == "call_module" else getattr(node.target, "__name__", node.target)
             )
             in_place = called.endswith("_") or getattr(link.module, "inplace", False)
             current = [*current, node] if in_place else [node]
-            yield link
+            if link.kind != "Identity":
+                yield link

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,9 +13,13 @@ from typing import Any
 OPENMP_LAYERS = {"openmp", "intel", "gnu"}  # as threadpoolctl names them
 
 
-@functools.cache
 def _libraries() -> tuple[Any, Any]:
     """BLAS, and the OpenMP runtimes if it takes its threads from one."""
+    return _loaded_libraries("scipy.linalg" in sys.modules)  # which brings a BLAS of its own
+
+
+@functools.cache
+def _loaded_libraries(with_scipy: bool) -> tuple[Any, Any]:
     from threadpoolctl import ThreadpoolController
 
     loaded = ThreadpoolController()

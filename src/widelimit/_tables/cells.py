@@ -21,6 +21,8 @@ Column: TypeAlias = Any
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"})
 # A numeric column has a few more, which in a text column could be real categories.
 MISSING_AMONG_NUMBERS = MISSING | {"none", "-", "–", "—", "."}
+# From these sizes on, whole numbers lose digits: as floats, and as `as_text` spells those.
+EXACT_INTEGERS, SPELT_INTEGERS = 2**53, 10**15
 
 
 def _number_pattern(mark: str, thousands: str) -> re.Pattern[str]:

@@ -11,7 +11,7 @@ from widelimit._errors import InputError
 from widelimit._wording import named
 
 TASKS = ("auto", "classification", "regression")
-MISSING = ("drop", "mean")
+MISSING = ("drop", "mean", "category")
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 

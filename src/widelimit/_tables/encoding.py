@@ -18,7 +18,7 @@ class Layout(NamedTuple):
         names: The names of all the table's columns, whether they are used or not.
         named: Whether the table named its columns. If not, `names` holds their numbers.
         features: The name of each feature column, with its categories, or with None if it is
-            numeric.
+            numeric. The category "" is that of missing values.
         as_written: The features whose categories are text, even where they look like numbers.
         targets: The names of the target columns.
         decimal, na_values: The decimal mark and the marks for missing values, for parsing new rows.
@@ -53,6 +53,7 @@ class Encoding(Stored):
             overflow or underflow.
         fill: The values that replace missing ones: the training means, after the scalings.
         target_shift, target_scale: The user's targets are shift + scale × the data set's.
+        sentinels: Pairs (number, column) for the numbers that may stand for a missing value.
     """
 
     layout: Layout | None = None
@@ -61,6 +62,7 @@ class Encoding(Stored):
     fill: Array | None = None
     target_shift: Array | float = 0.0
     target_scale: Array | float = 1.0
+    sentinels: tuple[tuple[float, str], ...] = ()
 
     def rescaled(self, shift: Array, span: Array, spread: Array) -> Encoding:
         """Return a copy that records one more scaling of the features."""

@@ -13,7 +13,9 @@ import pandas as pd
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._runtime.memory import ledger
 from widelimit._tables.cells import (
+    EXACT_INTEGERS,
     MISSING_AMONG_NUMBERS,
+    SPELT_INTEGERS,
     TextColumn,
     as_text,
     cleaned_text,
@@ -35,6 +37,8 @@ NUMBERED = re.compile(r"\W*\d.*|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec
 MAX_NUMBERED_CATEGORIES = 8  # a column of such text with more distinct values is taken for amounts
 ID_NAME = re.compile(r"(.*[ _.])?(id|index|idx|row|rownum|unnamed: 0)", re.I)
 
+GAP = ""  # the category of a missing value, which no real category can be
+
 # Maps each feature's name to its categories, or to None if it is numeric.
 Categories = Mapping[str, Sequence[str] | None]
 
@@ -54,14 +58,22 @@ def _mostly(words: TextColumn, test: Callable[[str], Any]) -> bool:
     return bool(_rows_passing(words, test).sum() >= (words.codes >= 0).sum() / 2)
 
 
+def loses_digits(table: Table, name: str, limit: float) -> bool:
+    """Return whether a numeric column reaches `limit`, and its cells can be had as written."""
+    return name in table.raw_cells and bool((np.abs(table[name]) >= limit).any())
+
+
 def _spelling_matters(table: Table, name: str, feature: bool) -> bool:
     """Return whether a column of categories must be kept as text.
 
     It must if it is text already, or if reading it as numbers loses something: the zero of "01",
-    the difference between "1.10" and "1.1", or, in a `feature`, the category "none".
+    the difference between "1.10" and "1.1", the last digits of a long code, or, in a `feature`, the
+    category "none".
     """
     if is_text_column(table, name) or name not in table.raw_cells:
         return is_text_column(table, name)
+    if loses_digits(table, name, SPELT_INTEGERS if feature else EXACT_INTEGERS):
+        return True
     cells = table.raw_cells[name]()
     by_code = np.empty(len(cells.categories))
     by_code[cells.codes] = table[name]
@@ -185,6 +197,21 @@ def categories(table: Table, name: str, forced: bool) -> tuple[str, ...]:
     return found
 
 
+def warn_if_gaps_mean_none(table: Table, name: str, known: Sequence[str]) -> None:
+    """Warn of a categorical column whose gaps may be a category, as "NA" for "no pool" is."""
+    gaps = int(pd.isna(table[name]).sum())
+    if gaps and known and (len(known) == 1 or 2 * gaps >= len(table.frame)):
+        effect = "leaves it constant" if len(known) == 1 else "loses most of it"
+        warn(
+            RegimeWarning,
+            f"Column {table.label(name)} is missing in {gaps} of {len(table.frame)} rows, so "
+            f"filling in or dropping those {effect}. If a gap there means 'none', pass "
+            + named("missing", "category")
+            + ".",
+            "missing",
+        )
+
+
 def warn_of_similar_spellings(table: Table, name: str, values: Sequence[str]) -> None:
     """Warn if two categories differ only in letter case or spacing."""
     seen: dict[str, str] = {}
@@ -199,7 +226,10 @@ def warn_of_similar_spellings(table: Table, name: str, values: Sequence[str]) ->
 
 
 def _category_indices(table: Table, name: str, known: Sequence[str]) -> Array:
-    """Return each row's index in the categories `known`: −1 if unseen, and NaN if missing."""
+    """Return each row's index in the categories `known`: −1 if unseen, and NaN if missing.
+
+    If `GAP` is among them, missing values get its index.
+    """
     words = as_text(table[name])
     if unseen := sorted(set(words.categories) - set(known)):
         lost_zeros = not {word.lstrip("0") for word in known}.isdisjoint(unseen)
@@ -210,7 +240,8 @@ def _category_indices(table: Table, name: str, known: Sequence[str]) -> Array:
         if lost_zeros:
             note += ". To keep leading zeros, read that column as text"
         table.notes.append(note)
-    places = np.append(pd.Index(known, dtype=object).get_indexer(words.categories), np.nan)
+    gap = known.index(GAP) if GAP in known else np.nan
+    places = np.append(pd.Index(known, dtype=object).get_indexer(words.categories), gap)
     return np.asarray(places[words.codes])
 
 

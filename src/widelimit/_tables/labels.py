@@ -15,6 +15,8 @@ from widelimit._wording import named
 
 MAX_INTEGER_CLASSES = 20  # with more distinct integer labels, the user must say what the task is
 LARGEST_TARGET = 1e100  # a regression target of greater magnitude could overflow the loss
+LONE_SHARE = 0.2  # whole numbers are amounts if this share of their distinct values occur only once
+WHOLE_AMOUNTS = "the target's whole numbers repeat too little to be classes, so they are amounts"
 
 
 def as_labels(value: Any, name: str, count: int) -> Array:
@@ -48,6 +50,25 @@ def as_labels(value: Any, name: str, count: int) -> Array:
     return _checks.finite(labels, name) if labels.dtype.kind == "f" else labels
 
 
+def are_amounts(values: Array) -> bool:
+    """Return whether whole numbers, with too many values to be plainly classes, are plainly not.
+
+    Classes have several rows each, or at least are numbered without gaps from 0 or 1.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    numbered = distinct[0] in (0, 1) and len(distinct) >= 0.9 * distinct[-1]
+    return not numbered and bool(np.mean(counts == 1) >= LONE_SHARE)
+
+
+def look_like_classes(y: Array) -> bool:
+    """Return whether amounts are whole numbers counted from 0 or 1, or columns of 0 and 1."""
+    if y.size > len(y):
+        return bool(((y == 0) | (y == 1)).all())
+    if (y % 1).any() or y.min() not in (0, 1):
+        return False
+    return 1 < len(np.unique(y)) == y.max() - y.min() + 1 <= len(y) / 2
+
+
 def infer_task(labels: Array) -> str:
     """Return "classification" or "regression", or raise if integer labels could mean either."""
     single = labels.size == len(labels)
@@ -55,6 +76,8 @@ def infer_task(labels: Array) -> str:
         values = np.unique(labels).tolist() if single else None
         return "classification" if values in ([0, 1], [-1, 1]) else "regression"
     if labels.dtype.kind in "iu" and not (single and len(np.unique(labels)) <= MAX_INTEGER_CLASSES):
+        if single and are_amounts(labels):
+            return "regression"
         raise InputError(
             named("y")
             + f" holds integers, with {len(np.unique(labels))} values in shape {labels.shape}, "

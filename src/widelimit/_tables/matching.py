@@ -65,9 +65,11 @@ def match_columns(train: Table, test: Table, used: Sequence[str], targets: Seque
 
 def pad_sparse(tables: Sequence[Table]) -> None:
     """Give LIBSVM tables the same columns, by adding zeros for those that each lacks."""
-    indices = sorted({int(name) for table in tables for name in table.names if name != "y"})
+    indices = sorted({int(name) for table in tables for name in table.names if name.isdecimal()})
     for table in tables:
-        table.frame = table.frame.reindex(columns=[*map(str, indices), "y"], fill_value=0.0)
+        table.frame = table.frame.reindex(
+            columns=[*map(str, indices), *table.targets], fill_value=0.0
+        )
 
 
 def mask_numbers(table: Table, na_values: Sequence[str] | None) -> None:

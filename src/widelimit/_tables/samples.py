@@ -12,7 +12,8 @@ from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._tables import features, matching
 from widelimit._tables.choices import Choices
 from widelimit._tables.encoding import Encoding, Layout
-from widelimit._tables.labels import class_indices
+from widelimit._tables.labels import class_indices, look_like_classes
+from widelimit._tables.sentinels import sentinel_of
 from widelimit._tables.table import ROW_NAMES, Table, table_of_frame
 from widelimit._tables.targets import (
     choose_task,
@@ -23,6 +24,8 @@ from widelimit._tables.targets import (
 from widelimit._types import Array
 from widelimit._wording import named
 
+MOST_NAMELESS = 60  # more nameless columns are pixels or counts, in which far values are usual
+
 
 def _complete_rows(
     table: Table, used: Sequence[str], targets: Sequence[str], missing: str | None, training: bool
@@ -30,7 +33,7 @@ def _complete_rows(
     """Return the rows to keep, as indices or a slice.
 
     Missing values are refused unless `missing` says what to do. "drop" leaves out every row that
-    has one, and "mean" leaves out only the rows whose target is missing.
+    has one, and the others leave out only the rows whose target is missing.
     """
     wanted = {*used, *targets}
     names = [name for name in table.names if name in wanted]
@@ -59,8 +62,11 @@ def _complete_rows(
             + named("missing", "drop")
             + " to leave those rows out, or "
             + named("missing", "mean")
-            + " to fill them in. If it is a "
-            "real value, pass " + named("na_values") + " with the marks that do mean missing.",
+            + " to fill them in. If it is a real value, pass "
+            + named("missing", "category")
+            + ", or pass "
+            + named("na_values")
+            + " with the marks that do mean missing.",
             argument="missing",
         )
     if dropped.any():
@@ -130,6 +136,15 @@ def _notes(
     return *lines, ("target", f"column {', '.join(map(tables[0].label, targets))}: {task}")
 
 
+def _sentinels(table: Table, names: Sequence[str]) -> tuple[tuple[float, str], ...]:
+    """Return each number that may mean a missing value in these columns, with its column."""
+    if not table.has_names and len(names) > MOST_NAMELESS:
+        return ()
+    numeric = (name for name in names if not features.is_text_column(table, name))
+    found = ((sentinel_of(table[name]), table.label(name)) for name in numeric)
+    return tuple((value, label) for value, label in found if value is not None)
+
+
 def encode_tables(tables: Sequence[Table], choices: Choices) -> tuple[dict[str, Any], list[Array]]:
     """Encode a training table, and a test table if there is one.
 
@@ -154,14 +169,23 @@ def encode_tables(tables: Sequence[Table], choices: Choices) -> tuple[dict[str, 
         if name in forced or features.is_text_column(train, name):
             if features.keep_as_written(tables, name, True, choices.na_values):
                 text_features.append(name)
-            found = known[name] = features.categories(train, name, name in forced)
+            found = features.categories(train, name, name in forced)
+            if choices.missing == "category" and pd.isna(train[name]).any():
+                found = (*found, features.GAP)
+                train.notes.append(f"gaps in column {train.label(name)} kept as a category")
+            elif choices.missing:
+                features.warn_if_gaps_mean_none(train, name, found)
+            known[name] = found
             train.notes.append(f"column {train.label(name)} one-hot encoded into {len(found)}")
         else:
             features.warn_if_id(train, name)
     for table in tables:
         table.raw_cells.clear()  # so that the file's text can be freed
+    amounts = [name for name in used if known[name] is None]
+    sentinels = _sentinels(train, amounts if is_classification else [*amounts, *targets])
+    needed = [name for name in used if features.GAP not in (known[name] or ())]
     rows = [
-        _complete_rows(table, used, targets, choices.missing, table is train) for table in tables
+        _complete_rows(table, needed, targets, choices.missing, table is train) for table in tables
     ]
     labelled = [table for table in tables if targets[0] in table.frame]
     classes = None
@@ -173,7 +197,7 @@ def encode_tables(tables: Sequence[Table], choices: Choices) -> tuple[dict[str, 
             for table, kept in zip(labelled, rows, strict=False)
         ]
     X = [features.matrix(table, known, kept) for table, kept in zip(tables, rows, strict=True)]
-    fills = choices.missing == "mean"
+    fills = choices.missing in ("mean", "category")
     layout = Layout(
         tuple(train.names),
         train.has_names,
@@ -184,12 +208,14 @@ def encode_tables(tables: Sequence[Table], choices: Choices) -> tuple[dict[str, 
         choices.na_values,
         fills,
     )
-    fields = dict(zip(("X", "X_test"), X, strict=False)) | dict(
+    fields: dict[str, Any] = dict(zip(("X", "X_test"), X, strict=False)) | dict(
         zip(("y", "y_test"), y, strict=False)
     )
-    encoding = Encoding(layout, _notes(tables, targets, classes))
+    encoding = Encoding(layout, _notes(tables, targets, classes), sentinels=sentinels)
     numbers = [table.frame.index.to_numpy()[kept] for table, kept in zip(tables, rows, strict=True)]
-    return fields | {"classes": classes, "_encoding": encoding}, numbers
+    guessed = choices.task == "auto" and classes is None
+    fields |= {"classes": classes, "_encoding": encoding}
+    return fields | {"_like_classes": guessed and look_like_classes(y[0])}, numbers
 
 
 def encode_frames(frame: Any, test: Any, choices: Choices) -> dict[str, Any]:

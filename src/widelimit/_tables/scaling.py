@@ -1,4 +1,4 @@
-"""Giving features mean 0 and variance 1 on the training rows."""
+"""Giving features and targets mean 0 and variance 1 on the training rows."""
 
 from __future__ import annotations
 
@@ -24,6 +24,20 @@ def _extremes(X: Array) -> tuple[Array, Array]:
         [whole.min(axis=0).reshape(joined, -1), whole.max(axis=0).reshape(joined, -1), rest]
     )
     return few.min(axis=0), few.max(axis=0)
+
+
+def _is_constant(low: Array, high: Array) -> Array:
+    """Return whether values with these extremes differ only by rounding."""
+    return np.asarray(high - low <= 4 * np.spacing(np.abs(low)))
+
+
+def mean_and_scale(y: Array) -> tuple[Array, Array]:
+    """Return each column's mean and standard deviation, with 1 for that of a constant one."""
+    low, high = y.min(axis=0), y.max(axis=0)
+    constant = _is_constant(low, high)
+    span = np.where(constant, 1.0, high - low)  # dividing by it keeps the squares in range
+    mean = np.where(constant, low, y.mean(axis=0))
+    return mean, np.where(constant, 1.0, span * ((y - mean) / span).std(axis=0))
 
 
 def _warn_if_blown_up(X_test: Array, scales: Array) -> None:
@@ -57,7 +71,7 @@ def standardized_rows(
     `common`, all the columns share one scale.
     """
     low, high = _extremes(X)
-    constant = high - low <= 4 * np.spacing(np.abs(low))
+    constant = _is_constant(low, high)
     common = common and not constant.all()
     mean = np.where(constant, low, np.einsum("ij->j", X) / len(X))
     span = np.where(constant, 1.0, high - low)  # dividing by it keeps the squares in range

@@ -11,7 +11,15 @@ import numpy as np
 import pandas as pd
 
 from widelimit._errors import InputError
-from widelimit._tables.cells import Column, TextColumn, as_column, tidy, to_text_column
+from widelimit._tables.cells import (
+    SPELT_INTEGERS,
+    Column,
+    TextColumn,
+    as_column,
+    tidy,
+    to_text_column,
+)
+from widelimit._types import Array
 from widelimit._wording import named
 
 # The name given to a nameless first column of row numbers or row names, as pandas and R write.
@@ -142,6 +150,17 @@ class Table:
         return repr(name) if self.has_names else name
 
 
+def has_long_numbers(column: Array) -> bool:
+    """Return whether some numbers are so long that they would lose digits as categories."""
+    return bool((np.abs(column) >= SPELT_INTEGERS).any())
+
+
+def keep_long_numbers(table: Table, name: str, written: Any) -> None:
+    """Keep the cells of a numeric column as they were `written`, if its floats lose digits."""
+    if has_long_numbers(table[name]):
+        table.raw_cells[name] = functools.partial(to_text_column, written)
+
+
 def table_of_frame(
     source: str, frame: Any, decimal: str | None, na_values: Sequence[str] | None
 ) -> Table:
@@ -157,6 +176,8 @@ def table_of_frame(
             problems[name], columns[name] = f"holds {kind}", np.zeros(len(values))
         elif values.dtype.kind in "iuf":
             columns[name] = values.to_numpy(float, na_value=np.nan)
+            if values.dtype.kind != "f" and has_long_numbers(columns[name]):
+                raw_cells[name] = functools.partial(to_text_column, values)
         else:
             raw_cells[name] = functools.partial(to_text_column, values)
             columns[name] = as_column(raw_cells[name](), decimal or ".", na_values)

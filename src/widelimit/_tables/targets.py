@@ -9,7 +9,7 @@ import pandas as pd
 
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._tables import features, labels
-from widelimit._tables.cells import as_text
+from widelimit._tables.cells import EXACT_INTEGERS, as_text
 from widelimit._tables.table import Table, name_key
 from widelimit._types import Array
 from widelimit._wording import named
@@ -77,7 +77,13 @@ def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
     values = column[~np.isnan(column)]
     if (values != values.round()).any():
         return "regression"
-    if (count := len(pd.unique(values))) > labels.MAX_INTEGER_CLASSES:
+    count = len(pd.unique(values))
+    if features.loses_digits(table, name, EXACT_INTEGERS):
+        count = len(table.raw_cells[name]().categories)
+    if count > labels.MAX_INTEGER_CLASSES:
+        if labels.are_amounts(values):
+            table.notes.append(labels.WHOLE_AMOUNTS)
+            return "regression"
         raise InputError(
             f"The target, column {table.label(name)}, has {count} whole numbers, which could be "
             "classes or amounts. Pass "

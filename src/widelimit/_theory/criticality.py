@@ -17,6 +17,7 @@ from widelimit._wording import named
 # The scale √q is scanned from SMALLEST_SCALE to REACH·(1 + bias_std), by factors of SCALE_STEP.
 SMALLEST_SCALE, REACH = 1e-4, 1e3
 SCALE_STEP = 1.1
+LARGEST_BIAS = 1e100  # beyond this, the variances could overflow
 ROUNDING = 1e-13  # the share of q below which a difference in variance counts as zero
 
 
@@ -77,6 +78,8 @@ def critical_weight_std(activation: ActivationLike, bias_std: float = 0.0) -> fl
     (2.0, 1.396)
     """
     function, bias = nonlinearity(as_activation(activation)), _checks.number(bias_std, "bias_std")
+    if bias > LARGEST_BIAS:
+        raise InputError(named("bias_std", bias) + f" is too large. Use at most {LARGEST_BIAS:g}.")
     function.require_derivative()
     repelling = None
     for weight_std, attracts in _candidates(function, bias):

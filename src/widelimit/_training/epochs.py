@@ -131,5 +131,6 @@ def epoch_curve(task: Task, method: str, values: dict[str, Array], **errors: Any
         kind: {name: each for name, each in own.items() if name in FIELDS}
         for kind, own in errors.items()
     }
+    fields["network"] = task.layers.label
     steps = epochs * task.steps_per_epoch
     return Curve(steps, task.recipe.lr, None, method, epochs=epochs, loss=task.loss.name, **fields)

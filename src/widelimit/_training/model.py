@@ -54,6 +54,7 @@ def draw_blocks(
     blocks, constants = [], [*centres(layers), 0.0]
     for place, shape in enumerate(itertools.pairwise(sizes)):
         layer, bias = layers.dense[place], None
+        backend.require_on_host(12 * math.prod(shape), "A layer's first draw", "Lower the width")
         weights = parameter(draws[0](place, layer.weights, shape), layer.weights, shape[0])
         if layer.bias.multiplier:
             bias = parameter(draws[1](place, layer.bias, (1, shape[1])), layer.bias)

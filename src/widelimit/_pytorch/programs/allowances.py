@@ -29,7 +29,7 @@ def allowance(losses: Mapping[Run, Array], real_width: int) -> Array:
     tables = [np.array([own for run, own in losses.items() if run.width == w]) for w in widths]
     means = [table.mean(axis=0) for table in tables]
     squares = sum(np.square(t / m - 1).sum(axis=0) for t, m in zip(tables, means, strict=True))
-    variance = local_mean(squares / (len(losses) - len(widths)), 2)
+    variance = local_mean(np.asarray(squares) / (len(losses) - len(widths)), 2)
     change = np.abs(np.log(means[-2] / means[-1])) / math.log2(widths[-1] / widths[-2])
     still_to_go = 1 - widths[-1] / real_width
     return np.asarray(still_to_go * np.hypot(SLOW_TREND * change, SPIKES * variance))

@@ -51,7 +51,7 @@ def _error_bar(forecast: Forecast, name: str) -> Array:
     }
     if name in found.rates or real in found.widths or min(map(np.min, losses.values())) <= 0:
         return bar
-    return np.hypot(bar, value * allowance(losses, real))
+    return np.asarray(np.hypot(bar, value * allowance(losses, real)))
 
 
 def _warn_of_wide_bar(forecast: Forecast, scores: Scores) -> None:

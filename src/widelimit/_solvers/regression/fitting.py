@@ -61,6 +61,9 @@ def fit_dense(
 
     If it `needs_outputs`, the fit also has each row's leave-one-out outputs.
     """
+    if ridge is None or needs_outputs:
+        work, remedy = f"The eigenvectors of {rows.n} rows", "Use fewer rows"
+        kernel.backend.require_on_host(8 * rows.n * rows.n, work, remedy)
     modes, vectors = dense.decompose(weighted(kernel, rows.weights), rows.weighted_targets)
     clock, outputs = flow(time, ridge or 0.0), None
     if ridge is None or needs_outputs:

@@ -15,13 +15,15 @@ from widelimit._errors import InputError
 from widelimit._runtime.extras import import_extra
 from widelimit._tables.choices import Choices
 from widelimit._tables.files.containers import require_room
-from widelimit._tables.table import Table, table_of_frame
+from widelimit._tables.table import Table, has_long_numbers, keep_long_numbers, table_of_frame
 from widelimit._types import Array
 
+NUMPY = b"\x93NUMPY"  # the start of a .npy file
 # The dtype that each value of an IDX file's third byte stands for. IDX is MNIST's format.
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 # The names, in lower case, under which arrays of features and of targets are recognised.
 FEATURES, TARGETS = ("x", "data", "features", "images"), ("y", "target", "labels")
+LABEL_TYPES = {"U": str, "S": str, "i": np.int64, "u": np.uint64}  # by kind; others become floats
 
 
 def table_of(source: str, X: Array) -> Table:
@@ -38,7 +40,7 @@ def table_of(source: str, X: Array) -> Table:
     return Table(source, frame, has_names=False, notes=notes)
 
 
-def add_labels(table: Table, y: Array, options: Choices) -> Table:
+def add_labels(table: Table, y: Array, options: Choices, decimal: str = ".") -> Table:
     """Add `y` to the table as its target columns, replacing any that it has, and return it."""
     if y.shape[:1] != (len(table.frame),) or y.dtype.kind not in "biufUS":
         raise InputError(
@@ -46,12 +48,14 @@ def add_labels(table: Table, y: Array, options: Choices) -> Table:
             f"{y.shape}. Give one number or name for each, with the samples in rows."
         )
     table.frame = table.frame.drop(columns=list(table.targets))
-    outputs = y.reshape(len(y), -1).astype(str if y.dtype.kind in "US" else float)
+    for name in table.targets:
+        table.raw_cells.pop(name, None)
+    outputs: Array = y.reshape(len(y), -1).astype(LABEL_TYPES.get(y.dtype.kind, float))
     stem = "y" if not any(re.fullmatch(r"y\d*", name) for name in table.names) else "(label)"
     count = outputs.shape[1]
     table.targets = [stem] if count == 1 else [f"{stem}{i + 1}" for i in range(count)]
     labels = table_of_frame(
-        "", pd.DataFrame(outputs, table.frame.index, table.targets), ".", options.na_values
+        "", pd.DataFrame(outputs, table.frame.index, table.targets), decimal, options.na_values
     )
     table.frame = pd.concat([table.frame, labels.frame], axis=1)
     table.raw_cells |= labels.raw_cells
@@ -149,4 +153,8 @@ def read_libsvm(source: str, text: bytes, options: Choices) -> Table:
     table = table_of(source, X[:, first:].toarray())
     table.rename([str(index) for index in range(first, X.shape[1])])
     table.sparse, table.applicable_options = True, ["encoding"]
-    return add_labels(table, y, options)
+    add_labels(table, y, options)
+    if has_long_numbers(y):
+        written = re.findall(r"(?m)^[ \t]*+([^\s#]+)", text.decode())
+        keep_long_numbers(table, table.targets[0], np.array(written, object))
+    return table

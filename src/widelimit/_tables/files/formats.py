@@ -1,4 +1,4 @@
-"""Tables with named columns in other formats than delimited text: workbooks, Parquet and ARFF."""
+"""The formats that pandas or Arrow reads: workbooks, Parquet, Feather, Stata and JSON."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import io
 import re
 import warnings
 import zipfile
+from collections.abc import Callable
+from typing import Any
 
 import pandas as pd
 
@@ -15,7 +17,7 @@ from widelimit._runtime.memory import ledger
 from widelimit._tables.choices import Choices
 from widelimit._tables.files.containers import ZIP, require_room
 from widelimit._tables.files.grid import read_grid
-from widelimit._tables.files.text import Records
+from widelimit._tables.files.text import PANDAS_VERSION, Records
 from widelimit._tables.table import Table, name_key, table_of_frame
 from widelimit._wording import named
 
@@ -27,10 +29,15 @@ UNCALCULATED = (
     "the workbook has formulas that were never calculated. Open and save it in a spreadsheet "
     "program"
 )
-# Matches a line with a % comment outside quotes. Group 1 is the text before the comment.
-ARFF_COMMENT = re.compile(r"""(?m)^((?:'(?:\\.|[^'\n])*'|"(?:\\.|[^"\n])*"|[^%\n])*+)%.*""")
-ARFF_NAME = r"""(?im)^( *@attribute +(?:'[^']*'|"[^"]*"|\S+) +)"""
-ARFF_ROW = re.compile(r" *\S")
+# JSON starts with a record or a list of them, or has a whole list of values on its first line.
+JSON_START = re.compile(
+    rb"""\s*+(\[\s*+)?(\{\s*+["']|(?<=[\[\s])\[[-\d"\s])|\s*+\[[-\d"][^\]\n,]*+,[^\]\n]*+\]\n"""
+)
+JSON_LINES = re.compile(rb"\s*+[{\[][^\n]*[}\]][ \t]*+\n\s*+[{\[]")
+# Stata's files start with a tag, or before version 13 with a version, a byte order and a 1.
+STATA_START = re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01")
+FEATHER_START = b"ARROW1\0", b"FEA1\0"
+BYTES_PER_BYTE = 20  # the memory that pandas may take for each byte of JSON, Feather or Stata
 
 
 def _has_uncalculated(content: bytes) -> bool:
@@ -98,38 +105,52 @@ def read_parquet(source: str, content: bytes, options: Choices) -> Table:
     return table
 
 
-def is_arff(text: bytes) -> bool:
-    return bool(re.match(rb"(?i)(\s*%[^\n]*+)*+\s*@relation\s", text))
+def _read_by_pandas(
+    source: str, content: bytes, options: Choices, read: Callable[[io.BytesIO], Any]
+) -> Table:
+    """Return the table that `read` makes of the content, with its rows numbered from 1."""
+    ledger().require(BYTES_PER_BYTE * len(content), f"Reading {source}", "Save part of it")
+    frame = read(io.BytesIO(content))
+    require_room(source, *frame.shape)
+    numbered = frame.set_axis(range(1, len(frame) + 1))
+    table = table_of_frame(source, numbered, options.decimal, options.na_values)
+    if isinstance(frame.columns, pd.RangeIndex):
+        table.rename([str(place + 1) for place in frame.columns])
+        table.has_names = False
+    if not isinstance(frame.index, pd.RangeIndex) and frame.index.name:
+        table.notes.append(f"skipped the data frame's index {frame.index.name!r}")
+    return table
 
 
-def read_arff(source: str, content: bytes, options: Choices) -> Table:
-    arff, text = import_extra("arff", "files", "Reading ARFF files"), content.decode()
-    ledger().require(40 * len(content), f"Reading {source}", "Save part of it, or save it as CSV")
-    # The library cannot parse comments after values, ranges of numbers or dates. The first two are
-    # removed. Dates are declared as strings, so that they are refused later like any other column
-    # of dates.
-    text = ARFF_COMMENT.sub(r"\1", text.replace("\t", " "))
-    text = re.sub(ARFF_NAME + r"(integer|real|numeric) *[\[(].*", r"\1real", text)
-    text = re.sub(ARFF_NAME + r"date\b.*", r"\1string", text)
-    if nested := re.search(r"(?im)^@attribute\s+(.*?)\s+relational", text):
+def read_feather(source: str, content: bytes, options: Choices) -> Table:
+    import_extra("pyarrow", "files", "Reading Feather files")
+    return _read_by_pandas(source, content, options, pd.read_feather)
+
+
+def read_stata(source: str, content: bytes, options: Choices) -> Table:
+    return _read_by_pandas(source, content, options, pd.read_stata)
+
+
+def read_json(source: str, content: bytes, options: Choices) -> Table:
+    """Read a list of records or of rows, or one of them on each line."""
+    lines = bool(JSON_LINES.match(content))
+    if not lines and content.lstrip().startswith(b"{"):
         raise InputError(
-            f"{source} has a table in each cell of {nested[1]}. Save it with a row for each sample."
+            f"{source} is one JSON object, whose keys could be columns or rows. Save a list with a "
+            "record for each row, as to_json(orient='records') does."
         )
-    found = arff.loads(text)
-    lines = [place for place, line in enumerate(text.split("\n"), 1) if ARFF_ROW.match(line)]
-    names, kinds = zip(*found["attributes"], strict=True)
-    frame = pd.DataFrame(found["data"], lines[len(lines) - len(found["data"]) :], names)
-    nominal = {name: kind for name, kind in found["attributes"] if isinstance(kind, list)}
-    # As in shopping baskets, an attribute that can have only one value is present or absent.
-    flags = [name for name in nominal if len(nominal[name]) == 1 and frame[name].hasnans]
-    frame[flags] = frame[flags].notna().astype(float)
-    if options.na_values is not None and "?" not in options.na_values:
-        frame = frame.fillna(dict.fromkeys(nominal.keys() - flags, "?"))
-    table = table_of_frame(source, frame, None, options.na_values or ())
-    for name, declared, kind in zip(table.names, names, kinds, strict=True):
-        if kind != "STRING" and declared not in flags:
-            table.tasks[name] = "classification" if declared in nominal else "regression"
-    if flags:
-        table.notes.append(f"{len(flags)} attribute(s) with one value read as 1, or as 0 for '?'")
-    table.applicable_options = ["encoding"]
+    exactly = {"dtype": False, "precise_float": True}
+    if PANDAS_VERSION < (3, 1):  # which takes a column for dates by its name
+        exactly["convert_dates"] = False
+    try:
+        table = _read_by_pandas(
+            source, content, options, lambda file: pd.read_json(file, lines=lines, **exactly)
+        )
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(
+            f"{source} is JSON, but not a list of records or of rows ({error}). Correct it."
+        ) from error
+    table.applicable_options = "decimal", "encoding"
     return table

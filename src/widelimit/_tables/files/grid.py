@@ -300,7 +300,8 @@ def read_grid(
         plain[i] if i in plain else as_column(cells[i], mark or ".", options.na_values)
         for i in kept
     ]
-    if has_header and not headings[kept[0]] and len(kept) > 2 and _is_index(columns[0]):
+    has_spare_column = len(kept) > (1 if options.labels else 2)
+    if has_header and not headings[kept[0]] and has_spare_column and _is_index(columns[0]):
         headings[kept[0]] = ROW_NAMES
     names = unique_names([headings[place] for place in kept])
 

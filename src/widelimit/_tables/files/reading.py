@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
-import io
 import re
 from pathlib import Path
 
-import numpy as np
-
-from widelimit._errors import InputError, RegimeWarning, WidelimitError, warn
+from widelimit._errors import InputError, MissingExtraError, RegimeWarning, WidelimitError, warn
 from widelimit._tables.choices import Choices
-from widelimit._tables.files import arrays, containers, formats, text
+from widelimit._tables.files import arff, arrays, containers, formats, signatures, text
 from widelimit._tables.files.grid import read_grid
+from widelimit._tables.files.label_files import add_labels_from
 from widelimit._tables.table import Table
 from widelimit._wording import named
 
-# The magic numbers that start .npy and .xls files.
-NUMPY, OLD_WORKBOOK = b"\x93NUMPY", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+OLD_WORKBOOK = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"  # the start of an .xls file
 LIBSVM_ROW = re.compile(
     rb"[ \t]*[-+\d.e]+(,\d+)*([ \t]+qid:\d+)?([ \t]+\d+:[-+\d.e]+)+[ \t]*(#.*)?", re.I
 )
 
 
 def _read_text(source: str, content: bytes, options: Choices, default_decimal: str | None) -> Table:
-    """Read a text file as ARFF, LIBSVM or delimited text, whichever it looks like."""
+    """Read a text file as ARFF, JSON, LIBSVM or delimited text, whichever it looks like."""
     notes: list[str] = []
     content = text.decode(source, content, options.encoding, notes)
     sample = [
         line for line in content[: 2**20].splitlines()[:20] if b":" in line and line[:1] != b"#"
     ]
-    if formats.is_arff(content):
-        table = formats.read_arff(source, content, options)
+    if arff.is_arff(content):
+        table = arff.read_arff(source, content, options)
+    elif formats.JSON_START.match(content):
+        table = formats.read_json(source, content, options)
     elif (
         sample
         and not options.separator
@@ -38,6 +37,8 @@ def _read_text(source: str, content: bytes, options: Choices, default_decimal: s
     ):
         table = arrays.read_libsvm(source, content, options)
     else:
+        if not options.separator:  # which says that it is delimited text
+            signatures.refuse_other_text(source, content)
         return read_grid(
             text.Records(source, content, options.separator), options, default_decimal, notes
         )
@@ -69,33 +70,11 @@ def _read_idx(source: str, content: bytes, options: Choices) -> tuple[Table, str
     return arrays.table_of(source, images), options.labels or str(beside)
 
 
-def _add_labels(table: Table, path: str, options: Choices) -> None:
-    """Add targets from a label file: IDX, NumPy, or text with one label on each line."""
-    content = containers.read_bytes(path)
-    if arrays.is_idx(content):
-        y = arrays.idx_array(path, content)
-    elif content.startswith(NUMPY):
-        y = np.load(io.BytesIO(content), allow_pickle=False)
-    else:
-        records = text.Records(path, text.decode(path, content, options.encoding, []), ",")
-        y = np.array(
-            [records.row_on_line(number).cells[0] for number in records.line_numbers.tolist()]
-        )
-        if len(y) == len(table.frame) + 1:  # the first line is a heading
-            y = y[1:]
-        if (records.field_counts > 1).any():
-            raise InputError(f"{path} has several fields in a row. Save one label on each line.")
-    note = f"labels from {path}"
-    if table.targets:
-        note += ", in place of its own"
-    table.notes.append(note)
-    arrays.add_labels(table, y, options)
-
-
 def _read(source: str, options: Choices, default_decimal: str | None) -> list[Table]:
     """Detect a file's format and return its table, and its test table if it holds one."""
     content, labels = containers.read_bytes(source), options.labels
     names = containers.members(source, content) if content.startswith(containers.ZIP) else None
+    signatures.refuse_other_binary(source, content, names)
     if "xl/workbook.xml" in (names or ()) or content.startswith(OLD_WORKBOOK):
         tables = [formats.read_workbook(source, content, options, default_decimal)]
     elif names and not all(name.endswith(".npy") for name in names):
@@ -103,7 +82,7 @@ def _read(source: str, options: Choices, default_decimal: str | None) -> list[Ta
             f"{source} is an archive of {len(names)} files. Unpack it and name one, or save it as "
             "CSV or xlsx."
         )
-    elif names is not None or content.startswith(NUMPY):
+    elif names is not None or content.startswith(arrays.NUMPY):
         tables = arrays.read_numpy(source, content, options)
     elif re.match(rb"MATLAB \d\.\d MAT-file", content) and b"\0" in content:
         tables = arrays.read_matlab(source, content, options)
@@ -112,15 +91,14 @@ def _read(source: str, options: Choices, default_decimal: str | None) -> list[Ta
     elif arrays.is_idx(content):
         table, labels = _read_idx(source, content, options)
         tables = [table]
-    elif re.match(rb"\x80[\x02-\x05]", content):
-        raise InputError(
-            f"{source} is a pickle, which could run code if opened. Save it as CSV, Parquet or "
-            ".npz."
-        )
+    elif content.startswith(formats.FEATHER_START):
+        tables = [formats.read_feather(source, content, options)]
+    elif formats.STATA_START.match(content):
+        tables = [formats.read_stata(source, content, options)]
     else:
         tables = [_read_text(source, content, options, default_decimal)]
     if labels:
-        _add_labels(tables[0], labels, options)
+        add_labels_from(labels, tables[0], options)
     return tables
 
 
@@ -130,6 +108,11 @@ def _read_file(path: str, options: Choices, default_decimal: str | None = None) 
         return _read(path, options, default_decimal)
     except (WidelimitError, MemoryError):
         raise
+    except ImportError as error:  # as pandas raises for a reader that is too old for it
+        raise MissingExtraError(
+            f"A package for reading {path} is missing or too old: {str(error).rstrip('.')}. "
+            "Install or upgrade that package."
+        ) from error
     except Exception as error:  # each library has errors of its own for a damaged file
         if "allow_pickle" in str(error):
             advice = "Save numbers and strings as plain arrays."

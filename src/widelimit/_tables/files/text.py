@@ -84,7 +84,7 @@ def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) 
     expected = f"text in {encoding}" if encoding else "text"
     raise InputError(
         f"{source} is not {expected}, nor a workbook, nor "
-        "Parquet, NumPy, MATLAB or IDX data. Save it in one of those formats, or pass "
+        "Parquet, Feather, Stata, NumPy, MATLAB or IDX data. Save it as one of those, or pass "
         + named("encoding")
         + "."
     )

@@ -54,16 +54,16 @@ def loss_margin(loss: float, spread: float, rows: int) -> float:
     return loss * (Z_95 * spread / math.sqrt(rows - 1) * (1 + 1.25 / (rows - 1)) if rows > 1 else 1)
 
 
-def score(curve: Curve, field: str, place: int, rows: int) -> Score:
+def score(curve: Curve, field: str, place: int, rows: int | None) -> Score:
     """Return the curve's `field` at index `place`, with its margin.
 
     The margin is the curve's own uncertainty. For a test score, it is combined with the sampling
-    error of a test set of `rows` rows.
+    error of a test set of `rows` rows, unless that is None.
     """
     value, is_rate = float(getattr(curve, field)[place]), "error" in field
     zeros = np.zeros(place + 1)
     margin = curve.error_bar.get(field, Z_95 * curve.stderr.get(field, zeros))[place]
-    if curve.test_spread is not None and not field.startswith("train"):
+    if rows is not None and curve.test_spread is not None and not field.startswith("train"):
         spread = float(curve.test_spread[place])
         margin = math.hypot(
             margin, rate_margin(value, rows) if is_rate else loss_margin(value, spread, rows)

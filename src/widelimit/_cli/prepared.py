@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from widelimit._assessment.verdict import test_row_count
 from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset
-from widelimit._descriptions.mixture import held_out_count
 from widelimit._results.combining import pooled
 from widelimit._types import Array
-
-Lines = list[tuple[str, str]]  # a summary's lines, as (heading, text); the heading may be empty
+from widelimit._wording import Lines
 
 
 class Samples(NamedTuple):
@@ -24,6 +23,7 @@ class Samples(NamedTuple):
         rows: For each fold, the numbers that its test rows have in their file.
         could_fold: Whether the split was made by default, and --folds could take its place.
         in_own_units: The folds as they were before their targets were standardised.
+        was_split: Whether the test rows were drawn from the training file's.
     """
 
     folds: Sequence[Any]
@@ -31,6 +31,7 @@ class Samples(NamedTuple):
     rows: Sequence[Array] = ()
     could_fold: bool = False
     in_own_units: Sequence[Dataset] = ()
+    was_split: bool = False
 
     @property
     def data(self) -> Any:
@@ -44,7 +45,7 @@ class Samples(NamedTuple):
     @property
     def test_rows(self) -> int:
         """The number of test rows, over all the folds."""
-        return sum(map(len, self.rows)) if self.from_file else held_out_count(self.data)
+        return test_row_count(self.folds)
 
     def pool(self, curves: Sequence[Curve]) -> Curve:
         """Combine a curve for each fold into one, weighted by the folds' numbers of test rows."""

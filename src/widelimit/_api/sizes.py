@@ -1,0 +1,184 @@
+"""Would more width, or more rows, help?"""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from widelimit import _checks
+from widelimit._assessment import regime
+from widelimit._backends import backend_name, choose_backend
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.layers import KERNELS, Layers
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.mlp import as_network, lower_for_kernels
+from widelimit._descriptions.network import Network
+from widelimit._errors import InputError
+from widelimit._results.sizes import LearningCurve, WidthCurve
+from widelimit._runtime.memory import accounting
+from widelimit._types import Array
+from widelimit._wording import named
+
+FEWEST_ROWS = 50
+REACH = 16  # times the rows at hand, beyond which no forecast has been checked
+MOST_ORDERS = 10_000
+
+
+def _checked(net: Any, data: Any, kernel: str) -> Layers:
+    """Check the network and the data, and return the network's layers."""
+    if isinstance(data, GaussianMixture):
+        raise InputError(named("data") + " must be a Dataset. Pass mixture.sample(n_test=2000).")
+    _checks.instance(data, "data", Dataset)
+    if data.y_test is None:
+        raise InputError(
+            "The curve is of test scores, but the data has no test labels. Hold some rows out with "
+            + named("test_fraction", spelt="Dataset.split")
+            + ".",
+            argument="data",
+        )
+    if data.n < FEWEST_ROWS:
+        raise InputError(
+            f"The data has {data.n} training rows, and with fewer than {FEWEST_ROWS} the curve is "
+            "mostly luck. Give it more.",
+            argument="data",
+        )
+    net = as_network(net)
+    layers = lower_for_kernels(net, data.p, data.y[0].size, tangent=kernel == "ntk")
+    if isinstance(net, Network):
+        regime.check_samples(layers.trained_by(kernel), data)
+    else:
+        regime.check_scale(data.X)
+    return layers
+
+
+def _sizes(values: Any, name: str) -> Array:
+    return np.array(_checks.listed(values, name, lambda each: _checks.integer(each, name)))
+
+
+def _ridge(ridge: Any) -> float | None:
+    """Return the argument `ridge`, or None if it is to be chosen."""
+    if isinstance(ridge, str) and ridge == "auto":
+        return None
+    return _checks.number(ridge, named("ridge") + ", unless 'auto',")
+
+
+def width_curve(
+    net: Any,
+    data: Dataset,
+    widths: Any = None,
+    *,
+    ridge: float | str = 0.0,
+    backend: str | None = None,
+) -> WidthCurve:
+    """The test loss against the width, when only the readout trains: double descent on your data.
+
+    The last hidden layer has h random units Φ, and the readout minimises ‖y − Φθ‖² + ridge·‖θ‖².
+    Its mean prediction is regression on the conjugate kernel, with eigenvalues d, at the larger
+    ridge e that solves
+
+        ridge/e + (1/h) Σ d/(d + e) = 1
+
+    The variance has a formula too, so one eigendecomposition serves every width. Earlier hidden
+    layers count as infinitely wide. docs/sizes.md is the guide.
+
+    Args:
+        net: As in `kernels`. If it has a width, that is among the default `widths`.
+        data: At least 50 training rows, and test labels.
+        widths: By default, from a few units to 64 for each row, and densest near the peak.
+        ridge: Without one the peak is at its tallest. "auto" takes the best at infinite width, as
+            in `learning_curve`.
+
+    Raises:
+        MemoryBudgetError: If six n × n matrices do not fit. It says how many rows would.
+
+    >>> data = wl.GaussianMixture(100, 20, snr=4).sample(n_test=500, seed=0)
+    >>> curve = wl.width_curve(wl.Network("relu", 1), data, [20, 90, 5000])
+    >>> curve.peak_width, curve.test_loss.argmax().item()
+    (100, 1)
+    """
+    from widelimit._kernels.exact import exact_kernel
+    from widelimit._solvers.sizes.rows import Prefixes
+    from widelimit._solvers.sizes.width_curve import curve_by_width
+    from widelimit._solvers.sizes.widths import require_dense_solver
+
+    penalty = _ridge(ridge)
+    widths = None if widths is None else _sizes(widths, "widths")
+    layers = _checked(net, data, "ck")
+    place = choose_backend(backend_name(backend), 10 * data.n**3)
+    with accounting(), place.running():
+        kernel = exact_kernel(layers, "ck", data.X, place)
+        require_dense_solver(kernel, data)
+        if penalty is None:
+            order = np.random.default_rng(0).permutation(data.n)
+            penalty = Prefixes(layers, "ck", data, place).best_ridge(order)
+        own_width = layers.widths[-1] if layers.widths else None
+        return curve_by_width(kernel, data, widths, penalty, own_width)
+
+
+def _orders(orders: Any, n: int, seed: int | None) -> list[Array]:
+    if isinstance(orders, numbers.Real):
+        rng = np.random.default_rng(seed)
+        return [
+            rng.permutation(n) for _ in range(_checks.integer(orders, "orders", 1, MOST_ORDERS))
+        ]
+    given = np.atleast_2d(_checks.any_array(orders, "orders"))
+    whole = given.dtype.kind in "iu" and given.ndim == 2 and given.shape[1] == n and len(given)
+    if not (whole and (np.sort(given, axis=1) == np.arange(n)).all()):
+        raise InputError(
+            named("orders") + f" must be a count, or permutations of the numbers 0 to {n - 1}."
+        )
+    return list(given)
+
+
+def learning_curve(
+    net: Any,
+    data: Dataset,
+    rows: Any = None,
+    *,
+    kernel: str = "ntk",
+    ridge: float | str = "auto",
+    orders: Any = 4,
+    seed: int | None = 0,
+    backend: str | None = None,
+) -> LearningCurve:
+    """The test loss against the number of training rows: measured on yours, and forecast beyond.
+
+    The network is infinitely wide, and trained to the end. With Θ its kernel on the first n rows,
+
+        mean prediction = Θ* (Θ + ridge)⁻¹ y
+
+    One Cholesky factor gives that exactly at every n. Beyond `data.n`, the curve's own trend is
+    continued, with an `error_bar`. docs/sizes.md is the guide.
+
+    Args:
+        net: As in `kernels`.
+        data: At least 50 training rows, and test labels.
+        rows: The sizes, up to 16 times `data.n`. By default each is √2 times the last.
+        kernel: "ntk" trains every layer, and "ck" the readout alone.
+        ridge: The same at every size. "auto" takes the one with the least leave-one-out error, on
+            up to 1,500 of the training rows.
+        orders: How many random orders of the rows to average, or those permutations themselves.
+
+    >>> data = wl.GaussianMixture(200, 20, snr=4).sample(n_test=500, seed=0)
+    >>> wl.learning_curve(wl.Network("relu", 2), data, [50, 200, 800]).extrapolated
+    array([False, False,  True])
+    """
+    from widelimit._solvers.sizes.learning_curve import curve_by_rows
+    from widelimit._solvers.sizes.rows import Prefixes
+
+    kernel, seed = _checks.choice(kernel, "kernel", KERNELS), _checks.seed(seed)
+    penalty = _ridge(ridge)
+    rows = None if rows is None else _sizes(rows, "rows")
+    layers = _checked(net, data, kernel)
+    if rows is not None and rows.max() > REACH * data.n:
+        raise InputError(
+            named("rows") + f" goes to {rows.max():,}, but a forecast reaches only {REACH} times "
+            f"the {data.n:,} training rows. Ask for at most {REACH * data.n:,}."
+        )
+    regime.check_width(layers, data.n)
+    shuffles = _orders(orders, data.n, seed)
+    place = choose_backend(backend_name(backend), len(shuffles) * data.n**3 / 3)
+    with accounting(), place.running():
+        return curve_by_rows(Prefixes(layers, kernel, data, place), data, rows, shuffles, penalty)

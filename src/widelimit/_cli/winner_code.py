@@ -1,0 +1,79 @@
+"""The script that `widelimit tune` prints. It goes from the user's file to a candidate's score."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from widelimit._cli.samples import DEFAULT_TEST_FRACTION, file_choices
+from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.mixture import GaussianMixture, held_out_count
+from widelimit._pytorch import to_torch
+from widelimit._results.ranking import Candidate
+from widelimit._tables.choices import Choices
+from widelimit._training.task import checked_task
+
+PATHS = "labels", "test", "test_labels"
+
+
+def _data_code(args: argparse.Namespace, data: Dataset | GaussianMixture, split: bool) -> list[str]:
+    """Return statements that set `data` to the rows that the command used, encoded alike."""
+    if isinstance(data, GaussianMixture):
+        return [f"data = wl.{data!r}.sample(n_test={held_out_count(data)}, seed={args.seed})"]
+    arguments = [repr(os.path.abspath(args.file))]
+    for name, value in file_choices(args)._asdict().items():
+        if value != Choices._field_defaults[name]:
+            value = os.path.abspath(value) if name in PATHS else value  # noqa: PLW2901
+            arguments.append(f"{name}={list(value) if isinstance(value, tuple) else value!r}")
+    lines = [f"data = wl.Dataset.from_file({', '.join(arguments)})"]
+    if split and args.test_fraction is not None:
+        lines.append("data = data.without_test_rows()")
+    if split:
+        fraction = args.test_fraction or DEFAULT_TEST_FRACTION
+        lines.append(f"data = data.split({fraction!r}, seed={args.seed})")
+    options = {"common": args.common_scale, "targets": args.standardize_target}
+    given = [f"{name}=True" for name, value in options.items() if value]
+    if not args.no_standardize:
+        lines.append(f"data = data.standardized({', '.join(given)})")
+    elif args.standardize_target:
+        lines.append("data = data.standardized(features=False, targets=True)")
+    return lines
+
+
+def script(
+    candidate: Candidate, args: argparse.Namespace, data: Dataset | GaussianMixture, split: bool
+) -> str:
+    """Return a script that trains the candidate to its best epoch, and prints its test loss.
+
+    `split` says whether the command drew the test rows from the file's own.
+    """
+    recipe, task = candidate.recipe, checked_task(candidate.net, data, candidate.recipe)
+    columns = data.y[0].size if isinstance(data, Dataset) else 1
+    best = candidate.curve.best_epoch if candidate.curve else None
+    main = [
+        *_data_code(args, data, split),
+        "train(*tensors(data.X, data.y))",
+        "X_test, y_test = tensors(data.X_test, data.y_test)",
+        "with torch.no_grad():",
+        '    print("test loss:", loss_fn(model.eval()(X_test), y_test).item())',
+        "# For new rows: data.decode(model(torch.tensor(data.encode(frame)).float()))",
+    ]
+    lines = [
+        *(["import math", ""] if "cosine" in str(recipe.schedule) else []),
+        "import torch",
+        "import widelimit as wl",
+        "from torch import nn",
+        "",
+        to_torch.model_code(task.layers, data.p, task.outputs),
+        to_torch.training_code(recipe, task.loss, data.n, recipe.epochs if best is None else best),
+        "",
+        "",
+        "def tensors(X, y):",
+        "    X, y = torch.tensor(X).float(), torch.tensor(y).float().reshape(len(y), -1)",
+        f"    return X, {task.loss.targets_code(columns)}",
+        "",
+        "",
+        'if __name__ == "__main__":',
+        *(f"    {line}" for line in main),
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,84 @@
+"""A `WidthCurve`: the scores at the widths that were asked for, and the landmarks of the curve."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from widelimit._descriptions.dataset import Dataset
+from widelimit._kernels.kernel import Kernel
+from widelimit._results.sizes import WidthCurve
+from widelimit._solvers.sizes.widths import RandomFeatures
+from widelimit._types import Array
+
+CLOSE = 1.05  # times the loss at infinite width
+CLEAR_PEAK = 1.01  # times the least loss on either side
+# Widths as multiples of the kernel's rank. The default ones are for plots and tables. Landmarks are
+# sought among the scanned ones.
+NEAR_PEAK = [0.6, 0.8, 0.9, 0.97, 1.03, 1.1, 1.25, 1.6]
+DEFAULT = np.r_[2 ** np.arange(-6, -0.9, 0.5), NEAR_PEAK, 2 ** np.arange(1, 6.1, 0.5)]
+SCANNED = np.r_[2 ** np.arange(-10, -2, 0.5), 2 ** np.arange(-2, 3, 0.125), 2 ** np.arange(3, 21)]
+
+
+def _whole(widths: Array) -> Array:
+    return np.unique(np.maximum(widths.round(), 1)).astype(np.int64)
+
+
+def _rounded_up(width: float) -> int:
+    """Keep two digits, which is all that the scan supports."""
+    unit = 10 ** max(math.floor(math.log10(width)) - 1, 0)
+    return int(math.ceil(width / unit) * unit)
+
+
+def _peak(widths: Array, losses: Array) -> int | None:
+    """Return the width at which the loss stands highest above the valleys on both its sides."""
+    valleys = np.maximum(np.minimum.accumulate(losses), np.minimum.accumulate(losses[::-1])[::-1])
+    if np.isinf(losses).any():
+        return int(widths[losses.argmax()])
+    heights = losses - CLEAR_PEAK * valleys
+    return int(widths[heights.argmax()]) if heights.max() > 0 else None
+
+
+def _enough(widths: Array, losses: Array, limit: float) -> int | None:
+    """Return the width from which on the loss is close to the `limit`, or below it."""
+    above = np.flatnonzero(losses > CLOSE * limit + 1e-12 * losses[0])
+    if not len(above):
+        return int(widths[0])
+    if (last := above[-1]) == len(widths) - 1:
+        return None
+    if math.isinf(losses[last]):
+        return int(widths[last + 1])
+    # Far above the peak, the excess loss falls as 1/width.
+    pair = [last + 1, last]
+    return _rounded_up(1 / float(np.interp(CLOSE * limit, losses[pair], 1 / widths[pair])))
+
+
+def curve_by_width(
+    kernel: Kernel, data: Dataset, widths: Array | None, ridge: float, own_width: int | None
+) -> WidthCurve:
+    """`own_width` is the network's, which joins the default `widths`."""
+    fit = RandomFeatures(kernel, data, ridge)
+    if widths is None:
+        widths = _whole(DEFAULT * max(fit.rank, 16))
+        widths = widths[widths != fit.rank] if not ridge else widths
+        widths = np.union1d(widths, [own_width]) if own_width else widths
+    scanned, count = _whole(SCANNED * max(fit.rank, 1)), len(widths)
+    found = fit.at(np.r_[widths, math.inf, scanned], with_errors=count + 1)
+    losses = found.bias + found.variance
+    limit, scan = float(losses[count]), losses[count + 1 :]
+    finite_is_best = scan.min() < (1 - 1e-6) * limit
+    return WidthCurve(
+        widths,
+        losses[:count],
+        found.bias[:count],
+        found.variance[:count],
+        None if found.error is None else found.error[:count],
+        limit,
+        None if found.error is None else float(found.error[count]),
+        _peak(scanned, scan),
+        _enough(scanned, scan, limit),
+        float(scanned[scan.argmin()]) if finite_is_best else math.inf,
+        float(scan.min()) if finite_is_best else limit,
+        ridge,
+    )
