@@ -39,6 +39,7 @@ nav:
       - tuning.md
       - tables.md
       - command-line.md
+      - sizes.md
       - kernels.md
       - theory.md
       - papers.md

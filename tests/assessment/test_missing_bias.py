@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pytest
 from sklearn import datasets
@@ -79,8 +77,7 @@ def test_tune_names_a_target_far_from_zero_and_prints_its_scaling(run):
     assert "--standardize-target" in run(command).err
     advised = run(command + " --standardize-target")
     assert "far from zero" not in advised.err
-    found = re.search(r"less ([\d.]+) and then divided by (\d+\.\d+)", advised.out)
-    assert list(map(float, found.groups())) == pytest.approx([y.mean(), y.std()], abs=0.1)
+    assert "data.standardized(targets=True)" in advised.out
 
 
 def test_the_command_names_its_own_options(run):

@@ -226,3 +226,25 @@ def test_the_command_gives_both_curves(run):
     assert "Doubling the data, to 240 rows" in text
     assert "within 5% of infinite width" in text
     assert "at most 1,920" in run("scaling IRIS --rows 5000", status=2).err
+
+
+@pytest.mark.parametrize(("depth", "widths"), [(1, [15, 150]), (4, [400, 900])])
+def test_the_readouts_bias_and_idle_units_are_allowed_for(depth, widths, rng):
+    """Without those two corrections, the first case is 30% too high, and the second too low."""
+    scales = {"weight_std": 2**0.5, "bias_std": 0.5}
+    data = random_data(rng, n=150, m=200, p=20, outputs=1)
+    data = wl.Dataset(data.X, data.y + 2, data.X_test, data.y_test + 2)
+    found = wl.width_curve(wl.Network("relu", depth, **scales), data, widths, ridge=0.003)
+    rows = np.r_[data.X, data.X_test]
+    factor = np.c_[rows * (2 / 20) ** 0.5, np.full(350, 0.5)]  # of the pre-activations' covariance
+    if depth > 1:
+        factor = np.linalg.cholesky(wl.ck(wl.Network("relu", depth - 1, **scales), rows))
+    for width, expected in zip(widths, found.test_loss, strict=True):
+        losses = []
+        for _ in range(100):
+            units = np.maximum(factor @ rng.standard_normal((factor.shape[1], width)), 0)
+            gram = units @ units[:150].T * 2 / width + 0.25
+            outputs = gram[150:] @ np.linalg.solve(gram[:150] + 0.003 * np.eye(150), data.y)
+            losses.append(np.square(outputs - data.y_test).mean() / 2)
+        assert expected == pytest.approx(np.mean(losses), rel=0.1)
+    assert ("nearly idle" in repr(found)) == (depth > 1)

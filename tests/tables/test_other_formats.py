@@ -95,6 +95,8 @@ REFUSED = {
     "one JSON object": FRAME.to_json(),
     "is JSON, but": FRAME.to_json(orient="records")[:-9],
     "JSON": "\n".join(map(str, RECORDS)),
+    "JSON below a title": "# Flats\n" + READ["json lines"],
+    "lacks 'town'.*target": READ["json lines"].replace(',"town":"Ely"', "", 1),
     "XML": FRAME.to_xml(parser="etree"),
     "HTML": FRAME.to_html(),
     "YAML": "- " + lines("{}: {}", "\n  ").replace("\nage", "\n- age"),

@@ -80,7 +80,8 @@ def width_curve(
 
         ridge/e + (1/h) Σ d/(d + e) = 1
 
-    The variance has a formula too, so one eigendecomposition serves every width. Earlier hidden
+    The variance has a formula too, so one eigendecomposition serves every width. Both are corrected
+    for the readout's bias, and for units that are less active than others. Earlier hidden
     layers count as infinitely wide. docs/sizes.md is the guide.
 
     Args:
@@ -113,8 +114,7 @@ def width_curve(
         if penalty is None:
             order = np.random.default_rng(0).permutation(data.n)
             penalty = Prefixes(layers, "ck", data, place).best_ridge(order)
-        own_width = layers.widths[-1] if layers.widths else None
-        return curve_by_width(kernel, data, widths, penalty, own_width)
+        return curve_by_width(layers, kernel, data, widths, penalty)
 
 
 def _orders(orders: Any, n: int, seed: int | None) -> list[Array]:

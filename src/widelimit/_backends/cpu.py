@@ -155,15 +155,12 @@ class Backend:
         return values, vectors
 
     def cholesky(self, matrix: DeviceArray) -> DeviceArray | None:
-        """Return L with LLᵀ = matrix, which it may overwrite, or None if there is none.
-
-        Only the lower triangle of the result is meant to be read.
-        """
+        """Return L with LLᵀ = matrix, which it may overwrite, or None if there is none."""
         from scipy.linalg.lapack import dpotrf
 
         # The transpose of a symmetric matrix is the same one, in the order that LAPACK wants.
         with blas_threads(thread_limit()):
-            factor, failure = dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+            factor, failure = dpotrf(matrix.T, lower=True, overwrite_a=True)
         return None if failure else factor
 
     def solve_lower(self, factor: DeviceArray, right: DeviceArray) -> DeviceArray:

@@ -66,11 +66,12 @@ def _table(by_rows: LearningCurve, by_width: WidthCurve, width_rows: int) -> lis
 
 def _shown(row: dict[str, Any]) -> dict[str, str]:
     shown = {"rows": f"{row['rows']:,}", "width": f"{row['width']:,}"}
+    shown["kind"] = "forecast" if row.get("extrapolated", True) else "measured"
     for name in "test_loss", "test_error", "bias", "variance":
         if name in row:
             bar = row.get(f"{name}_error_bar", 0)
             shown[name.replace("_", " ")] = str(Score(row[name], bar, name == "test_error"))
-    return shown | {"": "forecast" if row.get("extrapolated") else ""}
+    return shown
 
 
 def _findings(by_rows: LearningCurve, by_width: WidthCurve, rows: int, kernel: str) -> Lines:

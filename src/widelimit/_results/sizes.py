@@ -15,6 +15,7 @@ from widelimit._types import Array
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MANY_IDLE = 0.075  # as a share of the units
 FLAT_GAIN = 0.02  # a learning curve has flattened if twice the rows would lower its loss by less
 
 
@@ -59,6 +60,8 @@ class WidthCurve(_BySize):
             None if that takes over a million units for each row.
         best_width, best_loss: Where the loss is least, which is usually at infinite width.
         ridge: The penalty on the readout.
+        idle_share: The share of units that are off, or nearly so, on the training rows. Where it is
+            large, as deep in a ReLU network, the curve is too low up to the peak.
     """
 
     widths: Array
@@ -73,6 +76,7 @@ class WidthCurve(_BySize):
     best_width: float
     best_loss: float
     ridge: float
+    idle_share: float
 
     def columns(self) -> dict[str, Array]:
         """The arrays by their names in tables."""
@@ -96,6 +100,11 @@ class WidthCurve(_BySize):
             notes.append(
                 f"A width of about {self.best_width:,.0f} does better, at {self.best_loss:.3g}, so "
                 "wider ones fit noise. A larger ridge would help them."
+            )
+        if self.idle_share > MANY_IDLE:
+            notes.append(
+                f"About {self.idle_share:.0%} of the units are nearly idle, so with fewer units "
+                "than rows, real scores may be up to a half higher than these."
             )
         return notes
 

@@ -66,6 +66,7 @@ class Table:
         notes: The choices made in reading and encoding it, which are shown to the user.
         decimal: The decimal mark, if it is known.
         sparse: Whether a column that the table lacks counts as all zeros, as in LIBSVM files.
+        ordered: Whether the order of the columns is the source's own, so that there is a last one.
         skipped_title: The number and the cells of the row just above the header, if one was skipped
             as a title.
         applicable_options: The reading options, such as "separator", that its format uses.
@@ -81,6 +82,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     decimal: str | None = None
     sparse: bool = False
+    ordered: bool = True
     skipped_title: tuple[int, Sequence[str]] = (0, ())
     applicable_options: Collection[str] = ()
 

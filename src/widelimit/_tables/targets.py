@@ -22,6 +22,11 @@ def default_targets(table: Table, names: Sequence[str]) -> Sequence[str]:
     """Return the default targets: those that the format marks, or else the last of `names`."""
     if table.targets or not names:
         return table.targets
+    if not table.ordered:
+        raise InputError(
+            f"The first record of {table.source} lacks {table.names[-1]!r}, so it is unclear which "
+            "key comes last. Name the target with " + named("target") + "."
+        )
     by_key = {name_key(name): name for name in names}
     # Beside a column "x", a column "y" is more likely a coordinate than a target.
     likely = [

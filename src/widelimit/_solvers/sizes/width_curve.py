@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.layers import Layers
 from widelimit._kernels.kernel import Kernel
 from widelimit._results.sizes import WidthCurve
 from widelimit._solvers.sizes.widths import RandomFeatures
@@ -14,7 +15,7 @@ from widelimit._types import Array
 
 CLOSE = 1.05  # times the loss at infinite width
 CLEAR_PEAK = 1.01  # times the least loss on either side
-# Widths as multiples of the kernel's rank. The default ones are for plots and tables. Landmarks are
+# Widths as multiples of the peak's. The default ones are for plots and tables. Landmarks are
 # sought among the scanned ones.
 NEAR_PEAK = [0.6, 0.8, 0.9, 0.97, 1.03, 1.1, 1.25, 1.6]
 DEFAULT = np.r_[2 ** np.arange(-6, -0.9, 0.5), NEAR_PEAK, 2 ** np.arange(1, 6.1, 0.5)]
@@ -55,15 +56,15 @@ def _enough(widths: Array, losses: Array, limit: float) -> int | None:
 
 
 def curve_by_width(
-    kernel: Kernel, data: Dataset, widths: Array | None, ridge: float, own_width: int | None
+    layers: Layers, kernel: Kernel, data: Dataset, widths: Array | None, ridge: float
 ) -> WidthCurve:
-    """`own_width` is the network's, which joins the default `widths`."""
-    fit = RandomFeatures(kernel, data, ridge)
+    """If the network has a width, that joins the default `widths`."""
+    fit = RandomFeatures(layers, kernel, data, ridge)
     if widths is None:
-        widths = _whole(DEFAULT * max(fit.rank, 16))
-        widths = widths[widths != fit.rank] if not ridge else widths
-        widths = np.union1d(widths, [own_width]) if own_width else widths
-    scanned, count = _whole(SCANNED * max(fit.rank, 1)), len(widths)
+        widths = _whole(DEFAULT * max(fit.peak, 16))
+        widths = widths[widths != round(fit.peak)] if not ridge else widths
+        widths = np.union1d(widths, layers.widths[-1:]) if layers.widths else widths
+    scanned, count = _whole(SCANNED * fit.peak), len(widths)
     found = fit.at(np.r_[widths, math.inf, scanned], with_errors=count + 1)
     losses = found.bias + found.variance
     limit, scan = float(losses[count]), losses[count + 1 :]
@@ -81,4 +82,5 @@ def curve_by_width(
         float(scanned[scan.argmin()]) if finite_is_best else math.inf,
         float(scan.min()) if finite_is_best else limit,
         ridge,
+        fit.idle_share(),
     )

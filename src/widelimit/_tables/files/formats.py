@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import re
 import warnings
 import zipfile
@@ -31,7 +32,7 @@ UNCALCULATED = (
 )
 # JSON starts with a record or a list of them, or has a whole list of values on its first line.
 JSON_START = re.compile(
-    rb"""\s*+(\[\s*+)?(\{\s*+["']|(?<=[\[\s])\[[-\d"\s])|\s*+\[[-\d"][^\]\n,]*+,[^\]\n]*+\]\n"""
+    rb"""\s*+(\[\s*+)?\{\s*+["']|\s*+\[\s*+\[[-\d"\s]|\s*+\[[-\d"][^\]\n,]*+,[^\]\n]*+\]\n"""
 )
 JSON_LINES = re.compile(rb"\s*+[{\[][^\n]*[}\]][ \t]*+\n\s*+[{\[]")
 # Stata's files start with a tag, or before version 13 with a version, a byte order and a 1.
@@ -152,5 +153,9 @@ def read_json(source: str, content: bytes, options: Choices) -> Table:
         raise InputError(
             f"{source} is JSON, but not a list of records or of rows ({error}). Correct it."
         ) from error
+    # Columns are in the order in which their keys first appear, so a gap can move one to the end.
+    key = json.dumps(table.names[-1], ensure_ascii=False).encode()
+    absent = pd.isna(table[table.names[-1]][0]) and key not in content.partition(b"}")[0]
+    table.ordered = not (table.has_names and absent)
     table.applicable_options = "decimal", "encoding"
     return table

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 
 import numpy as np
 
@@ -18,8 +19,8 @@ def _check_same_rows(path: str, table: Table, index: Array) -> None:
     """Refuse labels whose index differs from that of the features, as after a shuffle of one."""
     if ROW_NAMES not in table.raw_cells or len(index) != len(table.frame):
         return
-    own = np.array([tidy(cell) for cell in table.raw_cells[ROW_NAMES]()])
-    if (differs := own != index).any():
+    own = np.array([tidy(cell).removesuffix(".0") for cell in table.raw_cells[ROW_NAMES]()])
+    if (differs := own != [cell.removesuffix(".0") for cell in index]).any():
         row = int(differs.argmax())
         raise InputError(
             f"Row {table.frame.index[row]} of {table.source} has the index {own[row]}, but its "
@@ -33,16 +34,19 @@ def _text_labels(path: str, content: bytes, table: Table) -> Array:
         raise InputError(f"{path} is JSON. Save one label on each line.")
     signatures.refuse_other_text(path, content)
     # An index has no heading, so such a file starts with its separator.
-    first = content.removeprefix(b'""')[:1].decode("latin-1")
+    first = re.sub(rb'\A(sep=.\n)?\n*+("")?', b"", content[:99])[:1].decode("latin-1")
+    indexed = first in (",", ";", "\t")
     usual = ";" if table.decimal == "," else ","  # beside decimal commas, "3,5" is one number
-    records = text.Records(path, content, first if first in ",;\t" else usual)
+    records = text.Records(path, content, first if indexed else usual)
     rows = [records.row_on_line(number).cells for number in records.line_numbers.tolist()]
-    if first in ",;\t" and len(set(map(len, rows))) == 1 and len(rows) > 1:
+    if indexed and len(set(map(len, rows))) == 1 and len(rows) > 1:
         cells = np.array([list(map(tidy, row)) for row in rows[1:]])
         _check_same_rows(path, table, cells[:, 0])
-        return cells[:, 1:]
+        return cells[:, 1:][:, (cells[:, 1:] != "").any(axis=0)]
     if (records.field_counts > 1).any():
-        raise InputError(f"{path} has several fields in a row. Save one label on each line.")
+        raise InputError(
+            f"{path} has several fields in a row. Save one label on each line, with no title."
+        )
     has_heading = len(rows) == len(table.frame) + 1
     return np.array([row[0] for row in rows[has_heading:]])
 

@@ -38,6 +38,7 @@ ARCHIVES = {
 PAIRS = rb"[^\W\d][\w ]*+(?:=|: )[^=:\n]*[,;\s][^\W\d]\w*+(?:=|: )"
 TEXT = {
     "XML or HTML": (rb"<[?!a-z]", rb".*>\Z"),
+    "JSON below a title or a comment": (rb'(.*+\n){1,9}?\s*+\[?\s*+\{\s*+"', rb".*[}\]`]\Z"),
     "an RTF document": (rb"\{\\rtf", rb""),
     "LaTeX": (rb"(%.*+\s++)*+\\[a-z]+[{\[]", rb".*\\"),
     "SQL": (rb"--|/\*|(create|insert|drop|begin|pragma|set)\s", rb"--|.*(\)|\*/|commit);\Z"),
