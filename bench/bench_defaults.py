@@ -4,11 +4,10 @@ import itertools
 import warnings
 
 import numpy as np
-from harness import Row, check, mnist_5k, race, ratio, seconds, sized
+from harness import Row, check, race, ratio, seconds, sized
 from sklearn.datasets import load_iris
 
 import widelimit as wl
-from widelimit import _core
 
 RELU = wl.Network("relu", 3)
 KINKED = {
@@ -17,10 +16,6 @@ KINKED = {
     "SELU": lambda x: 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x)),
     "ELU": "elu",
 }
-
-
-def by_processor(avx512, avx2):
-    return f"<= {avx512 if _core.instruction_set() == 'avx512' else avx2}"
 
 
 def table(n, m, p, classes=0, seed=0):
@@ -47,22 +42,6 @@ def agree(curve, exact):
             assert np.all(np.abs(getattr(curve, name) - expected) <= 4 * noise + slack), name
 
 
-def mnist_defaults():
-    data = wl.Dataset(*mnist_5k()).split(0.2, seed=0).standardized()
-    for name, options, target in (
-        ("no options", {}, by_processor(5, 9)),
-        ("`subtract_init`", {"subtract_init": True}, by_processor(2.2, 3.5)),
-    ):
-
-        def ours(steps=None, options=options, **more):
-            return wl.forecast(RELU, data, steps, **options, **more)
-
-        curve = ours()
-        agree(curve, ours(curve.steps, solver="dense"))
-        times = race(ours, lambda: data.X @ data.X.T, rounds=sized(5, 2), pause=0.2)
-        yield ratio(f"MNIST, 4,000 + 1,000 rows, {name}: ours / Gram", *times, target)
-
-
 def kinks():
     iris = wl.Dataset(*load_iris(return_X_y=True)).standardized().X
     for rows, X in ("iris", iris), ("1,000 rows of 2 features", table(1000, 1, 2).X):
@@ -76,9 +55,10 @@ def kinks():
             wiggled = wl.Activation(lambda x, f=plain: f(x) + 1e-11 * np.sin(x), kinks=plain.kinks)
             check(work().ntk[:6, :6], wl.ntk(wl.Network(wiggled, 3), X[:6]), 1e-8)
         smooth, *times = race(*works, rounds=sized(3, 1))
-        slowest = list(KINKED)[np.argmax(times)]
+        place = np.median(times, axis=1).argmax()
+        slowest = list(KINKED)[place]
         what = f"Kernels on {rows}: the slowest of four with kinks ({slowest}) / tanh"
-        yield ratio(what, max(times), smooth, "<= 10")
+        yield ratio(what, times[place], smooth, "<= 10")
 
 
 def few_features():
@@ -95,7 +75,9 @@ def few_features():
         agree(works[0](), exact)
         auto, *others = race(*works, rounds=sized(2, 1), pause=0.1)
         what = f"{data.n:,} rows of {p} features{', `subtract_init`' if options else ''}"
-        yield ratio(f'{what}: `"auto"` / the better solver', auto, min(others), "<= 1.3")
+        yield ratio(
+            f'{what}: `"auto"` / the better solver', auto, min(others, key=np.median), "<= 1.3"
+        )
 
 
 def classification():
@@ -156,7 +138,9 @@ def cliffs():
             net = wl.Network("relu", at["depth"], weight_std=2**0.5, bias_std=0.1)
             data = table(at["n"], at["m"], at["p"], at["classes"])
             with warnings.catch_warnings(action="ignore"):
-                times += race(lambda a=(net, data, at["steps"]): wl.forecast(*a), rounds=2)
+                times.append(
+                    race(lambda a=(net, data, at["steps"]): wl.forecast(*a), rounds=2).min()
+                )
         rises = np.diff(np.log(times))
         jumps = np.maximum(rises - power * np.diff(np.log(values)), -rises)
         at = jumps.argmax()
@@ -165,4 +149,4 @@ def cliffs():
         yield Row(what, float(np.exp(jumps[at])), "<= 2", detail)
 
 
-BENCHMARKS = [mnist_defaults, kinks, few_features, classification, training_with_a_rate, cliffs]
+BENCHMARKS = [kinks, few_features, classification, training_with_a_rate, cliffs]

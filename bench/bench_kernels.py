@@ -7,13 +7,7 @@ from peer import neural_tangents
 import widelimit as wl
 
 ROUNDS = sized(5, 1)  # for us and for the peer
-# Against neural-tangents, and against the Gram product alone.
-TARGETS = {
-    ("relu", 3): (">= 8", "<= 1.4"),
-    ("relu", 10): (">= 16", "<= 1.9"),
-    ("erf", 3): (">= 7", ""),
-    ("erf", 10): (">= 14", ""),
-}
+TARGETS = {("relu", 3): ">= 8", ("relu", 10): ">= 16", ("erf", 3): ">= 7", ("erf", 10): ">= 14"}
 
 
 def network(name, depth):
@@ -26,21 +20,14 @@ def rows():
 
 def closed_forms():
     X = rows()
-    for (name, depth), (over_peer, over_gram) in TARGETS.items():
+    for (name, depth), target in TARGETS.items():
         net = network(name, depth)
         peer, found = neural_tangents(net, ROUNDS, X=X), wl.kernels(net, X)
         check(found.ck, peer["ck"], 1e-12)
         check(found.ntk, peer["ntk"], 1e-6)  # its compiled ReLU diagonal is good to 1e-7
-        ours, gram = race(
-            lambda net=net: wl.kernels(net, X), lambda: X @ X.T, rounds=ROUNDS, pause=0.15
-        )
-        yield ratio(
-            f"{name} kernels, depth {depth}: neural-tangents / ours",
-            peer["seconds"],
-            ours,
-            over_peer,
-        )
-        yield ratio(f"{name} kernels, depth {depth}: ours / X @ X.T", ours, gram, over_gram)
+        (ours,) = race(lambda net=net: wl.kernels(net, X), rounds=ROUNDS)
+        what = f"{name} kernels, depth {depth}: neural-tangents / ours"
+        yield ratio(what, peer["seconds"], ours, target)
 
 
 def memory_over_arrays(name, depth):

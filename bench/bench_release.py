@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
-from harness import HERE, Row, Skipped, check, fashion_mnist, mnist_5k, race, seconds, sized, timed
+from harness import HERE, Skipped, check, fashion_mnist, mnist_5k, race, ratio, sized, timed
 
 ROUNDS = 3
 NOISE = "<= 1.05"  # two runs of one version differ by about this much
@@ -54,10 +54,7 @@ def _run(python, code):
 
 
 def _row(name, ours, theirs):
-    detail = f"{seconds(ours)} / {seconds(theirs)}"
-    return Row(
-        f"{name[0].upper()}{name[1:]}: this version / the release", ours / theirs, NOISE, detail
-    )
+    return ratio(f"{name[0].upper()}{name[1:]}: this version / the release", ours, theirs, NOISE)
 
 
 def against_release():
@@ -80,7 +77,7 @@ def against_release():
         rounds = 1 if name.startswith("all of") else ROUNDS
         runs = [[json.loads(_run(python, code)) for python in pythons] for _ in range(rounds)]
         check(runs[0][0][1], np.array(runs[0][1][1]), 1e-4 if "float32" in name else 1e-5)
-        yield _row(name, *np.min([[run[0] for run in pair] for pair in runs], axis=0))
+        yield _row(name, *np.transpose([[run[0] for run in pair] for pair in runs]))
 
 
 BENCHMARKS = [against_release]

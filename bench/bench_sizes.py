@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import size_data
-from harness import HERE, Row, check, in_turns, sized
+from harness import HERE, Row, check, race, ratio, sized
 from recipe_data import load
 from scipy import linalg
 
@@ -106,7 +106,7 @@ def widths_speed():
             answers["ours"] = wl.width_curve(net, data, widths, ridge=0.01).test_loss
 
         what = f"30 widths up to {most:,}, spaced {spacing}: a real fit at each / ours"
-        yield in_turns(what, real, ours, ">= 10", rounds=3)
+        yield ratio(what, *race(real, ours, rounds=3), ">= 10")
         check(answers["ours"] / answers["real"], np.ones(30), 0.1)
 
 
@@ -130,7 +130,7 @@ def rows_speed():
         answers["ours"] = wl.learning_curve(net, data, sizes, ridge=0.1, orders=[order]).test_loss
 
     what = f"20 sizes up to {n:,} rows: scikit-learn's `learning_curve` / ours"
-    yield in_turns(what, theirs, ours, ">= 10", rounds=1)
+    yield ratio(what, *race(theirs, ours, rounds=1), ">= 10")
     gap = np.abs(answers["ours"] / answers["theirs"] - 1).max()
     yield Row("The same: the largest relative gap to those separate fits", gap, "<= 1e-8")
 

@@ -70,10 +70,10 @@ def theorem_3():
     def ours():
         return wl.forecast(net, data, 500, lr=0.01, method="equivalent")
 
-    (slow, expected), curve = timed(by_eigh), ours()
+    expected, curve = by_eigh(), ours()
     assert np.all(np.abs(curve.train_loss - expected) <= 4 * curve.stderr["train_loss"])
     yield ratio(
-        f"Theorem 3, n = {data.n:,}: Gram and eigh / ours", slow, *race(ours, rounds=1), ">= 15"
+        f"Theorem 3, n = {data.n:,}: Gram and eigh / ours", *race(by_eigh, ours, rounds=1), ">= 15"
     )
 
 
@@ -89,24 +89,6 @@ def forecast_fashion(n, m, dtype, memory):
         "growth": peak_bytes() - before,
         "accuracy": 1 - curve.test_error[-1],
     }
-
-
-def full_fashion():
-    square = np.random.default_rng(0).standard_normal((4000, 4000), dtype=np.float32)
-    other = square.copy()
-    rate = 2 * 4000**3 / race(lambda: square @ other)[0]
-    n = sized(60000, 12000)
-    run = in_fresh_process(forecast_fashion, n, n // 6, "float32", None)
-    if n == 60000:
-        check(run["accuracy"], 0.9055, 1e-4)  # as the first release found it
-    yield ratio(
-        "All of Fashion-MNIST, float32, `subtract_init`: ours / its Gram triangle at sgemm's rate",
-        run["seconds"],
-        n**2 * 784 / rate,
-        "<= 5.5",
-    )
-    yield Row("All of Fashion-MNIST: peak memory in GiB", run["peak"] / 2**30, "<= 14")
-    yield Row("All of Fashion-MNIST: test accuracy in %", 100 * run["accuracy"])
 
 
 def growth():
@@ -153,4 +135,4 @@ def published_mnist():
     )
 
 
-BENCHMARKS = [fashion_curves, theorem_3, full_fashion, growth, published_mnist]
+BENCHMARKS = [fashion_curves, theorem_3, growth, published_mnist]

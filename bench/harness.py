@@ -45,16 +45,16 @@ def timed(work, *arguments, **keywords):
 
 
 def race(*works, rounds=5, pause=0.0):
-    """The best time of each piece of work. They take turns, so a busy machine slows all alike.
+    """For each piece of work, its time in each round. They take turns, so noise hits all alike.
 
     A pause lets the previous one's BLAS threads stop spinning.
     """
-    times = [[] for _ in works]
-    for _ in range(sized(rounds, min(rounds, 2))):
-        for record, work in zip(times, works, strict=True):
+    times = np.empty((len(works), sized(rounds, min(rounds, 2))))
+    for turn in times.T:
+        for place, work in enumerate(works):
             time.sleep(pause)
-            record.append(timed(work)[0])
-    return [min(record) for record in times]
+            turn[place] = timed(work)[0]
+    return times
 
 
 def seconds(value):
@@ -62,24 +62,18 @@ def seconds(value):
 
 
 def ratio(what, top, bottom, target=""):
-    return Row(what, top / bottom, target, f"{seconds(top)} / {seconds(bottom)}")
-
-
-def in_turns(what, top, bottom, target="", rounds=5, pause=0.0):
-    """A row with the median ratio of two pieces of work, which take turns, and that ratio's range.
-
-    A pause lets the previous one's BLAS threads stop spinning.
-    """
-    times = np.empty((sized(rounds, min(rounds, 2)), 2))
-    for record in times:
-        for side, work in enumerate((top, bottom)):
-            time.sleep(pause)
-            record[side] = timed(work)[0]
-    ratios = times[:, 0] / times[:, 1]
-    detail = " / ".join(map(seconds, np.median(times, axis=0)))
+    """A row with the median ratio of two times over their turns, and that ratio's range."""
+    ratios = np.divide(top, bottom).ravel()
+    detail = f"{seconds(np.median(top))} / {seconds(np.median(bottom))}"
     if len(ratios) > 1:
-        detail += f"; {ratios.min():.3g} to {ratios.max():.3g} in {len(ratios)} turns"
+        low, high = (f"{x:,.0f}" if x >= 1000 else f"{x:.3g}" for x in (min(ratios), max(ratios)))
+        detail += f"; from {low} to {high} in {len(ratios)} turns"
     return Row(what, float(np.median(ratios)), target, detail)
+
+
+def touch_memory(size):
+    """Have the system back this many bytes once. On some machines a first touch is very slow."""
+    np.ones(int(size), np.uint8)
 
 
 def check(actual, expected, tolerance):

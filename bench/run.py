@@ -1,4 +1,7 @@
-"""Run the benchmarks, and print each figure beside its target: python bench/run.py [NAME ...]"""
+"""Run the benchmarks, and print each figure beside its target: python bench/run.py [NAME ...]
+
+It exits with an error if a target is missed, except in a quick run, which has no targets.
+"""
 
 import argparse
 import importlib
@@ -26,10 +29,12 @@ def main():
     if QUICK:
         print("These are small versions. The targets are for the full sizes.\n")
     print("| Measure | Figure | Target | | From |\n|---|---|---|---|---|")
+    missed = 0
     for name in names:
         start = time.perf_counter()
         try:
             for row in benchmarks[name]():
+                missed += row.verdict == "MISSED"
                 figure = (
                     f"{row.value:,.0f}"
                     if row.value >= 1000
@@ -43,6 +48,8 @@ def main():
         except Skipped as reason:
             print(f"| {name} | | | skipped | {reason} |", flush=True)
         print(f"{name}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
+    if missed and not QUICK:
+        sys.exit(f"{missed} target(s) were missed.")
 
 
 if __name__ == "__main__":

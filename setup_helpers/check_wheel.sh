@@ -43,8 +43,8 @@ explains plot widelimit "${paper[@]}" --plot paper.png
 explains dask widelimit "${paper[@]}" --scheduler 127.0.0.1:1
 explains cuda13 widelimit "${paper[@]}" --backend gpu
 explains sklearn python -c "import widelimit.estimators"
-printf '@relation r\n@attribute a real\n@attribute y real\n@data\n1,2\n' >table.arff
-explains files widelimit forecast table.arff
+printf '1 1:0.5 2:1\n-1 1:2\n' >table.libsvm
+explains files widelimit forecast table.libsvm
 
 user/bin/pip install -q --no-compile "${wheel}[plot]"
 widelimit "${paper[@]}" --plot paper.png >/dev/null

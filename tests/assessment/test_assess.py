@@ -70,5 +70,9 @@ def test_a_leak_among_plain_arrays_is_found_with_or_without_test_rows(steps):
 
 
 def test_a_curve_of_other_data_is_refused(steps, digits):
-    with pytest.raises(wl.InputError, match="computed on"):
-        wl.assess(wl.forecast(NET, steps, 3), digits)
+    recipe = wl.Recipe(lr=0.01, epochs=1)
+    for curve in wl.forecast(NET, steps, 3), wl.forecast(wl.MLP(width=[8]), steps, recipe=recipe):
+        assert wl.assess(curve, steps, trees=False).verdict
+        for other in digits, steps.standardized(targets=True), steps.subset(99):
+            with pytest.raises(wl.InputError, match="computed on"):
+                wl.assess(curve, other)

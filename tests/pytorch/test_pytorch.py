@@ -279,6 +279,9 @@ HARMLESS = {
     "cast": lambda: Spelt(lambda m, x: plain(m, x.to(torch.float32))),
     "cast like the weights": lambda: Spelt(lambda m, x: plain(m, x.to(m.a.weight.dtype))),
     "cast between layers": lambda: Spelt(lambda m, x: m.c(m.a(x).float().clone().relu())),
+    "kept aside": lambda: Spelt(
+        lambda m, x: (setattr(m, "seen", x.detach().cpu()), plain(m, x))[1]
+    ),
     "defaults": lambda: Spelt(plain),
 }
 
@@ -314,7 +317,7 @@ def test_subclasses_with_their_own_start_and_flattens_of_images_are_accepted():
 def test_a_module_that_computes_something_else_than_was_read_is_refused(make, message, read):
     with pytest.raises(wl.InputError, match=message) as caught:
         read(make())
-    assert "branch on its input" not in str(caught.value)
+    assert "must not branch" not in str(caught.value)
 
 
 def test_a_branch_on_the_mode_is_followed_in_the_mode_that_matters(rng):
@@ -357,6 +360,13 @@ def test_parameter_groups_must_have_equal_settings(rng):
     for name in "lr", "weight_decay":
         with pytest.raises(wl.InputError, match=f"(?s)groups differ in {name}.*pytorch.forecast"):
             grouped(**{name: 0.5})
+
+
+def test_an_optimiser_with_a_hook_is_refused():
+    optimiser = torch.optim.Adam(chain().parameters())
+    optimiser.register_step_pre_hook(print)
+    with pytest.raises(wl.InputError, match=r"(?s)hook on its step.*pytorch\.forecast"):
+        read_recipe(optimiser)
 
 
 def test_the_full_batch_is_a_guess_that_is_said_aloud():

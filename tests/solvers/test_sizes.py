@@ -248,3 +248,14 @@ def test_the_readouts_bias_and_idle_units_are_allowed_for(depth, widths, rng):
             losses.append(np.square(outputs - data.y_test).mean() / 2)
         assert expected == pytest.approx(np.mean(losses), rel=0.1)
     assert ("nearly idle" in repr(found)) == (depth > 1)
+
+
+def test_it_claims_no_more_than_the_rows_support(rng):
+    X = np.tile(rng.standard_normal((30, 3)), (4, 1))
+    memorised = wl.Dataset(X, X[:, 0] ** 2, X[:30], X[:30, 0] ** 2)
+    assert wl.width_curve(NET, memorised).best_width == np.inf
+    assert wl.learning_curve(NET, memorised).doubling_error_bar < 1.1
+    noise = wl.Dataset(rng.standard_normal((60, 2)), rng.standard_normal(60)).split(0.1)
+    assert not wl.learning_curve(NET, noise).flattened
+    with wl.config(memory="100kB"), pytest.raises(wl.MemoryBudgetError, match="Not even 50"):
+        wl.width_curve(NET, noise)

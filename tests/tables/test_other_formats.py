@@ -61,6 +61,13 @@ def test_json_keeps_text_as_text_and_numbers_to_the_last_bit(load):
     assert (data.X.ravel().tolist(), data.classes.tolist()) == ([0.1 + 0.2, 1e15 / 3], ["01", "1"])
 
 
+def test_stata_labels_count_only_where_every_value_has_one(load):
+    frame = pd.DataFrame({"kids": [0, 1, 2, 0], "sex": [1, 2, 2, 1], "y": [0.5, 1, 2, 3]})
+    labels = {"kids": {0: "none"}, "sex": {1: "f", 2: "m"}}
+    data = load(saved(lambda file: frame.to_stata(file, write_index=False, value_labels=labels)))
+    assert data.X.tolist() == [[0, 1, 0], [1, 0, 1], [2, 0, 1], [0, 1, 0]]
+
+
 def archive(*names):
     def write(buffer):
         with zipfile.ZipFile(buffer, "w") as file:
@@ -168,6 +175,13 @@ def test_features_and_labels_as_pandas_writes_them(features, options, load, tmp_
     assert (data.X.tolist(), data.y.tolist()) == (X.to_numpy().tolist(), FRAME["score"].tolist())
     with pytest.raises(wl.InputError, match="same order"):
         load(X[::-1].to_csv(**options), labels=labels)
+    FRAME["score"][::-1].to_csv(labels, **options)
+    with pytest.warns(wl.RegimeWarning, match="is shuffled"):
+        load(
+            FRAME[["age", "rooms"]].to_csv(index=False, **options),
+            labels=labels,
+            decimal=options.get("decimal"),
+        )
 
 
 LONG = np.array([2**60 + 1, 2**60 + 2] * 6)

@@ -213,3 +213,14 @@ def test_bad_arguments(call, message):
 def test_a_long_time_does_not_change_the_plateau():
     found = wl.two_layer.simulate("vanishing", "tanh", 100, 25, 100, time=[500, np.inf], repeats=2)
     assert found.total == pytest.approx([0.519, 0.393], abs=5e-4)
+
+
+@pytest.mark.parametrize("model", ["vanishing", "lazy_iid"])
+def test_times_that_share_their_steps_do_not_depend_on_one_another(model):
+    def totals(time, **options):
+        return simulate(model, "tanh", 40, 10, 60, time=time, repeats=1, **options).total
+
+    times = [0, 0.01, 0.51, 5, 5.01, 10, 33, 120]
+    together = totals(times, shared_steps=True)
+    assert together.tolist() == [totals(each, shared_steps=True) for each in times]
+    assert together == pytest.approx(totals(times), rel=0.01)

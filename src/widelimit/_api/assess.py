@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from widelimit import _checks
-from widelimit._descriptions.curve import Curve
+from widelimit._descriptions.curve import Curve, is_of_other_data
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._errors import InputError
@@ -37,13 +37,11 @@ def assess(
 
     curves = _checks.listed(curve, "curve", lambda each: _checks.instance(each, "curve", Curve))
     folds = [check_data(data)]
-    if isinstance(data, Dataset):
-        expected = data.y_test is not None, data.y_test is not None and data.classes is not None
-        if any((c.test_loss is not None, c.test_error is not None) != expected for c in curves):
-            raise InputError(
-                named("data") + " and the curve differ in their task or their test labels. Give "
-                "the data set that the curve was computed on."
-            )
+    if any(is_of_other_data(each, data) for each in curves):
+        raise InputError(
+            named("data") + " has other targets than the curve was computed on. Give that very "
+            "data set, with the same split and scaling."
+        )
     if len({each.loss for each in curves}) > 1:
         raise InputError(named("curve") + " lists curves of different losses. Assess each apart.")
     with accounting():

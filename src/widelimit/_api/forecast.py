@@ -12,7 +12,7 @@ from widelimit import _checks, _methods
 from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.curve import Curve, CurveGrid, of_network
+from widelimit._descriptions.curve import Curve, CurveGrid, with_source
 from widelimit._descriptions.dataset import Dataset, altered, new_rows
 from widelimit._descriptions.descent import DescentOptions, check_steps
 from widelimit._descriptions.layers import KERNELS, Layers
@@ -264,6 +264,6 @@ def _one_by_one(pairs: Sequence[tuple[Method, Layers, Data]], request: Request) 
     return [
         curve
         if len(curve.steps) == len(shared)
-        else of_network(how.curve(layers, data, request), layers.label)
+        else with_source(how.curve(layers, data, request), layers.label, data)
         for curve, (how, layers, data) in zip(curves, pairs, strict=True)
     ]

@@ -21,13 +21,14 @@ from widelimit._runtime.memory import accounting
 from widelimit._types import Array
 from widelimit._wording import named
 
-FEWEST_ROWS = 50
 REACH = 16  # times the rows at hand, beyond which no forecast has been checked
 MOST_ORDERS = 10_000
 
 
 def _checked(net: Any, data: Any, kernel: str) -> Layers:
     """Check the network and the data, and return the network's layers."""
+    from widelimit._solvers.sizes.widths import FEWEST_ROWS
+
     if isinstance(data, GaussianMixture):
         raise InputError(named("data") + " must be a Dataset. Pass mixture.sample(n_test=2000).")
     _checks.instance(data, "data", Dataset)

@@ -14,7 +14,7 @@ from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._backends import choose_backend
 from widelimit._descriptions.cost import Cost
-from widelimit._descriptions.curve import FIELDS, Curve, defer_max_lr
+from widelimit._descriptions.curve import FIELDS, Curve, defer_max_lr, with_source
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.descent import Clock, DescentOptions
 from widelimit._descriptions.layers import Layers
@@ -171,9 +171,9 @@ def train_with_outputs(
         "train",
         stderr=stderr,
         cost=_cost(started, width, repeats),
-        network=layers.label,
         **values,
     )
+    with_source(curve, layers.label, data)
     if lazy_max_lr:
         defer_max_lr(curve, lambda: settled().max_lr)
     return curve, _shaped(outputs, data) if keep_outputs else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widelimit._descriptions.cost import Cost
-from widelimit._descriptions.mixture import has_spike
+from widelimit._descriptions.mixture import GaussianMixture, has_spike
 from widelimit._stored import Stored
 from widelimit._types import Array
 
@@ -66,6 +67,7 @@ class _Curves(Stored):
     test_spread: Array | None = None
     cost: Cost | None = None
     network: str | None = None
+    _targets: int | None = None  # their checksum
 
     @property
     def time(self) -> Array:
@@ -174,10 +176,23 @@ class Curve(_Curves):
         return plot_curve(self, ax, label, metric)
 
 
-def of_network(curve: Curve, label: str) -> Curve:
-    """Record the network of a curve that has just been made, and return the curve."""
-    vars(curve)["network"] = label
+def targets_checksum(data: Any) -> int | None:
+    """Return a number by which a data set's targets are recognised, or None for a mixture."""
+    if isinstance(data, GaussianMixture):
+        return None
+    arrays = (each for each in (data.y, data.y_test) if each is not None)
+    return sum(zlib.crc32(np.ascontiguousarray(each).data) for each in arrays)
+
+
+def with_source(curve: Curve, label: str, data: Any) -> Curve:
+    """Record the network and the data of a curve that has just been made, and return the curve."""
+    vars(curve).update(network=label, _targets=targets_checksum(data))
     return curve
+
+
+def is_of_other_data(curve: Curve, data: Any) -> bool:
+    """Return whether the curve is known to have been computed on other targets."""
+    return curve._targets not in (None, targets_checksum(data))
 
 
 def defer_max_lr(curve: Curve, find: Callable[[], float]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from widelimit._assessment import regime
-from widelimit._descriptions.curve import Curve, of_network
+from widelimit._descriptions.curve import Curve, with_source
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
 from widelimit._errors import InputError
@@ -89,7 +89,7 @@ def check_support(method: Method, layers: Layers, data: Data, request: Request) 
 def run(method: Method, layers: Layers, data: Data, request: Request) -> Curve:
     check_support(method, layers, data, request)
     log.info("Method %r for %s", method.name, layers.label)
-    return of_network(method.curve(layers, data, request), layers.label)
+    return with_source(method.curve(layers, data, request), layers.label, data)
 
 
 def run_recipe(name: str, task: Task, request: Request) -> Curve:

@@ -39,7 +39,9 @@ def _finish(ax: Axes, size: str, field: str) -> Axes:
     else:
         low, high = ax.get_ylim()
         ax.yaxis.set_major_formatter("{x:g}")
-        ax.yaxis.set_minor_formatter("{x:g}" if high < 12 * low else "")
+        ax.yaxis.set_minor_formatter("{x:g}" if high < 200 * low else "")
+        if ax.get_yscale() == "log" and high > 8 * low:
+            ax.yaxis.set_minor_locator(ticker.LogLocator(subs=(2, 5)))
     style.legend(ax)
     return ax
 
@@ -73,7 +75,7 @@ def plot_learning_curve(curve: LearningCurve, ax: Axes | None, metric: str) -> A
     colour = style.next_colour(ax)
     hollow: dict[str, Any] = {"ls": "--", "mfc": "white"}
     if beyond.any():
-        joined = beyond | np.append(beyond[1:], False)  # it starts at the last measured point
+        joined = rows >= curve.n
         ax.plot(rows[joined], values[joined], "o", ms=4, color=colour, label="forecast", **hollow)
         ax.axvline(curve.n, color="grey", lw=1, label=f"your {curve.n:,} rows")
     if not beyond.all():

@@ -37,6 +37,8 @@ Or forecast it as it is, under your own training loop:
 def check_parameters(module: Any, nn: Any, may_freeze: bool) -> None:
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         raise refusal("it is a wrapper for parallel training", "Pass its .module.")
+    if any(type(each).__module__.startswith("torch.jit") for each in module.modules()):
+        raise refusal("it is TorchScript", "Pass the module that it was made from.")
     owners: dict[int, str] = {}
     for name, parameter in module.named_parameters(remove_duplicate=False):
         if owners.setdefault(id(parameter), name) != name:
@@ -52,7 +54,9 @@ def check_parameters(module: Any, nn: Any, may_freeze: bool) -> None:
     for name, part in module.named_modules():
         hooks = [vars(part)[each] for each in HOOKS]
         if any(hooks) or hasattr(part, "parametrizations"):
-            raise refusal(f"{name or 'it'} has a hook or a parametrisation", "Remove that.")
+            raise refusal(
+                f"{repr(name) if name else 'it'} has a hook or a parametrisation", "Remove that."
+            )
 
 
 def check_links(chain: Sequence[Link]) -> None:

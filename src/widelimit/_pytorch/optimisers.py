@@ -119,6 +119,8 @@ def read_optimiser(optimiser: Any) -> dict[str, Any]:
     names = {getattr(optim, kind.torch_class): name for name, kind in OPTIMISER_KINDS.items()}
     if type(optimiser) not in names:
         raise _refusal(f"it is a {type(optimiser).__name__}, and not SGD, Adam or AdamW")
+    if any(vars(optimiser).get(f"_optimizer_step_{when}_hooks") for when in ("pre", "post")):
+        raise _refusal("it has a hook on its step")
     groups = [each for each in optimiser.param_groups if each["params"]] or optimiser.param_groups
     first, *others = (_group_settings(each, names[type(optimiser)]) for each in groups)
     differing = [key for key in first if any(each[key] != first[key] for each in others)]

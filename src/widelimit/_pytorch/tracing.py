@@ -113,7 +113,7 @@ def _graph(module: Any, torch: Any) -> Any:
     except Exception as error:  # whatever the user's forward raises
         cause, remedy = str(error).split(". ")[0], ""
         if "control flow" in cause:
-            remedy = "It must not branch on its input."
+            remedy = "It must not branch or assert on its input, nor on that input's shape."
         elif "'len'" in cause:
             remedy = "For the number of rows, write x.size(0), not len(x)."
         raise refusal(f"its forward cannot be followed ({cause})", remedy) from error
@@ -134,6 +134,12 @@ def _holds_no_data(node: Any) -> bool:
         return all(map(_reads_property, node.users))
     inputs = node.all_input_nodes
     return _reads_property(node) or (bool(inputs) and all(map(_holds_no_data, inputs)))
+
+
+def _is_unused(node: Any) -> bool:
+    """Return whether the node only keeps a value aside, as self.features = h.detach() does."""
+    aside = node.op == "call_method" and node.target in ("clone", "cpu", "detach", "numpy")
+    return aside and all(map(_is_unused, node.users))
 
 
 def _link(node: Any, root: Any, nn: Any) -> Link:
@@ -176,7 +182,7 @@ def links(module: Any, torch: Any, training: bool | None) -> Iterator[Link]:
         if node.op == "output":
             if node.args[0] not in current:
                 raise refusal("its forward returns something else than its last layer's output")
-        elif not _holds_no_data(node):
+        elif not (_holds_no_data(node) or _is_unused(node)):
             if node.op == "get_attr":
                 raise refusal(
                     f"its forward uses the tensor {_path(node) or 'made in it'!r} directly"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MANY_IDLE = 0.075  # as a share of the units
-FLAT_GAIN = 0.02  # a learning curve has flattened if twice the rows would lower its loss by less
+# A learning curve has flattened if twice the rows would lower its loss by less than the first
+# share, and surely by less than the second.
+FLAT_GAIN, SURELY_BELOW = 0.02, 0.12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,20 +94,21 @@ class WidthCurve(_BySize):
         notes = [f"No practical width comes within 5% of {limit}. A ridge would help."]
         if self.enough_width is not None:
             notes = [f"A width of {self.enough_width:,} comes within 5% of {limit}."]
+        if self.best_loss < (1 - FLAT_GAIN) * self.limit_loss:
+            best = (
+                f"The best width is about {self.best_width:,.0f}, with a test loss of "
+                f"{self.best_loss:.3g}. Wider ones fit noise, and need a larger ridge."
+            )
+            notes = [best, *notes] if self.best_width < (self.enough_width or math.inf) else [best]
         if self.peak_width is not None:
             notes.append(
                 f"The loss peaks at a width of about {self.peak_width:,}, where the readout can "
                 "just fit the training rows. A larger ridge flattens that peak."
             )
-        if self.best_loss < (1 - FLAT_GAIN) * self.limit_loss:
-            notes.append(
-                f"A width of about {self.best_width:,.0f} does better, at {self.best_loss:.3g}, so "
-                "wider ones fit noise. A larger ridge would help them."
-            )
         if self.idle_share > MANY_IDLE:
             notes.append(
                 f"About {self.idle_share:.0%} of the units are nearly idle, so with fewer units "
-                "than rows, real scores may be up to a half higher than these."
+                "than rows, real scores may be half as high again, or more."
             )
         return notes
 
@@ -150,8 +154,11 @@ class LearningCurve(_BySize):
 
     @property
     def flattened(self) -> bool | None:
-        """Whether twice the rows are expected to lower the test loss by less than 2%."""
-        return None if self.doubling_gain is None else self.doubling_gain < FLAT_GAIN
+        """Whether twice the rows would lower the test loss by under 2%, and surely by under 12%."""
+        if self.doubling_gain is None or self.doubling_error_bar is None:
+            return None
+        at_most = self.doubling_gain + self.doubling_error_bar
+        return self.doubling_gain < FLAT_GAIN and at_most < SURELY_BELOW
 
     def columns(self) -> dict[str, Array]:
         """The arrays by their names in tables."""

@@ -41,7 +41,9 @@ def sentinel_cautions(sentinels: Sequence[tuple[float, str]]) -> list[str]:
             "means missing, pass "
             + named("na_values", f"{value:.15g}")
             + " and "
-            + named("missing")
+            + named("missing", "drop")
+            + " or "
+            + named("missing", "mean")
             + "."
         )
     return found

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit._backends import Backend
-from widelimit._descriptions.curve import FIELDS, Curve, relative_spread
+from widelimit._descriptions.curve import FIELDS, Curve, relative_spread, with_source
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.recipe import optimiser_of
 from widelimit._errors import DivergenceError, InputError
@@ -131,6 +131,6 @@ def epoch_curve(task: Task, method: str, values: dict[str, Array], **errors: Any
         kind: {name: each for name, each in own.items() if name in FIELDS}
         for kind, own in errors.items()
     }
-    fields["network"] = task.layers.label
     steps = epochs * task.steps_per_epoch
-    return Curve(steps, task.recipe.lr, None, method, epochs=epochs, loss=task.loss.name, **fields)
+    curve = Curve(steps, task.recipe.lr, None, method, epochs=epochs, loss=task.loss.name, **fields)
+    return with_source(curve, task.layers.label, task.data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import Dataset, looks_like_classes
 from widelimit._descriptions.descent import MAX_REAL_STEPS
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.losses import LossKind, choose_loss
@@ -74,9 +74,12 @@ def checked_task(net: Network | MLP, data: Dataset | GaussianMixture, recipe: Re
     outputs = loss.output_count(columns)
     check_inputs(inputs, data.p)
     if given not in (None, outputs):
+        advice = "."
+        if isinstance(data, Dataset) and looks_like_classes(data):
+            advice = ". If the targets are classes, give " + named("task", "classification") + "."
         raise InputError(
             f"The network has {given} outputs, but this loss and data need {outputs}: "
-            f"{loss.outputs_in_words}.",
+            f"{loss.outputs_in_words}" + advice,
             argument="net",
         )
     task = Task(lower_sized(net, data.p, outputs), data, recipe, loss, outputs)

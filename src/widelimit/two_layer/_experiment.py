@@ -49,6 +49,7 @@ class Experiment(NamedTuple):
     trajectories: bool
     dtype: np.dtype[Any]
     backend: str
+    shared_steps: bool = False
 
     def bytes_needed(self) -> int:
         """The bytes that one repeat needs.

@@ -128,7 +128,7 @@ class _Trainer:
         curvature = self._model.top_curvature(1 / len(labels))
         self._longest_step = 1 / (max(curvature, step_rule.least_curvature) or 1)
         self._start = _Checkpoint(0, self._weights.copy(), [weights[:, :2].copy()])
-        self._furthest = self._start  # the latest point reached in steps of the longest size
+        self._furthest = self._start  # the latest point on a run that several times share
         self._times_asked = 0  # how many times have been asked for
         self.cut_short, self.lost = False, 0.0
         self.path: list[Array] = []
@@ -164,6 +164,26 @@ class _Trainer:
         if count := math.ceil(time / step):
             self._run(time / count, count)
 
+    def _run_shared(self, time: float) -> None:
+        """Go on along the one run that all times share, and leave it by a shorter step to `time`.
+
+        Its steps start fine, and double whenever the time has, as far as stability allows.
+        """
+        self._resume(self._furthest)
+        done, elapsed, stop = self._furthest.steps, 0.0, FINE_STEPS
+        step, steps = min(FINE_STEP / (self._step_rule.rate or 1), self._longest_step), 0
+        while True:
+            wanted = steps + math.floor((time - elapsed) / step)
+            reached = wanted if step == self._longest_step else min(wanted, stop)
+            if reached > max(done, steps):
+                self._run(step, reached - max(done, steps))
+            elapsed, steps = elapsed + (reached - steps) * step, reached
+            if reached == wanted and (reached < stop or step == self._longest_step):
+                break
+            step, stop = min(2 * step, self._longest_step), stop + FINE_STEPS // 2
+        self._furthest = _Checkpoint(steps, self._weights.copy(), list(self.path))
+        self._run(max(time - elapsed, 0), 1)
+
     def _converge(self) -> None:
         """Train for "infinite" time: to the plateau if there is one, or else until fitted."""
         experiment, plateau, step = self._experiment, self._step_rule.plateau, self._longest_step
@@ -191,6 +211,8 @@ class _Trainer:
                 "stop sooner.",
                 argument="max_steps",
             )
+        elif self._experiment.shared_steps:
+            self._run_shared(time)
         elif time <= FINE_STEPS * step:
             self._run_evenly(time, min(step, fine))
         else:  # late times all take the longest steps, so each resumes from the one before

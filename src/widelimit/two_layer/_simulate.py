@@ -77,6 +77,7 @@ def simulate(
     n_test: int = 1000,
     max_steps: int = 20_000,
     dtype: Any = "float64",
+    shared_steps: bool = False,
 ) -> Risk:
     """Measure what `risk` predicts, with n samples of d features and h units.
 
@@ -96,6 +97,9 @@ def simulate(
         n_test: Test points for each draw.
         max_steps: The most steps that descent may take to reach one time.
         dtype: Of gradient descent. The second layer is always solved in float64.
+        shared_steps: Take all the times from one run, which is about ten times quicker for 30 of
+            them. By default each time has a run of equal steps. The two differ by the steps' own
+            error, which is under 1%.
 
     >>> found = wl.two_layer.simulate("second_layer", "relu", n=400, d=200, h=200)
     >>> round(float(found.variance), 1)
@@ -106,6 +110,8 @@ def simulate(
     given = training_arguments(model, ridge, time) | {
         "h": checked_nonnegative(h, "h", positive=True)
     }
+    if model == "second_layer" and shared_steps:
+        raise InputError(named("shared_steps") + " is for models that descend. Leave it out.")
     shape = grid_shape(given)
     widths, width_of = np.unique(given["h"], return_inverse=True)
     varied = given["ridge" if model == "second_layer" else "time"]
@@ -138,6 +144,7 @@ def simulate(
         _checks.flag(trajectories, "trajectories"),
         _checks.precision(dtype),
         chosen.name,
+        _checks.flag(shared_steps, "shared_steps"),
     )
     _check_sizes(experiment)
     needed, widest, memory = experiment.bytes_needed(), experiment.widths[-1], chosen.memory()

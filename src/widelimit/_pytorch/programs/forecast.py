@@ -94,7 +94,7 @@ def _scores(forecast: Forecast, seconds: float | None = None) -> Scores:
             "ends with the shortest."
         )
     if forecast.runner.real_width in forecast.estimates.widths:
-        notes.append("The real model itself was trained, since that fitted the budget.")
+        notes.append("The real model itself was among the runs, since that fitted the budget.")
     return Scores(
         {name: each.value for name, each in found.items()},
         {name: _error_bar(forecast, name) for name in found},

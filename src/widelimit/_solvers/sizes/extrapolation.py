@@ -62,7 +62,9 @@ def extrapolate(sizes: Array, scores: Array, beyond: Array, test_rows: int) -> E
     # A few more rows change the fit little, and so bring little luck of their own.
     new_share = 1 - sizes[-1] / beyond
     luck = LUCK * np.sqrt(new_share * (1 / sizes[-1] + 1 / test_rows))
-    share = np.hypot(doubt * distance, luck)
+    # However wild the slope, the loss stays between 0 and its present value, apart from luck.
+    furthest = np.maximum(1, np.expm1(slope * distance))
+    share = np.hypot(np.minimum(doubt * distance, furthest), luck)
     loss = scores[0, -1] * np.exp(-slope * distance)
     if len(scores) == 1:
         return Extrapolation(loss[None], (loss * share)[None])

@@ -10,6 +10,7 @@ from widelimit._solvers.sizes.extrapolation import OCTAVES, extrapolate
 from widelimit._solvers.sizes.rows import Prefixes
 from widelimit._types import Array
 
+ROUNDING = 1e-12  # of the targets' mean square
 SMALLEST = 10  # rows, for the default sizes
 
 
@@ -49,6 +50,8 @@ def curve_by_rows(
     gain = gain_bar = None
     if rows.max() >= n:
         seen = scores.mean(axis=1)[:, np.searchsorted(sizes, trend)]
+        # A loss that is only rounding has no trend.
+        seen[0] = np.maximum(seen[0], ROUNDING * np.square(data.y).mean())
         ahead = extrapolate(trend, seen, np.append(rows[beyond], 2 * n), len(data.y_test))
         values[:, beyond], bars[:, beyond] = ahead.values[:, :-1], ahead.error_bars[:, :-1]
         now = float(seen[0, -1])

@@ -13,6 +13,7 @@ from widelimit._results.sizes import WidthCurve
 from widelimit._solvers.sizes.widths import RandomFeatures
 from widelimit._types import Array
 
+ROUNDING = 1e-12  # of the targets' mean square
 CLOSE = 1.05  # times the loss at infinite width
 CLEAR_PEAK = 1.01  # times the least loss on either side
 # Widths as multiples of the peak's. The default ones are for plots and tables. Landmarks are
@@ -43,7 +44,7 @@ def _peak(widths: Array, losses: Array) -> int | None:
 
 def _enough(widths: Array, losses: Array, limit: float) -> int | None:
     """Return the width from which on the loss is close to the `limit`, or below it."""
-    above = np.flatnonzero(losses > CLOSE * limit + 1e-12 * losses[0])
+    above = np.flatnonzero(losses > CLOSE * limit)
     if not len(above):
         return int(widths[0])
     if (last := above[-1]) == len(widths) - 1:
@@ -67,7 +68,9 @@ def curve_by_width(
     scanned, count = _whole(SCANNED * fit.peak), len(widths)
     found = fit.at(np.r_[widths, math.inf, scanned], with_errors=count + 1)
     losses = found.bias + found.variance
-    limit, scan = float(losses[count]), losses[count + 1 :]
+    # Below this floor, differences between losses are only rounding.
+    floor = ROUNDING * float(np.square(data.y).mean())
+    limit, scan = float(losses[count]), np.maximum(losses[count + 1 :], floor)
     finite_is_best = scan.min() < (1 - 1e-6) * limit
     return WidthCurve(
         widths,
@@ -78,7 +81,7 @@ def curve_by_width(
         limit,
         None if found.error is None else float(found.error[count]),
         _peak(scanned, scan),
-        _enough(scanned, scan, limit),
+        _enough(scanned, scan, max(limit, floor)),
         float(scanned[scan.argmin()]) if finite_is_best else math.inf,
         float(scan.min()) if finite_is_best else limit,
         ridge,

@@ -25,7 +25,9 @@ from widelimit._solvers import dense
 from widelimit._solvers.modes import slices
 from widelimit._solvers.sizes.units import UNITS, effective, sample_units
 from widelimit._types import Array, DeviceArray
+from widelimit._wording import named
 
+FEWEST_ROWS = 50  # for training, below which a curve is mostly luck
 MOST_ROWS = 2048  # test rows at a time
 DRAWS = 50_000  # of the outputs, over all the test rows, for an error rate among several classes
 IDLE = 0.2  # a unit with a lower activity than this counts as idle
@@ -67,7 +69,10 @@ def require_dense_solver(kernel: Kernel, data: Dataset) -> None:
         return dense.dense_bytes(rows, dense.FEWEST_TEST_ROWS, outputs) + 8 * 4 * UNITS * rows
 
     fitting = bisect.bisect_right(range(data.n + 1), memory.free, key=needed) - 1
-    remedy = f"Use at most {max(fitting, 0):,} training rows, as Dataset.subset gives"
+    subset = named("width_rows", fitting, spelt=f"data.subset({fitting})")
+    remedy = f"Use at most {fitting:,} training rows, by " + subset
+    if fitting < FEWEST_ROWS:
+        remedy = f"Not even {FEWEST_ROWS} rows would fit, so free some memory"
     memory.require(needed(data.n), f"The curve by width on {data.n:,} rows", remedy)
 
 

@@ -129,7 +129,17 @@ def read_feather(source: str, content: bytes, options: Choices) -> Table:
 
 
 def read_stata(source: str, content: bytes, options: Choices) -> Table:
-    return _read_by_pandas(source, content, options, pd.read_stata)
+    """A column is read as its value labels if all its values have one, and otherwise as numbers."""
+
+    def read(file: io.BytesIO) -> Any:
+        frame = pd.read_stata(file)
+        labelled = frame.select_dtypes("category").items()
+        partly = [name for name, own in labelled if own.cat.categories.inferred_type != "string"]
+        if partly:
+            frame[partly] = pd.read_stata(io.BytesIO(content), convert_categoricals=False)[partly]
+        return frame
+
+    return _read_by_pandas(source, content, options, read)
 
 
 def read_json(source: str, content: bytes, options: Choices) -> Table:

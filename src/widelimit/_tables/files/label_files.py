@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from widelimit._errors import InputError
+from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._tables.cells import tidy
 from widelimit._tables.choices import Choices
 from widelimit._tables.files import arrays, containers, formats, signatures, text
@@ -17,6 +17,13 @@ from widelimit._types import Array
 
 def _check_same_rows(path: str, table: Table, index: Array) -> None:
     """Refuse labels whose index differs from that of the features, as after a shuffle of one."""
+    if ROW_NAMES not in table.frame and index.tolist() != sorted(index, key=lambda x: (len(x), x)):
+        warn(
+            RegimeWarning,
+            f"The index in {path} is shuffled, and {table.source} has none to match it with. The "
+            "labels are taken in the order in which they are written.",
+            "labels",
+        )
     if ROW_NAMES not in table.raw_cells or len(index) != len(table.frame):
         return
     own = np.array([tidy(cell).removesuffix(".0") for cell in table.raw_cells[ROW_NAMES]()])
@@ -45,7 +52,8 @@ def _text_labels(path: str, content: bytes, table: Table) -> Array:
         return cells[:, 1:][:, (cells[:, 1:] != "").any(axis=0)]
     if (records.field_counts > 1).any():
         raise InputError(
-            f"{path} has several fields in a row. Save one label on each line, with no title."
+            f"{path} has several fields in a row. Save one label on each line and nothing "
+            "else, as to_csv(index=False) does."
         )
     has_heading = len(rows) == len(table.frame) + 1
     return np.array([row[0] for row in rows[has_heading:]])
