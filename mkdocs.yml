@@ -50,5 +50,7 @@ nav:
       - formulas.md
       - migrating.md
       - running.md
+      - thresholds.md
+      - thresholds-copies.md
       - benchmarks.md
       - architecture.md

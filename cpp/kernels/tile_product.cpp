@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstring>
 #include <functional>
 #include <vector>
@@ -13,17 +14,11 @@ namespace widelimit {
 namespace {
 
 constexpr Index kGroup = 5;  // vectors whose running sums fit in registers together
-// At most this many columns and vectors are processed at a time, so that they stay in cache.
+// At most this many columns, rows and vectors are processed at a time, so that they stay in cache.
 constexpr Index kPatchColumns = 1024;
+constexpr Index kBandRows = 16;
 constexpr Index kMostVectors = 50;
 constexpr double kLeastShare = 1e6;  // the least work for a thread, as cost_of_a_row counts it
-
-// One register's worth of columns, for a group of vectors.
-template <class T, Index kLanes>
-struct alignas(64) Slice {
-  std::array<std::array<T, kLanes>, kGroup> vectors;
-  std::array<std::array<T, kLanes>, kGroup> results;  // of the transposed product
-};
 
 // Sums a register's lanes by adding its two halves repeatedly, in log2(kLanes) additions.
 template <class T, Index kLanes, class Lanes>
@@ -38,180 +33,262 @@ WL_INLINE T sum_of_lanes(const Lanes& lanes) {
   }
 }
 
-// The inner kernel: multiplies kRows rows of a tile by kVectors vectors, with the sums in
-// registers.
-template <class T, Index kLanes, Index kVectors, bool kDirect, bool kTransposed>
-struct Panel {
-  using Lanes [[gnu::vector_size(kLanes * sizeof(T))]] = T;
-  static constexpr Index kRows = sizeof(Lanes) == 64 ? 4 : 2;  // AVX-512 has twice the registers
-
-  std::array<const T*, kRows> rows{};
-  std::array<std::array<T, kRows>, kVectors> weights{};  // the transposed product's vectors
-  // As a template argument, Lanes would lose its attribute.
-  Lanes sums[kVectors][kRows]{};  // NOLINT(*-c-arrays)
-
-  WL_INLINE void add(Index first, Index count, Slice<T, kLanes>& slice) {
-    Lanes entries[kRows]{};  // NOLINT(*-c-arrays)
-    WL_UNROLLED
-    for (Index i = 0; i < kRows; ++i) {
-      Lanes loaded{};
-      std::memcpy(&loaded, rows[i] + first, count * sizeof(T));
-      entries[i] = loaded;
-    }
-    WL_UNROLLED
-    for (Index q = 0; q < kVectors; ++q) {
-      Lanes value;
-      if constexpr (kDirect) {
-        std::memcpy(&value, slice.vectors[q].data(), sizeof value);
-        WL_UNROLLED
-        for (Index i = 0; i < kRows; ++i) {
-          sums[q][i] += entries[i] * value;
-        }
-      }
-      if constexpr (kTransposed) {
-        std::memcpy(&value, slice.results[q].data(), sizeof value);
-        WL_UNROLLED
-        for (Index i = 0; i < kRows; ++i) {
-          value += entries[i] * weights[q][i];
-        }
-        std::memcpy(slice.results[q].data(), &value, sizeof value);
-      }
-    }
-  }
-
-  // Returns the direct products, and adds the transposed ones to the slices. `ahead` is the offset
-  // from each row to the one that should be prefetched.
-  WL_INLINE auto run(Index columns, Index ahead, Slice<T, kLanes>* slice) {
-    Index first = 0;
-    for (; first + kLanes <= columns; first += kLanes) {
-      WL_UNROLLED
-      for (Index i = 0; i < kRows; ++i) {
-        __builtin_prefetch(rows[i] + ahead + first, 0, 2);
-      }
-      add(first, kLanes, *slice++);
-    }
-    if (columns < kLanes) {
-      add(0, columns, *slice);
-    } else if (first < columns) {
-      add(columns - kLanes, kLanes, *slice);  // a whole load is far quicker than part of one
-    }
-    std::array<std::array<T, kRows>, kVectors> totals{};
-    WL_UNROLLED
-    for (Index at = 0; at < kVectors * kRows; ++at) {
-      totals[at / kRows][at % kRows] = sum_of_lanes<T, kLanes>(sums[at / kRows][at % kRows]);
-    }
-    return totals;
-  }
-};
-
+// Multiplies tiles by the vectors, a band of rows at a time. The band stays in cache while each
+// group of vectors meets it, once for the direct product and once for the transposed one.
+//
+// Columns are taken in slices of one register. If they do not divide evenly, the last slice
+// overlaps the one before, since a whole load is far quicker than part of one.
 template <class T, Index kLanes>
 class Multiplication {
  public:
   Multiplication(Matrix<const T> vectors, Matrix<double> result)
       : vectors_(vectors),
         result_(result),
-        slices_((vectors.rows + kGroup - 1) / kGroup * kSlicesPerGroup) {}
+        groups_((vectors.rows + kGroup - 1) / kGroup),
+        inputs_(groups_ * kSlicesPerGroup),
+        outputs_(groups_ * kSlicesPerGroup) {}
 
   WL_INLINE void add(const PlacedTile<T>& tile) {
     for (Index first = 0; first < tile.values.columns; first += kPatchColumns) {
-      PlacedTile<T> patch = tile;
-      patch.values.data += first;
-      patch.values.columns = std::min(kPatchColumns, tile.values.columns - first);
-      patch.column += first;
-      if (tile.direct && tile.transposed) {
-        run<true, true>(patch);
-      } else if (tile.direct) {
-        run<true, false>(patch);
-      } else if (tile.transposed) {
-        run<false, true>(patch);
-      }
+      patch_ = tile;
+      patch_.values.data += first;
+      patch_.values.columns = std::min(kPatchColumns, tile.values.columns - first);
+      patch_.column += first;
+      add_patch();
     }
   }
 
  private:
+  using Lanes [[gnu::vector_size(kLanes * sizeof(T))]] = T;
+  // A tile's registers in each step of the inner loops. AVX-512 has twice as many to spare.
+  static constexpr Index kLoads = sizeof(Lanes) == 64 ? 4 : 2;
   static constexpr Index kSlicesPerGroup = kPatchColumns / kLanes;
+  static constexpr Index kSlicesInFirstCache = 4096 / sizeof(Lanes);
 
-  WL_INLINE Slice<T, kLanes>* slices_of(Index vector) {
-    return slices_.data() + vector / kGroup * kSlicesPerGroup;
+  // One slice of columns, for a group of vectors.
+  struct alignas(sizeof(Lanes)) Slice {
+    std::array<std::array<T, kLanes>, kGroup> values;
+  };
+
+  // The rows of a band and a group of vectors.
+  struct Work {
+    Index row;
+    Index rows;
+    Index vector;
+  };
+
+  [[nodiscard]] WL_INLINE Index whole_slices() const { return patch_.values.columns / kLanes; }
+  [[nodiscard]] WL_INLINE Index rest() const { return patch_.values.columns % kLanes; }
+  // The lanes of the last slice that overlap the one before.
+  [[nodiscard]] WL_INLINE Index overlap() const {
+    return whole_slices() == 0 ? 0 : kLanes - rest();
   }
 
-  template <bool kDirect, bool kTransposed>
-  WL_INLINE void run(const PlacedTile<T>& patch) {
-    const Index columns = patch.values.columns;
-    const Index whole = columns / kLanes;
-    const Index rest = columns % kLanes;
-    const Index idle = whole == 0 ? 0 : kLanes - rest;  // lanes that overlap the slice before
+  static WL_INLINE Slice* slices_of(std::vector<Slice>& slices, Index vector) {
+    return slices.data() + vector / kGroup * kSlicesPerGroup;
+  }
+
+  WL_INLINE void load_last_slice(const T* row, Lanes& lanes) const {
+    Lanes loaded{};
+    if (whole_slices() == 0) {
+      std::memcpy(&loaded, row, rest() * sizeof(T));
+    } else {
+      std::memcpy(&loaded, row + patch_.values.columns - kLanes, sizeof loaded);
+    }
+    lanes = loaded;
+  }
+
+  WL_INLINE void add_patch() {
+    const Matrix<const T>& values = patch_.values;
     for (Index q = 0; q < vectors_.rows; ++q) {
-      Slice<T, kLanes>* slices = slices_of(q);
-      for (Index j = 0; kTransposed && j * kLanes < columns; ++j) {
-        slices[j].results[q % kGroup] = {};
-      }
-      if constexpr (kDirect) {
-        const T* values = vectors_[q] + patch.column;
-        for (Index j = 0; j < whole; ++j) {
-          std::memcpy(slices[j].vectors[q % kGroup].data(), values + j * kLanes,
-                      kLanes * sizeof(T));
-        }
-        if (rest > 0) {
-          auto& last = slices[whole].vectors[q % kGroup] = {};
-          std::copy_n(values + whole * kLanes, rest, last.begin() + idle);
-        }
-      }
+      prepare_slices(q);
     }
-    constexpr Index kRows = Panel<T, kLanes, 1, kDirect, kTransposed>::kRows;
-    for (Index row = 0; row < patch.values.rows; row += kRows) {
+    // The next band is fetched from memory evenly over all the passes through this one.
+    const Index passes = groups_ * (Index{patch_.direct} + Index{patch_.transposed});
+    const bool contiguous = values.stride == values.columns && passes > 0;
+    prefetch_step_ = contiguous ? (kLoads * Index{sizeof(Lanes)} + passes - 1) / passes : 0;
+    for (Index row = 0; row < values.rows; row += kBandRows) {
+      const Index rows = std::min(kBandRows, values.rows - row);
+      next_band_ = reinterpret_cast<std::uintptr_t>(values[row] + rows * values.columns);
       for (Index q = 0; q < vectors_.rows; q += kGroup) {
-        run_panel<kGroup, kDirect, kTransposed>(patch, row, q);
+        add_group<kGroup>({row, rows, q});
       }
     }
-    for (Index q = 0; kTransposed && q < vectors_.rows; ++q) {
-      const Slice<T, kLanes>* slices = slices_of(q);
-      double* totals = result_[q] + patch.column;
+    for (Index q = 0; patch_.transposed && q < vectors_.rows; ++q) {
+      collect_slices(q);
+    }
+  }
+
+  WL_INLINE void prepare_slices(Index q) {
+    const Index whole = whole_slices();
+    for (Index j = 0; patch_.transposed && j * kLanes < patch_.values.columns; ++j) {
+      slices_of(outputs_, q)[j].values[q % kGroup] = {};
+    }
+    if (patch_.direct) {
+      Slice* slices = slices_of(inputs_, q);
+      const T* values = vectors_[q] + patch_.column;
       for (Index j = 0; j < whole; ++j) {
-        const auto sums = slices[j].results[q % kGroup];
-        for (Index lane = 0; lane < kLanes; ++lane) {
-          totals[j * kLanes + lane] += sums[lane];
-        }
+        std::memcpy(slices[j].values[q % kGroup].data(), values + j * kLanes, sizeof(Lanes));
       }
-      for (Index lane = 0; lane < rest; ++lane) {
-        totals[whole * kLanes + lane] += slices[whole].results[q % kGroup][idle + lane];
+      if (rest() > 0) {
+        auto& last = slices[whole].values[q % kGroup] = {};
+        std::copy_n(values + whole * kLanes, rest(), last.begin() + overlap());
       }
     }
   }
 
-  template <Index kVectors, bool kDirect, bool kTransposed>
-  WL_INLINE void run_panel(const PlacedTile<T>& patch, Index row, Index vector) {
+  WL_INLINE void collect_slices(Index q) {
+    const Index whole = whole_slices();
+    const Slice* slices = slices_of(outputs_, q);
+    double* totals = result_[q] + patch_.column;
+    for (Index j = 0; j < whole; ++j) {
+      const auto sums = slices[j].values[q % kGroup];
+      for (Index lane = 0; lane < kLanes; ++lane) {
+        totals[j * kLanes + lane] += sums[lane];
+      }
+    }
+    for (Index lane = 0; lane < rest(); ++lane) {
+      totals[whole * kLanes + lane] += slices[whole].values[q % kGroup][overlap() + lane];
+    }
+  }
+
+  WL_INLINE void prefetch(std::uintptr_t& address, Index step) const {
+    WL_UNROLLED
+    for (Index line = 0; line < kLoads * Index{sizeof(Lanes)}; line += 64) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not run past its array
+      __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
+    }
+    address += step;
+  }
+
+  template <Index kVectors>
+  WL_INLINE void add_group(const Work& work) {
     if constexpr (kVectors > 1) {
-      if (vector + kVectors > vectors_.rows) {
-        run_panel<kVectors - 1, kDirect, kTransposed>(patch, row, vector);
+      if (work.vector + kVectors > vectors_.rows) {
+        add_group<kVectors - 1>(work);
         return;
       }
     }
-    Panel<T, kLanes, kVectors, kDirect, kTransposed> panel;
-    constexpr Index kRows = decltype(panel)::kRows;
-    const Matrix<const T>& tile = patch.values;
-    const Index rows = std::min(kRows, tile.rows - row);
-    WL_UNROLLED
-    for (Index i = 0; i < kRows; ++i) {  // past the end, the last row repeats with no weight
-      panel.rows[i] = tile[row + std::min(i, rows - 1)];
-      WL_UNROLLED
-      for (Index q = 0; q < kVectors; ++q) {
-        panel.weights[q][i] =
-            kTransposed && i < rows ? vectors_[vector + q][patch.row + row + i] : T(0);
+    const Index whole = whole_slices();
+    for (Index first = 0; patch_.direct && first < std::max<Index>(whole, 1);
+         first += kSlicesInFirstCache) {
+      for (Index row = work.row; row < work.row + work.rows; row += kLoads) {
+        add_direct<kVectors>({row, std::min(kLoads, work.row + work.rows - row), work.vector},
+                             first);
       }
     }
-    const Index ahead = row + 2 * kRows <= tile.rows ? kRows * tile.stride : 0;
-    const auto totals = panel.run(tile.columns, ahead, slices_of(vector));
-    for (Index q = 0; kDirect && q < kVectors; ++q) {
-      for (Index i = 0; i < rows; ++i) {
-        result_[vector + q][patch.row + row + i] += totals[q][i];
+    if (patch_.transposed) {
+      Index slice = 0;
+      for (; slice + kLoads <= whole; slice += kLoads) {
+        add_transposed<kVectors, kLoads, false>(work, slice);
       }
+      for (; slice < whole; ++slice) {
+        add_transposed<kVectors, 1, false>(work, slice);
+      }
+      if (rest() > 0) {
+        add_transposed<kVectors, 1, true>(work, whole);
+      }
+    }
+  }
+
+  // Adds the products of up to kLoads rows, over some slices from `first` on.
+  template <Index kVectors>
+  WL_INLINE void add_direct(const Work& work, Index first) {
+    std::array<const T*, kLoads> rows{};
+    WL_UNROLLED
+    for (Index i = 0; i < kLoads; ++i) {  // past the end, the last row repeats
+      rows[i] = patch_.values[work.row + std::min(i, work.rows - 1)];
+    }
+    // As a template argument, Lanes would lose its attribute.
+    Lanes sums[kVectors][kLoads]{};  // NOLINT(*-c-arrays)
+    Lanes entries[kLoads]{};         // NOLINT(*-c-arrays)
+    const Slice* slices = slices_of(inputs_, work.vector);
+    const auto accumulate = [&](const Slice& slice) WL_LAMBDA {
+      WL_UNROLLED
+      for (Index q = 0; q < kVectors; ++q) {
+        Lanes value;
+        std::memcpy(&value, slice.values[q].data(), sizeof value);
+        WL_UNROLLED
+        for (Index i = 0; i < kLoads; ++i) {
+          sums[q][i] += entries[i] * value;
+        }
+      }
+    };
+    const Index stop = std::min(first + kSlicesInFirstCache, whole_slices());
+    std::uintptr_t ahead = next_band_;
+    for (Index j = first; j < stop; ++j) {
+      prefetch(ahead, prefetch_step_);
+      WL_UNROLLED
+      for (Index i = 0; i < kLoads; ++i) {
+        Lanes loaded;
+        std::memcpy(&loaded, rows[i] + j * kLanes, sizeof loaded);
+        entries[i] = loaded;
+      }
+      accumulate(slices[j]);
+    }
+    next_band_ = ahead;
+    if (stop == whole_slices() && rest() > 0) {
+      WL_UNROLLED
+      for (Index i = 0; i < kLoads; ++i) {
+        load_last_slice(rows[i], entries[i]);
+      }
+      accumulate(slices[stop]);
+    }
+    WL_UNROLLED
+    for (Index at = 0; at < kVectors * kLoads; ++at) {
+      if (at % kLoads < work.rows) {
+        result_[work.vector + at / kLoads][patch_.row + work.row + at % kLoads] +=
+            sum_of_lanes<T, kLanes>(sums[at / kLoads][at % kLoads]);
+      }
+    }
+  }
+
+  // Adds the band's transposed product to kSlices slices, from `first` on.
+  template <Index kVectors, Index kSlices, bool kLast>
+  WL_INLINE void add_transposed(const Work& work, Index first) {
+    Slice* slices = slices_of(outputs_, work.vector) + first;
+    Lanes sums[kVectors][kSlices]{};  // NOLINT(*-c-arrays)
+    const T* row = patch_.values[work.row];
+    const T* weights = vectors_[work.vector] + patch_.row + work.row;
+    std::uintptr_t ahead = next_band_;
+    for (Index i = 0; i < work.rows; ++i, row += patch_.values.stride) {
+      prefetch(ahead, prefetch_step_);
+      Lanes entries[kSlices];  // NOLINT(*-c-arrays, *-member-init)
+      WL_UNROLLED
+      for (Index j = 0; j < kSlices; ++j) {
+        Lanes loaded;
+        if constexpr (kLast) {
+          load_last_slice(row, loaded);
+        } else {
+          std::memcpy(&loaded, row + (first + j) * kLanes, sizeof loaded);
+        }
+        entries[j] = loaded;
+      }
+      WL_UNROLLED
+      for (Index at = 0; at < kVectors * kSlices; ++at) {
+        const T weight = weights[at / kSlices * vectors_.stride + i];
+        sums[at / kSlices][at % kSlices] += entries[at % kSlices] * weight;
+      }
+    }
+    next_band_ = ahead;
+    WL_UNROLLED
+    for (Index at = 0; at < kVectors * kSlices; ++at) {
+      T* stored = slices[at % kSlices].values[at / kSlices].data();
+      Lanes total;
+      std::memcpy(&total, stored, sizeof total);
+      total += sums[at / kSlices][at % kSlices];
+      std::memcpy(stored, &total, sizeof total);
     }
   }
 
   Matrix<const T> vectors_;
   Matrix<double> result_;
-  std::vector<Slice<T, kLanes>> slices_;
+  Index groups_;
+  std::vector<Slice> inputs_;   // the vectors, over the patch's columns
+  std::vector<Slice> outputs_;  // the transposed product so far
+  PlacedTile<T> patch_;
+  std::uintptr_t next_band_ = 0;  // the address to prefetch next, which may lie past the tile
+  Index prefetch_step_ = 0;       // in bytes
 };
 
 // Returns a row's relative cost for one vector, by which work is divided among threads.

@@ -1,4 +1,4 @@
-// Multiplies tiles and their transposes by a few vectors, in one pass over each tile.
+// Multiplies tiles and their transposes by a few vectors, fetching each tile from memory once.
 // BLAS would copy the tile for each product, which costs more than the arithmetic.
 #pragma once
 
