@@ -38,14 +38,16 @@ def reading():
             data = wl.Dataset.from_file(path)
             check(np.c_[data.X, data.y], pd.read_csv(path).to_numpy(), 1e-15)
             check(forecast(path)["train_loss"][0], np.square(data.split().y).mean() / 2, 1e-12)
-            peer, read, whole = race(
+            peer, read, with_trees, whole = race(
                 lambda: pd.read_csv(path),
                 lambda: wl.Dataset.from_file(path),
                 lambda: forecast(path),
+                lambda: forecast(path, TRIVIAL + " --no-trees"),
             )
             what = f"{rows:,} rows of 12 numbers with {digits} digits"
             yield ratio(f"{what}: `from_file` / `read_csv`", read, peer)
-            yield ratio(f"{what}: a trivial forecast / `read_csv`", whole, peer, "<= 5")
+            yield ratio(f"{what}: a trivial forecast / `read_csv`", with_trees, peer, "<= 5")
+            yield ratio(f"{what}: the same with `--no-trees`", whole, peer, "<= 5")
 
 
 def growth_within_budget(path, options, budget):

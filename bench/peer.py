@@ -30,7 +30,7 @@ def interpreter():
 def neural_tangents(net, rounds, points=25, **arrays):
     """Both kernels of X; or given y, X_test and times, the mean test predictions.
 
-    The time is the best of `rounds`, after compilation. It integrates tanh with `points`.
+    It times each of the `rounds`, after compilation. It integrates tanh with `points`.
     """
     settings = json.dumps(
         [net.activation[0].name, net.depth, net.weight_std, net.bias_std, rounds, points]
@@ -75,7 +75,7 @@ def serve(name, depth, w, b, rounds, points, path):
         start = time.perf_counter()
         answers = jax.block_until_ready(curves() if "y" in given else kernels())
         times.append(time.perf_counter() - start)
-    np.savez(path, seconds=min(times), **answers)
+    np.savez(path, seconds=times, **answers)
 
 
 if __name__ == "__main__":

@@ -160,10 +160,10 @@ def forecast(
     ...     layers = torch.nn.Linear(1, d), torch.nn.Tanh(), torch.nn.Linear(d, 1)
     ...     return torch.nn.Sequential(*layers)
     >>> def train(model):
-    ...     optimizer = torch.optim.SGD(model.parameters(), lr=2e-5)
+    ...     optimizer = torch.optim.SGD(model.parameters(), lr=1e-5)
     ...     for _ in range(3):
     ...         optimizer.zero_grad()
-    ...         loss = (model(X) - 3).square().mean()
+    ...         loss = (model(X) - 10).square().mean()
     ...         loss.backward()
     ...         optimizer.step()
     ...         yield {"loss": loss}

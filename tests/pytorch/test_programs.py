@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -420,6 +421,17 @@ def test_one_uncertain_report_draws_a_warning():
 
     with pytest.warns(wl.AccuracyWarning, match="At report 1, test_loss may be"):
         forecast(Residual, with_a_spike, WIDTH, copies=[64, 128, 256], rtol=0.9)
+
+
+def test_tune_notes_a_winning_score_that_is_uncertain():
+    def noisy(model, lr):
+        for report in train(model, lr):
+            yield {"test_loss": report["test_loss"], "luck": torch.rand(1).item() ** 8}
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", wl.AccuracyWarning)
+        found = tune(Residual, noisy, WIDTH, grid={"lr": [1e-4]}, score="luck", copies=[64, 128, 256])
+    assert any("The best luck is known only roughly" in note for note in found.notes)
 
 
 def test_tune_warns_of_ranking_the_lowest_accuracy_first():

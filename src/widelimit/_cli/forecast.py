@@ -1,4 +1,4 @@
-"""Forecast training and test curves, without training."""
+"""Forecast training and test curves."""
 
 from __future__ import annotations
 

@@ -68,6 +68,16 @@ def _warn_of_wide_bar(forecast: Forecast, scores: Scores) -> None:
         )
 
 
+def _note_of_wide_bar(winner: Scores, best_of: tuple[str, int], wide_bar: float) -> list[str]:
+    """Say if the winning score is uncertain. That need not affect the order, so it is a note."""
+    name, sign = best_of
+    report = np.argmin(sign * winner[name])
+    value, bar = winner[name][report], winner.error_bar[name][report]
+    if bar <= wide_bar * abs(value):
+        return []
+    return [f"The best {name} is known only roughly, as {value:.2g} ± {bar:.2g}."]
+
+
 def _scores_of_first_run(forecast: Forecast, leader: Forecast) -> Scores:
     """Return one copy's own scores. Their bars are as far as the leader's first run was off."""
     assert leader.estimates
@@ -254,7 +264,8 @@ def tune_program(
             for entry in ranked
         )
         if (best := candidates[0].scores) is not None:
-            notes = [*notes, *best.notes]
+            wide_bar = ranked[0].forecast.runner.wide_bar
+            notes = [*notes, *best.notes, *_note_of_wide_bar(best, best_of, wide_bar)]
         cost = search.cost_of(ranked, options.timer)
         return GridRanking(candidates, best_of[0], best_of[1] < 0, tuple(notes), cost)
 
