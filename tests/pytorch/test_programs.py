@@ -430,7 +430,9 @@ def test_tune_notes_a_winning_score_that_is_uncertain():
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", wl.AccuracyWarning)
-        found = tune(Residual, noisy, WIDTH, grid={"lr": [1e-4]}, score="luck", copies=[64, 128, 256])
+        found = tune(
+            Residual, noisy, WIDTH, grid={"lr": [1e-4]}, score="luck", copies=[64, 128, 256]
+        )
     assert any("The best luck is known only roughly" in note for note in found.notes)
 
 

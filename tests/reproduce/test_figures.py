@@ -29,3 +29,8 @@ def test_reproduce_draws_everything_and_resumes(run, monkeypatch):
         "kind == 'theory' and series == 'γ₁ = 0.5' and x == 2"
     )
     assert theory["y"].tolist() == pytest.approx([16 / 25])
+
+
+def test_the_cosine_network_that_is_meant_not_to_learn_draws_no_warning(run, monkeypatch):
+    monkeypatch.setitem(deep.SIZES, False, (160, 150, 30))
+    assert "biases" not in run("reproduce du-1a --out figures").err

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,12 @@ def _run(lab: Lab, method: str, activation: str, snr: float) -> dict[str, Array]
             curve = forecast(forecast_net, data, STEPS, lr=LR, method=method, seed=lab.seed)
         return {"seconds": time.perf_counter() - start, "loss": curve.train_loss} | curve.terms
 
-    return lab.remembered(
-        f"{method} {activation} {mixture} width={width} {backend_name(None)}", work
-    )
+    with warnings.catch_warnings():
+        # That the cosine network cannot learn is what Figure 1(a) shows, and no fault to fix.
+        warnings.filterwarnings("ignore", "The network has no biases")
+        return lab.remembered(
+            f"{method} {activation} {mixture} width={width} {backend_name(None)}", work
+        )
 
 
 def _curves(lab: Lab, snr: float, methods: list[str]) -> list[Series]:
