@@ -138,9 +138,8 @@ def cliffs():
             net = wl.Network("relu", at["depth"], weight_std=2**0.5, bias_std=0.1)
             data = table(at["n"], at["m"], at["p"], at["classes"])
             with warnings.catch_warnings(action="ignore"):
-                times.append(
-                    race(lambda a=(net, data, at["steps"]): wl.forecast(*a), rounds=2).min()
-                )
+                turns = race(lambda a=(net, data, at["steps"]): wl.forecast(*a), rounds=3)
+            times.append(np.median(turns))
         rises = np.diff(np.log(times))
         jumps = np.maximum(rises - power * np.diff(np.log(values)), -rises)
         at = jumps.argmax()

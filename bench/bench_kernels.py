@@ -6,7 +6,6 @@ from peer import neural_tangents
 
 import widelimit as wl
 
-ROUNDS = sized(5, 1)  # for us and for the peer
 TARGETS = {("relu", 3): ">= 8", ("relu", 10): ">= 16", ("erf", 3): ">= 7", ("erf", 10): ">= 14"}
 
 
@@ -22,12 +21,13 @@ def closed_forms():
     X = rows()
     for (name, depth), target in TARGETS.items():
         net = network(name, depth)
-        peer, found = neural_tangents(net, ROUNDS, X=X), wl.kernels(net, X)
-        check(found.ck, peer["ck"], 1e-12)
-        check(found.ntk, peer["ntk"], 1e-6)  # its compiled ReLU diagonal is good to 1e-7
-        (ours,) = race(lambda net=net: wl.kernels(net, X), rounds=ROUNDS)
-        what = f"{name} kernels, depth {depth}: neural-tangents / ours"
-        yield ratio(what, peer["seconds"], ours, target)
+        with neural_tangents(net, X=X) as peer:
+            found, expected = wl.kernels(net, X), peer.answers()
+            check(found.ck, expected["ck"], 1e-12)
+            check(found.ntk, expected["ntk"], 1e-6)  # its compiled ReLU diagonal is good to 1e-7
+            del found, expected
+            times = race(peer.work, lambda net=net: wl.kernels(net, X), pause=0.2)
+        yield ratio(f"{name} kernels, depth {depth}: neural-tangents / ours", *times, target)
 
 
 def memory_over_arrays(name, depth):
@@ -49,16 +49,17 @@ def tanh_kernels():
     data = wl.Dataset(*mnist_5k())
     small, large = (data.subset(n).standardized().X for n in (sized(500, 100), sized(4000, 1000)))
     net = network("tanh", 3)
-    rounds = sized(2, 1)
-    peer, found = neural_tangents(net, rounds, X=small), wl.kernels(net, small)
+    with neural_tangents(net, X=small) as peer:
+        found, coarse = wl.kernels(net, small), peer.answers()
+        times = race(peer.work, lambda: wl.kernels(network("tanh", 3), small), rounds=3, pause=0.2)
     # The peer's default rule is coarse, so the answers are compared where a fine one converges.
     mild = np.argsort(np.square(small).sum(axis=1))[:20]
-    fine = neural_tangents(net, 1, points=200, X=small[mild])
+    with neural_tangents(net, points=200, X=small[mild]) as peer:
+        fine = peer.answers()
     check(found.ck[np.ix_(mild, mild)], fine["ck"], 1e-6)
     check(found.ntk[np.ix_(mild, mild)], fine["ntk"], 1e-6)
-    error = np.abs(peer["ntk"] - found.ntk).max() / found.ntk.max()
-    (ours,) = race(lambda: wl.kernels(network("tanh", 3), small), rounds=rounds)
-    yield ratio("tanh kernels, n = 500: neural-tangents / ours", peer["seconds"], ours, ">= 200")
+    error = np.abs(coarse["ntk"] - found.ntk).max() / found.ntk.max()
+    yield ratio("tanh kernels, n = 500: neural-tangents / ours", *times, ">= 200")
     yield Row("tanh kernels, n = 500: the error of neural-tangents' NTK", error)
     times = race(lambda: wl.kernels(net, large), lambda: wl.kernels(network("relu", 3), large))
     yield ratio("tanh kernels, n = 4,000: tanh / our ReLU", *times, "<= 5")

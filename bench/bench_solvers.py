@@ -35,18 +35,18 @@ def fashion_curves():
         return wl.forecast(RELU, wl.Dataset(*pixels).standardized(), steps, subtract_init=True)
 
     curve, data = ours(), fashion(*sizes)
-    peer = neural_tangents(
-        RELU, 1, X=data.X, y=data.y, X_test=data.X_test, times=curve.time * data.y.size
-    )
+    arrays = {"X": data.X, "y": data.y, "X_test": data.X_test, "times": curve.time * data.y.size}
+    with neural_tangents(RELU, **arrays) as peer:
+        times = race(peer.work, ours, rounds=1, pause=0.2)
+        expected = peer.answers()
     for loss, outputs, targets in (
-        (curve.train_loss, peer["train"], data.y),
-        (curve.test_loss, peer["test"], data.y_test),
+        (curve.train_loss, expected["train"], data.y),
+        (curve.test_loss, expected["test"], data.y_test),
     ):
         check(loss, np.square(outputs - targets).sum(axis=2).mean(axis=1) / 2, 1e-5)
     yield ratio(
         f"Fashion-MNIST curves, n = {data.n:,}, `subtract_init`: neural-tangents / ours",
-        peer["seconds"],
-        *race(ours, rounds=1),
+        *times,
         ">= 15",
     )
 

@@ -3,10 +3,9 @@
 import math
 import subprocess
 import sys
-from functools import partial
 
 import numpy as np
-from harness import check, race, ratio, sized, timed
+from harness import check, race, ratio, sized
 from scipy.integrate import quad
 
 import widelimit as wl
@@ -70,17 +69,18 @@ def sweep():
         for n in range(250, 2750, 250)
         for snr in np.geomspace(0.1, 30, 10)
     ]
-    wl.sweep(networks()[:1], mixtures, 20)  # compiles the recursion
+    # Each turn has new networks, since a network keeps what has been computed for it.
+    fresh = [networks() for _ in range(8)]
 
-    def loop(nets):
-        return [[wl.forecast(net, m, 20).test_loss for m in mixtures] for net in nets]
+    def loop():
+        return [[wl.forecast(net, m, 20).test_loss for m in mixtures] for net in fresh.pop()]
 
-    (slow, losses), (fast, grid) = (
-        min((timed(work, networks()) for _ in range(3)), key=lambda run: run[0])
-        for work in (loop, partial(wl.sweep, data=mixtures, steps=20))
-    )
-    check(grid.test_loss / losses, 1, 1e-10)
-    yield ratio("Sweep of 1,000 × 100 × 20 steps: our loop / sweep", slow, fast, ">= 5")
+    def grid():
+        return wl.sweep(fresh.pop(), mixtures, 20).test_loss
+
+    check(grid() / loop(), 1, 1e-10)  # which also compiles the recursion
+    times = race(loop, grid, rounds=3)
+    yield ratio("Sweep of 1,000 × 100 × 20 steps: our loop / sweep", *times, ">= 5")
 
 
 def startup():
@@ -98,8 +98,8 @@ def startup():
             subprocess.run([sys.executable, "-c", timer], check=True, stdout=subprocess.PIPE).stdout
         )
 
-    best = np.min([[inside(ours), inside("import numpy")] for _ in range(10)], axis=0)
-    yield ratio("Import and one forecast / import numpy", *best, "<= 2")
+    times = np.transpose([[inside(ours), inside("import numpy")] for _ in range(9)])
+    yield ratio("Import and one forecast / import numpy", *times, "<= 2")
 
 
 BENCHMARKS = [asymptotic, sweep, startup]

@@ -1,6 +1,7 @@
 """neural-tangents 0.6.5, which needs an environment of its own with an old JAX.
 
-Run as a script by that environment's Python, it times one job and saves the answers.
+Run as a script by that environment's Python, it does one job for each line of its input. So it can
+take turns with our side.
 """
 
 import json
@@ -8,8 +9,8 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import types
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -27,22 +28,47 @@ def interpreter():
     return python
 
 
-def neural_tangents(net, rounds, points=25, **arrays):
-    """Both kernels of X; or given y, X_test and times, the mean test predictions.
+class Peer:
+    """A process that has compiled its job, and waits to be told to do it."""
 
-    It times each of the `rounds`, after compilation. It integrates tanh with `points`.
+    def __init__(self, process, path):
+        self._process, self._path = process, path
+        self._wait()
+
+    def _wait(self):
+        if not self._process.stdout.readline():
+            raise RuntimeError("neural-tangents has stopped. Its error is above.")
+
+    def _ask(self, request):
+        print(request, file=self._process.stdin, flush=True)
+        self._wait()
+
+    def work(self):
+        self._ask("work")
+
+    def answers(self):
+        """Those of the latest job."""
+        self._ask("save")
+        return dict(np.load(self._path))
+
+
+@contextmanager
+def neural_tangents(net, points=25, **arrays):
+    """Yield a `Peer` whose job is both kernels of X, or with y, X_test and times the predictions.
+
+    It integrates tanh with `points`.
     """
-    settings = json.dumps(
-        [net.activation[0].name, net.depth, net.weight_std, net.bias_std, rounds, points]
-    )
+    settings = json.dumps([net.activation[0].name, net.depth, net.weight_std, net.bias_std, points])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "arrays.npz"
         np.savez(path, **arrays)
-        subprocess.run([interpreter(), "-W", "ignore", __file__, settings, path], check=True)
-        return dict(np.load(path))
+        command = [interpreter(), "-W", "ignore", __file__, settings, path]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+            yield Peer(process, path)
 
 
-def serve(name, depth, w, b, rounds, points, path):
+def serve(name, depth, w, b, points, path):
     sys.modules["neural_tangents.experimental"] = types.ModuleType("experimental")  # no TensorFlow
     import jax
 
@@ -68,14 +94,16 @@ def serve(name, depth, w, b, rounds, points, path):
 
     if "y" in given:
         jax.block_until_ready([kernel(X, None, "ntk"), kernel(given["X_test"], X, "ntk")])
+        job, answers = curves, {}
     else:
-        jax.block_until_ready(kernels())
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        answers = jax.block_until_ready(curves() if "y" in given else kernels())
-        times.append(time.perf_counter() - start)
-    np.savez(path, seconds=times, **answers)
+        job, answers = kernels, jax.block_until_ready(kernels())
+    print("ready", flush=True)
+    for request in sys.stdin:
+        if request.strip() == "save":
+            np.savez(path, **answers)
+        else:
+            answers = jax.block_until_ready(job())
+        print("done", flush=True)
 
 
 if __name__ == "__main__":
