@@ -41,6 +41,15 @@ def test_a_number_that_may_mean_missing_draws_a_caution_and_no_false_leak(run):
         wl.Dataset.from_frame(pd.read_csv(TABLES / "sentinel.csv"))
 
 
+@pytest.mark.parametrize("codes", [(-999, -998), (997, 998, 999), (-999, 9999), (999, 99999)])
+def test_one_code_for_missing_does_not_hide_another(rng, codes):
+    frame = pd.DataFrame(rng.normal(40, 10, (300, 2)), columns=["age", "y"])
+    frame.loc[: 5 * len(codes) - 1, "age"] = np.repeat(codes, 5)
+    with pytest.warns(wl.RegimeWarning) as caught:
+        wl.Dataset.from_frame(frame)
+    assert [int(str(each.message).split()[2]) for each in caught] == list(codes)
+
+
 def test_skewed_amounts_and_many_zeros_are_no_sentinels(rng):
     frame = pd.DataFrame(np.exp(2 * rng.standard_normal((500, 20))).round())
     frame[0] = np.where(rng.random(500) < 0.5, 0, rng.normal(100, 1, 500))

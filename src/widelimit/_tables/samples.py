@@ -13,7 +13,7 @@ from widelimit._tables import features, matching
 from widelimit._tables.choices import Choices
 from widelimit._tables.encoding import Encoding, Layout
 from widelimit._tables.labels import class_indices, look_like_classes
-from widelimit._tables.sentinels import sentinel_of
+from widelimit._tables.sentinels import sentinels_of
 from widelimit._tables.table import ROW_NAMES, Table, table_of_frame
 from widelimit._tables.targets import (
     choose_task,
@@ -141,8 +141,9 @@ def _sentinels(table: Table, names: Sequence[str]) -> tuple[tuple[float, str], .
     if not table.has_names and len(names) > MOST_NAMELESS:
         return ()
     numeric = (name for name in names if not features.is_text_column(table, name))
-    found = ((sentinel_of(table[name]), table.label(name)) for name in numeric)
-    return tuple((value, label) for value, label in found if value is not None)
+    return tuple(
+        (value, table.label(name)) for name in numeric for value in sentinels_of(table[name])
+    )
 
 
 def encode_tables(tables: Sequence[Table], choices: Choices) -> tuple[dict[str, Any], list[Array]]:

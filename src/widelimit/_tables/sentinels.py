@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,23 +12,32 @@ from widelimit._wording import named
 
 SAMPLED_ROWS = 5000  # about as many of a column's rows are examined, evenly spaced
 FEWEST_OTHERS = 8  # distinct values, since among fewer a far one is no surprise
+MOST_CODES = 3  # at each end of a column, as a survey has for "refused", "unknown" and "not asked"
 
 
-def sentinel_of(column: Array) -> float | None:
-    """Return a repeated whole number that lies further from the others than they spread.
+def sentinels_of(column: Array) -> list[float]:
+    """Return the repeated whole numbers that lie further from the others than they spread.
 
     Zero is left out, since many real amounts are either zero or large.
+
+    >>> sentinels_of(np.array([-999, -999, -998, -998, *range(20)]))
+    [-999.0, -998.0]
     """
     values, counts = np.unique(column[:: len(column) // SAMPLED_ROWS + 1], return_counts=True)
-    values, counts = values[np.isfinite(values)], counts[np.isfinite(values)]
-    if len(values) <= FEWEST_OTHERS:
-        return None
-    for end, others in (0, values[1:]), (-1, values[:-1]):
-        value, low, high = float(values[end]), float(others[0]), float(others[-1])
-        far = max(low - value, value - high) > high - low
-        if far and counts[end] > 1 and value and value.is_integer():
-            return value
-    return None
+    values, counts = values[np.isfinite(values)].astype(float), counts[np.isfinite(values)]
+    like_a_code = (counts > 1) & (values != 0) & (values == values.round())
+    found: list[float] = []
+    # One code can hide another, by making the others look widely spread. So try each number of
+    # codes at either end.
+    for below, above in itertools.product(range(MOST_CODES + 1), repeat=2):
+        stop = len(values) - above
+        if stop - below < FEWEST_OTHERS or below + above <= len(found):
+            continue
+        codes, low, high = np.r_[:below, stop : len(values)], values[below], values[stop - 1]
+        gaps = np.maximum(low - values[codes], values[codes] - high)
+        if like_a_code[codes].all() and (gaps > high - low).all():
+            found = values[codes].tolist()
+    return found
 
 
 def sentinel_cautions(sentinels: Sequence[tuple[float, str]]) -> list[str]:
