@@ -1,5 +1,6 @@
 """Every public function that takes rows, under a small budget: many rows, classes and steps."""
 
+import contextlib
 import functools
 import inspect
 
@@ -9,6 +10,10 @@ from helpers import traced_peak
 from oracles import assert_near, random_data
 
 import widelimit as wl
+from widelimit._backends import Backend
+from widelimit._descriptions.network import lower
+from widelimit._kernels.exact import exact_kernel
+from widelimit._solvers.budget import FEWEST_BLOCKS, KrylovBudget
 from widelimit.estimators import NTKClassifier, NTKClassifierCV, NTKRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning")
@@ -129,3 +134,12 @@ def test_the_number_of_new_rows_does_not_change_a_prediction(solver):
     with wl.config(memory=int(BUDGET)):
         many = wl.predict(NET, data, data.X_test, solver=solver)
     assert_near(many[-300:], wl.predict(NET, data, data.X_test[-300:], solver="dense"), 1e-5)
+
+
+def test_a_share_of_the_smallest_budget_that_is_accepted_still_holds_a_basis():
+    kernel = exact_kernel(lower(NET), "ntk", table(600, 1).X, Backend())
+    for memory in range(1_000_000, 40_000_000, 500_000):
+        with wl.config(memory=memory), contextlib.suppress(wl.MemoryBudgetError):
+            assert KrylovBudget(kernel, 32, share=3 / 4).max_dimension >= FEWEST_BLOCKS * 32
+    with wl.config(memory=memory):
+        assert KrylovBudget(kernel, 32, share=3 / 4).max_dimension > FEWEST_BLOCKS * 32

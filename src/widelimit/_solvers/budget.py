@@ -53,7 +53,9 @@ class KrylovBudget:
         memory.require(self._least_bytes + self._needed(self._dimension), work, remedy)
         self._free = int(share * memory.free)
         left = self._free - self._least_bytes
-        self.max_dimension = bisect.bisect_right(range(rows + 1), left, key=self._needed) - 1
+        within_share = bisect.bisect_right(range(rows + 1), left, key=self._needed) - 1
+        # The smallest basis may exceed the share, since the whole budget was found to hold it.
+        self.max_dimension = max(within_share, min(self._dimension, rows))
 
     def _needed(self, dimension: int) -> int:
         """The bytes for a basis of this dimension."""
