@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from widelimit._results.ranking import Candidate
 
 SHOWN = 3  # times the best loss
+FEW_LINES = 3  # more leave no room for a legend among them
 
 
 def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | None) -> Axes:
@@ -54,5 +55,5 @@ def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | No
             ax.plot(rate, 0.98, "^", color=colour, transform=ax.get_xaxis_transform())
         if above:
             ax.plot([], [], "^", color="black", label="above the chart")
-    style.legend(ax)
+    style.legend(ax, beside=len(families) > FEW_LINES)
     return ax

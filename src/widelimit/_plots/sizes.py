@@ -28,6 +28,11 @@ def _field(curve: WidthCurve | LearningCurve, metric: str) -> str:
     return field
 
 
+def _tick_label(value: float, _place: float) -> str:
+    """Large losses are written out, so that 100000 does not stand beside 1e+06."""
+    return f"{value:,.0f}" if 1e4 <= value < 1e12 else f"{value:g}"
+
+
 def _finish(ax: Axes, size: str, field: str) -> Axes:
     from matplotlib import ticker
 
@@ -38,8 +43,8 @@ def _finish(ax: Axes, size: str, field: str) -> Axes:
         ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     else:
         low, high = ax.get_ylim()
-        ax.yaxis.set_major_formatter("{x:g}")
-        ax.yaxis.set_minor_formatter("{x:g}" if high < 200 * low else "")
+        ax.yaxis.set_major_formatter(_tick_label)
+        ax.yaxis.set_minor_formatter(_tick_label if high < 200 * low else "")
         if ax.get_yscale() == "log" and high > 8 * low:
             ax.yaxis.set_minor_locator(ticker.LogLocator(subs=(2, 5)))
     style.legend(ax)

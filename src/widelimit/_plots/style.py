@@ -57,8 +57,10 @@ def shades(count: int) -> list[Any]:
     )
 
 
-def legend(ax: Axes) -> None:
+def legend(ax: Axes, beside: bool = False) -> None:
+    """Put the legend where it covers least, or `beside` the axes."""
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
     handles, labels = ax.get_legend_handles_labels()
     if handles:
         stride = -(-len(handles) // MAX_LEGEND_ENTRIES)
-        ax.legend(handles[::stride], labels[::stride], edgecolor="none", fontsize="small")
+        ax.legend(handles[::stride], labels[::stride], edgecolor="none", fontsize="small", **place)
