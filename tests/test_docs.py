@@ -52,9 +52,9 @@ def test_the_readme_links_to_pages_and_headings():
     assert links
     for target, anchor in links:
         assert (ROOT / target).exists()
-        assert (
-            not anchor or f"# {anchor.replace('-', ' ')}\n" in (ROOT / target).read_text().lower()
-        )
+        if anchor:
+            headings = re.findall(r"^#+ (.+)$", (ROOT / target).read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_reference_has_every_public_name():
