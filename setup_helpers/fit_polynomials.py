@@ -17,6 +17,11 @@ def scaled_erfc(t):
     return mp.exp(x * x) * mp.erfc(x) * (x + ERFC_PIVOT)
 
 
+def acos_excess(x):
+    """(θ/sin θ − 1)/x at x = 1 − cos θ, as a series that does not cancel near 0."""
+    return mp.hyp2f1(1, 2, mp.mpf(5) / 2, x / 2) / 3
+
+
 def odd_part(function):
     return lambda s: function(mp.sqrt(s)) / mp.sqrt(s)
 
@@ -24,6 +29,7 @@ def odd_part(function):
 FITS = {
     "expm1_ratio": ("expm1(x) / x for |x| <= ln(2)/2", lambda x: mp.hyp1f1(1, 2, x), -0.35, 0.35),
     "asin_ratio": ("asin(z) / z at x = z^2 <= 1/2", odd_part(mp.asin), 0, 0.5),
+    "acos_excess": ("(t / sin t - 1) / x at x = 1 - cos t <= 1", acos_excess, 0, 1),
     "atanh_ratio": ("atanh(z) / z at x = z^2 <= 1/9", odd_part(mp.atanh), 0, 0.1112),
     "erf_ratio": ("erf(z) / z at x = z^2 <= 1/4", odd_part(mp.erf), 0, 0.25),
     "sin_ratio": ("sin(z) / z at x = z^2 <= (pi/4)^2", odd_part(mp.sin), 0, 0.62),

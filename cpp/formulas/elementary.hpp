@@ -54,23 +54,29 @@ WL_INLINE Decay<T> decay(T x) {
   return {x > limit ? T(0) : power + excess, (T(1) - power) - excess};
 }
 
+// An inverse sine or cosine of z.
 template <class T>
-struct Angle {
-  T asin;
-  T acos;
+struct Arc {
+  T angle;
   T root;  // sqrt(1 - z^2)
 };
 
-// Returns asin z, acos z and sqrt(1 - z^2), for 0 <= z <= 1. The caller also supplies 1 - z, which
+// Returns asin z and sqrt(1 - z^2), for 0 <= z <= 1. The caller also supplies 1 - z, which
 // it knows more accurately than a subtraction here would give it.
 template <class T>
-WL_INLINE Angle<T> angles(T z, T one_minus_z) {
+WL_INLINE Arc<T> arcsine(T z, T one_minus_z) {
   const T complement = one_minus_z * (T(1) + z);
   const T root = sqrt(complement);
   const bool high = complement < T(0.5);
   const T arc = (high ? root : z) * fit::asin_ratio(high ? complement : z * z);
-  const T other = T(kPi / 2) - arc;
-  return {high ? other : arc, high ? arc : other, root};
+  return {high ? T(kPi / 2) - arc : arc, root};
+}
+
+// Returns acos z and sqrt(1 - z^2) from 1 - z, for 0 <= z <= 1.
+template <class T>
+WL_INLINE Arc<T> arccosine(T one_minus_z) {
+  const T root = sqrt(one_minus_z * (T(2) - one_minus_z));
+  return {root + root * one_minus_z * fit::acos_excess(one_minus_z), root};
 }
 
 template <class T>

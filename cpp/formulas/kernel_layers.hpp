@@ -98,14 +98,8 @@ WL_INLINE Expectations<T> from_covariance(T covariance, T slopes, const RowView<
   return {correlation, T(1) - correlation, slopes};
 }
 
-// The inverse sine or cosine that some layers start from. It is a step of its own, so that the CPU
-// can give its long chain of dependent operations a separate loop.
-template <class T>
-struct Arc {
-  T angle;
-  T root;
-};
-
+// Some layers start from an inverse sine or cosine. It is a step of its own, so that the CPU can
+// give its long chain of dependent operations a separate loop.
 template <LayerKind kKind>
 constexpr bool kHasArc =
     kKind == LayerKind::hinge || kKind == LayerKind::erf || kKind == LayerKind::gelu;
@@ -114,15 +108,11 @@ constexpr bool kHasArc =
 template <LayerKind kKind, class T>
 WL_INLINE Arc<T> arc_of(const Entry<T>& entry, const RowView<T>& u, const RowView<T>& v) {
   if constexpr (kKind == LayerKind::hinge) {
-    const T pole = distance_to_pole(entry);
-    const Angle<T> found = angles(T(1) - pole, pole);
-    return {found.acos, found.root};
+    return arccosine(distance_to_pole(entry));
   } else if constexpr (kHasArc<kKind>) {
     const T cosines = u[kFirst] * v[kFirst];
     const T apart = square(u[kFirst] - v[kFirst]) + square(u[kSecond]) + square(v[kSecond]);
-    const Angle<T> found =
-        angles(fabs(entry.rho * cosines), T(0.5) * apart + cosines * distance_to_pole(entry));
-    return {found.asin, found.root};
+    return arcsine(fabs(entry.rho * cosines), T(0.5) * apart + cosines * distance_to_pole(entry));
   } else {
     return {};
   }

@@ -178,6 +178,10 @@ class Multiplication {
       }
     }
     if (patch_.transposed) {
+      for (Index at = 0; at < work.rows * kVectors; ++at) {
+        weights_[at / kVectors][at % kVectors] =
+            vectors_[work.vector + at % kVectors][patch_.row + work.row + at / kVectors];
+      }
       Index slice = 0;
       for (; slice + kLoads <= whole; slice += kLoads) {
         add_transposed<kVectors, kLoads, false>(work, slice);
@@ -208,6 +212,7 @@ class Multiplication {
       for (Index q = 0; q < kVectors; ++q) {
         Lanes value;
         std::memcpy(&value, slice.values[q].data(), sizeof value);
+        WL_KEEP_IN_REGISTER(value);
         WL_UNROLLED
         for (Index i = 0; i < kLoads; ++i) {
           sums[q][i] += entries[i] * value;
@@ -249,10 +254,12 @@ class Multiplication {
     Slice* slices = slices_of(outputs_, work.vector) + first;
     Lanes sums[kVectors][kSlices]{};  // NOLINT(*-c-arrays)
     const T* row = patch_.values[work.row];
-    const T* weights = vectors_[work.vector] + patch_.row + work.row;
+    const Index stride = patch_.values.stride;
+    const Index step = prefetch_step_;
     std::uintptr_t ahead = next_band_;
-    for (Index i = 0; i < work.rows; ++i, row += patch_.values.stride) {
-      prefetch(ahead, prefetch_step_);
+#pragma GCC unroll 4
+    for (const auto& weights : std::span(weights_).first(work.rows)) {
+      prefetch(ahead, step);
       Lanes entries[kSlices];  // NOLINT(*-c-arrays, *-member-init)
       WL_UNROLLED
       for (Index j = 0; j < kSlices; ++j) {
@@ -266,9 +273,9 @@ class Multiplication {
       }
       WL_UNROLLED
       for (Index at = 0; at < kVectors * kSlices; ++at) {
-        const T weight = weights[at / kSlices * vectors_.stride + i];
-        sums[at / kSlices][at % kSlices] += entries[at % kSlices] * weight;
+        sums[at / kSlices][at % kSlices] += entries[at % kSlices] * weights[at / kSlices];
       }
+      row += stride;
     }
     next_band_ = ahead;
     WL_UNROLLED
@@ -286,6 +293,8 @@ class Multiplication {
   Index groups_;
   std::vector<Slice> inputs_;   // the vectors, over the patch's columns
   std::vector<Slice> outputs_;  // the transposed product so far
+  // A group's entries for a band's rows, side by side, so that one register addresses them all.
+  std::array<std::array<T, kGroup>, kBandRows> weights_{};
   PlacedTile<T> patch_;
   std::uintptr_t next_band_ = 0;  // the address to prefetch next, which may lie past the tile
   Index prefetch_step_ = 0;       // in bytes

@@ -22,6 +22,13 @@
 
 #define WL_UNROLLED _Pragma("GCC unroll 32")
 
+// Makes a loaded vector stay in its register. GCC would otherwise load it again for each use.
+#if defined(WL_X86_DISPATCH) && !defined(__clang__)
+#define WL_KEEP_IN_REGISTER(lanes) asm("" : "+v"(lanes))
+#else
+#define WL_KEEP_IN_REGISTER(lanes)
+#endif
+
 namespace widelimit {
 
 enum class InstructionSet : int { baseline, avx2, avx512 };

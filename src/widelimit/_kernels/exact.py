@@ -26,6 +26,7 @@ from widelimit._runtime.threads import map_in_threads, stop_if_cancelled
 from widelimit._types import Array, DeviceArray
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FEW_TILES = 12  # along a kernel's side, up to which tiles are kept at the back end's usual size
 
 
 class LayeredSamples(Samples):
@@ -253,9 +254,13 @@ class ExactKernel(Kernel):
         return workers * self.scratch_bytes(SMALLEST_SIDE), most
 
     def _local_store(self, memory: int) -> TileStore:
-        side, workers = 2 * self.backend.tile_side, self.backend.workers()
+        side, workers = self.backend.tile_side, self.backend.workers()
+        # Larger tiles suit BLAS better. But those on the diagonal hold each entry twice, and among
+        # few tiles they are a large share.
+        if self.samples.span((OWN,)).stop > FEW_TILES * side:
+            side *= 2
         if memory < self.product_bytes()[1]:
-            side = fitting_side(self, memory, workers)
+            side = min(side, fitting_side(self, memory, workers))
         self._side = side
         return TileStore(self, self.tiles(side), memory - workers * self.scratch_bytes(side))
 

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 OPENMP_LAYERS = {"openmp", "intel", "gnu"}  # as threadpoolctl names them
@@ -55,3 +55,11 @@ def blas_threads(count: int | None) -> Iterator[None]:
                 stack.callback(owner.release)
                 stack.enter_context(blas.limit(limits=count))
         yield
+
+
+def blas_threads_for(large: bool) -> AbstractContextManager[None]:
+    """Hold BLAS to one thread unless the work is `large`.
+
+    After any use, its threads spin and compete with the core's for longer than small work takes.
+    """
+    return blas_threads(None if large else 1)

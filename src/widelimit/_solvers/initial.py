@@ -8,8 +8,9 @@ import numpy as np
 
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._kernels.kernel import Kernel
+from widelimit._runtime.blas import blas_threads_for
 from widelimit._solvers.budget import KrylovBudget
-from widelimit._solvers.krylov import Krylov
+from widelimit._solvers.krylov import NARROW_BLOCK, Krylov
 from widelimit._solvers.modes import EPSILON
 from widelimit._solvers.spectral import MatrixFunction, grow
 from widelimit._solvers.variance import dense64
@@ -92,11 +93,19 @@ def draw_initial_outputs(
     with budget.holding(ck):
         draws = _draws(ck, rng, probes, budget)
         sketch = backend.asarray(rng.standard_normal((rows, min(DEFLATED * effort, rows))))
-        directions = backend.xp.linalg.qr(ck.matmul(sketch))[0]
-        draws, directions, image = backend.fetch(draws, directions, ck.matmul(directions))
-    # Conditioning on the outputs along any fixed directions splits the Gaussian exactly.
+        with blas_threads_for(probes > NARROW_BLOCK):
+            directions = backend.xp.linalg.qr(ck.matmul(sketch))[0]
+            draws, directions, image = backend.fetch(draws, directions, ck.matmul(directions))
+            return _deflated(draws, directions, image, ck.entry_error)
+
+
+def _deflated(draws: Array, directions: Array, image: Array, entry_error: float) -> InitialOutputs:
+    """Split the draws into exact columns and probes, given `image` = CK @ directions.
+
+    Conditioning on the outputs along any fixed directions splits the Gaussian exactly.
+    """
     values, vectors = np.linalg.eigh(directions.T @ image)
-    kept = values > 100 * ck.entry_error * values[-1]
+    kept = values > 100 * entry_error * values[-1]
     whitening = vectors[:, kept] / np.sqrt(values[kept])
     exact = image @ whitening
     remainder = draws - exact @ (whitening.T @ (directions.T @ draws))

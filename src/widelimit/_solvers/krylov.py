@@ -10,6 +10,7 @@ import numpy as np
 
 from widelimit._backends.cpu import Placed, turned
 from widelimit._kernels.kernel import Kernel
+from widelimit._runtime.blas import blas_threads_for
 from widelimit._solvers.modes import EPSILON
 from widelimit._types import Array, DeviceArray
 
@@ -19,6 +20,7 @@ PAGE_ROWS = 256
 # A block is factored through its Gram matrix, which is far cheaper than QR, if the ratio of that
 # matrix's smallest eigenvalue to its largest is above this.
 WELL_CONDITIONED = 1e-8
+NARROW_BLOCK = 64  # vectors, up to which BLAS is held to one thread for the work on a block
 
 
 class RitzPairs(NamedTuple):
@@ -66,9 +68,10 @@ class Krylov:
         rows = np.ascontiguousarray((start / sizes).T)
         if not rows.any():  # start from an arbitrary vector, along which S has no component
             rows[0], sizes[0] = 1, 0
-        self._block, factor = self._orthonormalise(
-            backend.asarray(rows), rows @ rows.T, EPSILON * len(start)
-        )
+        with blas_threads_for(len(rows) > NARROW_BLOCK):
+            self._block, factor = self._orthonormalise(
+                backend.asarray(rows), rows @ rows.T, EPSILON * len(start)
+            )
         self._start = factor * sizes  # the coefficients of S in the first block
         self._coupling = np.empty((0, 0))  # the block of T that links the next block to the last
 

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Protocol
 
 import numpy as np
 
 from widelimit._errors import AccuracyWarning, warn
-from widelimit._runtime.blas import blas_threads
+from widelimit._runtime.blas import blas_threads_for
 from widelimit._runtime.progress import progress
-from widelimit._solvers.krylov import Krylov, RitzPairs
+from widelimit._solvers.krylov import NARROW_BLOCK, Krylov, RitzPairs
 from widelimit._solvers.modes import Modes
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import MEMORY
 
-# BLAS is held to one thread for blocks, and for bases, of up to this many vectors.
-NARROW_BLOCK, SMALL_BASIS = 64, 700
+SMALL_BASIS = 700  # vectors, up to which BLAS is held to one thread for a check of convergence
 
 
 class SpectralFunction(Protocol):
@@ -47,13 +45,13 @@ def grow(
 
     with progress(label, None, "blocks") as advance, krylov.backend.thread_pool():
         while has_room():
-            with _threads_for(krylov.block_size > NARROW_BLOCK):
+            with blas_threads_for(krylov.block_size > NARROW_BLOCK):
                 for _ in range(function.blocks_until_check(krylov)):
                     if has_room():
                         make_room(krylov.dimension + krylov.block_size)
                         krylov.extend()
                         advance()
-            with _threads_for(krylov.dimension > SMALL_BASIS):
+            with blas_threads_for(krylov.dimension > SMALL_BASIS):
                 if function.settled(krylov, krylov.ritz_pairs()) or not krylov.block_size:
                     return True
     return False
@@ -73,14 +71,6 @@ def ritz_modes(krylov: Krylov, pairs: RitzPairs) -> Modes:
         return krylov.combine(pairs.vectors @ weights)
 
     return Modes(krylov.kernel, pairs.values, pairs.coordinates, combine, pairs.ritz_residuals)
-
-
-def _threads_for(large: bool) -> AbstractContextManager[None]:
-    """Hold BLAS to one thread unless the work is `large`.
-
-    After any use, its threads spin and compete with the core's for longer than small work takes.
-    """
-    return blas_threads(None if large else 1)
 
 
 class MatrixFunction:
