@@ -73,7 +73,7 @@ def theorem_3():
     expected, curve = by_eigh(), ours()
     assert np.all(np.abs(curve.train_loss - expected) <= 4 * curve.stderr["train_loss"])
     yield ratio(
-        f"Theorem 3, n = {data.n:,}: Gram and eigh / ours", *race(by_eigh, ours, rounds=1), ">= 15"
+        f"Theorem 3, n = {data.n:,}: Gram and eigh / ours", *race(by_eigh, ours, rounds=3), ">= 15"
     )
 
 
