@@ -10,6 +10,7 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 host_python=$root/.venv/bin/python
+test_packages=(numpy scipy numba pandas psutil threadpoolctl tqdm pytest hypothesis mpmath scikit-learn)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -59,7 +60,10 @@ case ${1:-} in
   libc++)
     build "$host_python" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS=-stdlib=libc++
     ldd site/widelimit/_core*.so | grep -F libc++.so
-    run_tests "$host_python"
+    # An environment of its own, since an editable install in .venv would hide this build.
+    "$host_python" -m venv bare
+    bare/bin/pip install -q --no-compile "${test_packages[@]}"
+    run_tests "$work/bare/bin/python"
     ;;
   arm)
     fetch_arm_python
@@ -68,7 +72,7 @@ case ${1:-} in
       -DCMAKE_CXX_FLAGS="-idirafter $work/arm/usr/include"
     "$host_python" -m pip install -q --no-compile --target site --only-binary :all: \
       --python-version "$version" --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-      numpy scipy numba pandas psutil threadpoolctl tqdm pytest hypothesis mpmath scikit-learn
+      "${test_packages[@]}"
     run_tests "$work/arm-python"
     ;;
   arm-compile) build "$host_python" -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ ;;
