@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import widelimit as wl
+from widelimit._tables.sentinels import sentinels_of
 
 TABLES = Path(__file__).parents[1] / "data" / "tables"
 
@@ -48,6 +49,12 @@ def test_one_code_for_missing_does_not_hide_another(rng, codes):
     with pytest.warns(wl.RegimeWarning) as caught:
         wl.Dataset.from_frame(frame)
     assert [int(str(each.message).split()[2]) for each in caught] == list(codes)
+
+
+@pytest.mark.filterwarnings("error")
+def test_codes_at_the_ends_of_the_floats_are_found_without_overflow():
+    codes = [-1.7e308, 1.7e308]
+    assert sentinels_of(np.array([*codes, *codes, *range(20)])) == codes
 
 
 def test_skewed_amounts_and_many_zeros_are_no_sentinels(rng):

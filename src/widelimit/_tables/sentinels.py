@@ -26,17 +26,20 @@ def sentinels_of(column: Array) -> list[float]:
     values, counts = np.unique(column[:: len(column) // SAMPLED_ROWS + 1], return_counts=True)
     values, counts = values[np.isfinite(values)].astype(float), counts[np.isfinite(values)]
     like_a_code = (counts > 1) & (values != 0) & (values == values.round())
+    at_ends = like_a_code[:MOST_CODES], like_a_code[::-1][:MOST_CODES]
+    most_below, most_above = (len(list(itertools.takewhile(bool, end))) for end in at_ends)
     found: list[float] = []
     # One code can hide another, by making the others look widely spread. So try each number of
     # codes at either end.
-    for below, above in itertools.product(range(MOST_CODES + 1), repeat=2):
+    for below, above in itertools.product(range(most_below + 1), range(most_above + 1)):
         stop = len(values) - above
         if stop - below < FEWEST_OTHERS or below + above <= len(found):
             continue
-        codes, low, high = np.r_[:below, stop : len(values)], values[below], values[stop - 1]
-        gaps = np.maximum(low - values[codes], values[codes] - high)
-        if like_a_code[codes].all() and (gaps > high - low).all():
-            found = values[codes].tolist()
+        # Python's floats overflow to infinity without a warning.
+        low, high = float(values[below]), float(values[stop - 1])
+        codes = values[:below].tolist() + values[stop:].tolist()
+        if all(max(low - code, code - high) > high - low for code in codes):
+            found = codes
     return found
 
 
