@@ -70,7 +70,8 @@ def sweep():
         for snr in np.geomspace(0.1, 30, 10)
     ]
     # Each turn has new networks, since a network keeps what has been computed for it.
-    fresh = [networks() for _ in range(8)]
+    rounds = 3
+    fresh = [networks() for _ in range(2 * (rounds + 1))]  # for both sides, and for the check
 
     def loop():
         return [[wl.forecast(net, m, 20).test_loss for m in mixtures] for net in fresh.pop()]
@@ -79,7 +80,7 @@ def sweep():
         return wl.sweep(fresh.pop(), mixtures, 20).test_loss
 
     check(grid() / loop(), 1, 1e-10)  # which also compiles the recursion
-    times = race(loop, grid, rounds=3)
+    times = race(loop, grid, rounds=rounds)
     yield ratio("Sweep of 1,000 × 100 × 20 steps: our loop / sweep", *times, ">= 5")
 
 
