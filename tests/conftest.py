@@ -1,5 +1,7 @@
 import os
 import shlex
+import warnings
+from unittest import mock
 
 import mpmath as mp
 import numpy as np
@@ -12,6 +14,7 @@ from sklearn.datasets import load_digits, load_iris
 import widelimit as wl
 from widelimit._cli.main import main
 from widelimit._copies import planner
+from widelimit._runtime.notices import NOTICES
 
 # docs/architecture.md gives the long run, which sets HYPOTHESIS_EXAMPLES.
 settings.register_profile(
@@ -25,6 +28,21 @@ settings.register_profile(
 settings.load_profile("widelimit")
 os.environ["MPLBACKEND"] = "Agg"
 os.environ.pop("WIDELIMIT_BACKEND", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def record_no_notices():
+    """`pytest.warns` and `recwarn` would list a dependency's notices among our own warnings."""
+    start_recording = pytest.WarningsRecorder.__enter__
+
+    def start_without_notices(recorder):
+        start_recording(recorder)
+        for category in NOTICES:
+            warnings.simplefilter("ignore", category)
+        return recorder
+
+    with mock.patch.object(pytest.WarningsRecorder, "__enter__", start_without_notices):
+        yield
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from oracles import assert_near, random_data
 from scipy.special import erf
 
 import widelimit as wl
+from widelimit._runtime.notices import without_notices
 
 seeds = st.integers(0, 2**32)
 dimensions = st.sampled_from([1, 2, 3, 5, 20])
@@ -25,8 +26,8 @@ times = st.lists(st.sampled_from([0, 0.3, 1, 2.5, 40, 300, np.inf]), min_size=2,
 
 @contextmanager
 def accuracy_warnings():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings(record=True) as caught, without_notices():
+        warnings.simplefilter("always", wl.AccuracyWarning)
         warnings.simplefilter("ignore", wl.RegimeWarning)
         yield caught
     assert all(each.category is wl.AccuracyWarning for each in caught)

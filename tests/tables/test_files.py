@@ -7,10 +7,12 @@ import pickle
 import struct
 import warnings
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+import python_calamine
 import xlwt
 from helpers import saved, traced_peak
 from hypothesis import HealthCheck, given, settings
@@ -48,11 +50,13 @@ def zipped(buffer):
         archive.writestr("data.csv", CLEAN)
 
 
-def old_workbook(buffer):
+def old_workbook(buffer, title=None):
     book = xlwt.Workbook()
     sheet = book.add_sheet("drinks")
+    if title:
+        sheet.write_merge(0, 1, 0, 3, title)  # two rows, as wide as the table
     for (row, column), value in np.ndenumerate(np.vstack([FRAME.columns, FRAME.values])):
-        sheet.write(row, column, value)
+        sheet.write(row + (2 if title else 0), column, value)
     book.save(buffer)
 
 
@@ -126,6 +130,62 @@ def test_every_form_gives_the_clean_result(form, lines_in_a_piece, load, monkeyp
     data = load(FORMS[form])
     assert np.array_equal(data.X, X)
     assert np.array_equal(data.classes[(data.y > 0).astype(int)], LABELS)
+
+
+@pytest.mark.parametrize("load_merged_cells", [True, False])
+def test_a_merged_title_reads_alike_under_either_default(load_merged_cells, load, monkeypatch):
+    sheets = []
+
+    def load_workbook(file):
+        book = python_calamine.CalamineWorkbook.from_filelike(file)
+
+        def get_sheet_by_name(name):
+            sheets.append(name)
+            return book.get_sheet_by_name(name, load_merged_cells=load_merged_cells)
+
+        return SimpleNamespace(
+            sheets_metadata=book.sheets_metadata, get_sheet_by_name=get_sheet_by_name
+        )
+
+    monkeypatch.setattr(python_calamine, "load_workbook", load_workbook)
+    data = load(saved(lambda buffer: old_workbook(buffer, "Drinks, by customer")), target="Drink")
+    assert sheets == ["drinks"]
+    assert np.array_equal(data.X, X)
+    assert np.array_equal(data.decode(data.y), LABELS)
+    assert "skipped titles or comments in rows 1" in str(data.notes)
+
+
+class LibrarysOwnNotice(FutureWarning):
+    pass
+
+
+@pytest.mark.parametrize(
+    "notice", [DeprecationWarning, PendingDeprecationWarning, FutureWarning, LibrarysOwnNotice]
+)
+def test_a_dependencys_notice_fails_neither_a_test_nor_a_file(notice, load, monkeypatch):
+    with warnings.catch_warnings(record=True) as listed:  # under the suite's own filters
+        warnings.warn("This will change", notice, stacklevel=1)
+    assert len(listed) == 1
+    with pytest.warns(wl.RegimeWarning) as ours:
+        list(map(warnings.warn, [notice("This will change"), wl.RegimeWarning("Mind")]))
+    assert len(ours) == 1
+    read_csv = pd.read_csv
+
+    def with_notice(*args, **options):
+        warnings.warn("This will change", notice, stacklevel=2)
+        return read_csv(*args, **options)
+
+    monkeypatch.setattr(pd, "read_csv", with_notice)
+    with warnings.catch_warnings(action="error"):
+        for form in "clean", "xls":
+            assert np.array_equal(load(FORMS[form]).X, X)
+
+
+@pytest.mark.parametrize("category", [wl.RegimeWarning, wl.AccuracyWarning, RuntimeWarning])
+def test_other_warnings_are_errors_here_and_are_not_blamed_on_the_file(category, load, monkeypatch):
+    monkeypatch.setattr(pd, "read_csv", lambda *_, **__: warnings.warn("Mind", category, 1))
+    with pytest.raises(category, match="Mind"):
+        load(CLEAN)
 
 
 @pytest.mark.parametrize("top", ["True", "", "3", "0.5", "x", "18446744073709551615"])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
+from widelimit._runtime.notices import without_notices
 
 pytestmark = pytest.mark.usefixtures("high_precision")
 
@@ -70,7 +71,7 @@ def test_curves_keep_their_tolerance(activation, n, p, snr):
     times = TIMES[:-1] if (activation, n) == ("linear", p) else TIMES
     expected = np.array([exact_losses(wl.coefficients(net), n, p, snr, t) for t in times]).T
     for rtol in np.geomspace(1e-2, 1e-15, 27):
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, without_notices():
             warnings.simplefilter("always", wl.AccuracyWarning)
             curve = wl.forecast(net, wl.GaussianMixture(n, p, snr), times, lr=1, rtol=rtol)
         assert not caught or rtol < 1e-11

@@ -24,6 +24,7 @@ from widelimit._runtime.config import config
 from widelimit._runtime.extras import import_extra
 from widelimit._runtime.log import shown_on_stderr
 from widelimit._runtime.memory import accounting
+from widelimit._runtime.notices import without_notices
 
 COMMANDS: dict[str, Any] = {
     "forecast": forecast,
@@ -79,6 +80,7 @@ def _run(args: argparse.Namespace, options: dict[str, str]) -> None:
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
+        stack.enter_context(without_notices())
         warnings.showwarning = show
         for category in AccuracyWarning, RegimeWarning:
             warnings.simplefilter("always", category)

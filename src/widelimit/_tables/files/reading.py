@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from widelimit._errors import InputError, MissingExtraError, RegimeWarning, WidelimitError, warn
+from widelimit._runtime.notices import without_notices
 from widelimit._tables.choices import Choices
 from widelimit._tables.files import arff, arrays, containers, formats, signatures, text
 from widelimit._tables.files.grid import read_grid
@@ -105,8 +106,9 @@ def _read(source: str, options: Choices, default_decimal: str | None) -> list[Ta
 def _read_file(path: str, options: Choices, default_decimal: str | None = None) -> list[Table]:
     """Call `_read`, and turn the errors of other libraries into an `InputError`."""
     try:
-        return _read(path, options, default_decimal)
-    except (WidelimitError, MemoryError):
+        with without_notices():
+            return _read(path, options, default_decimal)
+    except (WidelimitError, MemoryError, Warning):  # `-W error` raises warnings, ours too
         raise
     except ImportError as error:  # as pandas raises for a reader that is too old for it
         raise MissingExtraError(
