@@ -100,7 +100,7 @@ def fashion_floor():
     n = sized(60000, 12000)
     took, gram, floor, peak, accuracy = in_fresh_process(forecast_all_of_fashion, n)
     if n == 60000:
-        check(accuracy, 0.9055, 1e-4)  # as the first release found it
+        check(accuracy, 0.9055, 1e-4)
     what = "All of Fashion-MNIST, float32, `subtract_init`"
     yield against_floor(what, took, gram, *floor, 5.0 / 4.0)
     yield Row("All of Fashion-MNIST: peak memory in GiB", peak / 2**30, "<= 14")

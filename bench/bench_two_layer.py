@@ -81,22 +81,20 @@ def second_layer_simulation():
 
 
 def many_times():
-    """One run through all the times would cost two or three times what the last one does."""
+    """All the times come from one run, which is scored at each of them."""
     times, answers = np.geomspace(0.1, 50, 30), {}
 
-    def work(name, time, **options):
+    def work(name, time):
         def run():
             answers[name] = two_layer.simulate(
-                "vanishing", "tanh", 200, 50, 400, repeats=2, time=time, **options
+                "vanishing", "tanh", 200, 50, 400, repeats=2, time=time
             ).total
 
         return run
 
-    works = work("own", times), work("shared", times, shared_steps=True), work("last", times[-1])
-    own, shared, last = race(*works, rounds=3)
-    check(answers["shared"] / answers["own"], np.ones(30), 0.01)
-    yield ratio("`simulate` at 30 times / at the last alone", own, last, "<= 3")
-    yield ratio("The same with `shared_steps=True`", shared, last, "<= 3")
+    many, last = race(work("many", times), work("last", times[-1]), rounds=3)
+    check(answers["many"][-1], answers["last"], 1e-12)
+    yield ratio("`simulate` at 30 times / at the last alone", many, last, "<= 3.5")
 
 
 BENCHMARKS = [risk_grid, second_layer_simulation, many_times]

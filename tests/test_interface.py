@@ -1,8 +1,10 @@
-"""Programs are written against these names, so data/interface.txt may only ever grow.
+"""data/interface.txt lists the public names, so that none changes by accident.
 
-`python tests/test_interface.py` prints the current listing.
+After a deliberate change, write it anew with `python tests/test_interface.py`. A change that breaks
+a program of the manual also needs its upgrade step in the changelog.
 """
 
+import builtins
 import dataclasses
 import inspect
 from pathlib import Path
@@ -10,6 +12,9 @@ from pathlib import Path
 import widelimit as wl
 from widelimit import estimators
 from widelimit._cli.main import _parser
+
+LISTING = Path(__file__).parent / "data/interface.txt"
+PUBLIC_BASES = {"WidelimitError", *dir(builtins)} - {"Exception", "BaseException", "object"}
 
 
 def _signature(function):
@@ -39,7 +44,8 @@ def interface():
         for key in module.__all__:
             value, name = getattr(module, key), f"{module.__name__}.{key}"
             if inspect.isclass(value) and issubclass(value, Exception):
-                yield f"{name} < {', '.join(base.__name__ for base in value.__bases__)}"
+                bases = [base.__name__ for base in value.__mro__[1:]]
+                yield f"{name} < {', '.join(base for base in bases if base in PUBLIC_BASES)}"
             elif callable(value):
                 built_by_users = key not in ("Curve", "CurveGrid", "Risk", *wl.pytorch.__all__[:3])
                 yield name + (_signature(value) if built_by_users else "")
@@ -64,10 +70,8 @@ def interface():
 
 
 def test_public_names_and_signatures():
-    assert (
-        list(interface()) == (Path(__file__).parent / "data/interface.txt").read_text().splitlines()
-    )
+    assert list(interface()) == LISTING.read_text().splitlines()
 
 
 if __name__ == "__main__":
-    print("\n".join(interface()))
+    LISTING.write_text("".join(f"{line}\n" for line in interface()))

@@ -27,8 +27,8 @@ from widelimit._api.spectrum import spectrum
 from widelimit._api.train import train
 from widelimit._api.tune import tune
 from widelimit._descriptions.activation import Activation
-from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.measures import MarchenkoPastur, SignalMeasure
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
@@ -42,31 +42,25 @@ from widelimit._errors import (
     RegimeWarning,
     WidelimitError,
 )
+from widelimit._results.curve import Curve, CurveGrid
 from widelimit._runtime.config import config
 from widelimit._theory.coefficients import coefficients
 from widelimit._theory.criticality import critical_weight_std
-from widelimit._theory.measures import MarchenkoPastur, SignalMeasure
 
 # isort: split
-# Pickles find the classes of results, and of what public objects hold, under these names.
+# The classes of results, which `import *` leaves out since users do not build them.
 from widelimit._api.kernels import Kernels  # noqa: F401
 from widelimit._api.posterior import Posterior  # noqa: F401
-from widelimit._api.posterior import Question as _Question  # noqa: F401
 from widelimit._descriptions.activation import Moments  # noqa: F401
-from widelimit._descriptions.cost import Cost  # noqa: F401
-from widelimit._descriptions.functions import BuiltIn as _BuiltIn  # noqa: F401
 from widelimit._descriptions.network import LayerScales  # noqa: F401
-from widelimit._errors import MissingExtraError as _MissingExtraError  # noqa: F401
-from widelimit._errors import NotCoveredError as _NotCoveredError  # noqa: F401
 from widelimit._results.assessment import Assessment  # noqa: F401
+from widelimit._results.coefficients import Coefficients  # noqa: F401
+from widelimit._results.cost import Cost  # noqa: F401
 from widelimit._results.data_spectrum import DataSpectrum  # noqa: F401
 from widelimit._results.ranking import Candidate, Ranking  # noqa: F401
 from widelimit._results.sizes import LearningCurve, WidthCurve  # noqa: F401
-from widelimit._tables.encoding import Encoding as _Encoding  # noqa: F401
-from widelimit._tables.encoding import Layout as _Layout  # noqa: F401
-from widelimit._theory.coefficients import Coefficients  # noqa: F401
-from widelimit._theory.spectrum import Spectrum  # noqa: F401
-from widelimit._wording import Text as _Text  # noqa: F401
+from widelimit._results.spectrum import Spectrum  # noqa: F401
+from widelimit._stored import unpickle as _unpickle  # noqa: F401
 
 __version__ = "0.1.0"
 __all__ = [
@@ -110,14 +104,8 @@ __all__ = [
     "width_curve",
 ]
 _stored.pickle_under_public_names(
-    globals(), *__all__, "Coefficients", "Kernels", "LayerScales", "Moments", "Spectrum"
+    globals(), *__all__, *_stored.CLASSES[__name__].split(), "_unpickle"
 )
-_stored.pickle_under_public_names(
-    globals(), "Candidate", "Ranking", "_BuiltIn", "_MissingExtraError", "_NotCoveredError", "_Text"
-)
-_stored.pickle_under_public_names(globals(), "DataSpectrum", "Posterior", "_Question")
-_stored.pickle_under_public_names(globals(), "Cost", "_Encoding", "_Layout")
-_stored.pickle_under_public_names(globals(), "Assessment", "LearningCurve", "WidthCurve")
 
 if _typing.TYPE_CHECKING:
     from widelimit import pytorch
@@ -130,3 +118,6 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*globals(), "pytorch"})
+
+
+_stored.serve_old_names()

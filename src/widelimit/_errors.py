@@ -3,10 +3,16 @@
 import sys
 import warnings
 
+from widelimit._stored import Stored
 from widelimit._wording import parts_of
 
 
-class WidelimitError(Exception):
+class _StoredException(Stored, Exception):
+    def __getnewargs__(self) -> tuple[object, ...]:
+        return self.args
+
+
+class WidelimitError(_StoredException):
     """The base of every error that widelimit raises.
 
     Attributes:
@@ -36,7 +42,7 @@ class MemoryBudgetError(WidelimitError, MemoryError):
     budget: float | None = None
 
     def __new__(cls, *args: object, **fields: object) -> "MemoryBudgetError":
-        # Dask unpickles an error by calling this, and MemoryError's own refuses such a subclass.
+        # Unpickling calls this, and MemoryError's own refuses such a subclass.
         return Exception.__new__(cls, *args)
 
 
@@ -60,13 +66,13 @@ class DivergenceError(WidelimitError, RuntimeError):
     epoch: int | None = None
 
 
-class AccuracyWarning(UserWarning):
+class AccuracyWarning(_StoredException, UserWarning):
     """A number is less accurate than was asked or is documented. `argument` is as in errors."""
 
     argument: str | None = None
 
 
-class RegimeWarning(UserWarning):
+class RegimeWarning(_StoredException, UserWarning):
     """A number is right, but the theory behind it does not fit the question."""
 
     argument: str | None = None

@@ -1,31 +1,101 @@
-"""Pickles that open in every later release."""
+"""Pickles that open in every later release. No other module knows of earlier formats.
+
+A pickle holds the number of its format, the name of a class in `CLASSES`, and the object's fields.
+Formats 1 to 3 hold no number, and name a class by its path at the time.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-from functools import cached_property
-from typing import Any
+import importlib.util
+import sys
+from collections.abc import Callable
+from functools import cached_property, partial
+from types import ModuleType
+from typing import Any, NoReturn
 
-RETIRED_CACHES = {"_states", "_closed_form", "_slope", "_rough_points"}  # that releases pickled
+FORMAT = 4
+FORMAT_KEY = "_format"
+
+Fields = dict[str, Any]
+
+# The classes that pickles may name, by the module that has them today. The names never change.
+CLASSES = {
+    "widelimit": """AccuracyWarning Activation Assessment BackendError Candidate Coefficients Cost
+        Curve CurveGrid DataSpectrum Dataset DivergenceError GaussianMixture InputError Kernels
+        LayerScales LearningCurve MLP MarchenkoPastur MemoryBudgetError Moments Network Posterior
+        Ranking Recipe RegimeWarning SignalMeasure Spectrum WidelimitError WidthCurve""",
+    "widelimit.estimators": "NTKClassifier NTKClassifierCV NTKRegressor NTKRegressorCV",
+    "widelimit.pytorch": "GridCandidate GridRanking Scores",
+    "widelimit.two_layer": "Risk",
+    # The parts of those.
+    "widelimit._api.posterior": "Question",
+    "widelimit._descriptions.functions": "BuiltIn",
+    "widelimit._errors": "MissingExtraError NoDeviceError NotCoveredError",
+    "widelimit._pytorch.narrow.layers": "InputOrder PairedDropout TiedReadout",
+    "widelimit._pytorch.narrow.units": "ParameterUnits Units",
+    "widelimit._solvers.regression.model": "KernelRegression",
+    "widelimit._stored": "Unrecorded",
+    "widelimit._tables.encoding": "Encoding Layout",
+    "widelimit._wording": "Text",
+}
+_HOMES = {name: module for module, names in CLASSES.items() for name in names.split()}
+
+
+def _find(name: str) -> Any:
+    """Return one of `CLASSES`, or else a public function."""
+    return getattr(importlib.import_module(_HOMES.get(name, "widelimit")), name)
+
+
+def _is_listed(kind: type) -> bool:
+    return kind.__name__ in _HOMES and kind.__module__.partition(".")[0] == "widelimit"
+
+
+def unpickle(number: int, kind: str | type, *arguments: Any) -> Any:
+    """Make an object without its fields. Every pickle calls this before it names any other class.
+
+    So a later format is refused here, whatever it holds, and this signature must never change.
+    """
+    if number > FORMAT:
+        raise _find("InputError")(
+            f"This pickle has format {number}, and this widelimit reads formats up to {FORMAT}. "
+            "Upgrade widelimit to open it."
+        )
+    found = _find(kind) if isinstance(kind, str) else kind
+    return found.__new__(found, *arguments)
+
+
+def reduced(value: object, *arguments: Any) -> tuple[Any, ...]:
+    """Return a `__reduce__` for an object that `__new__` makes whole, such as a named tuple."""
+    kind = type(value)  # a user's own subclass goes by its path
+    return unpickle, (FORMAT, kind.__name__ if _is_listed(kind) else kind, *arguments)
 
 
 class Stored:
-    """A dataclass whose pickles hold no caches, and gain the defaults of fields added since."""
+    """An object whose pickles carry the format's number and hold no caches."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return ()
+
+    def __getstate__(self) -> Fields:
         return {
             name: value
             for name, value in vars(self).items()
             if not isinstance(getattr(type(self), name, None), cached_property)
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        kept = {name: value for name, value in state.items() if name not in RETIRED_CACHES}
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            # A plain default is found on the class.
-            if field.name not in kept and field.default_factory is not dataclasses.MISSING:
-                kept[field.name] = field.default_factory()
-        vars(self).update(kept)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *reduced(self, *self.__getnewargs__()), self.__getstate__() | {FORMAT_KEY: FORMAT}
+
+    def __setstate__(self, state: Fields | None) -> None:
+        fields = dict(state or {})
+        # Formats 1 to 3 cannot be told apart, so their upgrades change only what is out of date.
+        for upgrade in UPGRADES[fields.pop(FORMAT_KEY, 1) - 1 :]:
+            upgrade({kind.__name__ for kind in type(self).__mro__ if _is_listed(kind)}, fields)
+        self._restore(fields)
+
+    def _restore(self, fields: Fields) -> None:
+        """Take on these fields, which are those of today's format."""
+        vars(self).update(fields)
 
 
 def pickle_under_public_names(namespace: dict[str, Any], *names: str) -> None:
@@ -34,3 +104,101 @@ def pickle_under_public_names(namespace: dict[str, Any], *names: str) -> None:
         if callable(namespace.get(name)):  # a module may not be loaded yet
             namespace[name].__module__ = namespace["__name__"]
             namespace[name].__qualname__ = name
+
+
+# Earlier formats
+
+# The paths by which they name what is no longer there. A module that remains loads at start-up.
+OLD_NAMES = {
+    "widelimit": "_BuiltIn _Encoding _Layout _MissingExtraError _NotCoveredError _Question _Text",
+    "widelimit._descriptions.curve": "Curve CurveGrid",
+    "widelimit._solvers.regression": "KernelRegression",
+    "widelimit._theory.measures": "MarchenkoPastur SignalMeasure",
+    "widelimit._theory.spectrum": "Spectrum spectrum",
+}
+
+
+def serve_old_names() -> None:
+    """Let `pickle` find `OLD_NAMES`. They resolve on first use, and `dir` does not list them."""
+
+    def look_up(module: str, otherwise: Callable[[str], Any] | None, name: str) -> Any:
+        if name in OLD_NAMES[module].split():
+            return _find(name.lstrip("_"))
+        if otherwise:
+            return otherwise(name)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    for module in OLD_NAMES:
+        if module not in sys.modules and not importlib.util.find_spec(module):
+            sys.modules[module] = ModuleType(module)
+        namespace = vars(importlib.import_module(module))
+        namespace["__getattr__"] = partial(look_up, module, namespace.get("__getattr__"))
+
+
+class Unrecorded(Stored):
+    """Stands for an array or a tuple that an earlier release did not store, and raises if read."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def __iter__(self, *_: object, **__: object) -> NoReturn:
+        raise _find("InputError")(self.message)
+
+    __array__ = __iter__
+
+    def __add__(self, more: object) -> Unrecorded:
+        return self
+
+
+def _add(fields: Fields, **values: Any) -> None:
+    fields.update(values | fields)
+
+
+def _upgrade_format_1(kinds: set[str], fields: Fields) -> None:
+    if kinds & {"Activation", "Network"}:
+        for cache in "_closed_form", "_rough_points", "_slope", "_states":
+            fields.pop(cache, None)
+    if kinds & {"Curve", "CurveGrid"}:
+        _add(fields, error_bar={}, train_error=None, epochs=None, loss=None)
+        _add(fields, ensemble_loss=None, test_spread=None)
+    if "Dataset" in kinds and fields.get("_encoding") is None:
+        scalings = Unrecorded(
+            "This data set was saved by a version that did not keep its scaling. Build it again."
+        )
+        fields["_encoding"] = _find("Encoding")(scalings=scalings)
+    if kinds & {"NTKClassifier", "NTKRegressor"}:
+        _add(fields, solver="auto")
+        if "_model" in fields:
+            _add(fields, solver_="dense")
+            _upgrade_fit(fields["_model"].__dict__, float(fields["time"]), "NTKClassifier" in kinds)
+
+
+def _upgrade_fit(fields: Fields, time: float, classes: bool) -> None:
+    """Format 1 holds a fit's eigenvectors, in place of the settings that give them."""
+    if fields.pop("_vectors", None) is not None:
+        weights = 0 * fields.pop("_gains") + 1
+        _add(fields, _row_weights=weights, _time=time, _solver="auto", solver="dense")
+        if classes:
+            fields["slopes"] = Unrecorded(
+                "This classifier was fitted by a version without probabilities. Fit it again."
+            )
+
+
+def _upgrade_format_2(kinds: set[str], fields: Fields) -> None:
+    if kinds & {"Curve", "CurveGrid"}:
+        _add(fields, cost=None, network=None, _targets=None)
+    if "Dataset" in kinds:
+        _add(fields, _gaps=None, _like_classes=False)
+    if "Encoding" in kinds:
+        _add(fields, sentinels=())
+    if "Ranking" in kinds:
+        _add(fields, cost=None)
+
+
+def _upgrade_format_3(kinds: set[str], fields: Fields) -> None:
+    if "Spectrum" in kinds:
+        fields["_coefficients"] = _find("coefficients")(fields["net"])
+
+
+# Each takes the names of an object's classes, and changes its fields to those of the next format.
+UPGRADES = _upgrade_format_1, _upgrade_format_2, _upgrade_format_3

@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from widelimit._stored import Stored
+
 Lines = list[tuple[str, str]]  # a summary's lines, as (heading, text); the heading may be empty
 
 
-class Text(str):
+class Text(Stored, str):
     """A message as a Python caller reads it. Joining texts with + keeps their mentions.
 
     Each of `parts` is plain text, or a mention (name, value, spelling in Python).
     """
 
     parts: tuple[str | tuple[str, Any, str], ...] = ()
+
+    def __getnewargs__(self) -> tuple[str]:
+        return (str(self),)
 
     def __add__(self, other: str) -> Text:
         return _joined(*parts_of(self), *parts_of(other))

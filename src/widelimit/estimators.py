@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from widelimit import _checks, _stored
+from widelimit import _checks
 from widelimit._assessment import missing_bias, regime
 from widelimit._backends import choose_backend
 from widelimit._descriptions.layers import KERNELS
@@ -21,6 +21,7 @@ from widelimit._solvers.regression import calibration
 from widelimit._solvers.regression import search as kernel_search
 from widelimit._solvers.regression.distinct_rows import DistinctRows, checked_weights, distinct_rows
 from widelimit._solvers.regression.model import KernelRegression
+from widelimit._stored import Stored
 from widelimit._tables import labels
 from widelimit._types import Array, Rows
 from widelimit._wording import named
@@ -32,7 +33,6 @@ from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 __all__ = ["NTKClassifier", "NTKClassifierCV", "NTKRegressor", "NTKRegressorCV"]
-_stored.pickle_under_public_names(globals(), "KernelRegression")
 
 # The options with which scikit-learn's `validate_data` checks and converts X.
 AS_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "order": "C"}
@@ -57,12 +57,12 @@ def _fastest_form(X: Rows) -> Rows:
     return X
 
 
-class _Estimator(BaseEstimator):  # type: ignore[misc]
+class _Estimator(Stored, BaseEstimator):  # type: ignore[misc]
     """The fitting and prediction that all the estimators share. Subclasses choose the network."""
 
     activation: Any
     backend: str | None
-    solver: str = "auto"  # the default for older pickles, which lack it
+    solver: str
     # Predictions are _shift + _scale × the model's outputs, which undoes any scaling of targets.
     _shift: Array | float = 0.0
     _scale: Array | float = 1.0
@@ -156,10 +156,7 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """Return class probabilities of shape (m, K), calibrated on left-out training rows."""
         outputs = self.decision_function(X)
-        if self._model.slopes is None:
-            raise InputError(
-                "This classifier was fitted by a version without probabilities. Fit it again."
-            )
+        assert self._model.slopes is not None
         found = calibration.probabilities(outputs.reshape(len(outputs), -1), self._model.slopes)
         return found if len(self.classes_) > 1 else np.ones((len(found), 1))
 

@@ -5,7 +5,7 @@ import pytest
 from oracles import assert_near, random_data
 
 import widelimit as wl
-from widelimit._solvers import dense, lanczos, problem
+from widelimit._solvers import lanczos, problem
 
 NET = wl.Network("relu", 3, weight_std=2**0.5, bias_std=0.1)
 STEPS = [0, 3, 30, 300, np.inf]
@@ -69,8 +69,7 @@ def test_the_exact_error_rate_does_not_depend_on_the_number_of_steps(discrete, r
     some = np.array([0, 1, 2, 7, 100, 1999, 4500])
     long, short = (wl.forecast(NET, data, steps, **options) for steps in (5000, some))
     assert_near(long.test_error[some], short.test_error, 1e-7)
-    assert len(long.steps) > dense.LONG_CURVE
-    assert not long.stderr["test_error"].any()
+    assert "test_error" not in long.stderr
 
 
 @pytest.mark.parametrize("memory", ["30MB", None])

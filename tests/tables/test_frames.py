@@ -1,7 +1,6 @@
 """Data frames go in with text and gaps, and the user's own labels and units come out."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widelimit as wl
-
-RELEASED = Path(__file__).parents[1] / "data" / "releases" / "35d289b" / "pickles"
 
 
 @pytest.fixture
@@ -129,10 +126,3 @@ def test_new_rows_that_differ_are_named(frame):
 def test_bad_options(options, message, frame):
     with pytest.raises(wl.InputError, match=message):
         wl.Dataset.from_frame(frame, **options)
-
-
-def test_a_released_pickle_decodes_and_does_not_guess_its_scaling():
-    data = pickle.loads((RELEASED / "data_set.fresh.pickle").read_bytes()).standardized()
-    assert len(data.decode(data.y)) == data.n
-    with pytest.raises(wl.InputError, match="Build it again"):
-        data.encode(data.X)

@@ -4,7 +4,7 @@ from oracles import reference
 from scipy.optimize import minimize_scalar
 
 import widelimit as wl
-from widelimit.two_layer import best_ridge, best_time, risk, simulate
+from widelimit.two_layer import _first_layer, best_ridge, best_time, risk, simulate
 
 VALUES = reference("two_layer")
 
@@ -216,11 +216,18 @@ def test_a_long_time_does_not_change_the_plateau():
 
 
 @pytest.mark.parametrize("model", ["vanishing", "lazy_iid"])
-def test_times_that_share_their_steps_do_not_depend_on_one_another(model):
-    def totals(time, **options):
-        return simulate(model, "tanh", 40, 10, 60, time=time, repeats=1, **options).total
+def test_times_share_one_run_and_do_not_depend_on_one_another(model, monkeypatch):
+    def totals(time):
+        return simulate(model, "tanh", 40, 10, 60, time=time, repeats=1).total
 
     times = [0, 0.01, 0.51, 5, 5.01, 10, 33, 120]
-    together = totals(times, shared_steps=True)
-    assert together.tolist() == [totals(each, shared_steps=True) for each in times]
+    together = totals(times)
+    assert together.tolist() == [totals(each) for each in times]
+    monkeypatch.setattr(_first_layer, "FINE_STEP", _first_layer.FINE_STEP / 8)
+    monkeypatch.setattr(_first_layer, "FINE_STEPS", _first_layer.FINE_STEPS * 8)
     assert together == pytest.approx(totals(times), rel=0.01)
+
+
+def test_more_times_do_not_raise_the_limit_on_steps():
+    with pytest.raises(wl.InputError, match="max_steps=100"):
+        simulate("vanishing", "tanh", 20, 5, 4, time=[0, 0.1, 0.2, 4], max_steps=100)

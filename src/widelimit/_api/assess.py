@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from widelimit import _checks
-from widelimit._descriptions.curve import Curve, is_of_other_data
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._errors import InputError
 from widelimit._results.assessment import Assessment
+from widelimit._results.curve import Curve, is_of_other_data
 from widelimit._runtime.memory import accounting
 from widelimit._wording import named
 

@@ -12,7 +12,6 @@ from widelimit import _checks, _methods
 from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.curve import Curve, CurveGrid, with_source
 from widelimit._descriptions.dataset import Dataset, altered, new_rows
 from widelimit._descriptions.descent import DescentOptions, check_steps
 from widelimit._descriptions.layers import KERNELS, Layers
@@ -25,6 +24,7 @@ from widelimit._methods import METHOD_NAMES, METHODS
 from widelimit._methods.kernel import backend_for, kernel_problem, samples_of
 from widelimit._methods.method import NO_DESCENT, Data, Method, Request
 from widelimit._results.combining import stack_curves
+from widelimit._results.curve import Curve, CurveGrid, with_source
 from widelimit._runtime.memory import accounting, ledger
 from widelimit._runtime.progress import progress
 from widelimit._types import Array

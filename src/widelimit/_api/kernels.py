@@ -12,6 +12,7 @@ from widelimit._descriptions.mlp import lower_for_kernels
 from widelimit._descriptions.network import Network
 from widelimit._methods import METHODS
 from widelimit._runtime.memory import accounting
+from widelimit._stored import reduced
 from widelimit._types import DeviceArray
 from widelimit._wording import named
 
@@ -19,6 +20,9 @@ from widelimit._wording import named
 class Kernels(NamedTuple):
     ck: DeviceArray
     ntk: DeviceArray
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self, *self)
 
 
 def _matrices(

@@ -17,7 +17,7 @@ from widelimit._descriptions.network import Network
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._methods.method import SOLVERS
 from widelimit._runtime.memory import accounting
-from widelimit._stored import Stored
+from widelimit._stored import Stored, reduced
 from widelimit._types import Array
 from widelimit._wording import named
 
@@ -38,6 +38,9 @@ class Question(NamedTuple):
     solver: str
     rtol: float
     seed: int | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self, *self)
 
     def answer(self, backend: str | None, cov_of: int | None = None) -> Conditioned:
         """Condition on all the outputs, or for the whole covariance, on the output `cov_of`."""

@@ -14,8 +14,9 @@ from widelimit._descriptions.mlp import lower_for_kernels
 from widelimit._errors import InputError
 from widelimit._methods.method import SOLVERS
 from widelimit._results.data_spectrum import DataSpectrum
+from widelimit._results.spectrum import Spectrum
 from widelimit._runtime.memory import accounting
-from widelimit._theory.spectrum import Spectrum, limiting_spectrum
+from widelimit._theory.spectrum import limiting_spectrum
 from widelimit._wording import named
 
 

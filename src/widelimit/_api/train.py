@@ -13,8 +13,6 @@ from widelimit import _checks
 from widelimit._api.recipes import task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._backends import choose_backend
-from widelimit._descriptions.cost import Cost
-from widelimit._descriptions.curve import FIELDS, Curve, defer_max_lr, with_source
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.descent import Clock, DescentOptions
 from widelimit._descriptions.layers import Layers
@@ -24,6 +22,8 @@ from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import DivergenceError, RegimeWarning, warn
 from widelimit._methods.kernel import exact_kernels, kernel_problem
 from widelimit._methods.method import NO_DESCENT, Data, Request
+from widelimit._results.cost import Cost
+from widelimit._results.curve import FIELDS, Curve, defer_max_lr, with_source
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import MAX_REPEATS, Tally
 from widelimit._theory.asymptotic import mixture_clock

@@ -9,10 +9,10 @@ import numpy as np
 from widelimit._assessment.baselines import baselines
 from widelimit._assessment.cautions import cautions
 from widelimit._assessment.trees import reason_against_trees
-from widelimit._descriptions.curve import INFINITELY_WIDE, Curve
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._results.assessment import Assessment
+from widelimit._results.curve import INFINITELY_WIDE, Curve
 from widelimit._results.margins import Score, loss_margin, rate_margin, score
 from widelimit._training.epochs import LARGE_TARGETS
 from widelimit._wording import RESCALE_TARGETS
@@ -43,7 +43,7 @@ def needs_target_scale(data: Dataset | GaussianMixture) -> bool:
 
 def _in_words(curve: Curve) -> str:
     """Name the network of a curve, and say how it is trained."""
-    name = curve.network or "The network"  # older pickles lack it
+    name = curve.network or "The network"
     wide = " at infinite width" if curve.method in INFINITELY_WIDE else ""
     if curve.epochs is None:
         return f"{name}{wide}, under full-batch descent"

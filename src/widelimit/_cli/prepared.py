@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from widelimit._assessment.verdict import test_row_count
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset
 from widelimit._results.combining import pooled
+from widelimit._results.curve import Curve
 from widelimit._types import Array
 from widelimit._wording import Lines
 

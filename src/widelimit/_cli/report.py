@@ -15,15 +15,6 @@ from widelimit import _output
 from widelimit._assessment import verdict
 from widelimit._cli.prepared import Samples
 from widelimit._cli.spelling import flag, spelt
-from widelimit._descriptions.cost import total_cost
-from widelimit._descriptions.curve import (
-    FIELDS,
-    INFINITELY_WIDE,
-    Curve,
-    curve_columns,
-    initial_output_gap,
-    json_ready,
-)
 from widelimit._descriptions.dataset import Dataset, encoding_of
 from widelimit._descriptions.losses import LOSS_LABELS
 from widelimit._descriptions.mlp import MLP
@@ -32,6 +23,15 @@ from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._plots import style
 from widelimit._results.assessment import Assessment
+from widelimit._results.cost import total_cost
+from widelimit._results.curve import (
+    FIELDS,
+    INFINITELY_WIDE,
+    Curve,
+    curve_columns,
+    initial_output_gap,
+    json_ready,
+)
 from widelimit._results.margins import score
 from widelimit._runtime.extras import import_extra
 from widelimit._theory.coefficients import coefficients

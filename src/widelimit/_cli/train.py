@@ -11,9 +11,9 @@ from widelimit._api.forecast import forecast
 from widelimit._api.train import train_with_outputs
 from widelimit._cli import options, recipes, report, samples
 from widelimit._cli.prepared import Samples
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.network import infinitely_wide
 from widelimit._methods import METHOD_NAMES, resolve
+from widelimit._results.curve import Curve
 from widelimit._types import Array
 
 DEFAULT_WIDTH = "512"

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from widelimit._descriptions.curve import FIELDS, Curve
 from widelimit._errors import DivergenceError
+from widelimit._results.curve import FIELDS, Curve
 from widelimit._runtime.repeats import Tally
 from widelimit._training.descent_runs import DescentTraining
 from widelimit._types import Array

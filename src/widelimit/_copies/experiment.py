@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.cost import runs_in_words
 from widelimit._errors import DivergenceError
+from widelimit._results.cost import runs_in_words
 from widelimit._runtime import log
 from widelimit._runtime.config import settings, using
 from widelimit._runtime.progress import work_progress

@@ -20,8 +20,8 @@ from widelimit._copies.experiment import (
 )
 from widelimit._copies.planner import MOST_RUNS, Planner, Uncertainty
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.cost import Cost
 from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._results.cost import Cost
 from widelimit._types import Array
 from widelimit._wording import named
 

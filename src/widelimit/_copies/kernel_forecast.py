@@ -13,10 +13,10 @@ import numpy as np
 from widelimit._copies.experiment import Experiment, Run, Scores
 from widelimit._copies.repeats import DEFAULT_RTOL, RepeatUntil
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.cost import Cost
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset
 from widelimit._kernels.kernel import KernelPair
+from widelimit._results.cost import Cost
+from widelimit._results.curve import Curve
 from widelimit._runtime.repeats import Tally, run_repeats
 from widelimit._solvers.initial import gaussian_draws
 from widelimit._training.arithmetic import PER_LAYER_STEP, arithmetic

@@ -25,12 +25,12 @@ from widelimit._copies.mixture_runner import (
 )
 from widelimit._copies.repeats import DEFAULT_RTOL, RepeatUntil
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.cost import Cost
-from widelimit._descriptions.curve import FIELDS, Curve
 from widelimit._descriptions.descent import DescentOptions, check_stability
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._results.cost import Cost
+from widelimit._results.curve import FIELDS, Curve
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._theory.coefficients import output_coefficients
 from widelimit._training.descent_runs import DescentTraining

@@ -12,9 +12,9 @@ from widelimit._copies import search
 from widelimit._copies.forecast import Forecast
 from widelimit._copies.recipe_runner import RecipeRunner, prepared_rows
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset
 from widelimit._errors import RegimeWarning, warn
+from widelimit._results.curve import Curve
 from widelimit._results.ranking import Candidate, Ranking, settings_of_all
 from widelimit._training.epochs import LARGE_TARGETS, epoch_curve
 from widelimit._training.task import Task

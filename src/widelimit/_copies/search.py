@@ -11,8 +11,8 @@ import numpy as np
 
 from widelimit._copies.forecast import Forecast
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.cost import Cost, total_cost
 from widelimit._errors import DivergenceError, RegimeWarning, warn
+from widelimit._results.cost import Cost, total_cost
 from widelimit._results.grids import label_of, line_through, varying_in
 from widelimit._runtime import log
 from widelimit._runtime.progress import progress

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from widelimit import _checks
-from widelimit._descriptions.cost import seconds_in_words
 from widelimit._errors import InputError
+from widelimit._results.cost import seconds_in_words
 from widelimit._wording import named
 
 PLANNED_SHARE = 0.8  # of the time that is left, since the speed is only known roughly

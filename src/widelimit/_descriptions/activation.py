@@ -14,7 +14,7 @@ from widelimit import _checks
 from widelimit._descriptions.functions import BuiltIn, ElementWise
 from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._errors import AccuracyWarning, InputError, warn
-from widelimit._stored import Stored
+from widelimit._stored import Stored, reduced
 from widelimit._types import Array
 from widelimit._wording import named
 
@@ -47,6 +47,9 @@ class Moments(NamedTuple):
     slope_mean: float  # E σ′
     slope_variance: float  # Var σ′
     curvature_mean: float  # E σ″, in the weak sense at kinks
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self, *self)
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -76,7 +76,7 @@ class Dataset(Stored):
     y_test: Array | None
     classes: Array | None
     _columns: tuple[Any, ...] | None  # the column names, if X was given as a data frame
-    _encoding: Encoding | None = None  # None if unpickled from release 35d289b, which lacks it
+    _encoding: Encoding
     _gaps: Array | None = None  # a mask of the entries of X that were missing, and are filled in
     _like_classes: bool = False  # whether "auto" took targets for amounts that look like classes
 
@@ -110,7 +110,7 @@ class Dataset(Stored):
                     + f" has {y_test[0].size} outputs, but must have y's {y[0].size}."
                 )
             y_test = y_test.reshape(-1, *y.shape[1:])
-        self.__setstate__(
+        self._restore(
             {
                 "X": X,
                 "y": y,
@@ -223,11 +223,6 @@ class Dataset(Stored):
         >>> wl.Dataset([[10.0], [30.0]], [0.5, 1.5]).standardized().encode([[40.0]])
         array([[2.]])
         """
-        if self._encoding is None:
-            raise InputError(
-                "This data set was saved by a version that did not keep its scaling. Build it "
-                "again."
-            )
         if self._encoding.layout is None:
             return self._encoding.scaled(new_rows(self, frame, "frame").copy())
         from widelimit._tables.matching import new_matrix
@@ -264,11 +259,11 @@ class Dataset(Stored):
         """What was read, skipped, filled in and encoded, if the rows came from a table."""
         return [f"{heading} {text}".strip() for heading, text in encoding_of(self).notes]
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
+    def _restore(self, fields: dict[str, Any]) -> None:
         for value in fields.values():
             if isinstance(value, np.ndarray):
                 _checks.read_only(value)
-        super().__setstate__(fields)
+        super()._restore(fields)
 
     @property
     def task(self) -> str:
@@ -309,7 +304,7 @@ class Dataset(Stored):
                 )
             return with_standard_targets(self)
         X, X_test, scaling = standardized_rows(self.X, self.X_test, common)
-        encoding = self._encoding and self._encoding.rescaled(*scaling)
+        encoding = self._encoding.rescaled(*scaling)
         found = altered(self, X=X, X_test=X_test, _encoding=encoding)
         return with_standard_targets(found) if targets else found
 
@@ -345,7 +340,7 @@ def _warned_of(data: Dataset) -> Dataset:
 def from_encoded(**fields: Any) -> Dataset:
     """Build a `Dataset` from arrays that are already checked and encoded, without copying them."""
     data = object.__new__(Dataset)
-    data.__setstate__(
+    data._restore(
         {"X_test": None, "y_test": None, "classes": None, "_columns": None, "_encoding": Encoding()}
         | fields
     )
@@ -368,10 +363,6 @@ def with_standard_targets(data: Dataset, unit_from: Array | None = None) -> Data
     if unit_from is not None:
         scale = mean_and_scale(unit_from)[1]
     y_test = None if data.y_test is None else (data.y_test - mean) / scale
-    if data._encoding is None:
-        raise InputError(
-            "This data set was saved by a version that kept no scaling. Build it again."
-        )
     encoding = data._encoding.with_targets_rescaled(mean, scale)
     return altered(
         data, y=(data.y - mean) / scale, y_test=y_test, _encoding=encoding, _like_classes=False
@@ -384,8 +375,7 @@ def looks_like_classes(data: Dataset) -> bool:
 
 
 def encoding_of(data: Dataset) -> Encoding:
-    """Return the data set's `Encoding`, or an empty one if it came from a pickle without one."""
-    return data._encoding or Encoding()
+    return data._encoding
 
 
 def _with_gaps_filled(
@@ -439,7 +429,7 @@ def divided(data: Dataset, train: Array, test: Array) -> Dataset:
 def altered(data: Dataset, **changes: Any) -> Dataset:
     """Return a copy with some fields replaced. New arrays must already be checked and encoded."""
     copy = object.__new__(type(data))
-    copy.__setstate__(vars(data) | changes)
+    copy._restore(vars(data) | changes)
     return copy
 
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from widelimit import _checks, _core
 from widelimit._errors import InputError
+from widelimit._stored import Stored
 from widelimit._types import Array
 
 ElementWise = Callable[[Array], Any]
 
 
 @dataclass(frozen=True)
-class BuiltIn:
+class BuiltIn(Stored):
     """A formula of cpp/formulas/activations.hpp, or its derivative."""
 
     formula: str

@@ -16,7 +16,7 @@ from widelimit._descriptions.activation import Activation, as_activation, nonlin
 from widelimit._descriptions.functions import ElementWise
 from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._errors import InputError
-from widelimit._stored import Stored
+from widelimit._stored import Stored, reduced
 from widelimit._wording import named
 
 MAX_DEPTH = 10_000
@@ -31,6 +31,9 @@ class LayerScales(NamedTuple):
     weight_lr: float
     bias_std: float
     bias_lr: float
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self, *self)
 
 
 def is_list(value: Any) -> bool:

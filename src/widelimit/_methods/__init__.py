@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from widelimit._assessment import regime
-from widelimit._descriptions.curve import Curve, with_source
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
 from widelimit._errors import InputError
 from widelimit._methods import asymptotic, equivalent, kernel, linearized, scale_model
 from widelimit._methods.method import Data, Method, Request
+from widelimit._results.curve import Curve, with_source
 from widelimit._runtime import log
 from widelimit._runtime.memory import accounting
 from widelimit._training.task import Task

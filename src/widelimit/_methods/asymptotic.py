@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from widelimit._assessment import regime
-from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.network import Network
 from widelimit._methods.method import Method, Request
+from widelimit._results.curve import Curve, CurveGrid
 from widelimit._theory.asymptotic import DEFAULT_RTOL, asymptotic_curve, asymptotic_grid
 
 

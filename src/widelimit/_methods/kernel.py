@@ -12,12 +12,12 @@ import numpy as np
 
 from widelimit._backends import Backend, choose_backend
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._descriptions.recipe import optimiser_of
 from widelimit._methods.method import Data, KernelMaker, Method, Request
+from widelimit._results.curve import Curve
 from widelimit._runtime.memory import accounting
 from widelimit._training.task import Task
 from widelimit._types import Array

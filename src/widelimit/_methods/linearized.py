@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from widelimit._assessment import regime
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._methods.method import Limit, Method, Request
+from widelimit._results.curve import Curve
 from widelimit._theory.coefficients import has_second_order
 
 

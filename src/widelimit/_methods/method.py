@@ -11,11 +11,11 @@ import numpy as np
 from widelimit import _checks
 from widelimit._backends import Backend, backend_name, choose_backend
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._results.curve import Curve, CurveGrid
 from widelimit._runtime.memory import ledger
 from widelimit._training.task import Task
 from widelimit._types import Array

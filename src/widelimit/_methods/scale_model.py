@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._methods import asymptotic, kernel
 from widelimit._methods.method import Method, Request
+from widelimit._results.curve import Curve
 from widelimit._training.task import Task
 
 if TYPE_CHECKING:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widelimit import _checks
-from widelimit._descriptions.curve import initial_output_gap
 from widelimit._descriptions.losses import LOSS_LABELS
 from widelimit._errors import InputError
 from widelimit._plots import style
+from widelimit._results.curve import initial_output_gap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from widelimit._descriptions.curve import Curve, CurveGrid
+    from widelimit._results.curve import Curve, CurveGrid
 
 # For each metric: the label of its axis, and the fields that it draws with their names.
 METRICS = {

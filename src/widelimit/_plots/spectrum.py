@@ -11,7 +11,7 @@ from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import InputError
 from widelimit._plots import style
 from widelimit._results.data_spectrum import DataSpectrum
-from widelimit._theory.spectrum import Spectrum
+from widelimit._results.spectrum import Spectrum
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

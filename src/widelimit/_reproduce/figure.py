@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from widelimit import _output
-from widelimit._descriptions.curve import json_ready
 from widelimit._plots import style
 from widelimit._plots.risk import draw_series, scale_axes
+from widelimit._results.curve import json_ready
 from widelimit._types import Array
 
 if TYPE_CHECKING:

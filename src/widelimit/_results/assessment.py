@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from widelimit._descriptions.curve import as_frame, json_ready
+from widelimit._results.curve import as_frame, json_ready
 from widelimit._results.margins import Score
 from widelimit._stored import Stored
 from widelimit._wording import Lines, as_summary

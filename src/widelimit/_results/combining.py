@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from widelimit._descriptions.cost import total_cost
-from widelimit._descriptions.curve import FIELDS, Curve, CurveGrid, relative_spread
+from widelimit._results.cost import total_cost
+from widelimit._results.curve import FIELDS, Curve, CurveGrid, relative_spread
 from widelimit._types import Array
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.curve import Curve
+from widelimit._results.curve import Curve
 
 Z_95 = 1.96  # the half-width of a 95% confidence interval, in standard errors
 

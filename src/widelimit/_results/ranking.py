@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from widelimit._descriptions.cost import Cost
-from widelimit._descriptions.curve import Curve, as_frame, json_ready
 from widelimit._descriptions.recipe import Recipe, optimiser_of
 from widelimit._errors import DivergenceError
+from widelimit._results.cost import Cost
+from widelimit._results.curve import Curve, as_frame, json_ready
 from widelimit._results.grids import label_of, line_through, varying_in
 from widelimit._stored import Stored
 

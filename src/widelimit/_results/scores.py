@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from widelimit._descriptions.cost import Cost
-from widelimit._descriptions.curve import as_frame, json_ready
 from widelimit._errors import DivergenceError
+from widelimit._results.cost import Cost
+from widelimit._results.curve import as_frame, json_ready
 from widelimit._stored import Stored
 from widelimit._types import Array
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widelimit._checks import read_only
-from widelimit._descriptions.curve import as_frame, json_ready
+from widelimit._results.curve import as_frame, json_ready
 from widelimit._stored import Stored
 from widelimit._types import Array
 
@@ -25,13 +25,13 @@ FLAT_GAIN, SURELY_BELOW = 0.02, 0.12
 @dataclass(frozen=True, eq=False, repr=False)
 class _BySize(Stored):
     def __post_init__(self) -> None:
-        self.__setstate__(vars(self))
+        self._restore(vars(self))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: dict[str, Any]) -> None:
         for value in (*state.values(), *state.get("error_bar", {}).values()):
             if isinstance(value, np.ndarray):
                 read_only(value)
-        super().__setstate__(state)
+        super()._restore(state)
 
     def columns(self) -> dict[str, Array]:
         raise NotImplementedError

@@ -7,8 +7,6 @@ from typing import Any
 
 from widelimit._errors import MissingExtraError
 
-__all__ = ["MissingExtraError", "import_extra"]  # released pickles look for the error here
-
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:

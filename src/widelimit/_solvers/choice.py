@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from widelimit._descriptions.curve import Curve
 from widelimit._errors import BackendError, MemoryBudgetError
 from widelimit._kernels.kernel import Kernel
+from widelimit._results.curve import Curve
 from widelimit._runtime import log
 from widelimit._runtime.config import settings
 from widelimit._runtime.memory import describe_bytes

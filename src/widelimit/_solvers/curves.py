@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.curve import Curve, relative_spread
 from widelimit._descriptions.descent import Clock
+from widelimit._results.curve import Curve, relative_spread
 from widelimit._runtime.progress import progress
 from widelimit._solvers.error_rates import error_rate, exact_variances, probed_error_rate
 from widelimit._solvers.initial import InitialOutputs, controlled_mean

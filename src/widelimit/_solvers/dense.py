@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.descent import Clock
 from widelimit._kernels.kernel import Kernel
+from widelimit._results.curve import Curve
 from widelimit._solvers.curves import CurveParts, InitialModes, MeanOfGroups, curve_parts
 from widelimit._solvers.initial import (
     ConditionedOutputs,
@@ -25,8 +25,6 @@ from widelimit._types import Array, DeviceArray
 # Up to this many training and test rows together, one network's error rate is exact and needs no
 # random probes.
 EXACT_ERROR_ROWS = 700
-# Past this many steps, an exact error rate gets a `stderr` of zeros, for programs that read one.
-LONG_CURVE = 2000
 FEWEST_TEST_ROWS = 32  # the dense solver needs memory for a group of this many
 
 
@@ -120,8 +118,6 @@ class _Decomposed:
         initial_modes = None if initial is None else self._initial_modes(initial, modes)
         found = curve_parts(group, self.clock, modes, initial_modes)
         found.values.update(exact)
-        if initial_modes and len(self.clock.steps) > LONG_CURVE:
-            found.stderr.setdefault("test_error", np.zeros(len(self.clock.steps)))
         return found, modes
 
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.descent import Clock
 from widelimit._errors import AccuracyWarning, warn
+from widelimit._results.curve import Curve
 from widelimit._runtime.config import settings
 from widelimit._solvers.budget import KrylovBudget, lanczos_bytes
 from widelimit._solvers.convergence import Iteration, MonitoredLoss, SlowConvergence

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._stored import Stored
+from widelimit._stored import Stored, reduced
 from widelimit._types import Array
 
 
@@ -33,6 +33,9 @@ class Layout(NamedTuple):
     decimal: str | None
     na_values: tuple[str, ...] | None
     fills: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self, *self)
 
     def spans(self) -> dict[str, slice]:
         """Return the slice of X's columns that each feature occupies."""
@@ -67,7 +70,8 @@ class Encoding(Stored):
     def rescaled(self, shift: Array, span: Array, spread: Array) -> Encoding:
         """Return a copy that records one more scaling of the features."""
         fill = None if self.fill is None else (self.fill - shift) / span / spread
-        return replace(self, scalings=(*self.scalings, (shift, span, spread)), fill=fill)
+        added = ((shift, span, spread),)
+        return replace(self, scalings=self.scalings + added, fill=fill)
 
     def with_targets_rescaled(self, shift: Array, scale: Array) -> Encoding:
         """Return a copy that records that the targets y were replaced by (y − shift)/scale."""

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit import _core
-from widelimit._descriptions.curve import Curve, CurveGrid
 from widelimit._descriptions.descent import CONVERGED, Clock, DescentOptions, check_stability
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, has_spike
 from widelimit._descriptions.network import Network, lower
 from widelimit._errors import AccuracyWarning, warn
+from widelimit._results.curve import Curve, CurveGrid
 from widelimit._runtime.config import thread_count
 from widelimit._runtime.jit import compiled
 from widelimit._runtime.memory import ledger

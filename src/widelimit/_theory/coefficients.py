@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,39 +12,13 @@ from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.nonlinearity import Nonlinearity
 from widelimit._errors import InputError
+from widelimit._results.coefficients import Coefficients
 from widelimit._runtime.jit import compiled
-from widelimit._stored import Stored
 from widelimit._theory import recursion
 from widelimit._theory.expectations import CLOSEST_RESOLVED, numerical_expectations
 from widelimit._theory.recursion import ALPHA0, ALPHA1, CK_CONSTANT, State
 from widelimit._types import Array
 from widelimit._wording import named
-
-
-@dataclass(frozen=True)
-class Coefficients(Stored):
-    """For inputs with ‖x‖² ≈ p, G = XXᵀ/p and ψᵢ = √p (‖xᵢ‖²/p − 1),
-
-        CK  ≈ alpha0·I + alpha1·G + alpha2·ψψᵀ/p + (ck_constant + alpha3/p)·11ᵀ
-        NTK ≈ beta0·I  + beta1·G  + beta2·ψψᵀ/p  + (ntk_constant + beta3/p)·11ᵀ
-
-    `tau2` and `kappa2` are the two diagonals. The coefficients numbered 2 and 3 are None unless
-    the network is centred and has no bias. `layers[i]` describes its first i + 1 hidden layers.
-    """
-
-    tau2: float
-    kappa2: float
-    alpha0: float
-    alpha1: float
-    alpha2: float | None
-    alpha3: float | None
-    beta0: float
-    beta1: float
-    beta2: float | None
-    beta3: float | None
-    ck_constant: float
-    ntk_constant: float
-    layers: tuple[Coefficients, ...] = field(default=(), repr=False)
 
 
 def has_second_order(layers: Layers) -> bool:

@@ -10,14 +10,14 @@ import math
 
 import numpy as np
 
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.descent import DescentOptions, check_stability
 from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.measures import mp_resolvent
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import AccuracyWarning, warn
+from widelimit._results.curve import Curve
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._theory.coefficients import layer_states
-from widelimit._theory.measures import mp_resolvent
 from widelimit._theory.recursion import ALPHA0, ALPHA1, BETA0, BETA1
 from widelimit._types import Array
 

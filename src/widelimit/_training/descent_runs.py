@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit._backends import CPU, Backend, choose_backend
-from widelimit._descriptions.curve import relative_spread
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.descent import Clock
 from widelimit._descriptions.layers import Layers, Scale
 from widelimit._descriptions.mixture import GaussianMixture, draw_samples, held_out_count
 from widelimit._errors import DivergenceError, InputError
+from widelimit._results.curve import relative_spread
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import run_repeats
 from widelimit._solvers.error_rates import error_rate

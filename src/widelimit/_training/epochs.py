@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit._backends import Backend
-from widelimit._descriptions.curve import FIELDS, Curve, relative_spread, with_source
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.recipe import optimiser_of
 from widelimit._errors import DivergenceError, InputError
+from widelimit._results.curve import FIELDS, Curve, relative_spread, with_source
 from widelimit._runtime.progress import report_work
 from widelimit._training.loop import FULL_BATCH, Loop, Model, Recorder
 from widelimit._training.losses import BatchMean

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._backends import choose_backend
-from widelimit._descriptions.curve import Curve
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import DivergenceError
+from widelimit._results.curve import Curve
 from widelimit._runtime.repeats import Tally, run_repeats, side_by_side
 from widelimit._training.descent_runs import ensemble_error, has_ensemble
 from widelimit._training.epochs import epoch_curve

@@ -49,7 +49,6 @@ class Experiment(NamedTuple):
     trajectories: bool
     dtype: np.dtype[Any]
     backend: str
-    shared_steps: bool = False
 
     def bytes_needed(self) -> int:
         """The bytes that one repeat needs.

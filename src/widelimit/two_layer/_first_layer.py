@@ -22,8 +22,8 @@ from widelimit.two_layer._formulas import rate_from_zero
 
 FITTED = 1e-4  # the training error, over the noise's variance, at which lazy training stops
 STALLED = 1e-6  # training has stalled if the loss falls by under this share between two checks
-# A finite time is reached in steps of FINE_STEP/k, or of time/FINE_STEPS if that is longer, but
-# never longer than stability allows.
+# The run to a finite time starts with FINE_STEPS steps of FINE_STEP/k. Its steps then double
+# whenever the time has, as far as stability allows.
 FINE_STEP = 0.025
 FINE_STEPS = 200
 TRAJECTORY_POINTS = 200  # the most snapshots that are kept of a neuron's path
@@ -129,7 +129,6 @@ class _Trainer:
         self._longest_step = 1 / (max(curvature, step_rule.least_curvature) or 1)
         self._start = _Checkpoint(0, self._weights.copy(), [weights[:, :2].copy()])
         self._furthest = self._start  # the latest point on a run that several times share
-        self._times_asked = 0  # how many times have been asked for
         self.cut_short, self.lost = False, 0.0
         self.path: list[Array] = []
 
@@ -158,69 +157,55 @@ class _Trainer:
     def test_outputs(self) -> Array:
         return self._backend.host(self._model.evaluate(self._test_rows))[0, :, 0]
 
-    def _run_evenly(self, time: float, step: float) -> None:
-        """Train from the start to `time`, in equal steps of at most `step`."""
-        self._resume(self._start)
-        if count := math.ceil(time / step):
-            self._run(time / count, count)
+    def _stages(self, time: float) -> list[tuple[float, int]]:
+        """Return the size and the number of the whole steps before `time`, in each stage."""
+        stages, count = [], FINE_STEPS
+        step = min(FINE_STEP / (self._step_rule.rate or 1), self._longest_step)
+        while step < self._longest_step and time >= step * count:
+            stages.append((step, count))
+            time -= step * count
+            step, count = min(2 * step, self._longest_step), FINE_STEPS // 2
+        return [*stages, (step, math.floor(time / step))]
 
-    def _run_shared(self, time: float) -> None:
-        """Go on along the one run that all times share, and leave it by a shorter step to `time`.
-
-        Its steps start fine, and double whenever the time has, as far as stability allows.
-        """
+    def _run_to(self, time: float) -> None:
+        """Go on along the one run that all times share, and leave it by a shorter step."""
+        stages, most = self._stages(time), self._experiment.max_steps
+        if sum(count for _, count in stages) > most:
+            raise InputError(
+                f"Reaching time={time:g} takes more than max_steps={most} steps. Raise that, or "
+                "stop sooner.",
+                argument="max_steps",
+            )
         self._resume(self._furthest)
-        done, elapsed, stop = self._furthest.steps, 0.0, FINE_STEPS
-        step, steps = min(FINE_STEP / (self._step_rule.rate or 1), self._longest_step), 0
-        while True:
-            wanted = steps + math.floor((time - elapsed) / step)
-            reached = wanted if step == self._longest_step else min(wanted, stop)
-            if reached > max(done, steps):
-                self._run(step, reached - max(done, steps))
-            elapsed, steps = elapsed + (reached - steps) * step, reached
-            if reached == wanted and (reached < stop or step == self._longest_step):
-                break
-            step, stop = min(2 * step, self._longest_step), stop + FINE_STEPS // 2
+        steps = 0
+        for step, count in stages:
+            steps += count
+            if steps > self._furthest.steps:
+                self._run(step, min(count, steps - self._furthest.steps))
         self._furthest = _Checkpoint(steps, self._weights.copy(), list(self.path))
-        self._run(max(time - elapsed, 0), 1)
+        self._run(max(time - sum(step * count for step, count in stages), 0), 1)
 
     def _converge(self) -> None:
         """Train for "infinite" time: to the plateau if there is one, or else until fitted."""
         experiment, plateau, step = self._experiment, self._step_rule.plateau, self._longest_step
+        self._resume(self._start)
         if plateau is None:
             scale = max(experiment.noise_var, 0.01 * float(np.square(self._labels).mean()), 1e-12)
-            self._resume(self._start)
             self.cut_short = not self._run(step, experiment.max_steps, FITTED * scale)
         else:
-            self.cut_short = plateau > step * experiment.max_steps
-            self._run_evenly(min(plateau, step * experiment.max_steps), step)
+            count = math.ceil(plateau / step)
+            self.cut_short = count > experiment.max_steps
+            self._run(plateau / count, min(count, experiment.max_steps))
 
     def train_until(self, time: float) -> None:
         """Train to `time`, which must not be before a time that was asked for earlier.
 
         The steps that are taken to reach it do not depend on the other times.
         """
-        step, most = self._longest_step, self._experiment.max_steps
-        fine = max(FINE_STEP / (self._step_rule.rate or 1), time / FINE_STEPS)
-        self._times_asked += 1
         if time == math.inf:
             self._converge()
-        elif time > min(step, fine) * most * self._times_asked:
-            raise InputError(
-                f"Reaching time={time:g} takes more than max_steps={most} steps. Raise that, or "
-                "stop sooner.",
-                argument="max_steps",
-            )
-        elif self._experiment.shared_steps:
-            self._run_shared(time)
-        elif time <= FINE_STEPS * step:
-            self._run_evenly(time, min(step, fine))
-        else:  # late times all take the longest steps, so each resumes from the one before
-            count = math.floor(time / step)
-            self._resume(self._furthest)
-            self._run(step, count - self._furthest.steps)
-            self._furthest = _Checkpoint(count, self._weights.copy(), list(self.path))
-            self._run(max(time - count * step, 0), 1)
+        else:
+            self._run_to(time)
 
 
 class FirstLayer(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from widelimit._descriptions.curve import json_ready
+from widelimit._results.curve import json_ready
 from widelimit._stored import Stored
 from widelimit._types import Array
 

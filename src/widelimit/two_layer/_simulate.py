@@ -77,15 +77,14 @@ def simulate(
     n_test: int = 1000,
     max_steps: int = 20_000,
     dtype: Any = "float64",
-    shared_steps: bool = False,
 ) -> Risk:
     """Measure what `risk` predicts, with n samples of d features and h units.
 
     The second layer is solved exactly, and the first is trained by gradient descent. At
     `time=inf`, a network that starts near zero stops on its plateau, at t = 3/(k(1 − √γ)²), and a
     lazy one when its training error is 1e-4 of the noise. `h`, `ridge` and `time` may be arrays,
-    which broadcast and share their random draws. No value depends on the other ridges or times
-    asked for. Variances run high by a term of order 1/n.
+    which broadcast and share their random draws. All the finite times come from one run, and no
+    value depends on the other ridges or times asked for. Variances run high by a term of order 1/n.
 
     Args:
         repeats: Independent draws to average. Two or more give `stderr`.
@@ -95,11 +94,8 @@ def simulate(
         init_scale: By default 0.001 for "vanishing" and "mirrored", and otherwise 1.
         noise: On mirrored data, "antisymmetric" or "independent".
         n_test: Test points for each draw.
-        max_steps: The most steps that descent may take to reach one time.
+        max_steps: The most steps of a run.
         dtype: Of gradient descent. The second layer is always solved in float64.
-        shared_steps: Take all the times from one run, which is about ten times quicker for 30 of
-            them. By default each time has a run of equal steps. The two differ by the steps' own
-            error, which is under 1%.
 
     >>> found = wl.two_layer.simulate("second_layer", "relu", n=400, d=200, h=200)
     >>> round(float(found.variance), 1)
@@ -110,8 +106,6 @@ def simulate(
     given = training_arguments(model, ridge, time) | {
         "h": checked_nonnegative(h, "h", positive=True)
     }
-    if model == "second_layer" and shared_steps:
-        raise InputError(named("shared_steps") + " is for models that descend. Leave it out.")
     shape = grid_shape(given)
     widths, width_of = np.unique(given["h"], return_inverse=True)
     varied = given["ridge" if model == "second_layer" else "time"]
@@ -144,7 +138,6 @@ def simulate(
         _checks.flag(trajectories, "trajectories"),
         _checks.precision(dtype),
         chosen.name,
-        _checks.flag(shared_steps, "shared_steps"),
     )
     _check_sizes(experiment)
     needed, widest, memory = experiment.bytes_needed(), experiment.widths[-1], chosen.memory()

@@ -13,6 +13,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from widelimit._stored import Stored
+
 # By class, how many leading axes a mask has. The others share one value.
 DROPOUTS = {nn.Dropout: None, nn.Dropout1d: 2, nn.Dropout2d: 2, nn.Dropout3d: 2}
 SAME = 1e-3  # two units count as a pair if their `_mismatch` is below this
@@ -26,7 +28,7 @@ def _mismatch(first: Any, second: Any) -> float:
     return float((first - second).square().sum()) / total if total else 1.0
 
 
-class PairedDropout:
+class PairedDropout(Stored):
     """Dropout in which a pair of units shares its mask.
 
     The first batch shows on which axis the pairs lie, if on any. Each mask comes from a generator
@@ -82,7 +84,7 @@ class PairedDropout:
         return x * mask
 
 
-class TiedReadout:
+class TiedReadout(Stored):
     """x·(E + C)ᵀ/r, for a readout whose weights E are an embedding's."""
 
     def __init__(self, module: Any, offset: Any, ratio: float) -> None:
@@ -94,7 +96,7 @@ class TiedReadout:
         return functional.linear(x, weights, self.module.bias)
 
 
-class InputOrder:
+class InputOrder(Stored):
     """A hook that puts a layer's inputs in the order of its weights: pairs, and then fixed inputs.
 
     After a flatten, a pair's units lie a channel apart. After a concatenation, fixed inputs may lie

@@ -28,6 +28,7 @@ from torch.optim.optimizer import (
 )
 
 from widelimit._errors import AccuracyWarning, warn
+from widelimit._stored import Stored, reduced
 
 UNITS = "widelimit_units"  # the attribute of a copy's parameter that holds its `Units`
 # Parts of the names of optimisers whose steps depend on a whole tensor's norm or factors.
@@ -43,6 +44,9 @@ class Units(NamedTuple):
     r_in: Any
     r_out: float
     real_shape: tuple[int, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self, *self)
 
 
 class _GradientHook:
@@ -71,7 +75,7 @@ def _attach(parameter: Any, units: Units) -> None:
         parameter.requires_grad_(trained)
 
 
-class ParameterUnits:
+class ParameterUnits(Stored):
     """Attaches the units and gradient hooks to a copy's parameters.
 
     It is stored on the copy so that it can attach them again after `deepcopy` or pickling, which
@@ -90,8 +94,8 @@ class ParameterUnits:
                 self._parameters[name] = parameter
                 _attach(parameter, units)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+    def _restore(self, fields: dict[str, Any]) -> None:
+        super()._restore(fields)
         for name, units in self._units.items():
             _attach(self._parameters[name], units)
 

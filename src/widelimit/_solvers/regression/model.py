@@ -24,6 +24,7 @@ from widelimit._solvers.regression import calibration
 from widelimit._solvers.regression.distinct_rows import DistinctRows
 from widelimit._solvers.regression.fitting import REMEDY, fit_dense, fit_tiled, flow
 from widelimit._solvers.variance import InitialVariance
+from widelimit._stored import Stored
 from widelimit._types import Array, DeviceArray, Rows
 
 ENTRIES_PER_BATCH = 2**24  # the most kernel entries in a batch of new rows
@@ -34,7 +35,7 @@ FLOAT64 = np.dtype(np.float64)
 Variances = Callable[[DeviceArray, DeviceArray, Array], Array]
 
 
-class KernelRegression:
+class KernelRegression(Stored):
     """Kernel regression, fitted by gradient flow for some time and with some ridge.
 
     It keeps only the rows and their weights, on the host, so it pickles and predicts on any back
@@ -47,9 +48,6 @@ class KernelRegression:
     """
 
     slopes: Array | None = None
-    # Pickles of 35d289b hold a decomposition in place of the settings that make one.
-    _vectors: Array | None = None
-    _gains: Array
 
     def __init__(
         self,
@@ -124,8 +122,6 @@ class KernelRegression:
 
             if not with_deviation:
                 stream(None)
-            elif self._vectors is not None:
-                stream(self._by_decomposition(pair))
             else:
                 dense_or_lanczos(
                     pair.ntk,
@@ -139,13 +135,10 @@ class KernelRegression:
     def _by_decomposition(self, pair: KernelPair) -> Variances:
         """A function for the new rows' variances, from a dense eigendecomposition."""
         backend, n = pair.ck.backend, len(self.weights)
-        if self._vectors is None:
-            kernel = weighted(pair.ntk, self._row_weights)
-            modes, vectors = dense.decompose(kernel, np.zeros((n, 1)))
-            gains = modes.last_gains(flow(self._time, self.ridge))
-            vectors *= backend.asarray(kernel.roots)[:, None]
-        else:
-            vectors, gains = backend.asarray(self._vectors), self._gains
+        kernel = weighted(pair.ntk, self._row_weights)
+        modes, vectors = dense.decompose(kernel, np.zeros((n, 1)))
+        gains = modes.last_gains(flow(self._time, self.ridge))
+        vectors *= backend.asarray(kernel.roots)[:, None]
         backend.memory().hold(2 * 8 * n * n, "The deviations", "Leave return_std out")
         initial = InitialVariance(pair.ck, vectors)
         return lambda cross, cross_ck, prior: initial.by_row(cross, cross_ck, prior, gains)
