@@ -82,6 +82,9 @@ FORMS = {
     "savetxt header": "# " + CLEAN,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "big-endian utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
@@ -130,6 +133,21 @@ def test_every_form_gives_the_clean_result(form, lines_in_a_piece, load, monkeyp
     data = load(FORMS[form])
     assert np.array_equal(data.X, X)
     assert np.array_equal(data.classes[(data.y > 0).astype(int)], LABELS)
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        *((word, "utf-8") for word in ("咖啡", "Δt", "размер", "¿qué?", "€", "😀")),
+        *((word, "cp1252") for word in ("§", "ÜBER", "™", "œuf", "“a”")),
+        *(("размер", each) for each in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
+    ],
+)
+@pytest.mark.parametrize("pairs", [1, 200])
+def test_words_keep_their_letters_however_unlike_prose_a_table_is(word, encoding, pairs, load):
+    data = load(("size,kind\n" + f"1.5,{word}\n2.5,no\n" * pairs).encode(encoding))
+    assert set(data.classes) == {word, "no"}
+    assert ("Windows-1252" in str(data.notes)) == (encoding == "cp1252")
 
 
 @pytest.mark.parametrize("load_merged_cells", [True, False])

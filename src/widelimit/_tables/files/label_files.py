@@ -11,6 +11,7 @@ from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._tables.cells import tidy
 from widelimit._tables.choices import Choices
 from widelimit._tables.files import arrays, containers, formats, signatures, text
+from widelimit._tables.files.decoding import decode
 from widelimit._tables.table import ROW_NAMES, Table
 from widelimit._types import Array
 
@@ -70,7 +71,7 @@ def add_labels_from(path: str, table: Table, options: Choices) -> None:
         zipped = content.startswith(containers.ZIP)
         members = containers.members(path, content) if zipped else None
         signatures.refuse_other_binary(path, content, members)
-        y = _text_labels(path, text.decode(path, content, options.encoding, []), table)
+        y = _text_labels(path, decode(path, content, options.encoding, []), table)
     note = f"labels from {path}"
     if table.targets:
         note += ", in place of its own"

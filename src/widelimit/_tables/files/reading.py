@@ -9,6 +9,7 @@ from widelimit._errors import InputError, MissingExtraError, RegimeWarning, Wide
 from widelimit._runtime.notices import without_notices
 from widelimit._tables.choices import Choices
 from widelimit._tables.files import arff, arrays, containers, formats, signatures, text
+from widelimit._tables.files.decoding import decode
 from widelimit._tables.files.grid import read_grid
 from widelimit._tables.files.label_files import add_labels_from
 from widelimit._tables.table import Table
@@ -23,7 +24,7 @@ LIBSVM_ROW = re.compile(
 def _read_text(source: str, content: bytes, options: Choices, default_decimal: str | None) -> Table:
     """Read a text file as ARFF, JSON, LIBSVM or delimited text, whichever it looks like."""
     notes: list[str] = []
-    content = text.decode(source, content, options.encoding, notes)
+    content = decode(source, content, options.encoding, notes)
     sample = [
         line for line in content[: 2**20].splitlines()[:20] if b":" in line and line[:1] != b"#"
     ]

@@ -1,8 +1,7 @@
-"""Delimited text: detecting its encoding and separator, and locating its rows for pandas."""
+"""Delimited text: detecting its separator, and locating its rows for pandas."""
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import itertools
@@ -22,72 +21,12 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference; a space means any whitespace
-# The encoding that each byte order mark stands for. UTF-32's come first, since its little-endian
-# mark starts like UTF-16's.
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 PANDAS_VERSION = tuple(map(int, pd.__version__.split(".")[:2]))
 # Makes `read_csv` round floats correctly, which is its default from pandas 3.1.
 EXACT_FLOATS = {"float_precision": "round_trip"} if PANDAS_VERSION < (3, 1) else {}
 BYTES_AT_ONCE = 2**20  # bytes that a thread searches at a time for line feeds or separators
 CELLS_AT_ONCE = 400_000  # cells that a thread gives pandas to parse at a time
 FEWEST_LINES = 500  # but the text is never cut into pieces of fewer rows than this
-
-
-def decode(source: str, content: bytes, encoding: str | None, notes: list[str]) -> bytes:
-    """Return the text as UTF-8, with every line ended by a line feed.
-
-    Unless `encoding` is given, it is found from a byte order mark or from the zero bytes of UTF-16.
-    Failing those, UTF-8 is tried, and then Windows-1252.
-    """
-    marked = next(
-        (name for mark, name in BYTE_ORDER_MARKS.items() if content.startswith(mark)), None
-    )
-    start = content[:200]
-    halves = ("utf-16-le", start[1::2]), ("utf-16-be", start[::2])
-    unmarked = [name for name, zeros in halves if zeros.count(0) > len(start) / 3]
-    declared = encoding or marked
-    candidates = [declared] if declared else unmarked or ["utf-8", "cp1252"]
-    for candidate in candidates:
-        try:
-            plain = candidate == "utf-8" and content.isascii()
-            text = content if plain else content.decode(candidate).removeprefix("\ufeff").encode()
-        except UnicodeError:
-            continue
-        except LookupError:
-            raise InputError(
-                named("encoding", encoding) + " is not known. Try utf-8, utf-16 or cp1252."
-            ) from None
-        text = text.rstrip(b"\x1a")  # DOS's mark for the end of a file
-        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
-        if np.frombuffer(text, np.uint8).min(initial=9) < 9:
-            place = int((np.frombuffer(text, np.uint8) < 9).argmax())
-            if (
-                not (row := text.count(b"\n", 0, place))
-                and len(re.findall(rb"[\0-\x08]", text[:999])) > 3
-            ):
-                break  # several control bytes from the first line on mean a binary file
-            byte = f"{text[place]:#04x}" if text[place] else "0x00 (NUL)"
-            raise InputError(
-                f"{source}, row {row + 1} has the control byte {byte}, "
-                "as a damaged or padded file does. Remove such bytes, or save it again."
-            )
-        if candidate == "cp1252" and not encoding:
-            notes.append(
-                "not UTF-8, so read as Windows-1252 (" + named("encoding") + " changes that)"
-            )
-        return text if text.endswith(b"\n") else text + b"\n"
-    expected = f"text in {encoding}" if encoding else "text"
-    raise InputError(
-        f"{source} is not {expected}, nor a workbook, nor "
-        "Parquet, Feather, Stata, NumPy, MATLAB or IDX data. Save it as one of those, or pass "
-        + named("encoding")
-        + "."
-    )
 
 
 class Row(NamedTuple):
