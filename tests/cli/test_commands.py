@@ -1,6 +1,7 @@
 import csv
 import json
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,16 @@ def test_train_beside_its_forecast(run):
     assert len(rows("y.csv")) == 30
 
 
+def test_a_dependencys_notice_is_neither_shown_nor_raised(run, monkeypatch):
+    def notice(_):
+        warnings.warn("This will change", FutureWarning, stacklevel=1)
+
+    monkeypatch.setattr("widelimit._cli.info.run", notice)
+    for action in "always", "error":
+        with warnings.catch_warnings(action=action):
+            assert run("info").err == ""
+
+
 def test_risk(run):
     assert "inf" in run("risk").out
     run(
@@ -136,6 +147,9 @@ def test_info(run):
         ("forecast --mixture 10 10 1 --target a", "is for a file"),
         ("train IRIS --lr 1000", "diverged at step"),
         ("risk vanishing", "simulate"),
+        ("risk --repeats 3", "Add --simulate"),
+        ("forecast IRIS --sheet one", "--sheet does nothing"),
+        ("forecast IRIS --categorical kind", "--categorical kind does nothing"),
         ("risk --gamma1 1:inf", "not a range"),
         ("reproduce ba-10 --out figures", "'du-1a'"),
     ],

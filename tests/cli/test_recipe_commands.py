@@ -111,6 +111,7 @@ def test_the_table_of_tune_shows_the_error_bar_of_its_csv_and_names_both_margins
     ("command", "message"),
     [
         ("forecast IRIS --dropout 0.1", "--dropout is for a recipe"),
+        ("forecast IRIS --epochs 2 --bias-std 0", "--bias-std does not go with a recipe"),
         ("forecast IRIS --epochs 2 --steps 5", "--steps does not go with a recipe"),
         ("forecast IRIS --epochs 2 --bias-std 1", "--bias-std does not go"),
         ("forecast IRIS --epochs 2 --momentum 0.9", "--momentum is not a setting of adam"),

@@ -385,6 +385,7 @@ def test_labels_go_with_any_format(content, labels, load):
     ("form", "option"),
     [
         ("clean", {"sheet": "one"}),
+        ("clean", {"test_sheet": "one"}),
         ("clean", {"test_labels": "y.npy"}),
         ("xlsx", {"separator": ";"}),
         ("xls", {"encoding": "utf-8"}),
@@ -394,10 +395,20 @@ def test_labels_go_with_any_format(content, labels, load):
         ("clean", {"categorical": "Drink"}),
     ],
 )
-def test_an_option_that_cannot_apply_says_so(form, option, load):
-    with pytest.warns(wl.RegimeWarning, match="does nothing") as caught:
-        assert np.array_equal(load(FORMS[form], **option).X, X)
-    assert [each.message.argument for each in caught] == list(option)
+def test_an_option_that_cannot_apply_is_refused(form, option, load):
+    with pytest.raises(wl.InputError, match="does nothing") as caught:
+        load(FORMS[form], **option)
+    assert [caught.value.argument] == list(option)
+
+
+def test_an_option_applies_if_any_of_the_files_uses_it(load):
+    features, labels = saved(lambda buffer: np.save(buffer, X)), "\n".join(LABELS)
+    data = load(features, labels=labels.encode("mac-roman"), encoding="mac-roman")
+    assert np.array_equal(data.decode(data.y), LABELS)
+    assert np.array_equal(load(FORMS["parquet"], FORMS["pipes"], separator="|").X_test, X)
+    assert np.array_equal(load(CLEAN, saved(two_sheets), sheet="two").X_test, X)
+    with pytest.raises(wl.InputError, match=r"^sheet does nothing"):
+        load(CLEAN, saved(two_sheets), sheet="one", test_sheet="two")
 
 
 @given(st.lists(st.floats(-1e300, 1e300), min_size=2, max_size=9), st.sampled_from([",", ";"]))

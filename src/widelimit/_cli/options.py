@@ -136,9 +136,9 @@ def add_network(parser: argparse.ArgumentParser) -> None:
     title = "network (several activations or depths are compared)"
     add = add_shape(parser, title, "one for all hidden layers, or one for each")
     each = "one for all layers, or like 1.4,1.4,1 for each hidden layer and the readout"
-    add("--weight-std", type=deviations, default=1.0, metavar="W", help=each)
-    add("--bias-std", type=deviations, default=0.0, metavar="B", help="the same for the biases")
-    add("--centered", action="store_true", help="subtract each activation's mean")
+    add("--weight-std", type=deviations, metavar="W", help=each)
+    add("--bias-std", type=deviations, metavar="B", help="the same for the biases")
+    add("--centered", action="store_true", default=None, help="subtract each activation's mean")
 
 
 class Shape(NamedTuple):
@@ -157,9 +157,14 @@ def shapes(args: argparse.Namespace) -> list[Shape]:
     ]
 
 
+def scales(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `Network`, besides its shape, that the options give."""
+    names = "weight_std", "bias_std", "centered"
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
 def networks(args: argparse.Namespace) -> list[Network]:
-    scales = {name: getattr(args, name) for name in ("weight_std", "bias_std", "centered")}
-    return [Network(*shape[:2], width=shape.width, **scales) for shape in shapes(args)]
+    return [Network(*shape[:2], width=shape.width, **scales(args)) for shape in shapes(args)]
 
 
 def add_training(parser: argparse.ArgumentParser, default_steps: str, dtype: str) -> Any:

@@ -48,7 +48,6 @@ SINGLE: dict[str, dict[str, Any]] = {  # never an axis of a grid
     "loss": _words(LOSSES),
     "no_bias": {"action": "store_true", "default": None},
 }
-OF_FULL_BATCH = {"weight_std": 1.0, "bias_std": 0.0, "centered": False}  # with their defaults
 
 
 def add_options(parser: argparse.ArgumentParser, title: str, axes: bool = False) -> None:
@@ -72,9 +71,8 @@ def selected(args: argparse.Namespace) -> bool:
         for name in given(args, OF_RECIPE | OF_NETWORK | SINGLE):
             raise InputError(f"{flag(name)} is for a recipe. Add --optimizer or --epochs.")
         return False
-    for name, default in OF_FULL_BATCH.items():
-        if getattr(args, name) != default:
-            raise InputError(f"{flag(name)} does not go with a recipe. Use --init.")
+    for name in options.scales(args):
+        raise InputError(f"{flag(name)} does not go with a recipe. Use --init or --no-bias.")
     return True
 
 

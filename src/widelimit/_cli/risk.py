@@ -20,6 +20,7 @@ from widelimit.two_layer._arguments import MODELS
 AXES = ("gamma1", "gamma2", "ridge", "time")
 PARTS = ("bias", "variance", "total")
 SIMULATED_POINTS = 10  # along the horizontal axis
+REPEATS = 10
 TABLE_ROWS = 40
 FEW_LINES = 3  # values of an option that make separate lines, and not the horizontal axis
 
@@ -62,7 +63,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="add simulated points with N samples (default: 200)",
     )
-    add("--repeats", type=int, default=10, help="draws for each simulated point")
+    add("--repeats", type=int, help=f"draws for each simulated point (default: {REPEATS})")
     options.add_output(parser)
     options.add_running(parser)
 
@@ -131,6 +132,7 @@ def _simulated(
         np.maximum(np.round(n * points["gamma1"]), 1),
         unit * np.maximum(np.round(n * points["gamma2"] / unit), 1),
     )
+    repeats = REPEATS if args.repeats is None else args.repeats
     means, stderr = np.zeros((2, len(PARTS), *places.shape))
     for size in np.unique(d):
         same = d == size
@@ -142,7 +144,7 @@ def _simulated(
             h[same],
             ridge=points["ridge"][same],
             time=points["time"][same],
-            repeats=args.repeats,
+            repeats=repeats,
             seed=args.seed,
             **problem,
         )
@@ -154,7 +156,7 @@ def _simulated(
         name: v[..., kept] if v.ndim and v.shape[-1] > 1 else v
         for name, v in theory.arguments.items()
     }
-    errors = dict(zip(PARTS, stderr, strict=True)) if args.repeats > 1 else {}
+    errors = dict(zip(PARTS, stderr, strict=True)) if repeats > 1 else {}
     return replace(
         theory,
         bias=means[0],
@@ -188,6 +190,8 @@ def run(args: argparse.Namespace) -> None:
     report.check_outputs(args)
     if args.named_model and args.model not in (None, args.named_model):
         raise InputError("The model is named twice. Name it once.")
+    if args.repeats is not None and args.simulate is None:
+        raise InputError("--repeats is for simulated points. Add --simulate, or leave it out.")
     model, activation = (
         args.named_model or args.model or MODELS[0],
         options.activation(args.activation),

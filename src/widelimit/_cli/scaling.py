@@ -99,8 +99,7 @@ def _draw(path: str, title: str, by_rows: LearningCurve, by_width: WidthCurve) -
 
 def run(args: argparse.Namespace) -> None:
     report.check_outputs(args)
-    scales = {name: getattr(args, name) for name in ("weight_std", "bias_std", "centered")}
-    net = Network(options.activation(args.activation), args.depth, **scales)
+    net = Network(options.activation(args.activation), args.depth, **options.scales(args))
     rows = args.rows and options.numbers(args.rows, "--rows")
     widths = args.widths and options.numbers(args.widths, "--widths")
     if args.width_rows < 50:

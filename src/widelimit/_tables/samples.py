@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._errors import InputError
 from widelimit._tables import features, matching
 from widelimit._tables.choices import Choices
 from widelimit._tables.encoding import Encoding, Layout
@@ -100,14 +100,10 @@ def _column_roles(train: Table, choices: Choices) -> tuple[list[str], Sequence[s
         )
     for name in forced:
         if name not in used:
-            text = " does nothing, since that column is no feature. For a target, pass "
-            warn(
-                RegimeWarning,
+            raise InputError(
                 train.option_for("categorical", name)
-                + text
-                + named("task", "classification")
-                + ".",
-                "categorical",
+                + " does nothing, since that column is no feature. Leave it out. For a target of "
+                "classes, pass " + named("task", "classification") + "."
             )
     return (
         used,

@@ -104,10 +104,6 @@ class Table:
         That is a name in any letter case, or else a number from 1, or from −1 at the end.
         """
         names, given = self.names, named(option, wanted)
-        # Release 35d289b calls the column of row names "1", and so a column named 1 is "1 (2)" in
-        # programs written for it.
-        if wanted == "1 (2)" and ROW_NAMES in names:
-            wanted = "1"
         matches = (
             [wanted] if wanted in names else [n for n in names if name_key(n) == name_key(wanted)]
         )

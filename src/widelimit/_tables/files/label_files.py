@@ -72,6 +72,7 @@ def add_labels_from(path: str, table: Table, options: Choices) -> None:
         members = containers.members(path, content) if zipped else None
         signatures.refuse_other_binary(path, content, members)
         y = _text_labels(path, decode(path, content, options.encoding, []), table)
+        table.applicable_options = [*table.applicable_options, "encoding"]
     note = f"labels from {path}"
     if table.targets:
         note += ", in place of its own"

@@ -127,22 +127,22 @@ def _read_file(path: str, options: Choices, default_decimal: str | None = None) 
         ) from error
 
 
-def _warn_of_unused_options(tables: list[Table], options: Choices) -> None:
-    """Warn of options that have no effect on these files.
-
-    They are not errors, since programs written for a release may pass them.
-    """
+def _refuse_unused_options(tables: list[Table], options: Choices) -> None:
+    """Refuse the options that would have no effect on these files."""
     applicable = {name for table in tables for name in table.applicable_options}
     applicable |= {"test_labels"} if options.test else set()
     applicable |= {"test_sheet"} if "sheet" in tables[-1].applicable_options else set()
+    if options.test_sheet and "sheet" not in tables[0].applicable_options:
+        applicable -= {"sheet"}
     for name in "separator", "decimal", "encoding", "header", "sheet", "test_sheet", "test_labels":
         if getattr(options, name) is not None and name not in applicable:
+            source = tables[-1 if name == "test_sheet" else 0].source
             reason = (
                 "there is no test file"
                 if name == "test_labels"
-                else f"the format of {tables[-1].source} has no use for it"
+                else f"the format of {source} has no use for it"
             )
-            warn(RegimeWarning, named(name) + f" does nothing, since {reason}. Leave it out.", name)
+            raise InputError(named(name) + f" does nothing, since {reason}. Leave it out.")
 
 
 def read_tables(path: str, options: Choices) -> list[Table]:
@@ -164,5 +164,5 @@ def read_tables(path: str, options: Choices) -> list[Table]:
             if len(own) > 1:
                 own[0].notes.append("its own test arrays are not used")
         tables = [own[0] for own in both]
-    _warn_of_unused_options(tables, options)
+    _refuse_unused_options(tables, options)
     return tables
