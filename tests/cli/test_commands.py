@@ -116,7 +116,7 @@ def test_risk(run):
     assert len(simulated) == 20
     np.testing.assert_allclose(simulated["simulated_total"], simulated["total"], rtol=0.2)
     found = json.loads(
-        run("risk --model lazy_paired --time 0.1:100:4:log --simulate 40 --repeats 2 --json").out
+        run("risk lazy_paired --time 0.1:100:4:log --simulate 40 --repeats 2 --json").out
     )
     assert found["total"] == pytest.approx(
         wl.two_layer.risk("lazy_paired", "relu", 0.5, time=[0.1, 1, 10, 100]).total

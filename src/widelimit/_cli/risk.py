@@ -27,13 +27,13 @@ FEW_LINES = 3  # values of an option that make separate lines, and not the horiz
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "named_model",
+        "model",
         nargs="?",
+        default=MODELS[0],
         choices=MODELS,
         metavar="MODEL",
         help=f"{', '.join(MODELS)} (default: the first)",
     )
-    parser.add_argument("--model", choices=MODELS, metavar="MODEL", help="the same, as an option")
     parser.add_argument("--activation", default="relu", metavar="NAME")
     add = parser.add_argument_group(
         "grid (each takes numbers, or a range START:STOP[:COUNT[:log]])"
@@ -188,14 +188,9 @@ def _theory(
 
 def run(args: argparse.Namespace) -> None:
     report.check_outputs(args)
-    if args.named_model and args.model not in (None, args.named_model):
-        raise InputError("The model is named twice. Name it once.")
     if args.repeats is not None and args.simulate is None:
         raise InputError("--repeats is for simulated points. Add --simulate, or leave it out.")
-    model, activation = (
-        args.named_model or args.model or MODELS[0],
-        options.activation(args.activation),
-    )
+    model, activation = args.model, options.activation(args.activation)
     problem = {
         name: getattr(args, name)
         for name in ("signal_var", "noise_var", "nonlinear_var", "init_scale")
