@@ -11,7 +11,7 @@ from recipe_cases import problem, seconds_of_real_run, some
 
 import widelimit as wl
 from widelimit._copies import recipe_forecast
-from widelimit._copies.experiment import scores_of_width
+from widelimit._copies.records import usable
 
 FIELDS = "train_loss", "test_loss", "test_error"
 GAINS = {
@@ -51,8 +51,8 @@ def _outcome(real, arguments, seed):
         field: gap <= np.hypot(curve.error_bar[field][at], 1.96 * np.array(real[f"{field}_stderr"]))
         for field, gap in gaps.items()
     }
-    scores = spy.call_args.args[1].scores
-    widest = np.mean([each["test_loss"] for each in scores_of_width(scores, max(scores).width)], 0)
+    records = usable(spy.call_args.args[1].records)
+    widest = np.mean([r.scores["test_loss"] for r in records if r.width == records[-1].width], 0)
     return Outcome(
         took,
         any(each.category is wl.AccuracyWarning for each in warned),

@@ -6,8 +6,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1] / "src/widelimit"
 LAYERS = """_types _core _stored _wording _errors _checks _runtime _tables _descriptions
-_results activations _backends _theory _kernels _solvers _training _copies _pytorch _assessment
-_methods two_layer _api pytorch estimators _plots _output _reproduce _cli""".split()  # noqa: SIM905
+_results activations _backends _theory _kernels _solvers _training _copies _pytorch _methods
+_assessment two_layer _api pytorch estimators _plots _output _reproduce _cli""".split()  # noqa: SIM905
 TREES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): (
         ast.parse(path.read_text())

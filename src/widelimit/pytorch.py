@@ -15,11 +15,14 @@ from typing import TYPE_CHECKING, Any
 from widelimit import _checks, _stored
 from widelimit._copies.timer import Timer
 from widelimit._errors import InputError
-from widelimit._results.scores import GridCandidate, GridRanking, Scores
+from widelimit._results.ranking import GridCandidate, GridRanking
+from widelimit._results.scores import Scores
 from widelimit._runtime.extras import import_extra
 from widelimit._wording import named
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from widelimit._pytorch.programs.forecast import Options
 
 __all__ = ["GridCandidate", "GridRanking", "Scores", "forecast", "narrow", "tune"]
@@ -27,7 +30,7 @@ __all__ = ["GridCandidate", "GridRanking", "Scores", "forecast", "narrow", "tune
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
-def _check_functions(purpose: str, **functions: Any) -> None:
+def _check_functions(purpose: str, **functions: object) -> None:
     torch = import_extra("torch", "torch", f"widelimit.pytorch.{purpose}")
     # A process's first optimiser imports much of PyTorch. That should not count as a run's time.
     torch.optim.SGD([torch.zeros(1)], lr=0)
@@ -43,7 +46,7 @@ def _check_functions(purpose: str, **functions: Any) -> None:
             )
 
 
-def _bounds(bounds: Any) -> dict[str, tuple[float, float]]:
+def _bounds(bounds: Bounds | None) -> dict[str, tuple[float, float]]:
     refusal = InputError(
         named("bounds") + " must give each name a low and a higher end, as {'r2': (None, 1)} does, "
         f"and not {bounds!r}."
@@ -64,23 +67,29 @@ def _bounds(bounds: Any) -> dict[str, tuple[float, float]]:
 
 
 def _options(
-    widths: Iterable[int], copies: Any, rtol: Any, seed: Any, bounds: Any, timer: Timer
+    widths: Iterable[int],
+    copies: Iterable[int] | None,
+    rtol: float | None,
+    seed: int | None,
+    bounds: Bounds | None,
+    timer: Timer,
 ) -> Options:
     from widelimit._pytorch.programs.forecast import Options
 
+    asked = None
     if copies is not None:
-        copies = sorted(
+        asked = sorted(
             set(_checks.listed(copies, "copies", lambda each: _checks.integer(each, "copies", 2)))
         )
-        if len(copies) < 2 or copies[-1] >= min(widths):
+        if len(asked) < 2 or asked[-1] >= min(widths):
             raise InputError(
                 named("copies")
-                + f" must list at least two widths below {min(widths)}, not {copies}."
+                + f" must list at least two widths below {min(widths)}, not {asked}."
             )
     seed = _checks.seed(seed)
     entropy = int.from_bytes(os.urandom(16)) if seed is None else seed
     return Options(
-        copies,
+        asked,
         None if rtol is None else _checks.tolerance(rtol, 0),
         entropy,
         _bounds(bounds),
@@ -88,7 +97,7 @@ def _options(
     )
 
 
-def narrow(build: Callable[[int], Any], width: int, to: int) -> Any:
+def narrow(build: Callable[[int], nn.Module], width: int, to: int) -> nn.Module:
     """A model of your own class, `to` wide, that trains under your loop as `build(width)` would.
 
     It is `build(to)` with other initial values. Any `torch.optim` optimiser sees its parameters and
@@ -118,8 +127,8 @@ def narrow(build: Callable[[int], Any], width: int, to: int) -> Any:
 
 
 def forecast(
-    build: Callable[[int], Any],
-    train: Callable[[Any], Any],
+    build: Callable[[int], nn.Module],
+    train: Callable[[Any], object],
     width: int,
     *,
     copies: Iterable[int] | None = None,
@@ -182,8 +191,8 @@ def forecast(
 
 
 def tune(
-    build: Callable[..., Any],
-    train: Callable[..., Any],
+    build: Callable[..., nn.Module],
+    train: Callable[..., object],
     width: int | None,
     grid: Mapping[str, Iterable[Any]],
     *,
@@ -212,6 +221,7 @@ def tune(
     """
     _check_functions("tune", build=build, train=train)
     timer = Timer(seconds)
+    from widelimit._copies.estimates import BestOf
     from widelimit._pytorch.programs.forecast import tune_program
 
     if not (isinstance(grid, Mapping) and grid and all(isinstance(key, str) for key in grid)):
@@ -228,7 +238,8 @@ def tune(
     widths = [_checks.integer(each, "width") for each in values.get("width", [width])]
     if "width" in values:
         values["width"] = widths
-    best_of = _checks.instance(score, "score", str), -1 if _checks.flag(maximize, "maximize") else 1
+    sign = -1 if _checks.flag(maximize, "maximize") else 1
+    best_of = BestOf(_checks.instance(score, "score", str), sign)
     options = _options(widths, copies, rtol, seed, bounds, timer)
     return tune_program(build, train, widths[0], values, best_of, options)
 

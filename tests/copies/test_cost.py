@@ -9,7 +9,7 @@ import pytest
 from oracles import random_data
 
 import widelimit as wl
-from widelimit._copies import experiment, timer
+from widelimit._copies import timer
 from widelimit._copies.recipe_runner import RecipeRunner
 from widelimit._runtime import threads
 from widelimit._training.recipe_runs import RecipeTraining
@@ -26,7 +26,7 @@ def data(rng):
 def clock(monkeypatch):
     """Time passes only in training, at a billion operations a second, on one thread."""
     now, curves = types.SimpleNamespace(seconds=0.0, slowdown=1), RecipeTraining.curves
-    for module in timer, experiment, threads:
+    for module in timer, threads:
         monkeypatch.setattr(module, "time", types.SimpleNamespace(perf_counter=lambda: now.seconds))
 
     def timed_curves(self, numbers):
@@ -92,7 +92,7 @@ def test_runs_stop_at_the_deadline_when_the_machine_slows(data, clock, monkeypat
 
 
 def test_too_few_seconds_are_refused_before_any_run(data, clock, monkeypatch):
-    monkeypatch.delattr(RecipeRunner, "run")
+    monkeypatch.setattr(RecipeRunner, "run", None)
     with pytest.raises(
         wl.InputError, match=r"seconds=0.5 is too short.* would take about \d"
     ) as caught:

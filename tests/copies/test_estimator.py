@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from widelimit._copies.estimator import TREND_POWER, Scale, extrapolate, usual_scale
-from widelimit._copies.experiment import Run
+from widelimit._copies.estimator import USUAL_TREND, Scale, Trend, extrapolate, usual_scale
+from widelimit._copies.records import Run
 from widelimit._copies.smoothing import denoised, jagged_share
 
 POSITIVE, REAL, COUNTS = usual_scale(0, 1, None), 2000, {64: 6, 128: 3, 256: 2}
 
 
-def runs(rng, truth, counts=COUNTS, power=TREND_POWER, shared=0.05, own=0.02, lasting=False):
+def runs(rng, truth, counts=COUNTS, power=USUAL_TREND.power, shared=0.05, own=0.02, lasting=False):
     """Copies of width 64 lie 35% above the truth."""
     size = 1 if lasting else len(truth)
     luck, found = shared * rng.standard_normal((max(counts.values()), size)), {}
@@ -22,27 +22,33 @@ def runs(rng, truth, counts=COUNTS, power=TREND_POWER, shared=0.05, own=0.02, la
     return found
 
 
-@pytest.mark.parametrize("power", [TREND_POWER, 1, 0.75])
+@pytest.mark.parametrize("power", [USUAL_TREND.power, 1, 0.75])
 @pytest.mark.parametrize("lasting", [False, True], ids=["jagged", "smooth"])
 def test_the_error_bar_holds_the_truth_and_is_not_idle(power, lasting, rng):
     truth, inside, bars = 1 / np.sqrt(np.arange(1, 9)), [], []
     for _ in range(150):
-        found = extrapolate(runs(rng, truth, power=power, lasting=lasting), REAL, POSITIVE)
+        found = extrapolate(
+            runs(rng, truth, power=power, lasting=lasting), REAL, POSITIVE, USUAL_TREND
+        )
         inside.append(np.abs(found.value - truth) <= found.error_bar)
         bars.append(found.error_bar / truth)
     assert np.mean(inside) > 0.93
     assert np.median(bars) < 0.16
 
 
-def test_a_straight_trend_is_followed_exactly(rng):
+@pytest.mark.parametrize("power", [0.5, 0.9])
+def test_the_trend_that_it_is_given_is_followed_exactly(power, rng):
     truth = np.array([3.0, 2.0])
-    found = extrapolate(runs(rng, truth, shared=0, own=0), REAL, POSITIVE)
+    made = runs(rng, truth, power=power, shared=0, own=0)
+    found = extrapolate(made, REAL, POSITIVE, Trend(power))
     np.testing.assert_allclose(found.value, truth, rtol=1e-6)
 
 
 @pytest.mark.parametrize("power", [0.5, 1.5])
 def test_the_bar_covers_a_bend_that_the_copies_show(power, rng):
-    found = extrapolate(runs(rng, np.ones(1), power=power, shared=0, own=1e-4), REAL, POSITIVE)
+    found = extrapolate(
+        runs(rng, np.ones(1), power=power, shared=0, own=1e-4), REAL, POSITIVE, USUAL_TREND
+    )
     assert 0.01 < abs(found.value - 1) < found.error_bar
 
 
@@ -51,14 +57,14 @@ def test_repeats_of_the_narrowest_remove_luck_that_all_widths_share(rng):
         made = (
             runs(rng, np.ones(3), counts, shared=0.1, own=0.005, lasting=True) for _ in range(60)
         )
-        return np.std([extrapolate(each, REAL, POSITIVE).value for each in made])
+        return np.std([extrapolate(each, REAL, POSITIVE, USUAL_TREND).value for each in made])
 
     assert error({64: 32, 128: 4, 256: 4}) < 0.6 * error({64: 4, 128: 4, 256: 4})
 
 
 def test_real_runs_leave_no_bend(rng):
     made = runs(rng, np.ones(2), {REAL: 5}, lasting=True)
-    found = extrapolate(made, REAL, POSITIVE)
+    found = extrapolate(made, REAL, POSITIVE, USUAL_TREND)
     np.testing.assert_allclose(found.value, np.mean(list(made.values()), axis=0))
     np.testing.assert_allclose(found.stderr, np.std(list(made.values()), axis=0, ddof=1) / 5**0.5)
     assert not found.bend.any()
@@ -67,8 +73,10 @@ def test_real_runs_leave_no_bend(rng):
 def test_scores_keep_to_their_range_and_may_be_negative():
     made = {Run(64, 0): 0.9, Run(64, 1): 0.9, Run(128, 0): 0.97}
     made = {run: np.array([value]) for run, value in made.items()}
-    assert extrapolate(made, REAL, usual_scale(0.9, 0.97, (0, 1))).value == 1
-    below = extrapolate({run: value - 0.95 for run, value in made.items()}, REAL, Scale())
+    assert extrapolate(made, REAL, usual_scale(0.9, 0.97, (0, 1)), USUAL_TREND).value == 1
+    below = extrapolate(
+        {run: value - 0.95 for run, value in made.items()}, REAL, Scale(), USUAL_TREND
+    )
     assert below.value == pytest.approx(0.09, abs=0.005)
 
 

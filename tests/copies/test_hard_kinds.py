@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 
 import widelimit as wl
 from widelimit._backends import CPU
-from widelimit._copies.experiment import Run
 from widelimit._copies.recipe_runner import RecipeRunner, prepared_rows
+from widelimit._copies.records import Run
 from widelimit._training.task import checked_task
 
 pytestmark = pytest.mark.usefixtures("only_copies")
@@ -81,5 +81,5 @@ def test_a_heavy_tailed_training_loss_is_that_of_all_the_rows(rng):
     data, net = wl.Dataset(X, (y - y.mean()) / y.std()), wl.MLP(width=[1024])
     recipe = wl.Recipe(lr=1e-3, epochs=1, batch_size=500)
     real = wl.train(net, data, recipe=recipe, repeats=2, seed=1).train_loss[-1]
-    for _, scores in runner(net, data, recipe).run([Run(64, number) for number in range(8)]):
-        assert scores["train_loss"][-1] == pytest.approx(real, rel=0.03)
+    for record in runner(net, data, recipe).run([Run(64, number) for number in range(8)]):
+        assert record.scores["train_loss"][-1] == pytest.approx(real, rel=0.03)

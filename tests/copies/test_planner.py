@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from widelimit._copies import planner
-from widelimit._copies.experiment import History, Run, counts_by_width
+from widelimit._copies.experiment import History
 from widelimit._copies.planner import Planner, Uncertainty
+from widelimit._copies.records import Run, counts_by_width
 
 NOISY, BENT = Uncertainty(0.2, 0.3, 0.01, 0.5), Uncertainty(0.01, 0.02, 0.2, 0.5)
 PRECISE = Uncertainty(0.005, 0.02, 0.01, 0.5)
@@ -17,7 +18,7 @@ def make(real_width=4096, real_cost=1e13, **options):
         return sum(real_cost * (run.width / real_width) ** 2 for run in runs)
 
     widths = [2**k for k in range(4, 12) if 1.5 * 2**k <= real_width]
-    return Planner([*widths, real_width], real_width, real_cost, cost, **options)
+    return Planner([*widths, real_width], real_width, cost, **options)
 
 
 def follow(plan, estimates):
@@ -71,7 +72,7 @@ def test_luck_that_lasts_is_averaged_in_the_narrowest_copies():
 def test_rtol_buys_accuracy_at_any_cost():
     plan = make(rtol=0.01)
     assert max(follow(plan, [BENT] * 9)[1]).width == 4096
-    assert plan.cost(follow(plan, [NOISY] * 9)[1]) > 10 * plan.real_cost
+    assert plan.cost(follow(plan, [NOISY] * 9)[1]) > 10 * plan.cost([Run(4096, 0)])
 
 
 @pytest.mark.parametrize(("width", "cost"), [(4096, 4e10), (60, 1e13)])
@@ -88,3 +89,8 @@ def test_little_time_buys_narrower_copies():
 def test_a_divergence_sends_it_wider_and_then_ends_it():
     assert counts_by_width(make()(History((), [Run(128, 0)])).runs) == {256: 2, 512: 1}
     assert make()(History((), [Run(2048, 0)])) is None
+
+
+def test_a_run_that_is_missing_is_made_and_none_is_made_twice():
+    done = [Run(64, 2), Run(256, 0)]
+    assert make(1024)(History(done)).runs == [Run(64, 0), Run(64, 1), Run(128, 0), Run(128, 1)]

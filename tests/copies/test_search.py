@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import pytest
@@ -31,6 +32,8 @@ def test_the_ranking_is_that_of_real_training(data):
     assert (found[-1].diverged, found[-1].curve) == (True, None)
     assert found.to_frame()["lr"].tolist() == [each.recipe.lr for each in found]
     assert repr(pickle.loads(pickle.dumps(found))) == repr(found)
+    plain = json.loads(json.dumps(found.to_dict(), allow_nan=False))
+    assert plain["candidates"][0]["curve"]["test_loss"] == found.best.curve.test_loss.tolist()
     lines = found.plot().lines
     assert lines[0].get_xdata().tolist() == [r.lr for r in recipes[:-1]]
 

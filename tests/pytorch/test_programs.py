@@ -1,6 +1,7 @@
 """`pytorch.forecast` and `pytorch.tune`, on small programs."""
 
 import copy
+import itertools
 import json
 import pickle
 import random
@@ -9,9 +10,10 @@ import warnings
 
 import numpy as np
 import pytest
+from replay import assert_rebuilt_from_records
 
 import widelimit as wl
-from widelimit._copies.experiment import Run
+from widelimit._copies.records import Run
 from widelimit.pytorch import forecast, tune
 
 torch = pytest.importorskip("torch")
@@ -139,6 +141,48 @@ def test_runs_of_one_number_share_their_batches():
 def test_every_form_of_reports(form):
     found = quick(train=lambda model: form(train(model)))
     assert found["test_loss"][-1] == pytest.approx(quick()["test_loss"][-1], rel=0.03)
+
+
+def runs_bought(**cycles):
+    """The number of runs of a program that reports these values in turn, from run to run."""
+    cycles = {name: itertools.cycle(values) for name, values in cycles.items()}
+
+    def loop(model):
+        next(train(model, epochs=1))
+        return {name: next(values) for name, values in cycles.items()}
+
+    with warnings.catch_warnings(action="ignore", category=wl.AccuracyWarning):
+        return sum(quick(train=loop, rtol=0.1).cost.runs.values())
+
+
+CALM, NOISY = ([3, 1.0], [3, 1.01]), ([3, 0.7], [3, 1.3])
+
+
+@pytest.mark.parametrize("name", ["constraint_loss", "pretrain_val_loss"])
+def test_a_noisy_loss_buys_runs_whatever_its_name(name):
+    assert runs_bought(test_loss=CALM, **{name: NOISY}) > runs_bought(test_loss=CALM)
+
+
+@pytest.mark.parametrize("other", [{"loss": CALM}, {"accuracy": ([0.5, 0.9], [0.5, 0.901])}])
+def test_a_loss_that_falls_to_zero_beside_another_score_buys_no_runs(other):
+    assert runs_bought(fit_loss=([3, 0.001], [3, 0.01]), **other) == runs_bought(**other)
+
+
+def test_a_count_of_epochs_does_not_stand_in_for_a_noisy_rate():
+    assert runs_bought(epoch=[[1, 2]], accuracy=([0.3, 0.5], [0.5, 0.8])) > runs_bought(loss=CALM)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: quick(train=lambda model: train(model, epochs=2 + (len(model.first.bias) > 32))),
+        lambda: quick(FunctionalDropout),
+        lambda: tune(Residual, nan_above, 2048, {"lr": [1e-8, 1e-4, 2e-4, 3e-4, 1]}, copies=COPIES),
+    ],
+    ids=["stopped early", "a fault", "search"],
+)
+def test_a_programs_records_are_its_only_state(call, monkeypatch):
+    assert_rebuilt_from_records(call, monkeypatch)
 
 
 def test_scores_keep_to_their_bounds():

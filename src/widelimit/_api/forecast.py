@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from widelimit import _checks, _methods
-from widelimit._api.recipes import task_of, wants_recipe
+from widelimit._api.judging import judge_data, judge_descent, judge_recipe, then
+from widelimit._api.recipes import Net, task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.dataset import Dataset, altered, new_rows
@@ -30,10 +31,13 @@ from widelimit._runtime.progress import progress
 from widelimit._types import Array
 from widelimit._wording import named
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
 CURVE_ARRAYS, ERROR_ARRAYS = 6, 3  # that a curve holds, and that error rates add
 
 
-def _trained(net: Any, kernel: Any, method: Method) -> Layers:
+def _trained(net: Net, kernel: str, method: Method) -> Layers:
     """Lower the network to layers, of which `kernel` says which are trained.
 
     The activation must have a derivative, except for the exact CK.
@@ -43,9 +47,9 @@ def _trained(net: Any, kernel: Any, method: Method) -> Layers:
 
 
 def forecast(
-    net: Any,
+    net: Net,
     data: Dataset | GaussianMixture,
-    steps: Any = None,
+    steps: ArrayLike | None = None,
     *,
     lr: float | None = None,
     method: str = "auto",
@@ -55,7 +59,7 @@ def forecast(
     subtract_init: bool = False,
     solver: str = "auto",
     rtol: float | None = None,
-    dtype: Any = "float64",
+    dtype: DTypeLike = "float64",
     seed: int | None = 0,
     backend: str | None = None,
     recipe: Recipe | None = None,
@@ -121,19 +125,25 @@ def forecast(
         others |= {"subtract_init": subtract_init, "kernel": kernel}
         task = task_of(net, data, recipe, steps=steps, lr=lr, **others)
         request = Request.checked(NO_DESCENT, solver, rtol, dtype, seed, backend)
-        return _methods.run_recipe(name, task, request._replace(timer=timer))
+        request = request._replace(timer=timer)
+        chosen = _methods.for_recipe(name, task, request)
+        with then(lambda: judge_recipe(net, task, chosen.infinite_width)):
+            return _methods.run_recipe(chosen, task, request)
     descent = DescentOptions.checked(steps, lr, discrete, reduction, ridge, subtract_init)
     request = Request.checked(descent, solver, rtol, dtype, seed, backend)
     if timer:
         request = request._replace(timer=timer)
     chosen = _methods.resolve(name, check_data(data))
-    return _methods.run(chosen, _trained(net, kernel, chosen), data, request)
+    layers = _trained(net, kernel, chosen)
+    _methods.check_support(chosen, layers, data, request)
+    with then(lambda: judge_descent(chosen, layers, data)):
+        return _methods.run(chosen, layers, data, request)
 
 
 def predict(
     net: Network,
     data: Dataset | GaussianMixture,
-    X: Any,
+    X: ArrayLike,
     step: float = math.inf,
     *,
     lr: float | None = None,
@@ -144,7 +154,7 @@ def predict(
     subtract_init: bool = False,
     solver: str = "auto",
     rtol: float | None = None,
-    dtype: Any = "float64",
+    dtype: DTypeLike = "float64",
     seed: int | None = 0,
     backend: str | None = None,
     kernel: str = "ntk",
@@ -179,7 +189,7 @@ def predict(
     _methods.check_support(chosen, layers, check_data(data), request)
     assert chosen.kernels
     place = backend_for(data, request)
-    with accounting(), place.running():
+    with then(lambda: judge_descent(chosen, layers, data)), accounting(), place.running():
         samples = samples_of(data, request, n_test=0)
         samples = altered(samples, X_test=new_rows(samples, X, "X").view(), y_test=None)
         problem = kernel_problem(chosen.kernels, layers, samples, request, place)
@@ -189,7 +199,7 @@ def predict(
 def sweep(
     nets: Network | Iterable[Network],
     data: Dataset | GaussianMixture | Iterable[Dataset | GaussianMixture],
-    steps: Any = None,
+    steps: ArrayLike | None = None,
     *,
     lr: float | None = None,
     method: str = "auto",
@@ -199,7 +209,7 @@ def sweep(
     subtract_init: bool = False,
     solver: str = "auto",
     rtol: float | None = None,
-    dtype: Any = "float64",
+    dtype: DTypeLike = "float64",
     seed: int | None = 0,
     backend: str | None = None,
     kernel: str = "ntk",
@@ -227,18 +237,29 @@ def sweep(
     ):
         for each in datas:
             _methods.check_data_support(first, each, request)
-            first.check_regime(each)
-        most = max(each.n for each in datas)
-        for net in networks:
-            regime.check_width(lower(net), most)
-        with accounting():
+
+        def judge_grid() -> None:
+            most = max(each.n for each in datas)
+            for each in datas:
+                judge_data(first, each)
+            for net in networks:
+                regime.check_width(lower(net), most)
+
+        with then(judge_grid), accounting():
             return first.grid(networks, datas, request)
     pairs = [
         (how, _trained(net, kernel, how), each)
         for net in networks
         for how, each in zip(methods, datas, strict=True)
     ]
-    with accounting():
+    for pair in pairs:
+        _methods.check_support(*pair, request)
+
+    def judge_pairs() -> None:
+        for pair in pairs:
+            judge_descent(*pair)
+
+    with then(judge_pairs), accounting():
         return stack_curves(_one_by_one(pairs, request), networks, datas)
 
 

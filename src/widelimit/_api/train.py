@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import time
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from widelimit import _checks
-from widelimit._api.recipes import task_of, wants_recipe
+from widelimit._api.judging import judge_recipe, then
+from widelimit._api.recipes import Net, task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._backends import choose_backend
 from widelimit._descriptions.dataset import Dataset, altered
@@ -29,6 +30,9 @@ from widelimit._runtime.repeats import MAX_REPEATS, Tally
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._types import Array
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
 
 def _clock(layers: Layers, data: Data, request: Request) -> Clock:
     """The learning rate, and the limit on it that infinite width sets."""
@@ -46,16 +50,16 @@ def _clock(layers: Layers, data: Data, request: Request) -> Clock:
 
 
 def train(
-    net: Any,
+    net: Net,
     data: Dataset | GaussianMixture,
-    steps: Any = None,
+    steps: ArrayLike | None = None,
     *,
     lr: float | None = None,
     repeats: int = 1,
     reduction: str = "sum",
     ridge: float = 0.0,
     subtract_init: bool = False,
-    dtype: Any = "float32",
+    dtype: DTypeLike = "float32",
     seed: int | None = 0,
     backend: str | None = None,
     recipe: Recipe | None = None,
@@ -88,15 +92,15 @@ def train(
 
 
 def train_with_outputs(
-    net: Any,
+    net: Net,
     data: Data,
-    steps: Any,
+    steps: ArrayLike | None,
     lr: float | None,
     repeats: int,
     reduction: str,
     ridge: float,
     subtract_init: bool,
-    dtype: Any,
+    dtype: DTypeLike,
     seed: int | None,
     backend: str | None,
     recipe: Recipe | None = None,
@@ -116,7 +120,7 @@ def train_with_outputs(
         task = task_of(net, data, recipe, steps=steps, lr=lr, **others)
         request = Request.checked(NO_DESCENT, "auto", None, dtype, seed, backend)
         runs = RecipeTraining(task, request.entropy(), request.dtype, request.backend)
-        with accounting():
+        with then(lambda: judge_recipe(net, task)), accounting():
             curve, outputs = mean_of_runs(
                 runs._replace(keep_outputs=keep_outputs).placed(), repeats
             )
@@ -130,7 +134,6 @@ def train_with_outputs(
         steps, lr, True, reduction, ridge, subtract_init
     ).for_real_descent()
     request = Request.checked(descent, "auto", None, dtype, seed, backend)
-    regime.check_samples(layers, data)
     settled = functools.cache(functools.partial(_clock, layers, data, request))
     # On a data set, max_lr needs the kernel. If lr is given, it is computed only when it is read.
     lazy_max_lr = isinstance(data, Dataset) and descent.lr is not None
@@ -145,11 +148,12 @@ def train_with_outputs(
         ensemble or keep_outputs,
     )
     tally = Tally()
-    try:
-        for curves in run.placed().repeat(np.random.SeedSequence(request.seed).spawn(repeats)):
-            tally.add(curves)
-    except DivergenceError as error:
-        raise run._replace(clock=settled()).divergence(error.step or 0) from None
+    with then(lambda: regime.check_samples(layers, data)):
+        try:
+            for curves in run.placed().repeat(np.random.SeedSequence(request.seed).spawn(repeats)):
+                tally.add(curves)
+        except DivergenceError as error:
+            raise run._replace(clock=settled()).divergence(error.step or 0) from None
     values, stderr = tally.means, tally.stderr
     warn_of_lost_updates(float(values.pop("lost")))
     outputs = values.pop("outputs", None)
@@ -184,7 +188,8 @@ def _cost(started: float, width: int, repeats: int) -> Cost:
     return Cost(seconds, {width: repeats}, seconds / repeats)
 
 
-def _shaped(outputs: Any, data: Any) -> Array:
+def _shaped(outputs: Array | None, data: Data) -> Array:
     """Reshape each step's outputs like the data set's targets."""
-    result: Array = outputs.reshape(*outputs.shape[:2], *data.y.shape[1:])
-    return result
+    assert outputs is not None
+    assert isinstance(data, Dataset)
+    return outputs.reshape(*outputs.shape[:2], *data.y.shape[1:])

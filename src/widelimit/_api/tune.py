@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
 
 from widelimit import _checks
-from widelimit._api.recipes import task_of
+from widelimit._api.judging import judge_best_loss, judge_recipe, then
+from widelimit._api.recipes import Net, task_of
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture
@@ -21,7 +21,7 @@ from widelimit._wording import named
 
 
 def tune(
-    nets: Any,
+    nets: Net | Iterable[Net],
     data: Dataset | GaussianMixture,
     recipes: Recipe | Iterable[Recipe],
     *,
@@ -70,5 +70,13 @@ def tune(
             "The recipes have different losses, which cannot be compared. Tune each apart.",
             argument="recipes",
         )
-    with accounting():
-        return rank_recipes(tasks, request.entropy(), request.backend, request.rtol, timer)
+
+    def judge_tasks() -> None:
+        for net, task in tasks:
+            judge_recipe(net, task)
+
+    with then(judge_tasks), accounting():
+        ranking = rank_recipes(tasks, request.entropy(), request.backend, request.rtol, timer)
+    if not ranking[0].diverged:
+        judge_best_loss(data, ranking[0].test_loss)
+    return ranking

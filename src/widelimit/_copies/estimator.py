@@ -2,10 +2,11 @@
 
 At each report, run j of width w has the score, or its logarithm,
 
-    y = μ + slope·(w^−0.9 − N^−0.9) + bend(w) + shared luck(j) + own luck(w, j)
+    y = μ + slope·(w^−a − N^−a) + bend(w) + shared luck(j) + own luck(w, j)
 
-and μ is wanted. "Luck" is the random variation between runs, of which runs with the same number j
-share a part. The "bend" is how far the true trend in width departs from that straight line.
+where the `Trend` gives a, and μ is wanted. "Luck" is the random variation between runs, of which
+runs with the same number j share a part. The "bend" is how far the true trend in width departs from
+that straight line.
 
 The bend is unknown, so it is taken as random: zero at N, and in proportion to the trend that
 the copies show. The best linear estimate of μ then leans on the widest copies as far as
@@ -21,15 +22,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._copies.experiment import Run, counts_by_width
+from widelimit._copies.records import Run, counts_by_width
 from widelimit._copies.smoothing import denoised, jagged_share, local_mean, towards_local_mean
 from widelimit._types import Array
 
 # The bend's standard deviation at the widest copy has three parts: the bend that the copies show, a
 # share of the gap that a straight line leaves between that copy and N, and a share of the score.
 BEND_SHARE, BEND_FLOOR = 0.4, 0.015
-# In theory the gap to N falls as 1/w. At the widths of copies it falls a little more slowly.
-TREND_POWER = 0.9
 SEEN_BEND_SHARE = 2  # the bend that is yet to come, over that between the three widest
 BEND_POWER = 0.6  # it falls with the width to this power
 ROUGH_SHARE = 0.25  # of its variance, that is independent between one width and the next
@@ -37,6 +36,20 @@ USUAL_OWN_SHARE = 0.6  # of the luck's variance, until runs that share their num
 TREND_WINDOW = 4  # reports whose numbers are within this factor have much the same trend in width
 LEAST_FREEDOM = 2.5  # fewer degrees of freedom would give an error bar too wide to be of use
 RATE_FLOOR = 0.005  # is added to a rate, or its distance from 1, before its logarithm is taken
+
+
+class Trend(NamedTuple):
+    """How a copy's gap to the real model falls with its width: as width^−power."""
+
+    power: float
+
+    def distances(self, widths: Array, real: int) -> Array:
+        """Return what the gap at each width is in proportion to."""
+        return np.asarray(widths**-self.power - float(real) ** -self.power)
+
+
+# In theory the gap falls as 1/w. At the widths of copies it falls a little more slowly.
+USUAL_TREND = Trend(power=0.9)
 
 
 class Scale(NamedTuple):
@@ -160,7 +173,7 @@ def _weights(covariances: Array, distances: Array) -> Array:
 def _bend_variance(means: Array, noise: Array, distances: Array, unit: Array) -> Array:
     """Return the variance to allow at the widest copy for a trend that is not straight.
 
-    `distances` holds w^−0.9 − N^−0.9 for each width, and `noise` the covariances of the `means`.
+    `distances` holds the trend's for each width, and `noise` the covariances of the `means`.
     """
     widest = int(np.count_nonzero(distances > 0)) - 1
     other = max(widest - 2, 0) if widest else 1
@@ -181,7 +194,7 @@ def _variance_of(weights: Array, covariances: Array) -> Array:
 
 
 def _at_real_width(
-    table: Array, widths: Array, real: int, unit: Array, allowance: float
+    table: Array, widths: Array, real: int, trend: Trend, unit: Array, allowance: float
 ) -> Estimate:
     """Do the work of `extrapolate` on scores that their `Scale` has already transformed.
 
@@ -192,7 +205,7 @@ def _at_real_width(
     noise = luck.variance[:, None, None] * covariance
     value, variance, bend_variance = means[0], noise[:, 0, 0], np.zeros_like(unit)
     if len(widths) > 1:
-        distances = widths**-TREND_POWER - float(real) ** -TREND_POWER
+        distances = trend.distances(widths, real)
         size = _bend_variance(means, noise, distances, unit) + np.square(allowance * unit / 2)
         bend = size[:, None, None] * _bend_covariance(widths, real)
         weights = _weights(noise + bend, distances)
@@ -213,7 +226,7 @@ def _at_real_width(
 
 
 def extrapolate(
-    scores: Mapping[Run, Array], real_width: int, scale: Scale, allowance: float = 0.0
+    scores: Mapping[Run, Array], real_width: int, scale: Scale, trend: Trend, allowance: float = 0.0
 ) -> Estimate:
     """One score at the real width. Some width must have two runs, to show their scatter.
 
@@ -230,13 +243,14 @@ def extrapolate(
     sizes = np.array(widths, float)
     if scale.origin is None:
         unit = np.abs(np.nanmean(table[-1], axis=0))
-        found = _at_real_width(table, sizes, real_width, np.maximum(unit, unit.mean()), allowance)
+        unit = np.maximum(unit, unit.mean())
+        found = _at_real_width(table, sizes, real_width, trend, unit, allowance)
     else:
         table = np.abs(table - scale.origin)
         means = np.nanmean(table, axis=1, keepdims=True)
         # Each run's share in the logarithm of its width's mean, to first order.
         logs = np.log(means) + table / means - 1
-        found = _at_real_width(logs, sizes, real_width, np.ones(table.shape[2]), allowance)
+        found = _at_real_width(logs, sizes, real_width, trend, np.ones(table.shape[2]), allowance)
         distance = np.exp(found.value)
         value = scale.origin + (distance if scale.origin <= scale.low else -distance)
         found = Estimate._make([value, *(distance * each for each in found[1:-1]), found.own_share])

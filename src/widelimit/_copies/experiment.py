@@ -1,34 +1,26 @@
-"""The one loop that adds runs: the planner names them, the runner makes them, the estimator reads
-them, and so on until the planner is content.
+"""The one loop that adds runs: the planner names them, the runner makes a record of each, the
+estimator reads the records, and so on until the planner is content.
 """
 
 from __future__ import annotations
 
 import math
-import time
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from widelimit._copies.records import Record, Run, counts_to_show, error_of, usable
 from widelimit._copies.timer import Timer
-from widelimit._errors import DivergenceError
-from widelimit._results.cost import runs_in_words
+from widelimit._results.cost import Cost, runs_in_words
 from widelimit._runtime import log
 from widelimit._runtime.config import settings, using
 from widelimit._runtime.progress import work_progress
 from widelimit._runtime.threads import OutOfTime
-from widelimit._types import Array
 
-Scores = dict[str, Array]  # of one run, by name, each with a value for every report
 Estimate = TypeVar("Estimate")
-
-
-class Run(NamedTuple):
-    """One training of a copy. Runs of one `number` share their random draws where they can."""
-
-    width: int
-    number: int
+# The arithmetic of some runs. It depends on neither the machine nor the clock.
+Price = Callable[[Collection[Run]], float]
 
 
 class Batch(NamedTuple):
@@ -37,24 +29,13 @@ class Batch(NamedTuple):
     Attributes:
         reason: For the log.
         most: The most that all the runs are expected to cost in the end, for the progress bar.
+        effort: The share of a whole forecast's budget that the planner had.
     """
 
     runs: Sequence[Run]
     reason: str
     most: float = 0.0
-
-
-class Runner(Protocol):
-    """What trains the copies for an `Experiment`, and knows what that costs."""
-
-    def cost(self, runs: Collection[Run]) -> float:
-        """The arithmetic of these runs. It depends on neither the machine nor the clock."""
-
-    def run(self, wanted: Sequence[Run]) -> Iterable[tuple[Run, Scores | DivergenceError]]:
-        """Train these runs, and yield each with its scores, in any order."""
-
-    def trial(self) -> float:
-        """Train for a few steps, to be timed, and return their cost."""
+    effort: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -74,66 +55,91 @@ class History(Generic[Estimate]):
     affordable: float = math.inf
 
 
-def counts_by_width(runs: Iterable[Run]) -> dict[int, int]:
-    """How many runs there are of each width, from the narrowest."""
-    return dict(sorted(Counter(run.width for run in runs).items()))
+class Runner(ABC):
+    """Trains copies, and remembers nothing. What it must know of earlier runs is in `records`."""
 
+    @abstractmethod
+    def run(self, wanted: Sequence[Run]) -> Iterator[Record]:
+        """Train these runs, and yield the record of each, in any order."""
 
-def scores_of_width(scores: Mapping[Run, Scores], width: int) -> list[Scores]:
-    """Return the scores of the runs of one width, ordered by run number."""
-    return [scores[run] for run in sorted(scores) if run.width == width]
+    @abstractmethod
+    def trial(self) -> float:
+        """Train for a few steps, to be timed, and return their arithmetic."""
+
+    @abstractmethod
+    def price(self, records: Sequence[Record]) -> Price:
+        """Return what runs cost, as far as these records show."""
+
+    def check(self, record: Record, earlier: Sequence[Record]) -> None:  # noqa: B027
+        """Raise an error if a new record shows that further runs would be in vain."""
 
 
 class Experiment(Generic[Estimate]):
-    """The runs made so far, and what the estimator makes of them.
+    """The records of one forecast. Its estimate, its cost and its plans all follow from them.
 
-    A copy can diverge where a wider network would not. So the estimator sees only the copies that
-    are wider than any that diverged.
+    Args:
+        estimator: Reads the `usable` records, and returns None if they are too few.
+        settings: What tells its records from those of a search's other candidates.
+        records: Those to start from. It keeps the ones that have its settings.
     """
 
     def __init__(
         self,
         runner: Runner,
-        estimator: Callable[[Mapping[Run, Scores]], Estimate | None],
+        estimator: Callable[[Sequence[Record]], Estimate | None],
         timer: Timer,
+        settings: Mapping[str, object] | None = None,
+        records: Iterable[Record] = (),
     ) -> None:
         self._runner, self._estimator, self._timer = runner, estimator, timer
-        self.scores: dict[Run, Scores] = {}
-        self.diverged: dict[Run, DivergenceError] = {}
-        self.estimate: Estimate | None = None
-        self.seconds = 0.0
+        self._settings = settings or {}
+        self.records = [each for each in records if each.settings == self._settings]
+        self._estimates: dict[int, Estimate | None] = {}  # a cache, by the number of records
+
+    def estimate_from(self, count: int) -> Estimate | None:
+        """Return the estimate from the first `count` records."""
+        if count not in self._estimates:
+            records = usable(self.records[:count])
+            self._estimates[count] = self._estimator(records) if records else None
+        return self._estimates[count]
 
     @property
-    def counts(self) -> dict[int, int]:
-        return counts_by_width([*self.scores, *self.diverged])
+    def estimate(self) -> Estimate | None:
+        return self.estimate_from(len(self.records))
 
-    def make_first(self, run: Run) -> None:
-        """Make a run before any plan, for a runner that learns from it what runs cost."""
-        log.info("Runs: 1 of width %s, to learn what runs cost", run.width)
-        self._make([run], self._timer.deadline)
-        if not self.counts:
-            raise self._timer.too_short(
-                f"one copy of width {run.width} takes longer, and a forecast needs at least three"
-            )
+    def history(self, affordable: float = math.inf) -> History[Estimate]:
+        done = [each.run for each in self.records if not each.failure]
+        diverged = [each.run for each in self.records if each.failure]
+        return History(done, diverged, self.estimate, affordable)
 
-    def _make(self, runs: Sequence[Run], deadline: float | None) -> None:
-        start = time.perf_counter()
+    def seconds_for(self, work: float) -> float:
+        """Estimate the time of some arithmetic, from the finished runs or else from a trial."""
+        finished = [each for each in self.records if not each.failure]
+        if seconds := sum(each.seconds for each in finished):
+            price = self._runner.price(self.records)
+            return work * seconds / price([each.run for each in finished])
+        return work / self._timer.trial_speed(self._runner.trial)
+
+    def cost(self, real_work: float, seconds: float | None = None) -> Cost:
+        """Return what it cost. `seconds` defaults to the time of its own runs."""
+        if seconds is None:
+            seconds = sum(each.seconds for each in self.records)
+        return Cost(seconds, counts_to_show(self.records), self.seconds_for(real_work))
+
+    def make(self, batch: Batch, deadline: float | None) -> None:
+        """Add the record of each run of the batch as it ends, until the deadline."""
+        log.info("Runs: %s, %s", runs_in_words(counts_to_show(batch.runs)), batch.reason)
         try:
             with using(settings()._replace(deadline=deadline)):
-                for run, outcome in self._runner.run(runs):
-                    if isinstance(outcome, DivergenceError):
-                        log.info("A run of width %s diverged", run.width)
-                        self.diverged[run] = outcome
-                    else:
-                        self.scores[run] = outcome
+                for record in self._runner.run(batch.runs):
+                    self._runner.check(record, self.records)
+                    if record.failure:
+                        log.info("A run of width %s diverged", record.width)
+                    self.records.append(
+                        record._replace(settings=self._settings, effort=batch.effort)
+                    )
         except OutOfTime:
             log.info("The time is up")
-        seconds = time.perf_counter() - start
-        self.seconds += seconds
-        # Runs that ended early would make the speed look low, so they are only a last resort.
-        finished = [run for run in runs if run in self.scores]
-        if len(finished) == len(runs) or (finished and not self._timer.knows_speed):
-            self._timer.record(self._runner.cost(finished), seconds)
 
     def follow(
         self, planner: Callable[[History[Estimate]], Batch | None], time_share: float = 1.0
@@ -146,30 +152,19 @@ class Experiment(Generic[Estimate]):
         Raises:
             DivergenceError: That of the widest copy, if no estimate could be made.
         """
-        timer, cost = self._timer, self._runner.cost
-        if timer.limit is not None:
-            timer.try_out(self._runner.trial)
+        timer, limited = self._timer, self._timer.limit is not None
         with work_progress("Forecast") as bar:
-            while True:
-                affordable = time_share * timer.affordable()
-                batch = planner(
-                    History([*self.scores], [*self.diverged], self.estimate, affordable)
-                )
-                if batch is None:
-                    break
-                if self.estimate is None:
-                    timer.require(cost(batch.runs), "even the roughest forecast")
-                log.info("Runs: %s, %s", runs_in_words(counts_by_width(batch.runs)), batch.reason)
-                spent = cost([*self.scores, *self.diverged])
-                bar.show(spent, max(batch.most, spent + cost(batch.runs)))
+            while batch := planner(self.history(time_share * timer.affordable(self.seconds_for))):
+                price, is_first = self._runner.price(self.records), self.estimate is None
+                if is_first and limited:
+                    timer.require(self.seconds_for(price(batch.runs)), "even the roughest forecast")
+                spent = price([each.run for each in self.records])
+                bar.show(spent, max(batch.most, spent + price(batch.runs)))
                 # A first estimate may come late, since there is nothing else to return.
-                self._make(batch.runs, None if self.estimate is None else timer.deadline)
-                unstable = max((run.width for run in self.diverged), default=0)
-                self.estimate = self._estimator(
-                    {run: own for run, own in self.scores.items() if run.width > unstable}
-                )
-                if time_share < 1 and timer.limit is not None and self.estimate is not None:
+                self.make(batch, None if is_first else timer.deadline)
+                if limited and time_share < 1 and self.estimate is not None:
                     break  # its share of the time went into that batch
         if self.estimate is None:
-            raise self.diverged[max(self.diverged)]
+            failures = {each.run: each.failure for each in self.records if each.failure}
+            raise error_of(failures[max(failures)])
         return self.estimate

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._copies.experiment import Experiment, Run, Scores
+from widelimit._copies.experiment import Experiment, Price, Runner
+from widelimit._copies.records import INFINITE_WIDTH, Record, Run, Scores, as_arrays, record_of
 from widelimit._copies.repeats import DEFAULT_RTOL, RepeatUntil
-from widelimit._copies.timer import Timer
+from widelimit._copies.timer import Timer, timed
 from widelimit._descriptions.dataset import Dataset
 from widelimit._kernels.kernel import KernelPair
-from widelimit._results.cost import Cost
 from widelimit._results.curve import Curve
 from widelimit._runtime.repeats import Tally, run_repeats
 from widelimit._solvers.initial import gaussian_draws
@@ -29,13 +29,12 @@ STACK = 4  # runs that train side by side
 DRAWN_AT_ONCE = 16 * STACK  # runs whose initial outputs are held in memory together
 MOST_RUNS = 1024
 PER_ENTRY_READ = 20  # reading the kernel from memory costs as much as this many more outputs
-INFINITE: Any = math.inf  # the width of these runs
 
 
-class KernelRunner:
+class KernelRunner(Runner):
     """Each run draws its initial outputs from the CK, and trains them on the NTK."""
 
-    def __init__(self, task: Task, data: Dataset, pair: KernelPair, seed: int | None) -> None:
+    def __init__(self, task: Task, data: Dataset, pair: KernelPair, entropy: int) -> None:
         ck, ntk, backend = pair.ck, [pair.ntk], pair.ck.backend
         if data.X_test is not None and data.y_test is not None:
             ck, ntk = ck.including(data.X_test), [*ntk, pair.ntk.cross(data.X_test)]
@@ -47,29 +46,34 @@ class KernelRunner:
         backend.memory().hold(needed, work, remedy)
         kernel = np.ascontiguousarray(np.hstack([backend.host(each.dense()).T for each in ntk]))
         self._train = functools.partial(train_lazily, task, data, kernel, backend.name)
-        self._ck, self._outputs, self._rng = ck, task.outputs, np.random.default_rng(seed)
-        self._run_cost = 2.0 * task.epochs * data.n * len(ck) * (task.outputs + PER_ENTRY_READ)
-        self._run_cost += task.steps * PER_LAYER_STEP / STACK
+        self._ck, self._outputs, self._entropy = ck, task.outputs, entropy
+        self.run_cost = 2.0 * task.epochs * data.n * len(ck) * (task.outputs + PER_ENTRY_READ)
+        self.run_cost += task.steps * PER_LAYER_STEP / STACK
 
-    def cost(self, runs: Collection[Run]) -> float:
-        return len(runs) * self._run_cost
+    def price(self, records: Sequence[Record]) -> Price:
+        return lambda runs: len(runs) * self.run_cost
 
     def trial(self) -> float:
-        list(self._scores(STACK))
-        return STACK * self._run_cost
+        list(self._stacks(range(STACK)))
+        return STACK * self.run_cost
 
-    def _scores(self, count: int) -> Iterator[Scores]:
-        draws = gaussian_draws(self._ck, self._rng, count * self._outputs)
+    def _stacks(self, numbers: Sequence[int]) -> Iterator[Scores]:
+        """Train these runs, whose draws follow from the first's number. Scores have a row each."""
+        rng = np.random.default_rng(np.random.SeedSequence(self._entropy, spawn_key=numbers[:1]))
+        count = math.ceil(len(numbers) / STACK) * STACK
+        draws = gaussian_draws(self._ck, rng, count * self._outputs)
         starts = draws.reshape(len(self._ck), -1, STACK, self._outputs).transpose(1, 2, 0, 3)
-        stacks = [(start, self._rng.integers(2**63, size=STACK)) for start in starts]
-        for curves in run_repeats(self._train, stacks, self._ck.backend.workers()):
-            for row in range(STACK):
-                yield {name: values[row] for name, values in curves.items()}
+        stacks = [(start, rng.integers(2**63, size=STACK)) for start in starts]
+        yield from run_repeats(self._train, stacks, self._ck.backend.workers())
 
-    def run(self, wanted: Sequence[Run]) -> Iterator[tuple[Run, Scores]]:
+    def run(self, wanted: Sequence[Run]) -> Iterator[Record]:
         for first in range(0, len(wanted), DRAWN_AT_ONCE):
             some = wanted[first : first + DRAWN_AT_ONCE]
-            yield from zip(some, self._scores(len(some)), strict=True)
+            stacks = timed(self._stacks([run.number for run in some]))
+            for place, (curves, seconds) in enumerate(stacks):
+                for row, run in enumerate(some[place * STACK : (place + 1) * STACK]):
+                    scores = {name: values[row] for name, values in curves.items()}
+                    yield record_of(run, scores, seconds / STACK, {})
 
 
 class MeanOfRuns(NamedTuple):
@@ -83,23 +87,26 @@ class MeanOfRuns(NamedTuple):
         return float(np.max(self.stderr[name][1:] / np.maximum(self.means[name][1:], 1e-300)))
 
 
-def _mean_of_runs(scores: Mapping[Run, Scores]) -> MeanOfRuns:
+def _mean_of_runs(records: Sequence[Record]) -> MeanOfRuns | None:
+    if len(records) < STACK:
+        return None
     tally = Tally()
-    for each in scores.values():
-        tally.add(each)
+    for each in records:
+        tally.add(as_arrays(each.scores))
     return MeanOfRuns(tally.means, tally.stderr)
 
 
 def kernel_recipe_curve(
-    task: Task, data: Dataset, pair: KernelPair, rtol: float | None, seed: int | None, timer: Timer
+    task: Task, data: Dataset, pair: KernelPair, rtol: float | None, entropy: int, timer: Timer
 ) -> Curve:
     """Return the mean curve of runs on the kernel, made until its relative error is `rtol`."""
-    runner = KernelRunner(task, data, pair, seed)
-    experiment, one_run = Experiment(runner, _mean_of_runs, timer), runner.cost([Run(INFINITE, 0)])
-    planner = RepeatUntil(rtol or DEFAULT_RTOL, {INFINITE: 1}, one_run, MOST_RUNS, multiple=STACK)
+    runner = KernelRunner(task, data, pair, entropy)
+    experiment = Experiment(runner, _mean_of_runs, timer)
+    planner = RepeatUntil(
+        rtol or DEFAULT_RTOL, {INFINITE_WIDTH: 1}, runner.run_cost, MOST_RUNS, multiple=STACK
+    )
     found = experiment.follow(planner)
-    planner.warn_if_short(experiment.scores, found)
-    real_cost = arithmetic(task, data.n).of_stack(1) if task.layers.widths else math.inf
-    real_seconds = timer.seconds_for(real_cost)
+    planner.warn_if_short(experiment.history())
+    real_work = arithmetic(task, data.n).of_stack(1) if task.layers.widths else math.inf
     curve = epoch_curve(task, "kernel", found.means, stderr=found.stderr)
-    return replace(curve, cost=Cost(timer.elapsed, experiment.counts, real_seconds))
+    return replace(curve, cost=experiment.cost(real_work, timer.elapsed))

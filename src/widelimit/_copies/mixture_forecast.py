@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from widelimit._copies.crowding import Crowding, Limit, needs_correcting
-from widelimit._copies.experiment import Experiment, Run, Scores, scores_of_width
+from widelimit._copies.experiment import Experiment
 from widelimit._copies.mixture_runner import (
     CopiesOfOneSize,
     MixtureRunner,
@@ -23,13 +23,13 @@ from widelimit._copies.mixture_runner import (
     flops_of,
     shrunken,
 )
-from widelimit._copies.repeats import DEFAULT_RTOL, RepeatUntil
+from widelimit._copies.records import Record, Scores
+from widelimit._copies.repeats import DEFAULT_RTOL, FEWEST_ROUNDS, RepeatUntil
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.descent import DescentOptions, check_stability
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import AccuracyWarning, InputError, warn
-from widelimit._results.cost import Cost
 from widelimit._results.curve import FIELDS, Curve
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._theory.coefficients import output_coefficients
@@ -99,14 +99,18 @@ class _Extrapolated(NamedTuple):
 
 
 def _extrapolate(
-    large: CopiesOfOneSize, small: CopiesOfOneSize, lever: float, scores: Mapping[Run, Scores]
-) -> _Extrapolated:
+    large: CopiesOfOneSize, small: CopiesOfOneSize, lever: float, records: Sequence[Record]
+) -> _Extrapolated | None:
     """Continue the trend from the small copies through the large ones, as far as it stands out.
 
     The trend is taken in the logarithm, which keeps a loss that falls towards zero positive.
     """
-    values, stderr = large.mean(scores_of_width(scores, large.width))
-    small_values, small_stderr = small.mean(scores_of_width(scores, small.width))
+    of_large = [each for each in records if each.width == large.width]
+    of_small = [each for each in records if each.width == small.width]
+    if min(len(of_large), len(of_small)) < FEWEST_ROUNDS:
+        return None
+    values, stderr, allowances = large.mean(of_large)
+    small_values, small_stderr, _ = small.mean(of_small)
     bars = {}
     for name, mean in values.items():
         means = np.maximum([mean, small_values[name]], 1e-100)
@@ -116,7 +120,8 @@ def _extrapolate(
         step = lever * signal / np.maximum(signal + np.square(noise).sum(axis=0), 1e-300)
         values[name] = mean * np.exp(step * trend)
         stderr[name] = values[name] * np.hypot((1 + lever) * noise[0], lever * noise[1])
-        bars[name] = 2 * stderr[name] + values[name] * np.expm1(UNSEEN_BEND * np.abs(trend))
+        bend = np.expm1(UNSEEN_BEND * np.abs(trend))
+        bars[name] = 2 * stderr[name] + values[name] * (bend + allowances[name])
     return _Extrapolated(values, stderr, bars)
 
 
@@ -125,7 +130,7 @@ def _share_of_loss(errors: Array, loss: Array) -> float:
 
 
 def _from_copies(
-    full: DescentTraining, factor: float, rtol: float, seed: int | None, limit: Limit, timer: Timer
+    full: DescentTraining, factor: float, rtol: float, entropy: int, limit: Limit, timer: Timer
 ) -> Curve:
     first = shrunken(full, factor)
     corrected = needs_correcting(full, first)
@@ -133,10 +138,9 @@ def _from_copies(
     trainings = [first.placed(), shrunken(full, smaller_by * factor).placed()]
     power = 0.5 if _has_kinks(full.layers) else 1
     real, near, far = (each.data.n**-power for each in (full, *trainings))
-    streams = np.random.SeedSequence(seed).spawn(4)
     large, small = (
-        CopiesOfOneSize(each, own, Crowding(full, each, limit if corrected else None, lazy))
-        for each, own, lazy in zip(trainings, streams[:2], streams[2:], strict=True)
+        CopiesOfOneSize(each, Crowding(full, each, limit if corrected else None), entropy)
+        for each in trainings
     )
     experiment = Experiment(
         MixtureRunner(large, small, in_float32=full.dtype == np.float32),
@@ -148,14 +152,22 @@ def _from_copies(
     try:
         found = experiment.follow(planner)
     except UpdatesLost:
-        return _from_copies(full._replace(dtype=np.dtype(float)), factor, rtol, seed, limit, timer)
-    planner.warn_if_short(experiment.scores, found)
-    values, stderr, bars = found
-    bars = {name: bar + large.crowding.allowance(name) * values[name] for name, bar in bars.items()}
-    clock = full.clock
-    fields: dict[str, Any] = values | {"stderr": stderr, "error_bar": bars}
-    fields["cost"] = Cost(timer.elapsed, experiment.counts, timer.seconds_for(flops_of(full)))
-    return Curve(clock.steps, clock.lr, clock.max_lr, "scale_model", **fields)
+        return _from_copies(
+            full._replace(dtype=np.dtype(float)), factor, rtol, entropy, limit, timer
+        )
+    planner.warn_if_short(experiment.history())
+    return Curve(
+        full.clock.steps,
+        full.clock.lr,
+        full.clock.max_lr,
+        "scale_model",
+        found.values["train_loss"],
+        found.values["test_loss"],
+        found.values["test_error"],
+        stderr=found.stderr,
+        error_bar=found.bars,
+        cost=experiment.cost(flops_of(full), timer.elapsed),
+    )
 
 
 def scale_model_curve(
@@ -163,7 +175,7 @@ def scale_model_curve(
     mixture: GaussianMixture,
     descent: DescentOptions,
     rtol: float | None,
-    seed: int | None,
+    entropy: int,
     backend: str,
     limit: Limit,
     timer: Timer,
@@ -175,7 +187,7 @@ def scale_model_curve(
     fits = 1e-15 < output_coefficients(layers).tau2 < 1e15
     dtype = np.dtype(np.float32 if fits else np.float64)
     full = DescentTraining(layers, mixture, clock, descent.subtract_init, dtype, backend)
-    curve = _from_copies(full, factor, rtol or DEFAULT_RTOL, seed, limit, timer)
+    curve = _from_copies(full, factor, rtol or DEFAULT_RTOL, entropy, limit, timer)
     # Sampling noise is as the user's rtol has it, so only the rest of the bar can be too wide.
     widest = max(
         _share_of_loss(curve.error_bar[name] - 2 * curve.stderr[name], getattr(curve, name))

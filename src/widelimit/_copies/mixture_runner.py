@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 
 from widelimit._backends import CPU
 from widelimit._copies.crowding import Crowding
-from widelimit._copies.experiment import Run, Scores
+from widelimit._copies.experiment import Price, Runner
+from widelimit._copies.records import Record, Run, Scores, as_arrays, as_lists, record_of
+from widelimit._copies.timer import Timer
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import Tally
@@ -22,10 +24,35 @@ from widelimit._types import Array
 STEPS_PER_CONTROL = 12  # a copy gets one control variate for each so many steps of its training
 MAX_CONTROLS_PER_COPY = 16
 TRIAL_STEPS = 8
+COPY, CONTROL, KERNEL = range(3)  # each run's random streams
 
 
 class UpdatesLost(Exception):
     """float32 rounds away so much of the copies' steps that they must train in float64."""
+
+
+class Checks(TypedDict):
+    """What the record of a mixture's copy holds beside its scores.
+
+    Attributes:
+        lost: The share of the fall in its loss that rounding took.
+        controls: The training losses of its own linearisation, and then of some others.
+        starts: The initial losses of those.
+        kernel: For `Crowding`, the scores at infinite width on other samples of its size.
+    """
+
+    lost: float
+    controls: list[list[float]]
+    starts: list[float]
+    kernel: dict[str, list[float]]
+
+
+class Mean(NamedTuple):
+    """Of the copies of one size. `allowances` are shares of the scores, for the error bar."""
+
+    values: Scores
+    stderr: Scores
+    allowances: dict[str, Array | float]
 
 
 def flops_of(training: DescentTraining) -> float:
@@ -53,7 +80,7 @@ def shrunken(full: DescentTraining, factor: float) -> DescentTraining:
     )
 
 
-def _linearised(training: DescentTraining, discrete: bool, seed: Any) -> dict[str, Array]:
+def _linearised(training: DescentTraining, discrete: bool, seed: np.random.SeedSequence) -> Scores:
     """Return the training loss of a copy's linearisation, at about the cost of three steps."""
     clock = training.clock
     with accounting():
@@ -79,16 +106,12 @@ class CopiesOfOneSize:
     linearisations share it. Many more of those, which are cheap, serve as a control variate.
     """
 
-    def __init__(
-        self, training: DescentTraining, seeds: np.random.SeedSequence, crowding: Crowding
-    ) -> None:
-        self._training, self.crowding = training, crowding
+    def __init__(self, training: DescentTraining, crowding: Crowding, entropy: int) -> None:
+        self._training, self._crowding, self._entropy = training, crowding, entropy
         self.width = max(training.sizes[1:-1])
-        self._source = seeds
-        self._seeds: list[Any] = []
-        self._controls: list[Scores] = []
-        self._count = 0
-        self.lost = 0.0  # the largest share of a copy's fall in the loss that rounding took
+        steps = training.clock.steps.max()
+        count = int(min(steps / STEPS_PER_CONTROL, MAX_CONTROLS_PER_COPY))
+        self._controls_each = count if count > 1 else 0  # its own alone would tell nothing
 
     @property
     def cost(self) -> float:
@@ -104,73 +127,100 @@ class CopiesOfOneSize:
         short.curves(0)
         return flops_of(short)
 
-    def train_more(self, count: int) -> list[Scores]:
-        training, first = self._training, self._count
-        self._count += count
-        self.crowding.grow_to(self._count)
-        steps = training.clock.steps.max()
-        controls = self._count * int(np.clip(steps / STEPS_PER_CONTROL, 1, MAX_CONTROLS_PER_COPY))
-        self._seeds += self._source.spawn(controls - len(self._seeds))
-        found = list(training.repeat(self._seeds[first : self._count]))
-        for curves in found:
-            self.lost = max(self.lost, float(curves.pop("lost")))
-            del curves["test_spread"]  # each copy draws its own test rows
-        if controls > self._count:
-            # Only a strong signal has a mode so fast that flow cannot stand in for its steps.
-            job = functools.partial(_linearised, training, self.crowding.initial_loss is not None)
-            self._controls += training.repeat(self._seeds[len(self._controls) :], job)
+    def _seed(self, number: int, *stream: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self._entropy, spawn_key=(self.width, number, *stream))
+
+    def _controls(self, numbers: Sequence[int]) -> list[list[Scores]]:
+        """Return for each run the linearisation of its own copy, and then those of other draws."""
+        if not (count := self._controls_each):
+            return [[] for _ in numbers]
+        streams = [(COPY,), *((CONTROL, place) for place in range(1, count))]
+        seeds = [self._seed(number, *stream) for number in numbers for stream in streams]
+        # Only a strong signal has a mode so fast that flow cannot stand in for its steps.
+        discrete = self._crowding.initial_loss is not None
+        job = functools.partial(_linearised, self._training, discrete)
+        found = list(self._training.repeat(seeds, job))
+        return [found[first : first + count] for first in range(0, len(found), count)]
+
+    def train(self, numbers: Sequence[int]) -> list[tuple[Scores, Checks]]:
+        copies = list(self._training.repeat([self._seed(each, COPY) for each in numbers]))
+        kernels = self._crowding.kernel_curves(
+            [int(self._seed(each, KERNEL).generate_state(1)[0]) for each in numbers]
+        )
+        found = []
+        for scores, controls, kernel in zip(copies, self._controls(numbers), kernels, strict=True):
+            del scores["test_spread"]  # each copy draws its own test rows
+            checks = Checks(
+                lost=float(scores.pop("lost")),
+                controls=[each["train_loss"].tolist() for each in controls],
+                starts=[float(each["start"]) for each in controls],
+                kernel=as_lists(kernel),
+            )
+            found.append((scores, checks))
         return found
 
-    def _without_initial_scatter(self, controls: Array) -> Array:
+    def _without_initial_scatter(self, controls: Array, starts: Array) -> Array:
         """Regress out of the control variates the part that their initial loss explains.
 
         A strong signal makes the initial loss vary widely, but its mean is known from the kernel.
         """
-        if self.crowding.initial_loss is None:
+        if self._crowding.initial_loss is None:
             return controls
-        starts = np.array([each["start"] for each in self._controls], float)
         slope = (starts - starts.mean()) @ controls / (len(starts) * starts.var() + 1e-300)
-        return np.asarray(controls - np.outer(starts - self.crowding.initial_loss, slope))
+        return np.asarray(controls - np.outer(starts - self._crowding.initial_loss, slope))
 
-    def mean(self, runs: Sequence[Scores]) -> tuple[Scores, Scores]:
-        """The mean curves of these copies' runs, and their standard errors."""
-        tally = Tally()
-        for each in runs:
-            tally.add(each)
-        means, stderr = dict(tally.means), tally.stderr
-        if self._controls:
-            controls = np.array([each["train_loss"] for each in self._controls])
-            losses, count = np.array([each["train_loss"] for each in runs]), len(runs)
-            steady = self._without_initial_scatter(controls)
-            paired = controls[:count] - controls[:count].mean(axis=0)
-            slope = (paired * losses).sum(axis=0) / np.maximum(
-                np.square(paired).sum(axis=0), 1e-300
-            )
-            shift = slope * (steady.mean(axis=0) - controls[:count].mean(axis=0))
-            means["train_loss"] = np.maximum(means["train_loss"] + shift, 0)
-            unexplained = (losses - slope * paired).var(axis=0, ddof=2) / count
-            stderr["train_loss"] = np.sqrt(
-                unexplained + np.square(slope) * steady.var(axis=0) / len(controls)
-            )
-        return self.crowding.removed_from(means, stderr)
+    def _controlled(self, losses: Array, checks: Sequence[Checks]) -> tuple[Array, Array]:
+        """Return the mean training loss and its standard error, helped by the control variates."""
+        controls = np.array([each["controls"] for each in checks])
+        starts = np.concatenate([each["starts"] for each in checks])
+        own = controls[:, 0]
+        steady = self._without_initial_scatter(controls.reshape(len(starts), -1), starts)
+        paired = own - own.mean(axis=0)
+        slope = (paired * losses).sum(axis=0) / np.maximum(np.square(paired).sum(axis=0), 1e-300)
+        mean = losses.mean(axis=0) + slope * (steady.mean(axis=0) - own.mean(axis=0))
+        unexplained = (losses - slope * paired).var(axis=0, ddof=2) / len(losses)
+        variance = unexplained + np.square(slope) * steady.var(axis=0) / len(steady)
+        return np.maximum(mean, 0), np.sqrt(variance)
+
+    def mean(self, records: Sequence[Record]) -> Mean:
+        """Return the mean curves of the records of this size, corrected for crowding."""
+        checks, tally = [cast(Checks, each.checks) for each in records], Tally()
+        for each in records:
+            tally.add(as_arrays(each.scores))
+        values, stderr = tally.means, tally.stderr
+        if self._controls_each:
+            losses = np.array([each.scores["train_loss"] for each in records])
+            values["train_loss"], stderr["train_loss"] = self._controlled(losses, checks)
+        corrections = self._crowding.corrections([as_arrays(each["kernel"]) for each in checks])
+        for name, (factor, noise, _) in corrections.items():
+            stderr[name] = factor * np.hypot(stderr[name], noise * values[name])
+            values[name] = factor * values[name]
+        return Mean(values, stderr, {name: each.allowance for name, each in corrections.items()})
 
 
-class MixtureRunner:
+class MixtureRunner(Runner):
     """Trains the large and the small copies, which it tells apart by their widths."""
 
     def __init__(self, large: CopiesOfOneSize, small: CopiesOfOneSize, in_float32: bool) -> None:
         self._large, self._small, self._in_float32 = large, small, in_float32
 
-    def cost(self, runs: Collection[Run]) -> float:
+    def price(self, records: Sequence[Record]) -> Price:
         costs = {each.width: each.cost for each in (self._large, self._small)}
-        return sum(costs[run.width] for run in runs)
+        return lambda runs: sum(costs[run.width] for run in runs)
 
     def trial(self) -> float:
         return self._large.trial()
 
-    def run(self, wanted: Sequence[Run]) -> Iterator[tuple[Run, Scores]]:
+    def run(self, wanted: Sequence[Run]) -> Iterator[Record]:
         for copies in self._large, self._small:
             own = [run for run in wanted if run.width == copies.width]
-            yield from zip(own, copies.train_more(len(own)), strict=True)
-            if self._in_float32 and self._large.lost > MOST_LOST:
-                raise UpdatesLost
+            stopwatch = Timer()
+            found = copies.train([run.number for run in own]) if own else []
+            seconds = stopwatch.elapsed
+            for run, (scores, checks) in zip(own, found, strict=True):
+                yield record_of(run, scores, seconds / len(own), checks)
+
+    def check(self, record: Record, earlier: Sequence[Record]) -> None:
+        lost = cast(Checks, record.checks)["lost"]
+        if self._in_float32 and record.width == self._large.width and lost > MOST_LOST:
+            raise UpdatesLost

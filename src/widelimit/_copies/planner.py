@@ -7,11 +7,12 @@ are counted in arithmetic and not in time, so that a seed gives one answer on an
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from widelimit._copies.experiment import Batch, History, Run, counts_by_width
+from widelimit._copies.experiment import Batch, History, Price
+from widelimit._copies.records import Run, counts_by_width
 from widelimit._copies.repeats import DEFAULT_RTOL
 
 # A budget is a share of one real run, or SMALL_BUDGET if that is more, which is about two seconds
@@ -59,7 +60,6 @@ class Planner:
 
     Attributes:
         widths: Those that can be trained, ascending. The last is the real one, if that fits.
-        real_cost: The arithmetic of one real run.
         cost: The arithmetic of some runs.
         rtol: A standard error to reach at any cost, in place of the budget.
         effort: A factor for the budget. A search gives its early rounds less than 1.
@@ -69,8 +69,7 @@ class Planner:
 
     widths: Sequence[int]
     real_width: int
-    real_cost: float
-    cost: Callable[[Collection[Run]], float]
+    cost: Price
     rtol: float | None = None
     effort: float = 1.0
     fixed_widths: bool = False
@@ -78,8 +77,8 @@ class Planner:
 
     def _budgets(self) -> list[float]:
         """Return the usual budget and the largest one, in arithmetic."""
-        shares = USUAL_SHARE, LARGEST_SHARE
-        return [self.effort * max(share * self.real_cost, self.small_budget) for share in shares]
+        real_cost, shares = self.cost([Run(self.real_width, 0)]), (USUAL_SHARE, LARGEST_SHARE)
+        return [self.effort * max(share * real_cost, self.small_budget) for share in shares]
 
     def __call__(self, history: History[Uncertainty]) -> Batch | None:
         spent, found = self.cost(history.done), history.estimate
@@ -90,8 +89,10 @@ class Planner:
         done = counts_by_width(run for run in history.done if run.width > unstable)
 
         def batch(counts: Mapping[int, int], reason: str) -> Batch | None:
-            runs = [run for run in _runs(counts) if run.number >= done.get(run.width, 0)]
-            return Batch(runs, reason, most if most < math.inf else 0) if runs else None
+            short = {width: count for width, count in counts.items() if count > done.get(width, 0)}
+            runs = sorted(set(_runs(short)).difference(history.done))
+            expected = most if most < math.inf else 0
+            return Batch(runs, reason, expected, self.effort) if runs else None
 
         def total(counts: Mapping[int, int]) -> float:
             return self.cost({*history.done, *_runs(counts)})

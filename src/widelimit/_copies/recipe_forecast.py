@@ -4,36 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
-from widelimit._copies import search
+from widelimit._copies.estimates import BestOf
 from widelimit._copies.forecast import Forecast
 from widelimit._copies.recipe_runner import RecipeRunner, prepared_rows
+from widelimit._copies.search import Search, Standing
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.dataset import Dataset
-from widelimit._errors import RegimeWarning, warn
+from widelimit._descriptions.mlp import MLP
+from widelimit._descriptions.network import Network
 from widelimit._results.curve import Curve
 from widelimit._results.ranking import Candidate, Ranking, settings_of_all
-from widelimit._training.epochs import LARGE_TARGETS, epoch_curve
+from widelimit._training.epochs import epoch_curve
 from widelimit._training.task import Task
-from widelimit._wording import RESCALE_TARGETS
 
-LOWEST_TEST_LOSS = "test_loss", 1
+LOWEST_TEST_LOSS = BestOf("test_loss", 1)
 
 
 def _curve(task: Task, forecast: Forecast, seconds: float | None = None) -> Curve:
-    assert forecast.estimates
-    found = forecast.estimates.by_name
+    assert forecast.estimate
+    found = forecast.estimate.by_name
     curve = epoch_curve(
         task,
-        "train" if forecast.estimates.widths == [task.width] else "scale_model",
+        "train" if forecast.estimate.widths == [task.width] else "scale_model",
         {name: each.value for name, each in found.items()},
         stderr={name: each.stderr for name, each in found.items()},
         error_bar={name: each.error_bar for name, each in found.items()},
     )
-    return replace(curve, cost=forecast.cost(seconds))
+    return replace(curve, cost=forecast.cost(forecast.real_work, seconds))
 
 
 def recipe_curve(task: Task, entropy: int, backend: str, rtol: float | None, timer: Timer) -> Curve:
@@ -43,45 +40,25 @@ def recipe_curve(task: Task, entropy: int, backend: str, rtol: float | None, tim
     return _curve(task, forecast, timer.elapsed)
 
 
-def _warn_of_distant_targets(data: Any, best: Candidate) -> None:
-    """Warn if regression targets lie so far from zero that even the best loses to their mean."""
-    if isinstance(data, Dataset) and data.classes is None:
-        variance, offset = data.y.var(axis=0).mean(), np.square(data.y.mean(axis=0)).mean()
-        if min(offset / LARGE_TARGETS**2, best.test_loss) > variance:
-            warn(
-                RegimeWarning,
-                "Even the best does worse than the targets' mean, since they lie far from zero: "
-                + RESCALE_TARGETS
-                + ".",
-                "data",
-            )
-
-
 def rank_recipes(
-    tasks: Sequence[tuple[Any, Task]], entropy: int, backend: str, rtol: float | None, timer: Timer
+    tasks: Sequence[tuple[MLP | Network, Task]],
+    entropy: int,
+    backend: str,
+    rtol: float | None,
+    timer: Timer,
 ) -> Ranking:
     """Rank (network, task) pairs by their lowest forecast test loss. All have the same data."""
     rows = prepared_rows(tasks[0][1].data)
     tables = settings_of_all([Candidate(net, task.recipe, None) for net, task in tasks])
-    entries = [
-        search.Entry(
-            (net, task),
-            table,
-            Forecast(RecipeRunner(task, rows, entropy, backend), timer),
-            LOWEST_TEST_LOSS,
-        )
-        for (net, task), table in zip(tasks, tables, strict=True)
-    ]
+    runners = [RecipeRunner(task, rows, entropy, backend) for _, task in tasks]
+    search = Search(runners, tables, LOWEST_TEST_LOSS, timer)
 
-    def ranking(ranked: Sequence[search.Entry], notes: Sequence[str]) -> Ranking:
-        candidates = []
-        for entry in ranked:
-            (net, task), rough = entry.subject, not (entry.final or entry.diverged)
-            curve = None if entry.diverged else _curve(task, entry.forecast)
-            candidates.append(Candidate(net, task.recipe, curve, rough))
-        return Ranking(tuple(candidates), tuple(notes), search.cost_of(ranked, timer))
+    def candidate(standing: Standing) -> Candidate:
+        net, task = tasks[standing.place]
+        curve = None if standing.diverged else _curve(task, search.forecasts[standing.place])
+        return Candidate(net, task.recipe, curve, standing.dropped)
 
-    found = search.search(entries, rtol, timer, ranking, ("lr", "width", "depth"))
-    if not found[0].diverged:
-        _warn_of_distant_targets(tasks[0][1].data, found[0])
-    return found
+    def ranking(ranked: Sequence[Standing], notes: Sequence[str]) -> Ranking:
+        return Ranking(tuple(map(candidate, ranked)), tuple(notes), search.cost(ranked[0]))
+
+    return search.run(rtol, ranking, axes=("lr", "width", "depth"))

@@ -7,29 +7,31 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from widelimit._backends import choose_backend
+from widelimit._copies.estimates import Caveat, Estimates
 from widelimit._copies.estimator import Scale, usual_scale
-from widelimit._copies.experiment import Run, Scores, counts_by_width
-from widelimit._copies.forecast import Caveat
+from widelimit._copies.experiment import Price
+from widelimit._copies.forecast import CopyRunner
 from widelimit._copies.narrowing import copy_widths, narrowed
-from widelimit._copies.planner import SMALL_BUDGET
+from widelimit._copies.records import Record, Run, counts_by_width, record_of
+from widelimit._copies.timer import timed
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import DivergenceError
 from widelimit._runtime.memory import ledger
-from widelimit._training.arithmetic import arithmetic
 from widelimit._training.recipe_runs import RecipeTraining
 from widelimit._training.scored_rows import ScoredRows, rows_to_score
 from widelimit._training.stacks import run_all, usual_stack_size
 from widelimit._training.task import Task
+from widelimit._types import Array
 from widelimit._wording import TRAIN
 
 COPY_WIDTHS = 16, 32, 64, 128, 256, 512, 1024, 2048
+ERROR_RATES = "train_error", "test_error"
 TRIAL_WIDTH, TRIAL_STEPS, TRIAL_ROWS = 128, 16, 2048
 # Shares of the score that the error bar allows for each fault, for each unit of its measure.
 PER_EROSION, PER_BOTTLENECK, PER_INITIAL_NOISE = 0.25, 0.25, 0.1
@@ -57,15 +59,15 @@ def prepared_rows(data: Dataset | GaussianMixture) -> Rows:
     return Rows(data, rows_to_score(data))
 
 
-class RecipeRunner:
+class RecipeRunner(CopyRunner):
     """Trains narrow copies of a network under a recipe.
 
     Runs with the same number see the same batches. A narrower copy's initial weights come from the
     top-left block of a wider copy's random draws, so that the two share much of their noise.
+    A record's one check is "erosion": how far Adam's weight decay wore the initial weights away.
     """
 
-    scores_start, fixed_widths, how_to_check = True, False, TRAIN
-    wide_bar, small_budget = 0.5, SMALL_BUDGET
+    scores_start, wide_bar, how_to_check = True, 0.5, TRAIN
 
     def __init__(self, task: Task, rows: Rows, entropy: int, backend: str) -> None:
         self.task, self.real_width = task, task.width
@@ -85,12 +87,9 @@ class RecipeRunner:
         self._stack_sizes = {
             w: usual_stack_size(each, "cpu") for w, each in self._trainings.items()
         }
-        self.real_cost = arithmetic(task, task.data.n).of_stack(1)
-        self._erosion: dict[Run, float] = {}
-        self._initial_loss: dict[Run, float] = {}
+        self.widths = self._fitting_widths()
 
-    @cached_property
-    def widths(self) -> Sequence[int]:
+    def _fitting_widths(self) -> list[int]:
         """The widths that fit in the memory budget, ascending.
 
         The narrowest three are always listed, so that training one that is too large raises the
@@ -104,28 +103,30 @@ class RecipeRunner:
             if place < 3 or sum(self._trainings[width].memory_needed()) <= free
         ]
 
-    def cost(self, runs: Collection[Run]) -> float:
+    def price(self, records: Sequence[Record]) -> Price:
+        return self._price
+
+    def _price(self, runs: Collection[Run]) -> float:
         return sum(
             count * self._arithmetic[width].per_run
             + math.ceil(count / self._stack_sizes[width]) * self._arithmetic[width].per_stack
             for width, count in counts_by_width(runs).items()
         )
 
-    def run(self, wanted: Sequence[Run]) -> Iterator[tuple[Run, Scores | DivergenceError]]:
+    def run(self, wanted: Sequence[Run]) -> Iterator[Record]:
         numbers = defaultdict(list)
         for run in wanted:
             numbers[run.width].append(run.number)
         groups = [(self._trainings[width], own) for width, own in numbers.items()]
-        for stack, curves in run_all(groups, tolerant=True):
+        for (stack, curves), seconds in timed(run_all(groups, tolerant=True)):
             for row, number in enumerate(stack.numbers):
-                run = Run(stack.training.task.width, number)
+                run, share = Run(stack.training.task.width, number), seconds / len(stack.numbers)
                 if isinstance(curves, DivergenceError):
-                    yield run, curves
+                    yield record_of(run, curves, share, {})
                     continue
                 scores = {name: values[row] for name, values in curves.items()}
-                self._erosion[run] = float(scores.pop("erosion", 0.0))
-                self._initial_loss[run] = float(scores["train_loss"][0])
-                yield run, scores
+                erosion = float(scores.pop("erosion", 0.0))
+                yield record_of(run, scores, share, {"erosion": erosion})
 
     def trial(self) -> float:
         """Train a few batches on each of up to three workers, and return the arithmetic done."""
@@ -140,14 +141,21 @@ class RecipeRunner:
         return sum(stack.arithmetic for stack, _ in stacks)
 
     def scale(self, name: str, lowest: float, highest: float) -> Scale:
-        return usual_scale(lowest, highest, (0.0, 1.0) if name.endswith("_error") else None)
+        return usual_scale(lowest, highest, (0.0, 1.0) if name in ERROR_RATES else None)
 
-    def caveats(self, runs: Collection[Run]) -> list[Caveat]:
-        if not runs:
+    def watched(self, found: Estimates) -> dict[str, Array]:
+        if "test_loss" in found.by_name:
+            return {"test_loss": found.size("test_loss")}
+        return {"train_loss": found.size("train_loss", may_vanish=True)}
+
+    def caveats(self, copies: Sequence[Record]) -> list[Caveat]:
+        if not copies:
             return []
-        widest = max(run.width for run in runs)
-        erosion = np.mean([self._erosion[run] for run in runs if run.width == widest])
-        initial_loss = np.mean([self._initial_loss[run] for run in runs])
+        widest = max(each.width for each in copies)
+        erosion = np.mean(
+            [cast(float, each.checks["erosion"]) for each in copies if each.width == widest]
+        )
+        initial_loss = np.mean([each.scores["train_loss"][0] for each in copies])
         return [
             _caveat(
                 PER_EROSION * float(erosion),

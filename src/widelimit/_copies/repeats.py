@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
-from widelimit._copies.experiment import Batch, History, Run, counts_by_width
+from widelimit._copies.experiment import Batch, History
+from widelimit._copies.records import Run
 from widelimit._errors import AccuracyWarning, warn
 
 DEFAULT_RTOL = 0.025
@@ -18,6 +19,9 @@ class HasStandardError(Protocol):
     @property
     def relative_stderr(self) -> float:
         """The standard error of the loss, as a share of the loss."""
+
+
+Estimate = TypeVar("Estimate", bound=HasStandardError)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class RepeatUntil:
     def _rounds(self, done: Collection[Run]) -> int:
         return len(done) // sum(self.per_round.values())
 
-    def __call__(self, history: History[Any]) -> Batch | None:
+    def __call__(self, history: History[Estimate]) -> Batch | None:
         rounds = self._rounds(history.done)
         affordable = int(min(history.affordable / self.round_cost, self.most_rounds))
         affordable -= affordable % self.multiple
@@ -56,23 +60,25 @@ class RepeatUntil:
             if reached <= self.rtol or wanted <= rounds:
                 return None
             reason = f"since the standard error is {reached:.1%}, and {self.rtol:.1%} is wanted"
-        made = counts_by_width(history.done)
+        done = set(history.done)
         runs = [
             Run(width, number)
             for width, count in self.per_round.items()
-            for number in range(made.get(width, 0), wanted * count)
+            for number in range(wanted * count)
+            if Run(width, number) not in done
         ]
         return Batch(runs, reason, needed * self.round_cost)
 
-    def warn_if_short(self, done: Collection[Run], estimate: HasStandardError) -> None:
+    def warn_if_short(self, history: History[Estimate]) -> None:
         """Warn if the most rounds allowed were made without reaching `rtol`.
 
         Stopping at a time limit draws no warning, since the error bar already shows the effect.
         """
-        if estimate.relative_stderr > self.rtol and self._rounds(done) >= self.most_rounds:
+        estimate, rounds = history.estimate, self._rounds(history.done)
+        if estimate and estimate.relative_stderr > self.rtol and rounds >= self.most_rounds:
             warn(
                 AccuracyWarning,
-                f"After {self._rounds(done)} runs the standard error is "
+                f"After {rounds} runs the standard error is "
                 f"{estimate.relative_stderr:.2g} of the loss, above rtol={self.rtol:g}. "
                 "Raise rtol.",
                 "rtol",

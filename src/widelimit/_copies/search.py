@@ -1,25 +1,29 @@
-"""Ranking candidates, with most of the work spent on those that might win."""
+"""Ranking candidates, with most of the work spent on those that might win.
+
+A search has rounds of rising effort. Who takes part in one follows from the records of the rounds
+before it, so a search that is given its own records makes only the runs that are still missing.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from widelimit._copies.forecast import Forecast
+from widelimit._copies.estimates import BestOf
+from widelimit._copies.forecast import CopyRunner, Forecast
+from widelimit._copies.records import Record, counts_to_show
 from widelimit._copies.timer import Timer
 from widelimit._errors import DivergenceError, RegimeWarning, warn
-from widelimit._results.cost import Cost, total_cost
-from widelimit._results.grids import label_of, line_through, varying_in
+from widelimit._results.cost import Cost
+from widelimit._results.grids import Settings, label_of, line_through, plain_settings, varying_in
 from widelimit._runtime import log
 from widelimit._runtime.progress import progress
 
 FINALISTS = 3
 KEPT_SHARE = 1 / 3  # after the first round, unless more are surely hopeless
-FIRST_EFFORT, SECOND_EFFORT = 0.1, 0.4  # shares of a whole forecast's budget
+FIRST_EFFORT, SECOND_EFFORT, FULL_EFFORT = 0.1, 0.4, 1.0  # shares of a whole forecast's budget
 # A candidate outside the kept share is dropped after one run if that is this far behind the best.
 HOPELESS_SHARE = 0.15
 EXPLODED = 3  # times the best loss, at which a higher rate counts as unstable
@@ -27,198 +31,215 @@ EXPLODED = 3  # times the best loss, at which a higher rate counts as unstable
 Result = TypeVar("Result")
 
 
-class Entry:
-    """One candidate in a search.
+class Standing(NamedTuple):
+    """What some of a candidate's records say of it.
 
     Attributes:
-        subject: Whatever the caller needs to report it.
-        settings: What describes it, by name.
-        best_of: The score that ranks it, and 1 if that should be low or −1 if high.
+        place: The candidate's index in the search.
+        score: Its best, signed so that lower is better. It is inf if it diverged.
+        one_run: Whether it has had only its first run, whose score that is.
         final: Whether it has had a whole forecast's budget.
-        screened_out: Whether it was dropped after its first run, and so has no estimate.
+    """
+
+    place: int
+    score: float
+    bar: float = 0.0
+    one_run: bool = False
+    final: bool = False
+
+    @property
+    def diverged(self) -> bool:
+        return self.score == math.inf
+
+    @property
+    def dropped(self) -> bool:
+        return not (self.final or self.diverged)
+
+
+def _hopeful(ranked: Sequence[Standing], most: int) -> list[int]:
+    """Return the places of those of the best `most` whose error bars overlap the leader's."""
+    field = [each for each in ranked[:most] if not (each.diverged or each.one_run)]
+    return [each.place for each in field if each.score - each.bar <= field[0].score + field[0].bar]
+
+
+def _tied(best: Standing, rival: Standing) -> bool:
+    """Return whether the winner's lead over a rival is within their error bars."""
+    # A rough forecast's bar is too wide to say anything, so the best's stands in for it.
+    return rival.score - best.score <= math.hypot(best.bar, rival.bar if rival.final else best.bar)
+
+
+class Search:
+    """A forecast for each candidate. Their records are all that it knows.
+
+    Args:
+        tables: Each candidate's settings.
+        records: Those to start from, of any of the candidates.
     """
 
     def __init__(
         self,
-        subject: Any,
-        settings: Mapping[str, Any],
-        forecast: Forecast,
-        best_of: tuple[str, int],
+        runners: Sequence[CopyRunner],
+        tables: Sequence[Settings],
+        best_of: BestOf,
+        timer: Timer,
+        records: Sequence[Record] = (),
     ) -> None:
-        self.subject, self.settings = subject, settings
-        self.forecast, self.best_of = forecast, best_of
-        self.final = self.diverged = self.screened_out = False
+        self._tables, self._best_of, self._timer = tables, best_of, timer
+        self._kept = max(FINALISTS, math.ceil(KEPT_SHARE * len(runners)))
+        self.forecasts = [
+            Forecast(runner, timer, best_of, settings, records)
+            for runner, settings in zip(runners, plain_settings(tables), strict=True)
+        ]
 
-    def improve(self, rtol: float | None, effort: float, time_share: float) -> None:
-        """Add runs to its forecast, and mark it as diverged if no estimate can be made."""
-        try:
-            self.forecast.improve(rtol, effort, self.best_of, time_share)
-        except DivergenceError:
-            self.diverged = True
-        self.final = effort == 1
-
-    @property
-    def best_of_first_run(self) -> float:
-        """Signed as `best` is. It is NaN if that run diverged, or lacks the score."""
-        name, sign = self.best_of
-        scores = next(iter(self.forecast.scores.values()), {})
-        return float(np.min(sign * scores[name])) if name in scores else math.nan
-
-    @property
-    def best(self) -> tuple[float, float]:
-        """Its best score, signed so that lower is better, and that score's error bar."""
-        if self.screened_out:
-            return self.best_of_first_run, 0.0
-        if self.diverged or not self.forecast.estimates:
-            return math.inf, 0.0
-        (name, sign), found = self.best_of, self.forecast.estimates.by_name
-        place = np.argmin(sign * found[name].value)
-        return sign * float(found[name].value[place]), float(found[name].error_bar[place])
-
-
-def _ranked(entries: Sequence[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda entry: (entry.diverged, entry.screened_out, entry.best[0]))
-
-
-def _hopeful(entries: Sequence[Entry], most: int) -> list[Entry]:
-    """Return those of the best `most` entries whose error bars overlap the leader's."""
-    ranked = [entry for entry in _ranked(entries)[:most] if entry.forecast.estimates]
-    ranked = [entry for entry in ranked if not entry.diverged]
-    return [entry for entry in ranked if entry.best[0] - entry.best[1] <= sum(ranked[0].best)]
-
-
-def _screen(entries: Sequence[Entry], kept: int) -> None:
-    """Make each entry's first run, and mark those that it shows to be hopeless."""
-    with progress("First runs", len(entries), "candidates") as advance:
-        for entry in entries:
-            entry.forecast.start()
-            advance()
-    scored = [entry for entry in entries if not math.isnan(entry.best_of_first_run)]
-    scored.sort(key=lambda entry: entry.best_of_first_run)
-    for entry in scored[kept:]:
-        best = scored[0].best_of_first_run
-        entry.screened_out = entry.best_of_first_run - best > HOPELESS_SHARE * abs(best)
-
-
-def _rounds(entries: Sequence[Entry], rtol: float | None, screen: bool) -> None:
-    kept = max(FINALISTS, math.ceil(KEPT_SHARE * len(entries)))
-    if screen:
-        _screen(entries, kept)
-    _round("First round", [each for each in entries if not each.screened_out], None, FIRST_EFFORT)
-    _round("Second round", _hopeful(entries, kept), None, SECOND_EFFORT)
-    field = _hopeful(entries, FINALISTS)
-    # A rough estimate may lead once the finalists are known better. It is then improved too.
-    while field:
-        _round("Finalists", field, rtol, 1)
-        field = [entry for entry in _hopeful(entries, 1) if not entry.final]
-    if all(entry.diverged or entry.screened_out for entry in entries):
-        # Their betters diverged later, so those that were screened out get their turn after all.
-        rest = [entry for entry in entries if entry.screened_out]
-        for entry in rest:
-            entry.screened_out = False
-        if rest:
-            _rounds(rest, rtol, screen=False)
-
-
-def _round(name: str, field: Sequence[Entry], rtol: float | None, effort: float) -> None:
-    log.info("%s: %d candidates", name, len(field))
-    with progress(name, len(field), "candidates") as advance:
-        for place, entry in enumerate(field):
-            # Each round before the last leaves half of the time for those that follow it.
-            entry.improve(rtol, effort, (1 if effort == 1 else 0.5) / (len(field) - place))
-            advance()
-
-
-def _tied(best: Entry, rival: Entry) -> bool:
-    """Return whether the winner's lead over a rival is within their error bars."""
-    (score, bar), (other, other_bar) = best.best, rival.best
-    # A rough forecast's bar is too wide to say anything, so the best's stands in for it.
-    return other - score <= math.hypot(bar, other_bar if rival.final else bar)
-
-
-def _edges(ranked: Sequence[Entry], axes: Collection[str]) -> list[tuple[str, str, bool]]:
-    """Return notes on a winner that lies at the edge of the grid, or next to an unstable rate.
-
-    Each note holds the setting's name, a sentence, and whether that deserves a warning.
-    """
-    best, tables, notes = ranked[0], [entry.settings for entry in ranked], []
-    for name in axes:
-        line = line_through(tables, best.settings, name)
-        # The winner's neighbour, if it lies at an end. A tie with that points in no direction.
-        inward = line[1:2] if line[0] == 0 else line[-2:-1] if line[-1] == 0 else []
-        if inward and not _tied(best, ranked[inward[0]]):
-            end, beyond = ("lowest", "lower") if line[0] == 0 else ("highest", "higher")
-            text = (
-                f"The best {name}, {best.settings[name]}, is the {end} on the grid. Try {beyond}."
-            )
-            notes.append((name, text, name == "lr" and len(line) > 2))
-        if name != "lr" or line[-1] == 0:
-            continue
-        higher = ranked[line[line.index(0) + 1]]
-        loss, bar = higher.best  # a rough forecast can be far too high by luck
-        if higher.diverged or 0 < EXPLODED * best.best[0] <= loss - bar:
-            text = (
-                f"The best lr, {best.settings[name]:g}, may be at the edge of stability: "
-                f"{higher.settings[name]:g} {'diverges' if higher.diverged else 'is far worse'}. "
-                "The real network diverges a little sooner than its copies, so check it with "
-                + best.forecast.runner.how_to_check
-                + ", or use a lower rate."
-            )
-            notes.append((name, text, True))
-    return notes
-
-
-def _ties(ranked: Sequence[Entry]) -> list[str]:
-    """Return a note that names the rivals within the winner's error bar, if there are any."""
-    tied = [entry for entry in ranked[1:] if _tied(ranked[0], entry)]
-    if not tied:
-        return []
-    rivals = label_of(tied[0].settings, varying_in([e.settings for e in ranked])) or "its twin"
-    if len(tied) > 1:
-        rivals += f" and {len(tied) - 1} more"
-    return [f"The leaders cannot be told apart: the best is within the error bars of {rivals}."]
-
-
-def cost_of(ranked: Sequence[Entry], timer: Timer) -> Cost | None:
-    """Return the cost of the whole search, or None if every candidate diverged."""
-    if ranked[0].diverged:
+    def _standing(self, place: int, before: float) -> Standing | None:
+        """Judge a candidate by its records of less effort than `before`, if they are enough."""
+        forecast, (name, sign) = self.forecasts[place], self._best_of
+        records = [each for each in forecast.records if each.effort < before]
+        if found := forecast.estimate_from(len(records)):
+            own, report = found.of(name), found.best_report(self._best_of)
+            final = records[-1].effort == FULL_EFFORT
+            score, bar = sign * float(own.value[report]), float(own.error_bar[report])
+            return Standing(place, score, bar, final=final)
+        if any(each.failure for each in records):
+            return Standing(place, math.inf)
+        if len(records) == 1 and name in records[0].scores:
+            score = min(sign * value for value in records[0].scores[name])
+            return Standing(place, score, one_run=True)
         return None
-    costs = [entry.forecast.cost() for entry in ranked]
-    return replace(total_cost(costs), seconds=timer.elapsed, real_seconds=costs[0].real_seconds)
 
+    def _ranked(self, before: float = math.inf) -> list[Standing]:
+        found = filter(None, (self._standing(each, before) for each in range(len(self.forecasts))))
+        return sorted(found, key=lambda each: (each.diverged, each.one_run, each.score))
 
-def search(
-    entries: Sequence[Entry],
-    rtol: float | None,
-    timer: Timer,
-    report: Callable[[Sequence[Entry], Sequence[str]], Result],
-    axes: Collection[str],
-    screen: bool = False,
-) -> Result:
-    """Rank the entries, and `report` them, best first, with notes on the winner.
+    def _hopeless(self) -> set[int]:
+        """Return the places of the candidates whose first run is far behind the best first run."""
+        scored = [each for each in self._ranked(FIRST_EFFORT) if each.one_run]
+        return {
+            each.place
+            for each in scored[self._kept :]
+            if each.score - scored[0].score > HOPELESS_SHARE * abs(scored[0].score)
+        }
 
-    `axes` names the settings whose values are ordered, so that the best may lie at an edge. With
-    `screen`, one run of each comes first, and the hopeless get no more.
-    On Ctrl-C, the KeyboardInterrupt carries the report so far as its `ranking`.
-    """
-    try:
-        if timer.limit is not None:
-            least = sum(entry.forecast.least_cost() for entry in entries)
-            timer.require(least, f"even a rough forecast of each of {len(entries)} candidates")
-        _rounds(entries, rtol, screen)
-    except KeyboardInterrupt as interrupt:
-        tried = _ranked([entry for entry in entries if entry.diverged or entry.forecast.estimates])
-        note = f"The search was interrupted, with {len(tried)} of {len(entries)} candidates tried."
-        vars(interrupt)["ranking"] = report(tried, [note]) if tried else None
-        interrupt.add_note("widelimit: this exception's `ranking` holds the candidates so far.")
-        raise
-    ranked = _ranked(entries)
-    if ranked[0].diverged:
-        warn(RegimeWarning, "Every candidate diverged. Try lower rates.", "lr")
-        return report(ranked, ())
-    ranked[0].forecast.warn_of_weaknesses(rtol, ranked[0].best_of)
-    edges = _edges(ranked, axes)
-    for name, text, danger in edges:
-        if danger:
-            warn(RegimeWarning, text, name)
-    return report(ranked, [*(text for _, text, _ in edges), *_ties(ranked)])
+    def _round(self, name: str, field: Sequence[int], effort: float, rtol: float | None) -> None:
+        log.info("%s: %d candidates", name, len(field))
+        with progress(name, len(field), "candidates") as advance:
+            for turn, place in enumerate(field):
+                # Each round before the last leaves half of the time for those that follow it.
+                time_share = (1 if effort == FULL_EFFORT else 0.5) / (len(field) - turn)
+                forecast = self.forecasts[place]
+                if all(each.effort <= effort for each in forecast.records):
+                    with suppress(DivergenceError):  # which its records show
+                        forecast.improve(rtol, effort, time_share)
+                advance()
+
+    def _rounds(self, rtol: float | None, screen: bool) -> list[Standing]:
+        """Make the runs that are missing, and return the standings, best first."""
+        everyone = range(len(self.forecasts))
+        if screen:
+            with progress("First runs", len(everyone), "candidates") as advance:
+                for forecast in self.forecasts:
+                    forecast.start()
+                    advance()
+        hopeless = self._hopeless() if screen else set()
+        self._round("First round", [k for k in everyone if k not in hopeless], FIRST_EFFORT, None)
+        field = _hopeful(self._ranked(SECOND_EFFORT), self._kept)
+        self._round("Second round", field, SECOND_EFFORT, None)
+        field = _hopeful(self._ranked(FULL_EFFORT), FINALISTS)
+        final: set[int] = set()
+        while True:
+            self._round("Finalists", field, FULL_EFFORT, rtol)
+            final.update(field)
+            if not (field := self._late_leaders(final)):
+                break
+        return [each._replace(final=each.final or each.place in final) for each in self._ranked()]
+
+    def _late_leaders(self, final: Collection[int]) -> list[int]:
+        """Return who leads on a rough estimate, now that the finalists are known better."""
+        ranked = self._ranked()
+        if ranked[0].one_run:  # all its betters have diverged
+            return [each.place for each in ranked if each.one_run]
+        return [place for place in _hopeful(ranked, 1) if place not in final]
+
+    def _edges(
+        self, ranked: Sequence[Standing], axes: Iterable[str]
+    ) -> list[tuple[str, str, bool]]:
+        """Return notes on a winner that lies at the edge of the grid, or next to an unstable rate.
+
+        Each note holds the setting's name, a sentence, and whether that deserves a warning.
+        """
+        best, tables, notes = ranked[0], [self._tables[each.place] for each in ranked], []
+        for name in axes:
+            line, value = line_through(tables, tables[0], name), tables[0][name]
+            # The winner's neighbour, if it lies at an end. A tie with that points in no direction.
+            inward = line[1:2] if line[0] == 0 else line[-2:-1] if line[-1] == 0 else []
+            if inward and not _tied(best, ranked[inward[0]]):
+                end, beyond = ("lowest", "lower") if line[0] == 0 else ("highest", "higher")
+                text = f"The best {name}, {value}, is the {end} on the grid. Try {beyond}."
+                notes.append((name, text, name == "lr" and len(line) > 2))
+            if name != "lr" or line[-1] == 0:
+                continue
+            above = line[line.index(0) + 1]
+            higher = ranked[above]  # its bar counts, since a rough forecast can be high by luck
+            if higher.diverged or 0 < EXPLODED * best.score <= higher.score - higher.bar:
+                text = (
+                    f"The best lr, {value:g}, may be at the edge of stability: "
+                    f"{tables[above][name]:g} {'diverges' if higher.diverged else 'is far worse'}. "
+                    "The real network diverges a little sooner than its copies, so check it with "
+                    + self.forecasts[best.place].runner.how_to_check
+                    + ", or use a lower rate."
+                )
+                notes.append((name, text, True))
+        return notes
+
+    def _ties(self, ranked: Sequence[Standing]) -> list[str]:
+        """Return a note that names the rivals within the winner's error bar, if there are any."""
+        tied = [each for each in ranked[1:] if _tied(ranked[0], each)]
+        if not tied:
+            return []
+        rivals = label_of(self._tables[tied[0].place], varying_in(self._tables)) or "its twin"
+        if len(tied) > 1:
+            rivals += f" and {len(tied) - 1} more"
+        return [f"The leaders cannot be told apart: the best is within the error bars of {rivals}."]
+
+    def cost(self, best: Standing) -> Cost | None:
+        """Return the cost of the whole search, or None if every candidate diverged."""
+        if best.diverged:
+            return None
+        runs = counts_to_show(record for each in self.forecasts for record in each.records)
+        leader = self.forecasts[best.place]
+        return Cost(self._timer.elapsed, runs, leader.seconds_for(leader.real_work))
+
+    def run(
+        self,
+        rtol: float | None,
+        report: Callable[[Sequence[Standing], Sequence[str]], Result],
+        axes: Iterable[str],
+        screen: bool = False,
+    ) -> Result:
+        """Rank the candidates, and `report` them, best first, with notes on the winner.
+
+        `axes` names the settings whose values are ordered, so that the best may lie at an edge.
+        With `screen`, one run of each comes first, and the hopeless get no more.
+        On Ctrl-C, the KeyboardInterrupt carries the report so far as its `ranking`.
+        """
+        count = len(self.forecasts)
+        try:
+            if self._timer.limit is not None:
+                least = sum(each.least_seconds() for each in self.forecasts)
+                self._timer.require(least, f"even a rough forecast of each of {count} candidates")
+            ranked = self._rounds(rtol, screen)
+        except KeyboardInterrupt as interrupt:
+            tried = [each for each in self._ranked() if not each.one_run]
+            note = f"The search was interrupted, with {len(tried)} of {count} candidates tried."
+            vars(interrupt)["ranking"] = report(tried, [note]) if tried else None
+            interrupt.add_note("widelimit: this exception's `ranking` holds the candidates so far.")
+            raise
+        if ranked[0].diverged:
+            warn(RegimeWarning, "Every candidate diverged. Try lower rates.", "lr")
+            return report(ranked, ())
+        self.forecasts[ranked[0].place].warn_of_weaknesses(rtol)
+        edges = self._edges(ranked, axes)
+        for name, text, danger in edges:
+            if danger:
+                warn(RegimeWarning, text, name)
+        return report(ranked, [*(text for _, text, _ in edges), *self._ties(ranked)])

@@ -1,11 +1,11 @@
-"""The time that a forecast has taken, its speed, and the limit that `seconds=` sets."""
+"""The time that a forecast has taken, and the limit that `seconds=` sets."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from widelimit import _checks
 from widelimit._errors import InputError
@@ -14,17 +14,24 @@ from widelimit._wording import named
 
 PLANNED_SHARE = 0.8  # of the time that is left, since the speed is only known roughly
 
+Item = TypeVar("Item")
+
+
+def timed(items: Iterable[Item]) -> Iterator[tuple[Item, float]]:
+    """Yield each item of a lazy iterable, with the seconds since the one before it came."""
+    last = time.perf_counter()
+    for item in items:
+        now = time.perf_counter()
+        yield item, now - last
+        last = now
+
 
 class Timer:
-    """A stopwatch that also estimates how long further work will take.
+    """A stopwatch for one public call. It starts when it is made."""
 
-    It starts when it is made. Work is measured in the units of the runner's `cost`.
-    """
-
-    def __init__(self, seconds: Any = None) -> None:
+    def __init__(self, seconds: float | None = None) -> None:
         self._start = time.perf_counter()
         self.limit = None if seconds is None else _checks.number(seconds, "seconds", positive=True)
-        self._work = self._busy = 0.0
         self._trial_speed: float | None = None
 
     @property
@@ -35,39 +42,24 @@ class Timer:
     def deadline(self) -> float | None:
         return None if self.limit is None else self._start + self.limit
 
-    @property
-    def knows_speed(self) -> bool:
-        return bool(self._work or self._trial_speed)
-
-    def record(self, work: float, seconds: float) -> None:
-        self._work += work
-        self._busy += seconds
-
-    def try_out(self, trial: Callable[[], float]) -> None:
-        """Measure the speed by timing `trial`, which returns its work, unless one is known."""
-        if self.knows_speed:
-            return
-        for _ in range(2):  # the first pays for loading code and starting devices
+    def trial_speed(self, trial: Callable[[], float]) -> float:
+        """Return the machine's arithmetic in a second. The first `trial` serves the whole call."""
+        if self._trial_speed is None:
+            trial()  # which pays for loading code and starting devices
             start = time.perf_counter()
             self._trial_speed = trial() / (time.perf_counter() - start)
+        return self._trial_speed
 
-    def seconds_for(self, work: float) -> float:
-        speed = self._work / self._busy if self._work else self._trial_speed
-        assert speed, "nothing has been timed yet"
-        return work / speed
-
-    def affordable(self) -> float:
-        """The work that fits in the time that is left."""
+    def affordable(self, seconds_for: Callable[[float], float]) -> float:
+        """Return the arithmetic that fits in the time that is left."""
         if self.limit is None:
             return math.inf
-        return PLANNED_SHARE * (self.limit - self.elapsed) / self.seconds_for(1)
+        pace = seconds_for(1)  # which may take the time of a trial
+        return PLANNED_SHARE * (self.limit - self.elapsed) / pace
 
-    def require(self, work: float, what: str) -> None:
+    def require(self, seconds: float, what: str) -> None:
         """Refuse, before it starts, work that cannot be done in the time that is left."""
-        if (
-            self.limit is not None
-            and (needed := self.elapsed + self.seconds_for(work)) > self.limit
-        ):
+        if self.limit is not None and (needed := self.elapsed + seconds) > self.limit:
             raise self.too_short(f"{what} would take about {seconds_in_words(needed)}")
 
     def too_short(self, reason: str) -> InputError:

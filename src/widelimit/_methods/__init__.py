@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from widelimit._assessment import regime
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
 from widelimit._errors import InputError
@@ -61,7 +60,7 @@ def check_data_support(method: Method, data: Data, request: Request) -> None:
 
 
 def check_support(method: Method, layers: Layers, data: Data, request: Request) -> None:
-    """Refuse what the method cannot do, and warn of what its theory does not fit."""
+    """Refuse what the method cannot do."""
     check_data_support(method, data, request)
     if method.limit and not method.limit.holds(layers, request.descent):
         raise InputError(
@@ -80,19 +79,15 @@ def check_support(method: Method, layers: Layers, data: Data, request: Request) 
             + ".",
             argument="kernel",
         )
-    regime.check_samples(layers, data)
-    method.check_regime(data)
-    if method.infinite_width:
-        regime.check_width(layers, data.n)
 
 
 def run(method: Method, layers: Layers, data: Data, request: Request) -> Curve:
-    check_support(method, layers, data, request)
     log.info("Method %r for %s", method.name, layers.label)
     return with_source(method.curve(layers, data, request), layers.label, data)
 
 
-def run_recipe(name: str, task: Task, request: Request) -> Curve:
+def for_recipe(name: str, task: Task, request: Request) -> Method:
+    """Return the method of this name, or refuse a task that it cannot forecast."""
     method = scale_model.METHOD if name == "auto" else METHODS[name]
     fault = method.recipe_limit(task) if method.under_recipe else "a recipe"
     if fault or not method.under_recipe:
@@ -103,8 +98,11 @@ def run_recipe(name: str, task: Task, request: Request) -> Curve:
             + "."
         )
     _check_seconds(method, request)
-    if method.infinite_width:
-        regime.check_width(task.layers, task.data.n)
+    return method
+
+
+def run_recipe(method: Method, task: Task, request: Request) -> Curve:
+    assert method.under_recipe
     log.info("Method %r for %s", method.name, task.layers.label)
     with accounting():
         return method.under_recipe(task, request)

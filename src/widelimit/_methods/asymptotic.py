@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from widelimit._assessment import regime
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.network import Network
@@ -28,6 +27,6 @@ METHOD = Method(
     _curve,
     data=(GaussianMixture,),
     infinite_width=True,
-    check_regime=regime.check_mixture,
+    large_p=True,
     grid=_grid,
 )

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from widelimit._assessment import regime
 from widelimit._backends import Backend
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._methods.kernel import curve_from_kernels
-from widelimit._methods.method import Data, Method
+from widelimit._methods.method import Method
 from widelimit._types import Array
 
 if TYPE_CHECKING:
@@ -28,18 +27,11 @@ def equivalent_kernels(
     return equivalent.equivalent_kernels(layers, X, dtype, backend)
 
 
-def _check_regime(data: Data) -> None:
-    if isinstance(data, Dataset):
-        regime.check_orthogonal(data.X)
-    else:
-        regime.check_mixture(data)
-
-
 METHOD = Method(
     "equivalent",
     functools.partial(curve_from_kernels, "equivalent", equivalent_kernels),
     data=(Dataset, GaussianMixture),
     infinite_width=True,
     kernels=equivalent_kernels,
-    check_regime=_check_regime,
+    large_p=True,
 )

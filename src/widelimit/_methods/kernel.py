@@ -87,7 +87,7 @@ def _under_recipe(task: Task, request: Request) -> Curve:
     with backend.running():
         pair = exact_kernels(task.layers, samples.X, request.dtype, backend)
         return kernel_recipe_curve(
-            task, samples, pair, request.rtol, request.seed, request.timer or Timer()
+            task, samples, pair, request.rtol, request.entropy(), request.timer or Timer()
         )
 
 

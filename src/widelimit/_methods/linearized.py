@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from widelimit._assessment import regime
 from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
@@ -27,6 +26,6 @@ METHOD = Method(
     _curve,
     data=(GaussianMixture,),
     infinite_width=False,
-    check_regime=regime.check_mixture,
+    large_p=True,
     limit=Limit(_covered, COVERS, otherwise="scale_model"),
 )

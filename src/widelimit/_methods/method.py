@@ -15,12 +15,15 @@ from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.network import Network
 from widelimit._results.curve import Curve, CurveGrid
 from widelimit._runtime.memory import ledger
 from widelimit._training.task import Task
 from widelimit._types import Array
 
 if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
     from widelimit._kernels.kernel import KernelPair
 
 Data = Dataset | GaussianMixture
@@ -45,7 +48,13 @@ class Request(NamedTuple):
 
     @classmethod
     def checked(
-        cls, descent: DescentOptions, solver: Any, rtol: Any, dtype: Any, seed: Any, backend: Any
+        cls,
+        descent: DescentOptions,
+        solver: str,
+        rtol: float | None,
+        dtype: DTypeLike,
+        seed: int | None,
+        backend: str | None,
     ) -> Request:
         if descent.steps is not None:
             ledger().require(BYTES_PER_STEP * len(descent.steps), "This curve", "Use fewer steps")
@@ -82,7 +91,7 @@ class Method(NamedTuple):
         data: The kinds of data that it takes.
         infinite_width: Whether it ignores the widths, so that narrow ones draw a warning.
         kernels: Its kernel matrices, if it has any. It then takes a `solver`, and can `predict`.
-        check_regime: Warns of data that its theory does not fit.
+        large_p: Whether its theory needs many features, in nearly orthogonal rows.
         grid: Many curves at once, if that is quicker than one by one.
         under_recipe: The forecast of a recipe, on either kind of data, if it has one.
         recipe_limit: What it cannot do in a task, in words, or None.
@@ -94,9 +103,9 @@ class Method(NamedTuple):
     data: tuple[type, ...]
     infinite_width: bool
     kernels: KernelMaker | None = None
-    check_regime: Callable[[Any], None] = lambda data: None
+    large_p: bool = False
     limit: Limit | None = None
-    grid: Callable[[Sequence[Any], Sequence[Any], Request], CurveGrid] | None = None
+    grid: Callable[[Sequence[Network], Sequence[Any], Request], CurveGrid] | None = None
     under_recipe: Callable[[Task, Request], Curve] | None = None
     recipe_limit: Callable[[Task], str | None] = lambda task: None
     takes_seconds: bool = False

@@ -31,7 +31,7 @@ def _limit(run: DescentTraining, seed: int | None) -> Curve:
 def _curve(layers: Layers, mixture: GaussianMixture, request: Request) -> Curve:
     from widelimit._copies.mixture_forecast import scale_model_curve
 
-    settings = request.descent, request.rtol, request.seed, request.backend
+    settings = request.descent, request.rtol, request.entropy(), request.backend
     return scale_model_curve(layers, mixture, *settings, _limit, request.timer or Timer())
 
 

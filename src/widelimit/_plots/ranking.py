@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from widelimit._plots import style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.typing import ColorType
 
     from widelimit._results.ranking import Candidate
 
@@ -22,7 +23,7 @@ def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | No
     The rates must ascend, and the first family must hold the best candidate.
     """
     ax = style.axes(ax)
-    losses: list[tuple[float, float, Any]] = []
+    losses: list[tuple[float, float, ColorType]] = []
     for (name, family), colour in zip(families, style.shades(len(families)), strict=True):
         alive = [each for each in family if not each.diverged]
         rates, own = [each.recipe.lr for each in alive], [each.test_loss for each in alive]

@@ -7,8 +7,9 @@ on a few random rows, beside our own stages at its weights.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,10 @@ from widelimit._pytorch.module_stages import chain_dtype, stages_of_chain
 from widelimit._pytorch.tracing import Link, other_inputs, refusal, working_copy
 from widelimit._training.stages import Mode, Stage, Workspace
 from widelimit._types import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
 
 ROWS = 9
 # The relative gaps that are allowed in the outputs and in the gradients. A GPU may multiply in
@@ -42,14 +47,20 @@ def _our_pass(stages: Sequence[Stage], rows: Array, weights: Array, mode: Mode) 
     return Pass(outputs, errors[0].copy())
 
 
-def _call_without_dropout(module: Any, inputs: Any, torch: Any) -> tuple[Any, list[float]]:
+def _call_without_dropout(
+    module: Module, inputs: Tensor, torch: ModuleType
+) -> tuple[Tensor, list[float]]:
     """Return the module's output with every dropout skipped, and the rates that they had."""
     dropout, rates = torch.nn.functional.dropout, []
 
-    class SkipDropout(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    class SkipDropout(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined,misc]
         def __torch_function__(
-            self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
-        ) -> Any:
+            self,
+            function: Callable[..., object],
+            types: object,
+            arguments: Sequence[object] = (),
+            keywords: dict[str, object] | None = None,
+        ) -> object:
             if function is not dropout:
                 return function(*arguments, **(keywords or {}))
             given = inspect.signature(dropout).bind(*arguments, **(keywords or {}))
@@ -62,7 +73,9 @@ def _call_without_dropout(module: Any, inputs: Any, torch: Any) -> tuple[Any, li
         return module(inputs, **dict.fromkeys(other_inputs(module))), rates
 
 
-def _their_pass(module: Any, rows: Array, weights: Array, torch: Any) -> tuple[Pass, list[float]]:
+def _their_pass(
+    module: Module, rows: Array, weights: Array, torch: ModuleType
+) -> tuple[Pass, list[float]]:
     """Run the module itself. Also returns its rates of dropout."""
     device = next(module.parameters()).device
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
@@ -83,7 +96,9 @@ def _gap(one: Array, other: Array) -> float:
     return float(np.median(gaps) / (max(np.abs(one).max(), np.abs(other).max()) or 1))
 
 
-def check_agreement(module: Any, chain: Sequence[Link], torch: Any, training: bool | None) -> None:
+def check_agreement(
+    module: Module, chain: Sequence[Link], torch: ModuleType, training: bool | None
+) -> None:
     """Refuse a module whose outputs, gradients or dropout differ from those of `chain`.
 
     `training` is the mode to compare them in, or None for the one that the module is in.

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from widelimit._descriptions.activation import Activation, with_parameter
 from widelimit._pytorch.tracing import Link, refusal
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 PLAIN = {"ReLU": "relu", "GELU": "gelu", "Tanh": "tanh", "Sigmoid": "sigmoid", "SiLU": "silu"}
 PLAIN |= {name: name for name in ("abs", "erf", "sin", "cos")}
@@ -34,7 +38,7 @@ Or forecast it as it is, under your own training loop:
     wl.pytorch.forecast(build, train, width=4096)"""
 
 
-def check_parameters(module: Any, nn: Any, may_freeze: bool) -> None:
+def check_parameters(module: Module, nn: ModuleType, may_freeze: bool) -> None:
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         raise refusal("it is a wrapper for parallel training", "Pass its .module.")
     if any(type(each).__module__.startswith("torch.jit") for each in module.modules()):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._pytorch.agreement import check_agreement
@@ -14,10 +15,13 @@ from widelimit._pytorch.tracing import Link, links, refusal
 from widelimit._runtime.extras import import_extra
 from widelimit._wording import named
 
+if TYPE_CHECKING:
+    from torch.nn import Module
+
 SCALE_FREE = "ReLU", "LeakyReLU", "abs"  # so dropout may come before them or after
 
 
-def _checked_chain(module: Any, torch: Any) -> list[Link]:
+def _checked_chain(module: Module, torch: ModuleType) -> list[Link]:
     chain = list(links(module, torch, training=True))
     while chain and chain[-1].kind == "Reshape":
         chain.pop()
@@ -88,7 +92,7 @@ def _sign_of_training(chain: Sequence[Link], linears: Sequence[Linear]) -> str |
     return next(moved, None)
 
 
-def read_module(module: Any) -> dict[str, Any]:
+def read_module(module: Module) -> dict[str, Any]:
     torch = import_extra("torch", "torch", "MLP.from_torch")
     if not isinstance(module, torch.nn.Module):
         raise InputError(named("module") + f" must be an nn.Module, not {type(module).__name__}.")
@@ -99,7 +103,7 @@ def read_module(module: Any) -> dict[str, Any]:
         raise
 
 
-def _arguments_of(module: Any, torch: Any) -> dict[str, Any]:
+def _arguments_of(module: Module, torch: ModuleType) -> dict[str, Any]:
     check_parameters(module, torch.nn, may_freeze=False)
     chain = _checked_chain(module, torch)
     places = [place for place, link in enumerate(chain) if link.kind == "Linear"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,13 +12,16 @@ from widelimit._descriptions.initial_scales import SCHEMES, Init, initial_scales
 from widelimit._pytorch.tracing import Link, refusal
 from widelimit._types import Array
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 DEVIATIONS = 4.5  # standard errors, within which a scale counts as the one expected
 UNIFORM_SCATTER, NORMAL_SCATTER = 0.45, 0.71  # of a root mean square, times √count
 MOST_WEIGHTS = 2**20  # about as many of a layer's are read, in evenly spaced rows
 MOST_VALUES = 512  # rows and columns that are searched for signs of training
 
 
-def _values(tensor: Any) -> Array:
+def _values(tensor: Tensor) -> Array:
     result: Array = tensor.detach().cpu().float().numpy()
     return result
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from widelimit._training.norms import NORMS, BatchNorm
 from widelimit._training.optimisers import Parameter
 from widelimit._training.stages import Activate, Dense, Stage, Workspace
 from widelimit._types import DeviceArray
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def chain_dtype(chain: Sequence[Link]) -> np.dtype[Any]:
@@ -48,7 +51,7 @@ def stages_of_chain(
     return stages
 
 
-def _values(tensor: Any, space: Workspace) -> DeviceArray:
+def _values(tensor: Tensor, space: Workspace) -> DeviceArray:
     """Return a tensor on the back end, with shape (1, fan_in, fan_out) or (1, 1, units)."""
     values = tensor.detach().cpu().contiguous().numpy()
     if not np.isfinite(values).all():
@@ -56,7 +59,7 @@ def _values(tensor: Any, space: Workspace) -> DeviceArray:
     return space.backend.asarray(values.reshape(len(values), -1).T[None], space.dtype)
 
 
-def _parameter(tensor: Any, space: Workspace) -> Parameter:
+def _parameter(tensor: Tensor, space: Workspace) -> Parameter:
     return Parameter(_values(tensor, space), float(tensor.requires_grad))
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import gc
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._pytorch.chains import WAY_ON
 from widelimit._runtime.extras import import_extra
 from widelimit._wording import named
+
+if TYPE_CHECKING:
+    from torch.optim import Optimizer
+    from torch.optim.lr_scheduler import LRScheduler
 
 # A schedule is taken for a function of the epoch or the step if it makes less than this share of
 # its change between 0 and 1.
@@ -40,7 +45,7 @@ def _group_settings(group: Mapping[str, Any], name: str) -> dict[str, Any]:
     }
 
 
-def _schedulers(optimiser: Any, optim: Any) -> list[Any]:
+def _schedulers(optimiser: Optimizer, optim: ModuleType) -> list[LRScheduler]:
     """Return the schedulers that drive an optimiser, which itself keeps no record of them."""
     kind = optim.lr_scheduler.LRScheduler
     found = (each for each in gc.get_objects() if issubclass(type(each), kind))
@@ -60,7 +65,9 @@ def _counts_epochs(schedule: Callable[[float], float], epochs: int) -> bool:
     return bool(plausible and np.ptp(early) < EARLY_CHANGE * np.ptp(factors))
 
 
-def _check_rate_is_peak(optimiser: Any, schedulers: list[Any], optim: Any) -> None:
+def _check_rate_is_peak(
+    optimiser: Optimizer, schedulers: list[LRScheduler], optim: ModuleType
+) -> None:
     """Ask for `lr` if a scheduler may have replaced it by something else than its peak."""
     group = optimiser.param_groups[0]
     for each in schedulers:
@@ -81,7 +88,9 @@ def _check_rate_is_peak(optimiser: Any, schedulers: list[Any], optim: Any) -> No
         )
 
 
-def _check_schedule(optimiser: Any, epochs: int, given: Mapping[str, Any], optim: Any) -> None:
+def _check_schedule(
+    optimiser: Optimizer, epochs: int, given: Mapping[str, Any], optim: ModuleType
+) -> None:
     """Refuse, or warn, where the rates of the user's loop may differ from the recipe's."""
     if callable(given.get("schedule")) and _counts_epochs(given["schedule"], epochs):
         warn(
@@ -113,7 +122,7 @@ def _check_schedule(optimiser: Any, epochs: int, given: Mapping[str, Any], optim
         )
 
 
-def read_optimiser(optimiser: Any) -> dict[str, Any]:
+def read_optimiser(optimiser: Optimizer) -> dict[str, Any]:
     """Return the settings that all of an optimiser's parameter groups share."""
     optim = import_extra("torch", "torch", "Recipe.from_torch").optim
     names = {getattr(optim, kind.torch_class): name for name, kind in OPTIMISER_KINDS.items()}
@@ -129,7 +138,7 @@ def read_optimiser(optimiser: Any) -> dict[str, Any]:
     return first
 
 
-def check_guesses(optimiser: Any, epochs: int, given: Mapping[str, Any]) -> None:
+def check_guesses(optimiser: Optimizer, epochs: int, given: Mapping[str, Any]) -> None:
     """Say where a recipe may differ from the user's loop. `given` holds their own arguments."""
     _check_schedule(optimiser, epochs, given, import_extra("torch", "torch", "").optim)
     if "batch_size" not in given:

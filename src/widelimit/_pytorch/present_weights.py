@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from widelimit._pytorch.agreement import check_agreement
 from widelimit._pytorch.chains import check_links, check_parameters
@@ -10,6 +10,9 @@ from widelimit._pytorch.module_stages import chain_dtype, stages_of_chain
 from widelimit._pytorch.tracing import links, refusal
 from widelimit._runtime.extras import import_extra
 from widelimit._training.stages import Stage, Workspace
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 
 class ModuleAtItsWeights:
@@ -22,7 +25,7 @@ class ModuleAtItsWeights:
         flattens: Whether it reshapes its input first.
     """
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Module) -> None:
         torch = import_extra("torch", "torch", "empirical_ntk")
         check_parameters(module, torch.nn, may_freeze=True)
         chain = self._chain = list(links(module, torch, training=None))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._descriptions.losses import LossKind
@@ -13,6 +13,9 @@ from widelimit._descriptions.recipe import AFTER_WARMUP, Recipe, optimiser_of
 from widelimit._errors import InputError
 from widelimit._runtime.extras import import_extra
 from widelimit._runtime.memory import ledger
+
+if TYPE_CHECKING:
+    from torch.nn import Sequential
 
 PLAIN = {"linear": "Identity", "gelu": "GELU", "tanh": "Tanh", "sigmoid": "Sigmoid", "silu": "SiLU"}
 WITH_PARAMETER = {"leaky_relu": "LeakyReLU", "elu": "ELU", "softplus": "Softplus"}
@@ -76,7 +79,7 @@ def model_code(layers: Layers, p: int, k: int) -> str:
     return "\n".join(["model = nn.Sequential(", *lines, ")", *starts])
 
 
-def build(layers: Layers, p: int, k: int) -> Any:
+def build(layers: Layers, p: int, k: int) -> Sequential:
     torch = import_extra("torch", "torch", "MLP.to_torch")
     sizes = [p, *layers.finite_widths("PyTorch"), k]
     weights = sum(map(math.prod, itertools.pairwise(sizes)))

@@ -5,9 +5,14 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from widelimit._errors import InputError
+
+if TYPE_CHECKING:
+    from torch.fx import Graph, Node, Proxy
+    from torch.nn import Module
 
 # The module that each function or method stands for.
 MODULES = {
@@ -33,7 +38,7 @@ class Link(NamedTuple):
 
     name: str  # for messages
     kind: str  # a class of torch.nn, "Reshape", or a function's name
-    module: Any = None
+    module: Module = None
 
 
 def refusal(what: str, remedy: str = "") -> InputError:
@@ -41,7 +46,7 @@ def refusal(what: str, remedy: str = "") -> InputError:
     return InputError(f"The module cannot be described: {what}. {remedy or usual}", argument="net")
 
 
-def _uncompiled(module: Any) -> Any:
+def _uncompiled(module: Module) -> Module:
     """Take away the wrappers of torch.compile, at any depth. This changes `module`."""
     module = module._modules.get("_orig_mod", module)
     for name, child in module._modules.items():
@@ -49,7 +54,7 @@ def _uncompiled(module: Any) -> Any:
     return module
 
 
-def working_copy(module: Any, training: bool | None) -> Any:
+def working_copy(module: Module, training: bool | None) -> Module:
     """Return a copy that shares the module's parameters, in that mode, or for None in its own.
 
     A forward pass may set attributes and move a batch norm's averages, so it runs on such a copy.
@@ -63,7 +68,7 @@ def working_copy(module: Any, training: bool | None) -> Any:
     return found
 
 
-def other_inputs(module: Any) -> list[str]:
+def other_inputs(module: Module) -> list[str]:
     """Return the names of the arguments that `forward` requires after its first."""
     parameters = list(inspect.signature(module.forward).parameters.values())[1:]
     return [
@@ -73,34 +78,36 @@ def other_inputs(module: Any) -> list[str]:
     ]
 
 
-def _torch_class(module: Any, nn: Any) -> str | None:
+def _torch_class(module: Module, torch: ModuleType) -> str | None:
     """Return the name of the class of torch.nn whose `forward` the module uses, if there is one."""
-    base = next(each for each in type(module).__mro__ if getattr(nn, each.__name__, None) is each)
+    base = next(
+        each for each in type(module).__mro__ if getattr(torch.nn, each.__name__, None) is each
+    )
     return base.__name__ if type(module).forward is base.forward else None
 
 
-def _graph(module: Any, torch: Any) -> Any:
+def _graph(module: Module, torch: ModuleType) -> Graph:
     """Trace the module with torch.fx. Its nodes' `meta` says which were made with gradients off."""
-    nn, others, parts = torch.nn, other_inputs(module), set(module.modules())
+    others, parts = other_inputs(module), set(module.modules())
 
-    class Caller(nn.Module):  # type: ignore[name-defined,misc]
+    class Caller(torch.nn.Module):  # type: ignore[name-defined,misc]
         """Calls the module as a training loop does, so that optional arguments keep defaults."""
 
-        def forward(self, x: Any, other: Any) -> Any:
+        def forward(self, x: Proxy, other: Proxy) -> object:
             return self.model(x, **dict.fromkeys(others, other))
 
-    class Tracer(torch.fx.Tracer):  # type: ignore[misc]
-        def is_leaf_module(self, part: Any, name: str) -> bool:
-            return _torch_class(part, nn) not in (None, "Sequential")
+    class Tracer(torch.fx.Tracer):  # type: ignore[name-defined,misc]
+        def is_leaf_module(self, part: Module, name: str) -> bool:
+            return _torch_class(part, torch) not in (None, "Sequential")
 
-        def call_module(self, part: Any, forward: Callable[..., Any], *given: Any) -> Any:
+        def call_module(self, part: Module, forward: Callable[..., object], *given: Any) -> object:
             if part in parts:
                 return super().call_module(part, forward, *given)
             if next(part.parameters(), None) is not None:
                 raise TypeError(f"it calls a {type(part).__name__} that is not one of its own")
             return forward(*given[0], **given[1])  # made on the spot, as in nn.ReLU()(h)
 
-        def create_node(self, *arguments: Any, **keywords: Any) -> Any:
+        def create_node(self, *arguments: object, **keywords: object) -> Node:
             node = super().create_node(*arguments, **keywords)
             node.meta["frozen"] = not torch.is_grad_enabled()
             return node
@@ -119,16 +126,16 @@ def _graph(module: Any, torch: Any) -> Any:
         raise refusal(f"its forward cannot be followed ({cause})", remedy) from error
 
 
-def _path(node: Any) -> str:
+def _path(node: Node) -> str:
     """Return the name that a node's module or tensor has in the user's module."""
     return str(node.target).partition(".")[2]
 
 
-def _reads_property(node: Any) -> bool:
+def _reads_property(node: Node) -> bool:
     return node.target == "size" or (node.target is getattr and node.args[1] in PROPERTIES)
 
 
-def _holds_no_data(node: Any) -> bool:
+def _holds_no_data(node: Node) -> bool:
     """Return whether the node serves only a size or a type, like x.size(0) or weight.dtype."""
     if node.op == "get_attr":
         return all(map(_reads_property, node.users))
@@ -136,26 +143,26 @@ def _holds_no_data(node: Any) -> bool:
     return _reads_property(node) or (bool(inputs) and all(map(_holds_no_data, inputs)))
 
 
-def _is_unused(node: Any) -> bool:
+def _is_unused(node: Node) -> bool:
     """Return whether the node only keeps a value aside, as self.features = h.detach() does."""
     aside = node.op == "call_method" and node.target in ("clone", "cpu", "detach", "numpy")
     return aside and all(map(_is_unused, node.users))
 
 
-def _link(node: Any, root: Any, nn: Any) -> Link:
+def _link(node: Node, root: Module, torch: ModuleType) -> Link:
     if node.op == "call_module":
         module = root.get_submodule(_path(node))
-        kind = _torch_class(module, nn)
+        kind = _torch_class(module, torch)
         name = f"{type(module).__name__} {_path(node)!r}"
         link = Link(name, "Reshape" if kind == "Flatten" else str(kind), module)
     else:
-        link = _function_link(node, nn)
+        link = _function_link(node, torch.nn)
     if link.kind.startswith("Dropout") and not link.module.p:
         return link._replace(kind="Identity")
     return link
 
 
-def _function_link(node: Any, nn: Any) -> Link:
+def _function_link(node: Node, nn: ModuleType) -> Link:
     name = getattr(node.target, "__name__", node.target).rstrip("_")
     if name in RESHAPES or name in COPIES_AND_CASTS:
         return Link(name, "Reshape" if name in RESHAPES else "Identity")
@@ -168,7 +175,7 @@ def _function_link(node: Any, nn: Any) -> Link:
     return Link(name, MODULES.get(name, name))
 
 
-def links(module: Any, torch: Any, training: bool | None) -> Iterator[Link]:
+def links(module: Module, torch: ModuleType, training: bool | None) -> Iterator[Link]:
     """Yield the operations of the module's forward in order, and refuse one that branches.
 
     `training` is the mode to follow it in, or None for the one that it is in.
@@ -187,7 +194,7 @@ def links(module: Any, torch: Any, training: bool | None) -> Iterator[Link]:
                 raise refusal(
                     f"its forward uses the tensor {_path(node) or 'made in it'!r} directly"
                 )
-            link = _link(node, module, torch.nn)
+            link = _link(node, module, torch)
             inputs = [each for each in node.all_input_nodes if not _holds_no_data(each)]
             if link.name == "type_as":  # whose argument gives only a type
                 inputs = inputs[:1]

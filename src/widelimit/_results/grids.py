@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-Settings = Mapping[str, Any]
+from widelimit._results.curve import json_ready
+
+Settings = Mapping[str, Any]  # whose values are the user's own
 
 
 def varying_in(tables: Sequence[Settings]) -> list[str]:
     """The names of the settings in which the candidates differ."""
-    firsts: dict[str, Any] = {}
+    firsts: dict[str, object] = {}
     for table in tables:
         firsts = dict(table) | firsts
     names = dict.fromkeys(name for table in tables for name in table)
@@ -23,10 +25,28 @@ def varying_in(tables: Sequence[Settings]) -> list[str]:
     ]
 
 
-def _same(one: Any, other: Any) -> bool:
+def _same(one: object, other: object) -> bool:
     return (
         one is other or (one == other) is True or (np.isscalar(one) and bool(np.all(one == other)))
     )
+
+
+def plain_value(value: object) -> object:
+    """A setting as JSON can hold it. Classes and functions become their names."""
+    if isinstance(value, list | tuple):
+        return list(map(plain_value, value))
+    if value is None or isinstance(value, str | int | float | np.generic):
+        return json_ready(value)
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def plain_settings(tables: Sequence[Settings]) -> list[dict[str, object]]:
+    """The tables as plain data. One that reads like an earlier one gets a number, under "#"."""
+    plain = [{name: plain_value(value) for name, value in each.items()} for each in tables]
+    return [
+        each | {"#": twins + 1} if (twins := plain[:place].count(each)) else each
+        for place, each in enumerate(plain)
+    ]
 
 
 def label_of(table: Settings, names: Sequence[str]) -> str:

@@ -1,22 +1,29 @@
-"""The result of a search over networks and recipes."""
+"""The result of a search: over networks and recipes, or over the grid of a PyTorch program."""
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+import numpy as np
+
+from widelimit._descriptions.mlp import MLP
+from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe, optimiser_of
 from widelimit._errors import DivergenceError
 from widelimit._results.cost import Cost
 from widelimit._results.curve import Curve, as_frame, json_ready
-from widelimit._results.grids import label_of, line_through, varying_in
+from widelimit._results.grids import label_of, line_through, plain_value, varying_in
+from widelimit._results.scores import Scores
 from widelimit._stored import Stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +35,7 @@ class Candidate(Stored):
         dropped: Whether the search left it early, so that its curve is rougher than `forecast`'s.
     """
 
-    net: Any
+    net: MLP | Network
     recipe: Recipe
     curve: Curve | None
     dropped: bool = False
@@ -88,9 +95,9 @@ def settings_of_all(candidates: Sequence[Candidate]) -> list[dict[str, Any]]:
     """Their `settings`, with different functions of one name, such as two lambdas, numbered."""
     tables = [settings(each) for each in candidates]
     activations = [tuple(dict.fromkeys(each.net.activation)) for each in candidates]
-    schedules: list[Any] = [each.recipe.schedule for each in candidates]
+    schedules: list[object] = [each.recipe.schedule for each in candidates]
     for name, values in ("activation", activations), ("schedule", schedules):
-        namesakes: dict[Any, list[Any]] = defaultdict(list)
+        namesakes: dict[object, list[object]] = defaultdict(list)
         for table, value in zip(tables, values, strict=True):
             if value not in (own := namesakes[table[name]]):
                 own.append(value)
@@ -99,8 +106,90 @@ def settings_of_all(candidates: Sequence[Candidate]) -> list[dict[str, Any]]:
     return tables
 
 
+@dataclass(frozen=True, eq=False)
+class GridCandidate(Stored):
+    """One point of the grid.
+
+    Attributes:
+        params: Its value for each key of the grid.
+        scores: Its forecast, or None if it diverged.
+        dropped: Whether the search left it early, so that its scores are rougher than `forecast`'s.
+    """
+
+    params: dict[str, Any]
+    scores: Scores | None = field(repr=False)
+    dropped: bool = False
+
+    @property
+    def diverged(self) -> bool:
+        return self.scores is None
+
+
+Entry = TypeVar("Entry", Candidate, GridCandidate)
+
+
+class _Ranked(Stored, ABC, Generic[Entry]):
+    """Candidates, best first. The two rankings differ only in how they describe one."""
+
+    candidates: tuple[Entry, ...]
+    notes: tuple[str, ...]
+    cost: Cost | None
+
+    @abstractmethod
+    def _row(self, candidate: Entry) -> dict[str, object]:
+        """Return its settings, and its scores at its best."""
+
+    @abstractmethod
+    def _plain(self, candidate: Entry) -> dict[str, object]:
+        """Return its row and its whole forecast, as plain data."""
+
+    @abstractmethod
+    def _in_words(self, candidate: Entry) -> str: ...
+
+    @abstractmethod
+    def _all_diverged(self) -> DivergenceError: ...
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self.candidates)
+
+    def __len__(self) -> int:
+        return len(self.candidates)
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Entry, ...]: ...
+
+    def __getitem__(self, index: int | slice) -> Entry | tuple[Entry, ...]:
+        return self.candidates[index]
+
+    @property
+    def best(self) -> Entry:
+        if self[0].diverged:
+            raise self._all_diverged()
+        return self[0]
+
+    def __repr__(self) -> str:
+        found = "all diverged" if self[0].diverged else f"best {self._in_words(self[0])}"
+        return "\n".join([f"{type(self).__name__}({len(self)} candidates, {found})", *self.notes])
+
+    def to_frame(self) -> DataFrame:
+        """A pandas data frame with a row for each candidate, scored at its best epoch or report."""
+        rows = [self._row(each) for each in self]
+        return as_frame({name: [row[name] for row in rows] for name in rows[0]})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for strict JSON."""
+        return {
+            "notes": list(self.notes),
+            "cost": self.cost and self.cost.to_dict(),
+            "candidates": [self._plain(each) for each in self],
+        }
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Ranking(Stored):
+class Ranking(_Ranked[Candidate]):
     """`Candidate`s by their lowest test loss, best first. Iterate over it, or index it.
 
     Attributes:
@@ -113,34 +202,19 @@ class Ranking(Stored):
     notes: tuple[str, ...] = ()
     cost: Cost | None = None
 
-    def __iter__(self) -> Iterator[Candidate]:
-        return iter(self.candidates)
+    def _row(self, candidate: Candidate) -> dict[str, object]:
+        return summary(candidate)
 
-    def __len__(self) -> int:
-        return len(self.candidates)
+    def _plain(self, candidate: Candidate) -> dict[str, object]:
+        return candidate.to_dict()
 
-    def __getitem__(self, index: Any) -> Any:
-        return self.candidates[index]
+    def _in_words(self, candidate: Candidate) -> str:
+        return f"{candidate.net} under {candidate.recipe}, test_loss={candidate.test_loss:.3g}"
 
-    @property
-    def best(self) -> Candidate:
-        first = self.candidates[0]
-        if first.diverged:
-            lr = min(each.recipe.lr for each in self)
-            message = f"Every candidate diverged, even at lr={lr:g}. Try lower rates."
-            raise DivergenceError(message, argument="lr", lr=lr)
-        return first
-
-    def __repr__(self) -> str:
-        first = self.candidates[0]
-        found = f"best {first.net} under {first.recipe}, test_loss={first.test_loss:.3g}"
-        heading = f"Ranking({len(self)} candidates, {'all diverged' if first.diverged else found})"
-        return "\n".join([heading, *self.notes])
-
-    def to_frame(self) -> Any:
-        """A pandas data frame with a row for each candidate, scored at its best epoch."""
-        rows = [summary(each) for each in self]
-        return as_frame({name: [row[name] for row in rows] for name in rows[0]})
+    def _all_diverged(self) -> DivergenceError:
+        lr = min(each.recipe.lr for each in self)
+        message = f"Every candidate diverged, even at lr={lr:g}. Try lower rates."
+        return DivergenceError(message, argument="lr", lr=lr)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the lowest test loss against the rate, with a line for each other setting."""
@@ -150,3 +224,46 @@ class Ranking(Stored):
         names = [name for name in varying_in(tables) if name != "lr"]
         lines = {label_of(each, names): line_through(tables, each, "lr") for each in tables}
         return plot_families([(k, [self[place] for place in v]) for k, v in lines.items()], ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GridRanking(_Ranked[GridCandidate]):
+    """`GridCandidate`s by the best report of `score`, best first. It is used as `Ranking` is."""
+
+    candidates: tuple[GridCandidate, ...]
+    score: str
+    maximize: bool
+    notes: tuple[str, ...] = ()
+    cost: Cost | None = None
+
+    def _at_best(self, candidate: GridCandidate) -> dict[str, object]:
+        row: dict[str, object] = dict.fromkeys((self.score, "error_bar", "best_report"))
+        if (scores := candidate.scores) is not None:
+            place = int((np.argmax if self.maximize else np.argmin)(scores[self.score]))
+            found = float(scores[self.score][place]), float(scores.error_bar[self.score][place])
+            row = dict(zip(row, (*found, place + 1), strict=True))
+        return row | {"diverged": candidate.diverged, "dropped": candidate.dropped}
+
+    def _row(self, candidate: GridCandidate) -> dict[str, object]:
+        return candidate.params | self._at_best(candidate)
+
+    def _plain(self, candidate: GridCandidate) -> dict[str, object]:
+        params = {key: plain_value(value) for key, value in candidate.params.items()}
+        scores = None if candidate.scores is None else candidate.scores.to_dict()
+        return {"params": params} | self._at_best(candidate) | {"scores": scores}
+
+    def _in_words(self, candidate: GridCandidate) -> str:
+        return f"{candidate.params}, {self.score}={self._at_best(candidate)[self.score]:.3g}"
+
+    def _all_diverged(self) -> DivergenceError:
+        return DivergenceError("Every candidate diverged. Try lower rates.", argument="grid")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for strict JSON."""
+        return {"score": self.score, "maximize": self.maximize} | super().to_dict()
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each candidate's best score, with its error bar, best at the top."""
+        from widelimit._plots.scores import plot_grid_ranking
+
+        return plot_grid_ranking(self.to_dict(), ax)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 Shape = tuple[int, ...]
 CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
@@ -48,11 +48,11 @@ class Use(NamedTuple):
     """A parameter, with the module that holds it. A tied parameter has several uses."""
 
     name: str
-    module: Any
-    parameter: Any
+    module: nn.Module
+    parameter: Tensor
 
 
-def uses_in(model: Any) -> Iterator[Use]:
+def uses_in(model: nn.Module) -> Iterator[Use]:
     for prefix, module in model.named_modules():
         for name, parameter in module.named_parameters(prefix, recurse=False):
             yield Use(name, module, parameter)
@@ -88,7 +88,7 @@ def _with_fixed_inputs(axes: Axes, own: int, real: int, fed_sizes: set[tuple[int
     return axes
 
 
-def find_axes(copy: Any, real_shapes: Mapping[str, Shape]) -> dict[str, Axes]:
+def find_axes(copy: nn.Module, real_shapes: Mapping[str, Shape]) -> dict[str, Axes]:
     """Return the `Axes` of every parameter by name. A tied one appears under each of its names."""
     found, uses = {}, list(uses_in(copy))
     for use in uses:

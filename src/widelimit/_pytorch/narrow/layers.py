@@ -7,10 +7,9 @@ closure, so that `deepcopy` and pickling carry it along.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from widelimit._stored import Stored
@@ -22,7 +21,7 @@ SAME = 1e-3  # two units count as a pair if their `_mismatch` is below this
 ORDER, OFFSET = "widelimit_input_order", "widelimit_offset"
 
 
-def _mismatch(first: Any, second: Any) -> float:
+def _mismatch(first: Tensor, second: Tensor) -> float:
     """Return a relative squared distance: 0 for equal tensors, and about 1 for unrelated ones."""
     total = float(first.square().sum() + second.square().sum())
     return float((first - second).square().sum()) / total if total else 1.0
@@ -40,11 +39,11 @@ class PairedDropout(Stored):
             as far apart as one channel is long.
     """
 
-    def __init__(self, module: Any, channels: Sequence[int]) -> None:
+    def __init__(self, module: nn.Module, channels: Sequence[int]) -> None:
         self.module, self.channels = module, channels
         self.layouts: dict[int, tuple[int, int] | None] = {}  # axis and spacing, by the rank
 
-    def _find_layout(self, x: Any) -> tuple[int, int] | None:
+    def _find_layout(self, x: Tensor) -> tuple[int, int] | None:
         """Return the axis along which `x` holds pairs and their spacing, or None if it has none."""
         last = x.ndim - 1
         layouts = [(axis, 1) for axis in (last, *range(1, last))]
@@ -58,7 +57,7 @@ class PairedDropout(Stored):
                 return axis, spacing
         return None
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Tensor) -> Tensor:
         rate = self.module.p
         if not (self.module.training and rate and x.numel()):
             return x
@@ -87,11 +86,11 @@ class PairedDropout(Stored):
 class TiedReadout(Stored):
     """x·(E + C)ᵀ/r, for a readout whose weights E are an embedding's."""
 
-    def __init__(self, module: Any, offset: Any, ratio: float) -> None:
+    def __init__(self, module: nn.Module, offset: Tensor, ratio: float) -> None:
         self.module, self.ratio = module, ratio
         module.register_buffer(OFFSET, offset)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Tensor) -> Tensor:
         weights = (self.module.weight + getattr(self.module, OFFSET)) / self.ratio
         return functional.linear(x, weights, self.module.bias)
 
@@ -104,16 +103,16 @@ class InputOrder(Stored):
     this object, since a copy that holds averaged weights first runs after the pairs have parted.
     """
 
-    def __init__(self, module: Any, fixed: int, spacings: Sequence[int]) -> None:
+    def __init__(self, module: nn.Module, fixed: int, spacings: Sequence[int]) -> None:
         self._size, self._fixed, self._spacings = module.weight.shape[1], fixed, spacings
         self._axis = -1 if isinstance(module, nn.Linear) else 1
-        self._order: Any = None
+        self._order: Tensor | None = None
         module.register_buffer(ORDER, torch.full([self._size], -1, device=module.weight.device))
 
-    def __deepcopy__(self, memo: Any) -> InputOrder:
+    def __deepcopy__(self, memo: object) -> InputOrder:
         return self
 
-    def _candidates(self) -> Iterator[Any]:
+    def _candidates(self) -> Iterator[Tensor]:
         """Yield the input orders to try, in which the wide or the fixed inputs are contiguous."""
         inputs, wide = torch.arange(self._size), self._size - self._fixed
         splits = [(inputs >= start) & (inputs < start + wide) for start in range(self._fixed + 1)]
@@ -127,16 +126,16 @@ class InputOrder(Stored):
                 pairs = inputs[is_wide][:paired].view(-1, 2, spacing).transpose(1, 2).flatten()
                 yield torch.cat([pairs, inputs[is_wide][paired:], inputs[~is_wide]])
 
-    def _find_order(self, x: Any) -> Any:
+    def _find_order(self, x: Tensor) -> Tensor:
         rows = x.detach().movedim(self._axis, -1).reshape(-1, self._size)[:64].float().cpu()
         paired = (self._size - self._fixed) // 2 * 2
 
-        def mismatch(order: Any) -> float:
+        def mismatch(order: Tensor) -> float:
             return _mismatch(rows[:, order[0:paired:2]], rows[:, order[1:paired:2]])
 
         return min(self._candidates(), key=mismatch)
 
-    def __call__(self, module: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    def __call__(self, module: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         order = getattr(module, ORDER)
         if order[0] < 0:  # it was neither found yet, nor loaded with a state_dict
             if self._order is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import nn
@@ -29,12 +28,12 @@ from widelimit._pytorch.narrow.real_model import (
     root_mean_square,
     shapes_of,
 )
-from widelimit._pytorch.narrow.units import ParameterUnits, Units
+from widelimit._pytorch.narrow.units import Factor, ParameterUnits, Units
 
 FEWEST_IN_A_GROUP = 4  # channels. A group norm over one pair, at one position, gives zero
 
 
-def check_copy(copy: Any, to: int, real: RealModel) -> None:
+def check_copy(copy: nn.Module, to: int, real: RealModel) -> None:
     """Refuse a build that cannot serve as a copy."""
     shapes = shapes_of(copy)
     check_same_layers(shapes, real.shapes, f"{to} and {real.width}")
@@ -75,7 +74,7 @@ def _warn_of_parametrised(uses: Sequence[Use], axes: Mapping[str, Axes]) -> None
 
 
 def _units(axes: Axes, shape: Shape, real_shape: Shape) -> Units:
-    r_in: Any = axes.r_in
+    r_in: Factor = axes.r_in
     if axes.fixed_inputs:
         r_in = torch.full([shape[1], *[1] * (len(shape) - 2)], r_in, dtype=torch.float64)
         r_in[-axes.fixed_inputs :] = 1
@@ -91,7 +90,7 @@ def _first_uses(uses: Sequence[Use]) -> list[Use]:
 
 
 def _set_initial_values(
-    copy: Any, uses: Sequence[Use], axes: Mapping[str, Axes], real: RealModel
+    copy: nn.Module, uses: Sequence[Use], axes: Mapping[str, Axes], real: RealModel
 ) -> None:
     """Rescale each parameter from the real one's root mean square, and pair up its units."""
     for name, _, parameter in uses:
@@ -106,7 +105,7 @@ def _set_initial_values(
             buffer.copy_(repeated_in_pairs(buffer, wide[0]))
 
 
-def _adapt_layers(copy: Any, uses: Sequence[Use], axes: Mapping[str, Axes]) -> None:
+def _adapt_layers(copy: nn.Module, uses: Sequence[Use], axes: Mapping[str, Axes]) -> None:
     """Adapt tied readouts, dropouts, and layers after a flatten or a concatenation, to pairs."""
     first_names = {id(use.parameter): use.name for use in _first_uses(uses)}
     channels = sorted(
@@ -135,7 +134,7 @@ def _adapt_layers(copy: Any, uses: Sequence[Use], axes: Mapping[str, Axes]) -> N
             module.forward = PairedDropout(module, channels)
 
 
-def narrow_copy(build: Build, real: RealModel, to: int) -> Any:
+def narrow_copy(build: Build, real: RealModel, to: int) -> nn.Module:
     """Build the model at width `to`, and scale it to train as the real model would.
 
     It draws from PyTorch's generator just as `build(to)` does.

@@ -8,14 +8,14 @@ the output, but not in the gradient, so the first step parts the two units.
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
+from torch import Tensor
 
 from widelimit._pytorch.narrow.axes import Axes
 
 
-def repeated_in_pairs(values: Any, axis: int) -> Any:
+def repeated_in_pairs(values: Tensor, axis: int) -> Tensor:
     """Each pair takes the value of one of its two units. An odd last unit keeps its own."""
     size = values.shape[axis]
     pair = torch.arange(size, device=values.device) // 2
@@ -23,15 +23,15 @@ def repeated_in_pairs(values: Any, axis: int) -> Any:
     return values.index_select(axis, (2 * pair + pair % 2).clamp(max=size - 1))
 
 
-def _along(vector: Any, axis: int, dimensions: int) -> Any:
+def _along(vector: Tensor, axis: int, dimensions: int) -> Tensor:
     return vector.reshape([-1 if each == axis else 1 for each in range(dimensions)])
 
 
-def _parity(values: Any, axis: int) -> Any:
+def _parity(values: Tensor, axis: int) -> Tensor:
     return _along(torch.arange(values.shape[axis], device=values.device) % 2, axis, values.ndim)
 
 
-def _paired_readout(values: Any, axis: int, ratio: float) -> Any:
+def _paired_readout(values: Tensor, axis: int, ratio: float) -> Tensor:
     """Return readout weights s + a and s − a for each pair, from values of the real magnitude."""
     first, second = values.unflatten(axis, (-1, 2)).unbind(axis + 1)
     shared, opposed = math.sqrt(ratio / 2) * first, math.sqrt(1 - ratio / 2) * second
@@ -40,7 +40,7 @@ def _paired_readout(values: Any, axis: int, ratio: float) -> Any:
     )
 
 
-def _paired_hidden(values: Any, axes: Axes) -> Any:
+def _paired_hidden(values: Tensor, axes: Axes) -> Tensor:
     """A ⊗ I₂: the first unit of each pair feeds first units, and the second feeds second ones."""
     assert axes.summed is not None
     assert axes.fed is not None
@@ -48,7 +48,7 @@ def _paired_hidden(values: Any, axes: Axes) -> Any:
     return repeated_in_pairs(values, axes.summed) * matching * math.sqrt(2 / axes.r_in)
 
 
-def paired_values(values: Any, axes: Axes) -> Any:
+def paired_values(values: Tensor, axes: Axes) -> Tensor:
     """A copy's parameter, from `values` of its shape that are as large as the real parameter's."""
     if axes.fed is not None:
         values = repeated_in_pairs(values, axes.fed)
@@ -63,7 +63,7 @@ def paired_values(values: Any, axes: Axes) -> Any:
     return torch.cat([_paired_hidden(wide, axes), rest], axes.summed)
 
 
-def tied_offset(embedding: Any, ratio: float) -> Any:
+def tied_offset(embedding: Tensor, ratio: float) -> Tensor:
     """C, such that (E + C)/r is a paired readout, for a paired embedding E of shape (tokens, d)."""
     sign = 1 - 2 * _parity(embedding, 1)
     return embedding * (sign * math.sqrt(1 - ratio / 2) + math.sqrt(ratio / 2) - 1).to(embedding)

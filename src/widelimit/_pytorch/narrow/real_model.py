@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+from torch import Tensor, nn
 
 from widelimit._errors import InputError
 from widelimit._pytorch.narrow.axes import Shape
 from widelimit._pytorch.random_state import own_random_state
 
-Build = Callable[[int], Any]
+Build = Callable[[int], nn.Module]
 BUILT_WHOLE = 3e7  # parameters, up to which the real model is built to measure them
 SIGNIFICANT = 3  # standard errors, by which two sizes must differ to show a trend
 
@@ -30,7 +31,7 @@ class RealModel(NamedTuple):
     sizes: dict[str, float]
 
 
-def built(build: Build, width: int) -> Any:
+def built(build: Build, width: int) -> nn.Module:
     try:
         model = build(width)
     except Exception as error:  # whatever the user's code raises
@@ -54,7 +55,7 @@ def built(build: Build, width: int) -> Any:
     return model
 
 
-def shapes_of(model: Any) -> dict[str, Shape]:
+def shapes_of(model: nn.Module) -> dict[str, Shape]:
     tensors = (
         *model.named_parameters(remove_duplicate=False),
         *model.named_buffers(remove_duplicate=False),
@@ -66,13 +67,13 @@ def element_count(shapes: dict[str, Shape]) -> int:
     return sum(map(math.prod, shapes.values()))
 
 
-def root_mean_square(tensor: Any) -> float:
+def root_mean_square(tensor: Tensor) -> float:
     values = tensor.detach()
     values = values if values.element_size() >= 4 else values.float()
     return float(values.abs().square().mean().sqrt()) if values.numel() else 0.0
 
 
-def _sizes(model: Any) -> dict[str, float]:
+def _sizes(model: nn.Module) -> dict[str, float]:
     named = model.named_parameters(remove_duplicate=False)
     return {name: root_mean_square(parameter) for name, parameter in named}
 

@@ -19,9 +19,11 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
@@ -29,6 +31,8 @@ from torch.optim.optimizer import (
 
 from widelimit._errors import AccuracyWarning, warn
 from widelimit._stored import Stored, reduced
+
+Factor: TypeAlias = float | Tensor
 
 UNITS = "widelimit_units"  # the attribute of a copy's parameter that holds its `Units`
 # Parts of the names of optimisers whose steps depend on a whole tensor's norm or factors.
@@ -41,34 +45,34 @@ class Units(NamedTuple):
     `r_in` is a tensor for a layer with both wide and fixed inputs, and otherwise a number.
     """
 
-    r_in: Any
+    r_in: Factor
     r_out: float
     real_shape: tuple[int, ...]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return reduced(self, *self)
 
 
 class _GradientHook:
     __torch_unserializable__ = True  # `ParameterUnits` puts it back, so PyTorch need not warn
 
-    def __init__(self, factor: Any) -> None:
+    def __init__(self, factor: Factor) -> None:
         self._factor = factor
 
-    def __call__(self, gradient: Any) -> Any:
+    def __call__(self, gradient: Tensor | None) -> Tensor | None:
         return None if gradient is None else gradient * _beside(self._factor, gradient)
 
 
-def _beside(factor: Any, tensor: Any) -> Any:
+def _beside(factor: Factor, tensor: Tensor) -> Factor:
     """Return the factor on the tensor's device and in its dtype, if it is a tensor itself."""
-    return factor.to(tensor) if isinstance(factor, torch.Tensor) else factor
+    return factor.to(tensor) if isinstance(factor, Tensor) else factor
 
 
-def _attach(parameter: Any, units: Units) -> None:
+def _attach(parameter: Tensor, units: Units) -> None:
     _hook_all_optimisers()
     setattr(parameter, UNITS, units)
     factor = (units.r_out / units.r_in) ** 0.5
-    if isinstance(factor, torch.Tensor) or factor != 1:
+    if isinstance(factor, Tensor) or factor != 1:
         # A frozen parameter refuses a hook, but will need it if it is thawed later.
         trained = parameter.requires_grad
         parameter.requires_grad_(True).register_hook(_GradientHook(factor))
@@ -82,12 +86,12 @@ class ParameterUnits(Stored):
     drop a parameter's hooks.
     """
 
-    def __init__(self, model: Any, units: dict[str, Units]) -> None:
+    def __init__(self, model: nn.Module, units: dict[str, Units]) -> None:
         self._units, self._parameters = units, dict.fromkeys(units)
         self.attach(model)
         model.register_load_state_dict_post_hook(self.attach)
 
-    def attach(self, model: Any, *_: Any) -> None:
+    def attach(self, model: nn.Module, *_: object) -> None:
         """Attach them to any parameter that is new, as after load_state_dict(assign=True)."""
         for name, units in self._units.items():
             if (parameter := model.get_parameter(name)) is not self._parameters[name]:
@@ -100,7 +104,7 @@ class ParameterUnits(Stored):
             _attach(self._parameters[name], units)
 
 
-def _muon_factor(parameter: Any, units: Units, group: dict[str, Any]) -> Any:
+def _muon_factor(parameter: Tensor, units: Units, group: dict[str, object]) -> Factor:
     """Return the factor that converts a parameter for a step of Muon, in place of r_in.
 
     Muon's step has a spectral norm of lr times a factor for the shape. A copy's should be
@@ -117,12 +121,12 @@ def _muon_factor(parameter: Any, units: Units, group: dict[str, Any]) -> Any:
     )
 
 
-def _multiply(tensors: list[Any], factors: list[Any], power: int) -> None:
+def _multiply(tensors: list[Tensor | None], factors: list[Factor], power: int) -> None:
     plain, numbers = [], []
     for tensor, factor in zip(tensors, factors, strict=True):
         if tensor is None:
             continue
-        if isinstance(factor, torch.Tensor) or tensor.is_sparse:
+        if isinstance(factor, Tensor) or tensor.is_sparse:
             tensor.mul_(_beside(factor**power, tensor))
         elif factor != 1:
             plain.append(tensor)
@@ -134,10 +138,10 @@ def _multiply(tensors: list[Any], factors: list[Any], power: int) -> None:
 class _Step:
     """One call of an optimiser's `step`, and those of its parameters that it has to convert."""
 
-    def __init__(self, optimiser: Any, frame: FrameType, taken: set[int]) -> None:
+    def __init__(self, optimiser: Optimizer, frame: FrameType, taken: set[int]) -> None:
         self.frame, self.parameters, self._converted = frame, [], False
-        self._of_values: list[Any] = []
-        self._of_gradients: list[Any] = []
+        self._of_values: list[Factor] = []
+        self._of_gradients: list[Factor] = []
         name = type(optimiser).__name__.lower()
         for group in optimiser.param_groups:
             is_muon = group.get("use_muon", "muon" in name)
@@ -173,7 +177,7 @@ class _Step:
                 _multiply(self.parameters, self._of_values, power)
                 _multiply([each.grad for each in self.parameters], self._of_gradients, power)
 
-    def around(self, closure: Callable[[], Any]) -> Any:
+    def around(self, closure: Callable[[], object]) -> object:
         """Call an optimiser's closure in the copy's own units, since it runs the model."""
         self.convert(to_real=False)
         loss = closure()
@@ -192,7 +196,7 @@ class _OpenSteps(threading.local):
     def __init__(self) -> None:
         self.steps: list[_Step] = []
         self.other_shapes: set[tuple[int, ...]] | None = None
-        self.observer: Callable[[Sequence[Any] | None], None] | None = None
+        self.observer: Callable[[Sequence[Tensor] | None], None] | None = None
 
 
 OPEN_STEPS = _OpenSteps()
@@ -211,7 +215,9 @@ def _close_finished(frame: FrameType | None) -> None:
         steps.pop().convert(to_real=False)
 
 
-def _before_step(optimiser: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _before_step(
+    optimiser: Optimizer, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[object, ...], dict[str, object]] | None:
     frame, steps = sys._getframe(1), OPEN_STEPS.steps
     _close_finished(frame)
     step = _Step(optimiser, frame, {id(each) for outer in steps for each in outer.parameters})
@@ -230,7 +236,7 @@ def _before_step(optimiser: Any, arguments: tuple[Any, ...], keywords: dict[str,
     return None
 
 
-def _after_step(*_: Any) -> None:
+def _after_step(*_: object) -> None:
     if steps := OPEN_STEPS.steps:
         _close_finished(sys._getframe(2))
         if OPEN_STEPS.observer and not steps:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from widelimit._copies.experiment import Run, counts_by_width
+from widelimit._copies.records import Run, counts_by_width
 from widelimit._copies.smoothing import local_mean
 from widelimit._types import Array
 

@@ -12,16 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit._copies import search
-from widelimit._copies.experiment import Run
+from widelimit._copies.estimates import BestOf, one_score
 from widelimit._copies.forecast import Forecast
+from widelimit._copies.records import Run, as_arrays, usable
+from widelimit._copies.search import Search, Standing
 from widelimit._copies.timer import Timer
 from widelimit._errors import AccuracyWarning, DivergenceError, InputError, RegimeWarning, warn
 from widelimit._pytorch.narrow.real_model import Build
 from widelimit._pytorch.programs.allowances import allowance
-from widelimit._pytorch.programs.reports import HIGH_RATE
-from widelimit._pytorch.programs.runner import ProgramRunner, Widths
-from widelimit._results.scores import GridCandidate, GridRanking, Scores
+from widelimit._pytorch.programs.program import Train
+from widelimit._pytorch.programs.reports import HIGH_RATE, is_loss
+from widelimit._pytorch.programs.runner import ProgramRunner, Widths, checks_of
+from widelimit._results.ranking import GridCandidate, GridRanking
+from widelimit._results.scores import Scores
 from widelimit._runtime import log
 from widelimit._runtime.config import settings, using
 from widelimit._runtime.threads import OutOfTime
@@ -41,14 +44,10 @@ class Options(NamedTuple):
 
 def _error_bar(forecast: Forecast, name: str) -> Array:
     """Return the estimator's error bar, which for a positive loss gains a program's allowance."""
-    found, real = forecast.estimates, forecast.runner.real_width
+    found, real = forecast.estimate, forecast.runner.real_width
     assert found
     value, bar = found.by_name[name].value, found.by_name[name].error_bar
-    losses = {
-        run: scores[name][: len(value)]
-        for run, scores in forecast.scores.items()
-        if run.width in found.widths
-    }
+    losses = one_score(usable(forecast.records), name)
     if name in found.rates or real in found.widths or min(map(np.min, losses.values())) <= 0:
         return bar
     return np.asarray(np.hypot(bar, value * allowance(losses, real)))
@@ -56,7 +55,9 @@ def _error_bar(forecast: Forecast, name: str) -> Array:
 
 def _warn_of_wide_bar(forecast: Forecast, scores: Scores) -> None:
     """Warn of the report at which the loss is least certain, if its error bar is wide."""
-    by_name = {name: scores.error_bar[name] / size for name, size in forecast.sizes().items()}
+    assert forecast.estimate
+    sizes = forecast.runner.watched(forecast.estimate)
+    by_name = {name: scores.error_bar[name] / size for name, size in sizes.items()}
     name, shares = max(by_name.items(), key=lambda item: item[1].max())
     if shares.max() > forecast.runner.wide_bar:
         warn(
@@ -68,7 +69,7 @@ def _warn_of_wide_bar(forecast: Forecast, scores: Scores) -> None:
         )
 
 
-def _note_of_wide_bar(winner: Scores, best_of: tuple[str, int], wide_bar: float) -> list[str]:
+def _note_of_wide_bar(winner: Scores, best_of: BestOf, wide_bar: float) -> list[str]:
     """Say if the winning score is uncertain. That need not affect the order, so it is a note."""
     name, sign = best_of
     report = np.argmin(sign * winner[name])
@@ -80,37 +81,48 @@ def _note_of_wide_bar(winner: Scores, best_of: tuple[str, int], wide_bar: float)
 
 def _scores_of_first_run(forecast: Forecast, leader: Forecast) -> Scores:
     """Return one copy's own scores. Their bars are as far as the leader's first run was off."""
-    assert leader.estimates
-    (run, own), bars = next(iter(forecast.scores.items())), {}
+    assert leader.estimate
+    record, bars = forecast.records[0], {}
+    own = as_arrays(record.scores)
+    first = as_arrays(next(each.scores for each in leader.records if each.scores))
     for name, values in own.items():
-        estimate, first = leader.estimates.by_name.get(name), next(iter(leader.scores.values()))
         share = 1.0
-        if estimate:
+        if estimate := leader.estimate.by_name.get(name):
             gaps = np.abs(first[name][: len(estimate.value)] - estimate.value) + estimate.error_bar
             share = gaps.mean() / (np.abs(estimate.value).mean() or 1)
         bars[name] = share * np.abs(values)
-    note = f"These are the scores of one copy of width {run.width}, which was far behind the best."
+    note = (
+        f"These are the scores of one copy of width {record.width}, which was far behind the best."
+    )
     halves = {name: bar / 2 for name, bar in bars.items()}
-    return Scores(own, bars, halves, forecast.runner.real_width, forecast.cost(), (note,))
+    cost = forecast.cost(forecast.real_work)
+    return Scores(own, bars, halves, forecast.runner.real_width, cost, (note,))
+
+
+def _early_stop(forecast: Forecast) -> str | None:
+    """Return a note if some runs made fewer reports than others."""
+    lengths = [len(values) for each in forecast.records for values in each.scores.values()]
+    if min(lengths) == max(lengths):
+        return None
+    return (
+        f"The runs stopped after {min(lengths)} to {max(lengths)} reports, so the forecast ends "
+        "with the shortest."
+    )
 
 
 def _scores(forecast: Forecast, seconds: float | None = None) -> Scores:
-    assert forecast.estimates
-    found, notes = forecast.estimates.by_name, []
-    lengths = [len(next(iter(each.values()))) for each in forecast.scores.values()]
-    if min(lengths) < max(lengths):
-        notes.append(
-            f"The runs stopped after {min(lengths)} to {max(lengths)} reports, so the forecast "
-            "ends with the shortest."
-        )
-    if forecast.runner.real_width in forecast.estimates.widths:
+    assert forecast.estimate
+    found, notes = forecast.estimate.by_name, []
+    if note := _early_stop(forecast):
+        notes.append(note)
+    if forecast.runner.real_width in forecast.estimate.widths:
         notes.append("The real model itself was among the runs, since that fitted the budget.")
     return Scores(
         {name: each.value for name, each in found.items()},
         {name: _error_bar(forecast, name) for name in found},
         {name: each.stderr for name, each in found.items()},
         forecast.runner.real_width,
-        forecast.cost(seconds),
+        forecast.cost(forecast.real_work, seconds),
         tuple(notes),
     )
 
@@ -119,7 +131,7 @@ def _real_reports(runner: ProgramRunner, count: int, timer: Timer) -> dict[str, 
     log.info("The real model's first %d reports, to check the forecast", count)
     try:
         with using(settings()._replace(deadline=timer.deadline)):
-            scores = runner.program.run(Run(runner.real_width, 0), count).scores
+            scores, _ = runner.program.run(Run(runner.real_width, 0), count)
     except OutOfTime:
         raise timer.too_short(
             f"the real model's first {count} reports, for check, take longer"
@@ -131,9 +143,9 @@ def _real_reports(runner: ProgramRunner, count: int, timer: Timer) -> dict[str, 
 
 def _compared(forecast: Forecast, scores: Scores, real: dict[str, Array]) -> dict[str, Array]:
     """Return the error bars, widened with a warning if the real run falls outside them."""
-    assert forecast.estimates
+    assert forecast.estimate
     bars, worst = dict(scores.error_bar), (0.0, "")
-    for name, estimate in forecast.estimates.by_name.items():
+    for name, estimate in forecast.estimate.by_name.items():
         count = min(len(real[name]), len(estimate.value))
         value, seen = estimate.value[:count], real[name][:count]
         # One run scatters about the mean that is forecast, and several reports are compared.
@@ -159,15 +171,15 @@ def _compared(forecast: Forecast, scores: Scores, real: dict[str, Array]) -> dic
 
 
 def forecast_program(
-    build: Build, train: Callable[[Any], Any], width: int, check: int | None, options: Options
+    build: Build, train: Train, width: int, check: int | None, options: Options
 ) -> Scores:
     runner = ProgramRunner(
         Widths(build, width, options.copies), train, options.entropy, options.bounds
     )
-    forecast, real = Forecast(runner, options.timer, runner.first_run), {}
+    forecast, real = Forecast(runner, options.timer), {}
     if check:
         forecast.start()
-        if not runner.outcomes[runner.first_run].yields:
+        if not checks_of(forecast.records[0])["yields"]:
             raise InputError(
                 named("check") + " stops the real model early, so it needs a train that yields its "
                 "reports. Write yield in place of collecting them, or leave check out."
@@ -177,14 +189,14 @@ def forecast_program(
     scores = _scores(forecast, options.timer.elapsed)
     if not forecast.warn_of_weaknesses(options.rtol):
         _warn_of_wide_bar(forecast, scores)
-    if scores.notes and "shortest" in scores.notes[0]:
-        warn(RegimeWarning, scores.notes[0], "train")
+    if note := _early_stop(forecast):
+        warn(RegimeWarning, note, "train")
     return (
         replace(scores, real=real, error_bar=_compared(forecast, scores, real)) if real else scores
     )
 
 
-def _named_by(function: Callable[..., Any]) -> tuple[set[str], bool]:
+def _named_by(function: Callable[..., object]) -> tuple[set[str], bool]:
     """Return the names of a function's parameters after the first, and whether it has **kwargs."""
     parameters = list(inspect.signature(function).parameters.values())
     named_ones = (
@@ -196,7 +208,7 @@ def _named_by(function: Callable[..., Any]) -> tuple[set[str], bool]:
 
 
 def _keys_for(
-    build: Build, train: Callable[..., Any], keys: Sequence[str]
+    build: Build, train: Callable[..., object], keys: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     """Split the grid's keys into those for `build` and those for `train`.
 
@@ -218,22 +230,22 @@ def _keys_for(
 
 def tune_program(
     build: Build,
-    train: Callable[..., Any],
+    train: Callable[..., object],
     width: int,
     grid: Mapping[str, Sequence[Any]],
-    best_of: tuple[str, int],
+    best_of: BestOf,
     options: Options,
 ) -> GridRanking:
     for_build, for_train = _keys_for(build, train, list(grid))
     name, sign = best_of
-    if (HIGH_RATE.search(name.lower()) and sign > 0) or ("loss" in name.lower() and sign < 0):
+    if (HIGH_RATE.search(name.lower()) and sign > 0) or (is_loss(name) and sign < 0):
         warn(
             RegimeWarning,
             f"This ranks the {'lowest' if sign > 0 else 'highest'} {name!r} first. For the "
             "reverse, give " + named("maximize", sign > 0) + ".",
             "maximize",
         )
-    entries, widths = [], {}
+    runners, tables, widths = [], [], {}
     for places in itertools.product(*(range(len(values)) for values in grid.values())):
         chosen = dict(zip(grid, places, strict=True))
         params = {key: grid[key][place] for key, place in chosen.items()}
@@ -245,29 +257,22 @@ def tune_program(
         runner = ProgramRunner(
             widths[model], own_train, options.entropy, options.bounds, in_search=True
         )
-        entries.append(
-            search.Entry(None, params, Forecast(runner, options.timer, runner.first_run), best_of)
-        )
+        runners.append(runner)
+        tables.append(params)
+    search = Search(runners, tables, best_of, options.timer)
 
-    def ranking(ranked: Sequence[search.Entry], notes: Sequence[str]) -> GridRanking:
-        def scores_of(entry: search.Entry) -> Scores:
-            if entry.screened_out:
-                return _scores_of_first_run(entry.forecast, ranked[0].forecast)
-            return _scores(entry.forecast)
-
-        candidates = tuple(
-            GridCandidate(
-                dict(entry.settings),
-                None if entry.diverged else scores_of(entry),
-                dropped=not (entry.final or entry.diverged),
-            )
-            for entry in ranked
-        )
+    def ranking(ranked: Sequence[Standing], notes: Sequence[str]) -> GridRanking:
+        leader, candidates = search.forecasts[ranked[0].place], []
+        for each in ranked:
+            forecast, scores = search.forecasts[each.place], None
+            if each.one_run:
+                scores = _scores_of_first_run(forecast, leader)
+            elif not each.diverged:
+                scores = _scores(forecast)
+            candidates.append(GridCandidate(tables[each.place], scores, each.dropped))
         if (best := candidates[0].scores) is not None:
-            wide_bar = ranked[0].forecast.runner.wide_bar
-            notes = [*notes, *best.notes, *_note_of_wide_bar(best, best_of, wide_bar)]
-        cost = search.cost_of(ranked, options.timer)
-        return GridRanking(candidates, best_of[0], best_of[1] < 0, tuple(notes), cost)
+            notes = [*notes, *best.notes, *_note_of_wide_bar(best, best_of, leader.runner.wide_bar)]
+        return GridRanking(tuple(candidates), name, sign < 0, tuple(notes), search.cost(ranked[0]))
 
     ordered = [
         key
@@ -275,5 +280,4 @@ def tune_program(
         if all(isinstance(each, numbers.Real) and not isinstance(each, bool) for each in values)
     ]
     # First runs can be compared only if they are copies of one model.
-    screen = len(widths) == 1
-    return search.search(entries, options.rtol, options.timer, ranking, ordered, screen)
+    return search.run(options.rtol, ranking, ordered, screen=len(widths) == 1)

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from widelimit._pytorch.narrow.axes import CONVOLUTIONS, EMBEDDINGS, TRANSPOSED_CONVOLUTIONS, Shape
 from widelimit._pytorch.narrow.real_model import root_mean_square
@@ -30,15 +31,16 @@ class Call(NamedTuple):
     """A call that the user's loop made to the model, or directly to one of its parts."""
 
     name: str
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
+    arguments: tuple[object, ...]
+    keywords: dict[str, object]
 
 
-class Layer(NamedTuple):
+class Layer(TypedDict):
     """What one module gave, summed over its calls in one step.
 
     Attributes:
-        size, change: Root mean squares of its first output, and of that output's change.
+        size, change: Root mean squares of its first output, and of that output's change. They are 0
+            where they are not finite.
         rows: How many vectors its matrices multiplied.
     """
 
@@ -50,21 +52,24 @@ class Layer(NamedTuple):
     calls: int
 
 
-def _first_tensor(output: Any) -> Any:
+def _first_tensor(output: object) -> Tensor | None:
     """The output itself, or the first tensor with several values in a tuple or a dict."""
     if isinstance(output, torch.Tensor):
         return output if output.is_floating_point() and output.numel() > 1 else None
-    parts = output.values() if isinstance(output, Mapping) else output
-    found = map(_first_tensor, parts) if isinstance(output, Mapping | list | tuple) else ()
+    if isinstance(output, Mapping):
+        output = list(output.values())
+    found = map(_first_tensor, output if isinstance(output, list | tuple) else ())
     return next((each for each in found if each is not None), None)
 
 
-def _outputs(model: Any, state: Mapping[str, Any], calls: Sequence[Call]) -> dict[str, list[Any]]:
+def _outputs(
+    model: nn.Module, state: Mapping[str, Tensor], calls: Sequence[Call]
+) -> dict[str, list[Tensor]]:
     """Each module's outputs in these calls, in the order in which they finish."""
-    outputs: dict[str, list[Any]] = {}
+    outputs: dict[str, list[Tensor]] = {}
     names = {module: name for name, module in model.named_modules()}
 
-    def keep(module: Any, _: Any, output: Any) -> None:
+    def keep(module: nn.Module, _: object, output: object) -> None:
         if (tensor := _first_tensor(output)) is not None:
             outputs.setdefault(names[module], []).append(tensor.detach().float().clone())
 
@@ -80,8 +85,16 @@ def _outputs(model: Any, state: Mapping[str, Any], calls: Sequence[Call]) -> dic
     return outputs
 
 
+def _finite_size(tensor: Tensor) -> float:
+    size = root_mean_square(tensor)
+    return size if math.isfinite(size) else 0.0
+
+
 def profile(
-    model: Any, calls: Sequence[Call], initial: Mapping[str, Any], later: Mapping[str, Any]
+    model: nn.Module,
+    calls: Sequence[Call],
+    initial: Mapping[str, Tensor],
+    later: Mapping[str, Tensor],
 ) -> dict[str, Layer]:
     """Measure each module's output at the `initial` state, and its change by the `later` one.
 
@@ -95,16 +108,15 @@ def profile(
         moved = after.get(name, own)[0]
         channels_first = isinstance(module, (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS))
         values = sum(each.numel() for each in own)
+        channels = first.shape[1 if channels_first else -1]
         layers[name] = Layer(
-            type(module).__name__,
+            kind=type(module).__name__,
             # The part that all rows share rests on too few random numbers to compare.
-            root_mean_square(first - first.mean(0) if len(first) > 1 else first),
-            root_mean_square(moved - first) if moved.shape == first.shape else 0.0,
-            values,
-            0
-            if isinstance(module, EMBEDDINGS)
-            else values // first.shape[1 if channels_first else -1],
-            len(own),
+            size=_finite_size(first - first.mean(0) if len(first) > 1 else first),
+            change=_finite_size(moved - first) if moved.shape == first.shape else 0.0,
+            values=values,
+            rows=0 if isinstance(module, EMBEDDINGS) else values // channels,
+            calls=len(own),
         )
     return layers
 
@@ -116,18 +128,17 @@ def _faults(
     for name, layer in narrow[0].items():
         if not all(name in each for each in (*narrow, *wide)):
             continue
-        is_wide = layer.values != wide[0][name].values
-        for field, what, limits in (
-            ("size", "the output of {}", LIMITS["wide output" if is_wide else "fixed output"]),
-            ("change", "the first steps' change in {}", LIMITS["change"]),
-        ):
-            low, high = (
-                np.mean([getattr(each[name], field) for each in runs]) for runs in (narrow, wide)
-            )
-            if not (0 < low < math.inf and 0 < high < math.inf):
+        is_wide = layer["values"] != wide[0][name]["values"]
+        measures: dict[Literal["size", "change"], tuple[str, tuple[float, float]]] = {
+            "size": ("the output of {}", LIMITS["wide output" if is_wide else "fixed output"]),
+            "change": ("the first steps' change in {}", LIMITS["change"]),
+        }
+        for field, (what, limits) in measures.items():
+            low, high = (np.mean([each[name][field] for each in runs]) for runs in (narrow, wide))
+            if not (low and high):
                 continue
             if max(high / low, low / high) > max(ratio ** limits[0], limits[1]):
-                place = f"{layer.kind} {name!r}" if name else "the model itself"
+                place = f"{layer['kind']} {name!r}" if name else "the model itself"
                 yield f"{what.format(place)} is {high / low:.2g} times as large"
 
 
@@ -153,12 +164,11 @@ def step_arithmetic(
         # Attention uses its submodules' weights without calling them, so look for a parent.
         while owner and owner not in layers:
             owner = owner.rpartition(".")[0]
-        rows = layers[owner].rows if owner in layers and len(shape) > 1 else 0
+        rows = layers[owner]["rows"] if owner in layers and len(shape) > 1 else 0
         total += PER_PARAMETER_TENSOR + math.prod(shape) * (6 * rows + PER_UPDATE)
-    leaves = [
-        layer
-        for name, layer in layers.items()
-        if name and not any(other.startswith(f"{name}.") for other in layers)
-    ]
-    total += sum(PER_CALL * each.calls + PER_OUTPUT_VALUE * growth * each.values for each in leaves)
+    parents = {name[:end] for name in layers for end, mark in enumerate(name) if mark == "."}
+    leaves = [layer for name, layer in layers.items() if name and name not in parents]
+    total += sum(
+        PER_CALL * each["calls"] + PER_OUTPUT_VALUE * growth * each["values"] for each in leaves
+    )
     return SCORING * total

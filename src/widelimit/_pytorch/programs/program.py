@@ -8,12 +8,13 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch
+from torch import nn
 
-from widelimit._copies.experiment import Run, Scores
+from widelimit._copies.records import Run, Scores
 from widelimit._errors import AccuracyWarning, DivergenceError, WidelimitError
 from widelimit._pytorch.narrow.model import narrow_copy
 from widelimit._pytorch.narrow.real_model import Build, RealModel, shapes_of
@@ -27,33 +28,36 @@ from widelimit._runtime.threads import CancelledError, OutOfTime, stop_if_cancel
 _ONE_AT_A_TIME = threading.RLock()
 
 
-class Outcome(NamedTuple):
-    """What one run gave.
+Train = Callable[[nn.Module], object]
+
+
+class Checks(TypedDict):
+    """What the record of a program's run holds beside its scores.
 
     Attributes:
+        steps: How many optimiser steps it took.
         layers: The profile of its first batch. It is empty if that could not be repeated.
         faults: By kind, what may take a copy out of its scaling.
         other_shapes: Those of the parameters that were stepped, but are not the model's.
         yields: Whether `train` gave its reports one by one.
     """
 
-    scores: Scores | DivergenceError
     steps: int
     layers: dict[str, Layer]
     faults: dict[str, str]
     yields: bool
-    other_shapes: set[tuple[int, ...]]
+    other_shapes: list[list[int]]
 
 
 class Program(NamedTuple):
     """The user's two functions. Runs of one number get the same seeds at every width."""
 
     build: Build
-    train: Callable[[Any], Any]
+    train: Train
     real: RealModel
     entropy: int
 
-    def _model(self, width: int, faults: dict[str, str]) -> tuple[Any, Watcher]:
+    def _model(self, width: int, faults: dict[str, str]) -> tuple[nn.Module, Watcher]:
         """Build a model and its watcher, and note any layer that cannot be scaled in `faults`."""
         # Warnings are collected so that the user sees each once, and not for every run.
         with warnings.catch_warnings(record=True) as warned:
@@ -70,7 +74,7 @@ class Program(NamedTuple):
         return model, Watcher(model, wide, sizes)
 
     def _reports(
-        self, returned: Any, watcher: Watcher, width: int, most: int | None
+        self, returned: object, watcher: Watcher, width: int, most: int | None
     ) -> Scores | DivergenceError:
         """Collect up to `most` reports as arrays, or return an error if a score is not finite."""
         reports: list[dict[str, float]] = []
@@ -91,7 +95,9 @@ class Program(NamedTuple):
             watcher.check_stepped()
         return {name: np.array([each[name] for each in reports]) for name in reports[0]}
 
-    def run(self, run: Run, most_reports: int | None = None) -> Outcome:
+    def run(
+        self, run: Run, most_reports: int | None = None
+    ) -> tuple[Scores | DivergenceError, Checks]:
         """Build and train one model from the seeds of the run's number, and profile its layers."""
         sequence = np.random.SeedSequence(self.entropy, spawn_key=(run.number,))
         build_seed, train_seed = sequence.generate_state(2).tolist()
@@ -121,11 +127,10 @@ class Program(NamedTuple):
                 faults["unchecked"] = f"{type(error).__name__}: {error}"
         if not layers:
             faults.setdefault("unchecked", "the loop calls no module with gradients on")
-        return Outcome(
-            scores,
-            watcher.steps,
-            layers,
-            faults | watcher.faults,
-            isinstance(returned, Iterator),
-            watcher.other_shapes,
+        return scores, Checks(
+            steps=watcher.steps,
+            layers=layers,
+            faults=faults | watcher.faults,
+            yields=isinstance(returned, Iterator),
+            other_shapes=sorted(map(list, watcher.other_shapes)),
         )

@@ -8,8 +8,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from widelimit._copies.estimates import SMALL_SCORE, Estimates
 from widelimit._copies.estimator import RATE_FLOOR, Scale, usual_scale
 from widelimit._errors import InputError
+from widelimit._types import Array
 
 EXAMPLE = 'After each epoch, write yield {"test_loss": loss}.'
 HIGH_RATE = re.compile(r"(?<![a-z])(acc|accuracy|auc|auroc|f1|precision|recall|top\d+)(?![a-z])")
@@ -21,7 +25,7 @@ def _refusal(what: str, remedy: str = EXAMPLE) -> InputError:
     return InputError(f"train {what}. {remedy}", argument="train")
 
 
-def _number(name: Any, value: Any) -> float:
+def _number(name: object, value: Any) -> float:
     if hasattr(value, "shape") and math.prod(value.shape) == 1:
         value = value.item()
     if not isinstance(value, numbers.Real):
@@ -33,11 +37,11 @@ def _number(name: Any, value: Any) -> float:
     return float(value)
 
 
-def _is_series(value: Any) -> bool:
+def _is_series(value: object) -> bool:
     return isinstance(value, list | tuple) or len(getattr(value, "shape", ())) == 1
 
 
-def _as_reports(returned: Any) -> Iterable[Any]:
+def _as_reports(returned: object) -> Iterable[object]:
     if isinstance(returned, Mapping) and returned and all(map(_is_series, returned.values())):
         lengths = {name: len(values) for name, values in returned.items()}
         if len(set(lengths.values())) > 1:
@@ -56,12 +60,12 @@ def _as_reports(returned: Any) -> Iterable[Any]:
     )
 
 
-def checked_reports(returned: Any) -> Iterator[dict[str, float]]:
+def checked_reports(returned: object) -> Iterator[dict[str, float]]:
     """Yield each report of `train` as a dict of floats, checking that all have the same names.
 
     `returned` may be a generator or a list of dicts, a dict of lists, or one dict.
     """
-    names: set[Any] = set()
+    names: set[object] = set()
     for number, report in enumerate(_as_reports(returned), 1):
         if not (isinstance(report, Mapping) and report):
             raise _refusal(f"reported {report!r:.40}, and not a dict of scores by name")
@@ -74,6 +78,36 @@ def checked_reports(returned: Any) -> Iterator[dict[str, float]]:
         yield {str(name): _number(name, value) for name, value in report.items()}
     if not names:
         raise _refusal("made no report")
+
+
+def is_loss(name: str) -> bool:
+    return "loss" in name.lower()
+
+
+def _vanishes(values: Array) -> bool:
+    return bool(abs(values[-1]) < SMALL_SCORE * values.max())
+
+
+def watched_sizes(found: Estimates) -> dict[str, Array]:
+    """Return the scores that decide when the runs are enough, and the size of each by report.
+
+    They are all the losses, or else the scores that are not rates, or else the rates. A training
+    loss shows itself by how far it falls, whatever its name:
+
+    - A loss that is lower than another, and has fallen further, need be known only as finely as
+      that other.
+    - If every loss falls to nearly zero, the rates take their place.
+    """
+    varying = [name for name, each in found.by_name.items() if each.error_bar.any()]
+    amounts = [name for name in varying if name not in found.rates]
+    names = list(filter(is_loss, amounts)) or amounts
+    if all(_vanishes(found.by_name[name].value) for name in names):
+        names = [name for name in varying if name in found.rates] or names or list(found.by_name)
+    sizes = {name: found.size(name) for name in names}
+    return {
+        name: np.max([other * min(1, own.max() / other.max()) for other in sizes.values()], axis=0)
+        for name, own in sizes.items()
+    }
 
 
 def scale_of(name: str, lowest: float, highest: float, bounds: tuple[float, float] | None) -> Scale:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
+from widelimit._copies.estimates import Caveat, Estimates, one_score
 from widelimit._copies.estimator import Scale
-from widelimit._copies.experiment import Run, Scores
-from widelimit._copies.forecast import Caveat
+from widelimit._copies.experiment import Price
+from widelimit._copies.forecast import CopyRunner
 from widelimit._copies.planner import SMALL_BUDGET
-from widelimit._errors import DivergenceError, InputError
+from widelimit._copies.records import Record, Run, record_of
+from widelimit._copies.timer import timed
+from widelimit._errors import InputError
 from widelimit._pytorch.narrow.axes import Shape
 from widelimit._pytorch.narrow.model import check_copy
 from widelimit._pytorch.narrow.real_model import (
@@ -25,12 +29,13 @@ from widelimit._pytorch.narrow.real_model import (
     shapes_without_values,
 )
 from widelimit._pytorch.programs.profile import first_fault, step_arithmetic
-from widelimit._pytorch.programs.program import Outcome, Program
-from widelimit._pytorch.programs.reports import scale_of
+from widelimit._pytorch.programs.program import Checks, Program, Train
+from widelimit._pytorch.programs.reports import is_loss, scale_of, watched_sizes
 from widelimit._pytorch.random_state import own_random_state
 from widelimit._runtime import log
 from widelimit._runtime.memory import ledger
 from widelimit._runtime.repeats import run_repeats
+from widelimit._types import Array
 from widelimit._wording import named
 
 COPY_WIDTHS = 32, 64, 128, 256, 512, 1024, 2048
@@ -129,18 +134,46 @@ class Widths:
         return shapes_of(copy)
 
 
-class ProgramRunner:
+def checks_of(record: Record) -> Checks:
+    return cast(Checks, record.checks)
+
+
+def _check_other_parameters(record: Record, earlier: Sequence[Record]) -> None:
+    """Refuse a layer that `train` adds to the model, if its size follows the width."""
+    for other in earlier:
+        known = checks_of(other)["other_shapes"]
+        odd = [shape for shape in checks_of(record)["other_shapes"] if shape not in known]
+        if odd and known and other.width != record.width:
+            raise InputError(
+                f"At width {record.width}, train steps a parameter of shape {tuple(max(odd))} that "
+                "is not in the model, and whose size follows the width. A copy cannot scale it. "
+                "Make every layer in build.",
+                argument="train",
+            )
+
+
+def _constant_loss(records: Sequence[Record]) -> str | None:
+    """The name of a loss that is the same in all these runs, as no trained model's is."""
+    names = list(records[0].scores) if len(records) > 1 else []
+    for name in names if len(names) == 1 else filter(is_loss, names):
+        if len({each.tobytes() for each in one_score(records, name).values()}) == 1:
+            return name
+    return None
+
+
+class ProgramRunner(CopyRunner):
     """Trains copies with the user's own `build` and `train`.
 
     Runs are made one at a time, since PyTorch uses all the cores, unless there is a Dask cluster.
     """
 
+    first_run: Run
     scores_start, how_to_check, wide_bar = False, CHECK, 0.2
 
     def __init__(
         self,
         widths: Widths,
-        train: Callable[[Any], Any],
+        train: Train,
         entropy: int,
         bounds: Mapping[str, tuple[float, float]],
         in_search: bool = False,
@@ -161,99 +194,66 @@ class ProgramRunner:
         }
         first = self.widths[0] if widths.fixed else self._nearest(FIRST_WIDTH)
         self.first_run = Run(first if len(self.widths) > 3 or widths.fixed else self.widths[-1], 0)
-        self.outcomes: dict[Run, Outcome] = {}
-        self._step_costs: dict[int, float] = {}
 
     def _nearest(self, width: int) -> int:
         return min(self.widths, key=lambda each: abs(math.log(each / width)))
 
-    def _cost_of_one(self, width: int) -> float:
-        """Estimate the arithmetic of one run at this width.
+    def price(self, records: Sequence[Record]) -> Price:
+        """Scale the first run's first step to each width, times the most steps of any run."""
+        first, steps = records[0], max(1, *(checks_of(each)["steps"] for each in records))
 
-        A step's cost is scaled from the first run's first batch, and multiplied by the most steps
-        that any run has taken.
-        """
-        if width not in self._step_costs:
-            run, outcome = next(iter(self.outcomes.items()))
-            self._step_costs[width] = step_arithmetic(
-                outcome.layers, self._shapes[width], width / run.width
-            )
-        return self._step_costs[width] * max(1, *(each.steps for each in self.outcomes.values()))
+        @functools.cache
+        def of_one(width: int) -> float:
+            layers = checks_of(first)["layers"]
+            return steps * step_arithmetic(layers, self._shapes[width], width / first.width)
 
-    def cost(self, runs: Collection[Run]) -> float:
-        costs = {width: self._cost_of_one(width) for width in {run.width for run in runs}}
-        return sum(costs[run.width] for run in runs)
+        return lambda runs: sum(of_one(run.width) for run in runs)
 
-    @property
-    def real_cost(self) -> float:
-        return self._cost_of_one(self.real_width)
-
-    @property
-    def small_budget(self) -> float:
+    def small_budget(self, price: Price) -> float:
         if self._in_search:
             return SMALL_BUDGET
-        few_runs = AMPLE_RUNS * self._cost_of_one(self._nearest(MIDDLING_WIDTH))
-        return max(SMALL_BUDGET, min(AMPLE_SHARE * self.real_cost, max(AMPLE_BUDGET, few_runs)))
+        few_runs = AMPLE_RUNS * price([Run(self._nearest(MIDDLING_WIDTH), 0)])
+        share = AMPLE_SHARE * price([Run(self.real_width, 0)])
+        return max(SMALL_BUDGET, min(share, max(AMPLE_BUDGET, few_runs)))
 
     def trial(self) -> float:
         """Repeat the first run, to be timed. That is needed only if it diverged the first time."""
-        self.program.run(self.first_run)
-        return self.cost([self.first_run])
+        return self.price(list(self.run([self.first_run])))([self.first_run])
 
-    def run(self, wanted: Sequence[Run]) -> Iterator[tuple[Run, Scores | DivergenceError]]:
-        for run, outcome in zip(wanted, run_repeats(self.program.run, wanted, 1), strict=True):
-            self._check_names(outcome.scores)
-            self._check_other_parameters(run, outcome)
-            self.outcomes[run] = outcome
-            yield run, outcome.scores
+    def run(self, wanted: Sequence[Run]) -> Iterator[Record]:
+        found = timed(run_repeats(self.program.run, wanted, 1))
+        for run, ((outcome, checks), seconds) in zip(wanted, found, strict=True):
+            yield record_of(run, outcome, seconds, checks)
 
-    def _check_other_parameters(self, run: Run, outcome: Outcome) -> None:
-        """Refuse a layer that `train` adds to the model, if its size follows the width."""
-        for other, known in self.outcomes.items():
-            odd = outcome.other_shapes - known.other_shapes
-            if odd and known.other_shapes and other.width != run.width:
+    def check(self, record: Record, earlier: Sequence[Record]) -> None:
+        if scores := record.scores:
+            known = next((each.scores for each in earlier if each.scores), scores)
+            if odd := sorted(known.keys() ^ scores.keys()):
                 raise InputError(
-                    f"At width {run.width}, train steps a parameter of shape {max(odd)} that is "
-                    "not in the model, and whose size follows the width. A copy cannot scale it. "
-                    "Make every layer in build.",
+                    f"train reported {odd[0]!r} in some runs only. Give the same scores in every "
+                    "run.",
                     argument="train",
                 )
-
-    def _constant_loss(self, runs: Collection[Run]) -> str | None:
-        """The name of a loss that is the same in all these runs, as no trained model's is."""
-        scores = [each for run in runs if isinstance(each := self.outcomes[run].scores, dict)]
-        for name in scores[0] if len(scores) > 1 else ():
-            reports = min(len(each[name]) for each in scores)
-            same = len({each[name][:reports].tobytes() for each in scores}) == 1
-            if same and ("loss" in name.lower() or len(scores[0]) == 1):
-                return name
-        return None
-
-    def _check_names(self, scores: Scores | DivergenceError) -> None:
-        known = [each.scores for each in self.outcomes.values() if isinstance(each.scores, dict)]
-        if not isinstance(scores, dict):
-            return
-        if known and (odd := sorted(known[0].keys() ^ scores.keys())):
-            raise InputError(
-                f"train reported {odd[0]!r} in some runs only. Give the same scores in every run.",
-                argument="train",
-            )
-        if unknown := sorted(self._bounds.keys() - scores.keys()):
-            raise InputError(
-                named("bounds") + f" names {unknown[0]!r}, but train reports {list(scores)}."
-            )
+            if unknown := sorted(self._bounds.keys() - scores.keys()):
+                raise InputError(
+                    named("bounds") + f" names {unknown[0]!r}, but train reports {list(scores)}."
+                )
+        _check_other_parameters(record, earlier)
 
     def scale(self, name: str, lowest: float, highest: float) -> Scale:
         return scale_of(name, lowest, highest, self._bounds.get(name))
 
-    def caveats(self, runs: Collection[Run]) -> list[Caveat]:
+    def watched(self, found: Estimates) -> dict[str, Array]:
+        return watched_sizes(found)
+
+    def caveats(self, copies: Sequence[Record]) -> list[Caveat]:
         faults: dict[str, str] = {}
         profiles = defaultdict(list)
-        for run in runs:
-            faults |= self.outcomes[run].faults
-            if self.outcomes[run].layers:
-                profiles[run.width].append(self.outcomes[run].layers)
-        if name := self._constant_loss(runs):
+        for record in copies:
+            faults |= checks_of(record)["faults"]
+            if layers := checks_of(record)["layers"]:
+                profiles[record.width].append(layers)
+        if name := _constant_loss(copies):
             faults["constant"] = name
         found = [
             Caveat(FAULTS[kind][0], FAULTS[kind][1].format(name), "train", always_told=True)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -31,7 +31,7 @@ PENALTIES = "PowBackward", "AbsBackward", "NormBackward", "LinalgVectorNormBackw
 RESHAPES = "ViewBackward", "CatBackward", "ReshapeAliasBackward", "ToCopyBackward"
 
 
-def _penalised(loss: Any, names: dict[int, str]) -> str | None:
+def _penalised(loss: Tensor, names: dict[int, str]) -> str | None:
     """Return the name of a parameter that the loss penalises directly, or None.
 
     It searches the autograd graph for a power, an absolute value or a norm of a parameter.
@@ -60,19 +60,23 @@ class _Operations(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self._names, self._sizes, self._faults = wide_names, wide_sizes, faults
 
-    def is_wide(self, parameter: Any) -> bool:
+    def is_wide(self, parameter: Tensor) -> bool:
         return id(parameter) in self._names
 
     def __torch_function__(
-        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
-    ) -> Any:
+        self,
+        function: Callable[..., Tensor],
+        types: object,
+        arguments: Sequence[object] = (),
+        keywords: dict[str, object] | None = None,
+    ) -> object:
         result = function(*arguments, **(keywords or {}))
         if torch.compiler.is_compiling() or not arguments:
             return result
         if function in FUNCTIONAL_DROPOUTS and result is not arguments[0]:
             if self._sizes & set(result.shape[1:]) and not torch.equal(result, arguments[0]):
                 self._faults["dropout"] = f"F.{function.__name__}"
-        elif function is torch.Tensor.backward and (name := _penalised(arguments[0], self._names)):
+        elif function is Tensor.backward and (name := _penalised(arguments[0], self._names)):
             self._faults["penalty"] = name
         return result
 
@@ -87,7 +91,7 @@ class Watcher:
         faults: By kind, the name of a function or a parameter that is at fault.
     """
 
-    def __init__(self, model: Any, wide_names: Sequence[str], wide_sizes: set[int]) -> None:
+    def __init__(self, model: nn.Module, wide_names: Sequence[str], wide_sizes: set[int]) -> None:
         self._model, self._parameters = model, dict(model.named_parameters())
         self.steps, self._depth = 0, 0
         self.calls: list[Call] = []
@@ -106,14 +110,13 @@ class Watcher:
         self._leader, self._counts = 0, False
         self._first_step, self._second_step = ExitStack(), ExitStack()
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> dict[str, Tensor]:
         state = self._model.state_dict()
         return {
-            name: each.clone() if isinstance(each, torch.Tensor) else each
-            for name, each in state.items()
+            name: each.clone() if isinstance(each, Tensor) else each for name, each in state.items()
         }
 
-    def _sample(self) -> Any:
+    def _sample(self) -> Tensor:
         """Return evenly spaced entries of the largest parameter, to recognise the weights by."""
         values = self._parameters[self._largest].detach().flatten()
         return values[:: len(values) // SAMPLED_WEIGHTS | 1][:SAMPLED_WEIGHTS].to(
@@ -123,7 +126,9 @@ class Watcher:
     def __enter__(self) -> Watcher:
         names = {module: name for name, module in self._model.named_modules()}
 
-        def entering(module: Any, arguments: Any, keywords: Any) -> None:
+        def entering(
+            module: nn.Module, arguments: tuple[object, ...], keywords: dict[str, object]
+        ) -> None:
             wanted = (
                 not self._depth and not self.steps and torch.is_grad_enabled() and module in names
             )
@@ -131,7 +136,7 @@ class Watcher:
                 self.calls.append(Call(names[module], arguments, keywords))
             self._depth += 1
 
-        def leaving(*_: Any) -> None:
+        def leaving(*_: object) -> None:
             self._depth -= 1
 
         for module in names:
@@ -148,7 +153,7 @@ class Watcher:
         self._first_step.close()
         self._second_step.close()
 
-    def _observe(self, parameters: Sequence[Any] | None) -> None:
+    def _observe(self, parameters: Sequence[Tensor] | None) -> None:
         """Handle an optimiser's step. It gets the parameters before the step, and None after it."""
         if parameters is not None:
             stop_if_cancelled()
