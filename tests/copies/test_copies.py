@@ -166,3 +166,10 @@ def test_repeats_keep_no_outputs_for_their_ensemble(rng):
     kept = wl.train(net, data, recipe=wl.Recipe(lr=0.01, epochs=5), repeats=2)
     np.testing.assert_allclose(curve.ensemble_error[:6], kept.ensemble_error)
     np.testing.assert_allclose(curve.test_loss[:6], kept.test_loss, rtol=1e-6)
+
+
+@pytest.mark.parametrize("function", [wl.train, wl.forecast])
+def test_a_divergence_still_comes_with_the_warning_that_explains_it(function, rng):
+    data = wl.Dataset(1e3 * rng.standard_normal((40, 5)), rng.standard_normal(40))
+    with pytest.warns(wl.RegimeWarning, match="mean square"), pytest.raises(wl.DivergenceError):
+        function(wl.MLP(width=[300]), data, recipe=SGD)

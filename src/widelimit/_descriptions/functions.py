@@ -46,12 +46,14 @@ class BuiltIn(Stored):
 class Checked:
     """Wraps a user's function, and raises unless it returns one finite number for each point.
 
-    `label` is what messages call the function.
+    `label` is what messages call the function. With `may_be_constant`, as for a slope, one
+    number stands for all the points.
     """
 
-    def __init__(self, function: ElementWise, label: str) -> None:
+    def __init__(self, function: ElementWise, label: str, may_be_constant: bool = False) -> None:
         self.function = function
         self.label = label
+        self.may_be_constant = may_be_constant
 
     def require_element_wise(self) -> None:
         """Raise if the function gives other values when the same points come in two arrays."""
@@ -75,8 +77,8 @@ class Checked:
                 argument="activation",
             ) from error
         values = _checks.real_array(returned, f"The result of {self.label}")
-        if values.ndim == 0 and self.label.endswith("derivative"):
-            values = np.full(points.shape, values)  # a constant slope may be given as a scalar
+        if values.ndim == 0 and self.may_be_constant:
+            values = np.full(points.shape, values)
         if values.shape != points.shape:
             raise InputError(
                 f"{self.label} returned shape {values.shape} for an input of shape "

@@ -64,7 +64,8 @@ class Nonlinearity:
     def slope(self) -> ElementWise:
         """σ′: the given derivative with its results checked, or else a numerical one."""
         if self.derivative is not None:
-            return Checked(self.derivative, f"The activation {self.name!r}'s derivative")
+            label = f"The activation {self.name!r}'s derivative"
+            return Checked(self.derivative, label, may_be_constant=True)
         from widelimit._descriptions.piecewise import NumericalDerivative
 
         return NumericalDerivative(self.value, self.breakpoints)

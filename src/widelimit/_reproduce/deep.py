@@ -13,6 +13,7 @@ from widelimit._api.train import train
 from widelimit._backends import backend_name
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.network import Network, infinitely_wide
+from widelimit._errors import RegimeWarning
 from widelimit._methods import resolve
 from widelimit._reproduce.figure import Figure, Lab, Panel, Series
 from widelimit._types import Array
@@ -50,12 +51,14 @@ def _run(lab: Lab, method: str, activation: str, snr: float) -> dict[str, Array]
             curve = forecast(forecast_net, data, STEPS, lr=LR, method=method, seed=lab.seed)
         return {"seconds": time.perf_counter() - start, "loss": curve.train_loss} | curve.terms
 
-    with warnings.catch_warnings():
+    key = f"{method} {activation} {mixture} width={width} {backend_name(None)}"
+    with warnings.catch_warnings(record=True, action="always", category=RegimeWarning) as warned:
+        found = lab.remembered(key, work)
+    for each in warned:
         # That the cosine network cannot learn is what Figure 1(a) shows, and no fault to fix.
-        warnings.filterwarnings("ignore", "The network has no biases")
-        return lab.remembered(
-            f"{method} {activation} {mixture} width={width} {backend_name(None)}", work
-        )
+        if getattr(each.message, "argument", None) != "bias_std":
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    return found
 
 
 def _curves(lab: Lab, snr: float, methods: list[str]) -> list[Series]:
