@@ -16,7 +16,7 @@ from widelimit._cli.main import main
 from widelimit._copies import planner
 from widelimit._runtime.notices import NOTICES
 
-# docs/architecture.md gives the long run, which sets HYPOTHESIS_EXAMPLES.
+# CONTRIBUTING.md gives the long run, which sets HYPOTHESIS_EXAMPLES.
 settings.register_profile(
     "widelimit",
     max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", "40")),

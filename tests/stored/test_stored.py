@@ -1,6 +1,7 @@
 """What any release stored opens whole, and what this version stores is fit to be kept."""
 
 import copy
+import copyreg
 import csv
 import functools
 import gzip
@@ -124,7 +125,9 @@ def texts_in(pickled):
 
 
 @pytest.mark.parametrize("name", OBJECTS)
-def test_a_new_pickle_is_numbered_and_holds_no_private_path_and_no_cache(name):
+def test_a_new_pickle_is_numbered_and_holds_no_private_path_and_no_cache(name, monkeypatch):
+    # Once Dask is imported, it has errors pickled with their tracebacks, which name our modules.
+    monkeypatch.delitem(copyreg.dispatch_table, type(made(name)), raising=False)
     value = made(name)
     fresh = pickle.dumps(value)
     assert "_unpickle" in texts_in(fresh)

@@ -126,13 +126,18 @@ def _unit(curve: Curve) -> str:
     return "epoch" if curve.loss else "step"
 
 
+def _fitted_step(curve: Curve) -> float | None:
+    fitted = curve.steps[curve.train_loss <= FITTED * curve.train_loss[curve.steps.argmin()]]
+    return fitted.min() if len(fitted) else None
+
+
 def answers(curve: Curve, rows: int | None) -> dict[str, str]:
     found = {"lr": f"{curve.lr:.4g}"}
     if curve.max_lr is not None:
         found["max lr"] = f"{curve.max_lr:.4g}"
     if curve.steps.min() == 0 and not curve.loss:
-        fitted = curve.steps[curve.train_loss <= FITTED * curve.train_loss[curve.steps.argmin()]]
-        found["fitted by"] = _step(fitted.min()) if len(fitted) else "not yet"
+        step = _fitted_step(curve)
+        found["fitted by"] = "not yet" if step is None else _step(step)
     if curve.test_loss is not None:
         best = int(np.argmin(curve.test_loss))
         found[f"best {_unit(curve)}"] = str(best) if curve.loss else _step(curve.steps[best])
@@ -150,11 +155,8 @@ def _sentences(curve: Curve, rows: int) -> Lines:
     if "max lr" in found:
         lines.append(("lr", f"{found['lr']}; the largest stable one (max_lr) is {found['max lr']}"))
     if "fitted by" in found:
-        when = (
-            "not within these steps"
-            if found["fitted by"] == "not yet"
-            else f"by step {found['fitted by']}"
-        )
+        step = _fitted_step(curve)
+        when = "not within these steps" if step is None else f"by step {_step(step)}"
         lines.append(("fit", f"the training loss falls to {FITTED:.0%} of its start: {when}"))
     if f"best {unit}" in found:
         scores = ", ".join(
