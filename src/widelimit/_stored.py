@@ -7,6 +7,7 @@ Formats 1 to 3 hold no number, and name a class by its path at the time.
 from __future__ import annotations
 
 import importlib.util
+import math
 import sys
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -36,6 +37,7 @@ CLASSES = {
     "widelimit._solvers.regression.model": "KernelRegression",
     "widelimit._stored": "Unrecorded",
     "widelimit._tables.encoding": "Encoding Layout",
+    "widelimit._tables.scaling": "Scaling",
     "widelimit._wording": "Text",
 }
 _HOMES = {name: module for module, names in CLASSES.items() for name in names.split()}
@@ -136,18 +138,13 @@ def serve_old_names() -> None:
 
 
 class Unrecorded(Stored):
-    """Stands for an array or a tuple that an earlier release did not store, and raises if read."""
+    """Stands for an array that an earlier release did not store, and raises if read."""
 
     def __init__(self, message: str) -> None:
         self.message = message
 
-    def __iter__(self, *_: object, **__: object) -> NoReturn:
+    def __array__(self, *_: object, **__: object) -> NoReturn:
         raise _find("InputError")(self.message)
-
-    __array__ = __iter__
-
-    def __add__(self, more: object) -> Unrecorded:
-        return self
 
 
 def _add(fields: Fields, **values: Any) -> None:
@@ -162,10 +159,10 @@ def _upgrade_format_1(kinds: set[str], fields: Fields) -> None:
         _add(fields, error_bar={}, train_error=None, epochs=None, loss=None)
         _add(fields, ensemble_loss=None, test_spread=None)
     if "Dataset" in kinds and fields.get("_encoding") is None:
-        scalings = Unrecorded(
+        fill = Unrecorded(
             "This data set was saved by a version that did not keep its scaling. Build it again."
         )
-        fields["_encoding"] = _find("Encoding")(scalings=scalings)
+        fields["_encoding"] = _find("Encoding")(fill=fill)  # which only `encode` reads
     if kinds & {"NTKClassifier", "NTKRegressor"}:
         _add(fields, solver="auto")
         if "_model" in fields:
@@ -198,6 +195,34 @@ def _upgrade_format_2(kinds: set[str], fields: Fields) -> None:
 def _upgrade_format_3(kinds: set[str], fields: Fields) -> None:
     if "Spectrum" in kinds:
         fields["_coefficients"] = _find("coefficients")(fields["net"])
+    if "Dataset" in kinds:
+        _add(fields, _test_gaps=None, _groups=None, _test_groups=None, _held=0)
+    if "Encoding" in kinds:
+        _upgrade_scalings(fields)
+    if "Candidate" in kinds and (curve := fields["curve"]):
+        best, errors = curve.best_epoch, curve.test_error
+        fields["test_loss"] = float(curve.test_loss[best])
+        fields["test_error"] = None if errors is None else float(errors[best])
+        fields["error_bar"] = float(curve.error_bar["test_loss"][best])
+    if kinds & {"Curve", "CurveGrid"}:
+        halves = Unrecorded(
+            "This curve was saved by a version that did not score the halves of the test rows "
+            "apart, so its best score would flatter it. Compute it again."
+        )
+        from_rows = fields["test_spread"] is not None or fields["method"] in ("kernel", "train")
+        fields["_halves"] = dict.fromkeys(["test_loss", "test_error"] * from_rows, halves)
+
+
+def _upgrade_scalings(fields: Fields) -> None:
+    """Format 3 holds each scaling as three arrays, and the fill as it is after them all."""
+    scalings = []
+    for shift, span, spread in fields["scalings"]:
+        common = len(span) > 1 and len({*zip(span, spread, strict=True)}) == 1
+        scalings.append(_find("Scaling")(shift, span, spread, math.inf, common))
+    for scaling in reversed(scalings) if fields["fill"] is not None else ():
+        fields["fill"] = scaling.undo(fields["fill"])
+    fields["scalings"] = tuple(scalings)
+    fields["standard_targets"] = type(fields["target_scale"]) is not float
 
 
 # Each takes the names of an object's classes, and changes its fields to those of the next format.

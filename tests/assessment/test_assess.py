@@ -23,7 +23,7 @@ def test_the_user_hears_when_trees_do_better(steps):
     found = wl.assess(curve, steps)
     predicted = HistGradientBoostingRegressor().fit(steps.X, steps.y).predict(steps.X_test)
     assert found.baseline[TREES] == pytest.approx(np.mean((predicted - steps.y_test) ** 2) / 2)
-    assert found.score == curve.test_loss.min()
+    assert curve.test_loss.min() <= found.score < curve.test_loss.min() + found.margin
     assert found.verdict.startswith(f"{NET} at infinite width, under full-batch descent, does not")
     assert TREES in found.verdict.split(". ")[0]
     assert list(wl.assess(curve, steps, trees=False).baseline) == ["the mean", "a linear model"]

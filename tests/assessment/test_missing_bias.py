@@ -74,21 +74,21 @@ def test_tune_names_a_target_far_from_zero_and_prints_its_scaling(run):
     y = 100 + CLOUD[:, 0]
     np.savetxt("level.csv", np.c_[CLOUD, y], delimiter=",")
     command = "tune level.csv --lr 1e-3 1e-2 --width 16 --depth 1 --epochs 3"
-    assert "--standardize-target" in run(command).err
-    advised = run(command + " --standardize-target")
+    assert "--standardize-target" in run(command + " --no-standardize-target").err
+    advised = run(command)
     assert "far from zero" not in advised.err
     assert "data.standardized(targets=True)" in advised.out
 
 
 def test_the_command_names_its_own_options(run):
     np.savetxt("level.csv", np.c_[CLOUD, 120 + 4 * CLOUD[:, 0]], delimiter=",")
-    message = " ".join(run("forecast level.csv").err.split())
+    message = " ".join(run("forecast level.csv --bias-std 0 --no-standardize-target").err.split())
     assert "Use --bias-std 1.0, and subtract the targets' mean (--standardize-target)" in message
-    assert "no biases" not in run("forecast level.csv --bias-std 1.0 --standardize-target").err
+    assert "no biases" not in run("forecast level.csv").err
 
 
 def test_unequal_classes_are_not_told_to_be_centred(run):
     np.savetxt("rare.csv", np.c_[CLOUD, np.arange(len(CLOUD)) % 80 == 0], delimiter=",")
-    message = run("forecast rare.csv").err
+    message = run("forecast rare.csv --bias-std 0").err
     assert "--bias-std" in message
     assert "--standardize-target" not in message

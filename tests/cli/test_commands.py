@@ -43,7 +43,7 @@ def test_file_summary_and_outputs(run):
         "standardised",
         "NTK parameterisation",
         "largest stable",
-        "optimistic",
+        "the other half's choice",
         "falls to 1%",
     ):
         assert fact in text
@@ -182,8 +182,8 @@ def test_standardised_targets_let_large_ones_train(run):
     X = np.random.default_rng(0).standard_normal((100, 3))
     np.savetxt("prices.csv", np.c_[X, 5e4 + 1e3 * X[:, 0]], delimiter=",")
     command = "train prices.csv --depth 1 --predictions out.csv"
-    assert "--standardize-target" in run(command, 2).err
-    run(f"{command} --standardize-target")
+    assert "--standardize-target" in run(f"{command} --no-standardize-target", 2).err
+    run(command)
     places, actual, predicted = np.loadtxt("out.csv", delimiter=",", skiprows=1).T
     np.testing.assert_allclose(actual, 5e4 + 1e3 * X[places.astype(int) - 1, 0])
     assert np.abs(predicted - actual).mean() < 200

@@ -104,23 +104,29 @@ def test_folds_test_every_row_once(command, run):
     printed = run(f"{name} IRIS {options} --folds 5 --subtract-init --predictions p.csv --json")
     curve, rows = json.loads(printed.out), pd.read_csv("p.csv")
     assert rows["row"].tolist() == list(range(2, 152))
-    place = np.argmin(curve["test_loss"]) if name == "forecast" else -1
-    assert np.mean(rows.actual != rows.predicted) == pytest.approx(curve["test_error"][place])
+    assert np.mean(rows.actual != rows.predicted) == pytest.approx(curve["best"]["test_error"])
     assert curve["baseline"]["the commonest class"]["test_error"] == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [("--folds 1", "--folds must"), ("--folds 151", "150"), ("--folds 3 --test IRIS", "not both")],
+    [
+        ("--folds 1", "--folds must"),
+        ("--folds 151", "150"),
+        ("--folds 3 --test few.csv", "not both"),
+    ],
 )
 def test_bad_folds(options, message, run):
+    pd.read_csv("$x_$.csv")[::9].to_csv("few.csv", index=False)
     assert message in run(f"forecast IRIS {options}", 2).err
 
 
 def test_cautions(summary, rng):
     X, y = rng.normal(size=(200, 3)), rng.integers(2, size=200)
     assert "caution" not in summary(X, y)
-    assert re.search(r"\d+ of the 80 test rows duplicate", summary(np.r_[X, X], np.r_[y, y]))
+    assert "caution" not in summary(np.r_[X, X], np.r_[y, y])
+    pd.read_csv("t.csv")[:30].to_csv("some.csv", index=False)
+    assert "30 of the 30 test rows duplicate" in summary(X, y, "--test some.csv")
     assert "'x3' alone gives the target away" in summary(np.c_[X, y + X[:, 0] / 10], y)
     assert "error rate misleads" in summary(X, np.arange(200) < 10)
 
@@ -140,13 +146,25 @@ def test_a_leak_is_found_in_any_monotone_or_categorical_form(rng):
 
 
 @pytest.mark.parametrize("command", ["forecast", "train", "tune"])
-def test_targets_in_large_units_are_sent_to_the_option_that_helps(command, summary, rng):
+def test_targets_in_large_units_are_fitted_and_scored_in_those_units(command, summary, rng):
     X = rng.normal(size=(200, 2))
     y, options = 1e5 * np.abs(X[:, 0]) + 0.5, "--epochs 30 --width 32 --depth 1 --lr 0.03"
-    assert "to about 1 (--standardize-target)" in summary(X, y, options, command)
-    assert "beats every baseline" in summary(
-        X, y, options + " --standardize-target --no-trees", command
+    assert "to about 1 (--standardize-target)" in summary(
+        X, y, options + " --no-standardize-target", command
     )
+    own, scaled = (
+        json.loads(summary(X, y, f"{options} --no-trees --json {more}", command))
+        for more in ("", "--standardize-target")
+    )
+    own, scaled = (each[0] if command == "tune" else each for each in (own, scaled))
+    assert "beats every baseline" in own["verdict"]
+    variance = wl.Dataset(X, y).split().y.var()
+    assert own["test_loss"] == pytest.approx(variance * np.array(scaled["test_loss"]))
+    assert own["best"] == pytest.approx({k: variance * v for k, v in scaled["best"].items()})
+    for name, scores in own["baseline"].items():
+        assert scores["test_loss"] == pytest.approx(
+            variance * scaled["baseline"][name]["test_loss"]
+        )
 
 
 def test_a_network_that_gives_the_commonest_class_has_no_lead(summary, rng):
@@ -175,8 +193,24 @@ def test_actual_targets_are_written_as_they_were_read(summary, rng):
     assert written.actual.tolist() == y[written.row - 2].tolist()
 
 
-def test_predictions_without_targets_say_how_to_stop_early(summary, rng):
-    X = rng.normal(size=(60, 2))
-    pd.DataFrame(X[:5]).add_prefix("x").to_csv("new.csv", index=False)
-    text = summary(X, X[:, 0] * X[:, 1], "--bias-std 1 --test new.csv --predictions p.csv")
-    assert "at the last step, which may fit noise" in text
+@pytest.mark.parametrize(
+    "command",
+    [
+        "forecast",
+        "forecast --folds 2 --discrete",
+        "train --width 128 --depth 1 --steps 3000 --subtract-init",
+        "train --width 64 --epochs 60 --batch-size 32 --lr 3e-3",
+    ],
+)
+def test_predictions_for_unlabelled_rows_do_not_fit_noise(command, summary, rng):
+    X, new = rng.normal(size=(300, 3)), rng.normal(size=(200, 3))
+    pd.DataFrame(new).add_prefix("x").to_csv("new.csv", index=False)
+    name, _, options = command.partition(" ")
+    y = 50 + X[:, 0] + rng.normal(size=300)
+    summary(X, y, f"{options} --test new.csv --predictions p.csv --no-trees", name)
+    assert np.mean((pd.read_csv("p.csv").predicted - 50 - new[:, 0]) ** 2) < 0.15
+
+
+def test_rings_need_no_options(summary):
+    X, y = make_circles(300, noise=0.05, factor=0.5, random_state=0)
+    assert json.loads(summary(X, y, "--json --no-trees"))["best"]["test_error"] < 0.1

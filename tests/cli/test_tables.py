@@ -60,13 +60,11 @@ def test_the_index_is_no_feature(forecast):
     assert len({forecast(f"{file} --json")[0] for file in files}) == 1
 
 
-def test_one_common_scale_spares_a_rare_pixel(forecast):
-    magnified, warning = forecast("rare_pixel.npz --json")
-    common, none = forecast("rare_pixel.npz --json --common-scale")
-    assert "nearly constant" in warning
-    assert "--common-scale" in warning
-    assert "nearly constant" not in none
-    assert json.loads(common)["test_loss"][-1] < 1 < 20 < json.loads(magnified)["test_loss"][-1]
+def test_a_rare_pixel_is_not_magnified(forecast):
+    apart, said = forecast("rare_pixel.npz --json")
+    common, _ = forecast("rare_pixel.npz --json --common-scale")
+    assert "held at that distance" in " ".join(said.split())
+    assert max(json.loads(each)["test_loss"][-1] for each in (apart, common)) < 1
 
 
 RNG = np.random.default_rng(0)

@@ -22,6 +22,8 @@ def assess(
     The baselines are a constant guess, a linear model and, where scikit-learn is installed,
     gradient-boosted trees. Print the result for the summary that the command line gives.
 
+    The score does not come from the rows that chose it, so it may be above the curve's least.
+
     Args:
         curve: From `forecast` or `train`, or a candidate's from `tune`. Of several, the best is
             judged.

@@ -13,7 +13,14 @@ from widelimit._api.judging import judge_data, judge_descent, judge_recipe, then
 from widelimit._api.recipes import Net, task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.dataset import Dataset, altered, new_rows
+from widelimit._descriptions.dataset import (
+    DEFAULT_TEST_FRACTION,
+    Dataset,
+    altered,
+    new_rows,
+    rows_to_split,
+    with_rows,
+)
 from widelimit._descriptions.descent import DescentOptions, check_steps
 from widelimit._descriptions.layers import KERNELS, Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
@@ -140,11 +147,31 @@ def forecast(
         return _methods.run(chosen, layers, data, request)
 
 
+def _step_chosen_on_held_out_rows(
+    method: Method, layers: Layers, data: Dataset, request: Request
+) -> float:
+    """Return the step with the least loss on a share of the training rows, fitted on the rest."""
+    whole = data.without_test_rows()
+    rows = rows_to_split(whole)._replace(grouped=False)  # since a class may go without test rows
+    if not rows.units.any():
+        return math.inf
+    descent = request.descent._replace(steps=None)
+    with accounting():
+        ledger().hold(data.X.nbytes, "Choosing the step", "Give " + named("step"))
+        part = with_rows(whole, *rows.split(DEFAULT_TEST_FRACTION, request.seed))
+        curve = method.curve(layers, part, request._replace(descent=descent))
+    if curve.best_step is None or curve.best_step == curve.steps[-1]:
+        return math.inf
+    # The same time on the summed loss. Its rate falls with the rows, unless that rate was given.
+    step = curve.best_step * (data.n / part.n if descent.lr is None or descent.mean else 1)
+    return round(step) if descent.discrete else step
+
+
 def predict(
     net: Network,
     data: Dataset | GaussianMixture,
     X: ArrayLike,
-    step: float = math.inf,
+    step: float | None = None,
     *,
     lr: float | None = None,
     method: str = "auto",
@@ -161,6 +188,9 @@ def predict(
 ) -> Array:
     """The mean output Θ(X, train) g(Θ) y on new rows, after training for `step` steps.
 
+    By default it stops at the step that does best on a held-out fifth of the training rows, which
+    takes a forecast more. With a `ridge`, or on a mixture, it trains to the end, as `np.inf` does.
+
     X has shape (m, p), and the result (m,) or (m, k), like `data.y`. For classes it holds scores:
     take the sign for two, or the largest for more. `method` is "kernel" or "equivalent", and the
     other arguments are those of `forecast`. The mean does not depend on `subtract_init`.
@@ -171,7 +201,7 @@ def predict(
     """
     from widelimit._solvers.prediction import mean_prediction
 
-    if step is None or _checks.any_array(step, "step").ndim:
+    if step is not None and _checks.any_array(step, "step").ndim:
         raise InputError(named("step") + f" must be one number, which may be inf, not {step!r}.")
     if isinstance(net, MLP) or is_module(net):
         raise InputError(
@@ -180,7 +210,12 @@ def predict(
         )
     _checks.flag(subtract_init, "subtract_init")
     descent = DescentOptions.checked(
-        check_steps([step], discrete, "step"), lr, discrete, reduction, ridge, True
+        check_steps([math.inf if step is None else step], discrete, "step"),
+        lr,
+        discrete,
+        reduction,
+        ridge,
+        True,
     )
     _checks.choice(method, "method", ["auto", *(m.name for m in METHODS.values() if m.kernels)])
     chosen = METHODS["kernel" if method == "auto" else method]
@@ -192,6 +227,9 @@ def predict(
     with then(lambda: judge_descent(chosen, layers, data)), accounting(), place.running():
         samples = samples_of(data, request, n_test=0)
         samples = altered(samples, X_test=new_rows(samples, X, "X").view(), y_test=None)
+        if step is None and not descent.ridge and isinstance(data, Dataset):
+            steps = np.array([_step_chosen_on_held_out_rows(chosen, layers, data, request)])
+            request = request._replace(descent=descent._replace(steps=steps))
         problem = kernel_problem(chosen.kernels, layers, samples, request, place)
         return mean_prediction(problem, solver).reshape(-1, *samples.y.shape[1:])
 

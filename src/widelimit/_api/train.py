@@ -24,7 +24,7 @@ from widelimit._errors import DivergenceError, RegimeWarning, warn
 from widelimit._methods.kernel import exact_kernels, kernel_problem
 from widelimit._methods.method import NO_DESCENT, Data, Request
 from widelimit._results.cost import Cost
-from widelimit._results.curve import FIELDS, Curve, defer_max_lr, with_source
+from widelimit._results.curve import FIELDS, Curve, defer_max_lr, with_halves, with_source
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import MAX_REPEATS, Tally
 from widelimit._theory.asymptotic import mixture_clock
@@ -175,7 +175,7 @@ def train_with_outputs(
         "train",
         stderr=stderr,
         cost=_cost(started, width, repeats),
-        **values,
+        **with_halves(values),
     )
     with_source(curve, layers.label, data)
     if lazy_max_lr:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from widelimit._assessment import leaks
-from widelimit._descriptions.dataset import Dataset, encoding_of
+from widelimit._descriptions.dataset import Dataset, encoding_of, rows_in_shared_groups
 from widelimit._tables.labels import class_indices
 from widelimit._tables.sentinels import sentinel_cautions
 from widelimit._wording import named
@@ -44,6 +44,11 @@ def cautions(folds: Sequence[Dataset]) -> list[str]:
             f"{count} of the {tested} test rows duplicate a training row's features, so "
             "the test scores partly measure memory. Remove the repeats, unless new rows will "
             "repeat too."
+        )
+    if count := rows_in_shared_groups(data):
+        found.append(
+            f"{count} test rows are of groups that training has too, so the test scores partly "
+            "measure memory. Remove them, unless new rows will be of known groups too."
         )
     if names := leaks.telltale_features(data):
         which = (

@@ -6,6 +6,7 @@ import numpy as np
 
 from widelimit._descriptions.dataset import Dataset, encoding_of
 from widelimit._tables.labels import class_indices
+from widelimit._tables.units import row_hashes
 from widelimit._types import Array
 
 SAMPLED_ROWS = 2000  # features are judged on a random sample of at most this many rows
@@ -19,32 +20,12 @@ MAX_CHANGE_SHARE = 0.02
 MIN_RANDOM_CHANGES = (
     8  # a random order must give this many avoidable changes, or the test is too weak
 )
-VALUES_AT_ONCE = 2**16  # entries of X that are hashed at a time
-
-
-def _row_hashes(X: Array) -> Array:
-    """Return a 64-bit hash of each row.
-
-    Each value's bits are mixed before they are summed, or else two changes of sign would cancel.
-    """
-    keys = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
-    size, found = VALUES_AT_ONCE // X.shape[1] + 1, []
-    for start in range(0, len(X), size):
-        bits = (X[start : start + size] + 0.0).view(np.uint64)  # adding 0 turns −0 into 0
-        bits ^= bits >> np.uint64(32)
-        bits *= np.uint64(0x9E3779B97F4A7C15)
-        bits ^= bits >> np.uint64(29)
-        found.append(bits @ keys)
-    return np.concatenate(found)
 
 
 def repeated_test_rows(data: Dataset) -> int:
     """Return how many test rows have exactly the features of some training row."""
-    import pandas as pd
-
-    if data.X_test is None:
-        return 0
-    return int(pd.Series(_row_hashes(data.X_test)).isin(_row_hashes(data.X)).sum())
+    assert data.X_test is not None
+    return int(np.isin(row_hashes(data.X_test), row_hashes(data.X)).sum())
 
 
 def _reveals_class(values: Array, classes: Array) -> bool:

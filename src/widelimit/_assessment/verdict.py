@@ -9,11 +9,14 @@ import numpy as np
 from widelimit._assessment.baselines import baselines
 from widelimit._assessment.cautions import cautions
 from widelimit._assessment.trees import reason_against_trees
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import Dataset, held_out_rows
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._results.assessment import Assessment
+from widelimit._results.choosing import best_choice
 from widelimit._results.curve import INFINITELY_WIDE, Curve
-from widelimit._results.margins import Score, loss_margin, rate_margin, score
+from widelimit._results.margins import Score, loss_margin, rate_margin
+from widelimit._tables.scaling import mean_and_scale
+from widelimit._tables.units import independent_rows
 from widelimit._training.epochs import LARGE_TARGETS
 from widelimit._wording import RESCALE_TARGETS
 
@@ -33,12 +36,22 @@ def test_row_count(folds: Folds) -> int:
     )
 
 
+def independent_test_rows(folds: Folds) -> float:
+    """Return the number that margins go by, in which a group or a repeated row counts once."""
+    if not isinstance(first := folds[0], Dataset) or first.y_test is None:
+        return test_row_count(folds)
+    sizes = [np.bincount(held_out_rows(fold).units) for fold in folds if isinstance(fold, Dataset)]
+    return independent_rows(np.concatenate(sizes))
+
+
 def needs_target_scale(data: Dataset | GaussianMixture) -> bool:
-    """Return whether regression targets are so far from unit scale as to slow training."""
+    """Return whether regression targets are so far from 0 or from unit scale as to hurt the fit."""
     if not isinstance(data, Dataset) or data.classes is not None:
         return False
+    mean, scale = mean_and_scale(data.y)
     size = np.linalg.norm(data.y) / data.y.size**0.5
-    return bool(size and not SMALL_TARGETS <= size <= LARGE_TARGETS)
+    off_centre = (np.abs(mean) > LARGE_TARGETS * scale).any()
+    return bool(off_centre or (size and not SMALL_TARGETS <= size <= LARGE_TARGETS))
 
 
 def _in_words(curve: Curve) -> str:
@@ -52,7 +65,7 @@ def _in_words(curve: Curve) -> str:
 
 def _baseline_scores(folds: Sequence[Dataset], curve: Curve, trees: bool) -> dict[str, Score]:
     """Return each baseline's score by name, in the curve's own units."""
-    found, rows, data = {}, test_row_count(folds), folds[0]
+    found, rows, data = {}, independent_test_rows(folds), folds[0]
     for name, value, spread in baselines(folds, trees):
         # A recipe's curve has PyTorch's mean squared error, in place of Σ‖f − y‖²/2m.
         loss = value * (2 / data.y[0].size if curve.loss else 1)
@@ -85,10 +98,11 @@ def _verdict(network: str, own: Score, others: Mapping[str, Score], slow_targets
     return text
 
 
-def _margin_covers(curves: Sequence[Curve], rows: int) -> str:
-    causes = []
+def _margin_covers(curves: Sequence[Curve], folds: Folds) -> str:
+    causes, rows, apart = [], test_row_count(folds), round(independent_test_rows(folds))
+    alike = f" (as good as {apart:,} unrelated ones)" if apart < rows else ""
     if any(curve.test_spread is not None for curve in curves):
-        causes.append(f"the luck of which {rows:,} rows were tested")
+        causes.append(f"the luck of which {rows:,} rows were tested{alike}")
     if any(curve.error_bar for curve in curves):
         causes.append("the forecast's own error")
     elif any(curve.stderr for curve in curves):
@@ -97,17 +111,26 @@ def _margin_covers(curves: Sequence[Curve], rows: int) -> str:
     return " and ".join(causes)
 
 
-def assessment(curves: Sequence[Curve], folds: Folds, trees: bool) -> Assessment:
-    """Judge the best of the curves, at its step of least test loss. A mixture has no baselines."""
-    tables, rows = [fold for fold in folds if isinstance(fold, Dataset)], test_row_count(folds)
+def assessment(
+    curves: Sequence[Curve], folds: Folds, trees: bool, by_loss: bool = False
+) -> Assessment:
+    """Judge the best of the curves, at its step of least test loss. A mixture has no baselines.
+
+    All the test rows choose the curve that is named. Its score comes from their halves in turn.
+    With `by_loss`, classifiers too are chosen by their loss, and not by their error rate.
+    """
+    tables = [fold for fold in folds if isinstance(fold, Dataset)]
     metric = "test_loss" if tables and tables[0].classes is None else "test_error"
-    scores = {
-        curve: score(curve, metric, int(curve.test_loss.argmin()), rows)
+    by = "test_loss" if by_loss else metric
+    on_all_rows = {
+        curve: getattr(curve, by)[curve.test_loss.argmin()]
         for curve in curves
         if curve.test_loss is not None and getattr(curve, metric) is not None
     }
-    best = min(scores, key=scores.__getitem__, default=curves[0])
-    own, network, others, verdict, left_out = scores.get(best), _in_words(best), {}, None, None
+    best, own = min(on_all_rows, key=on_all_rows.__getitem__, default=curves[0]), None
+    if on_all_rows:
+        own = best_choice(list(on_all_rows), by).score(metric, independent_test_rows(folds))
+    network, others, verdict, left_out = _in_words(best), {}, None, None
     if own and tables:
         left_out = reason_against_trees(tables) if trees else None
         others = _baseline_scores(tables, best, trees and not left_out)
@@ -117,7 +140,7 @@ def assessment(curves: Sequence[Curve], folds: Folds, trees: bool) -> Assessment
         metric,
         own.value if own else None,
         own.margin if own else None,
-        _margin_covers(curves, rows),
+        _margin_covers(curves, folds),
         {name: each.value for name, each in others.items()},
         {name: each.margin for name, each in others.items()},
         verdict,

@@ -5,14 +5,19 @@ from __future__ import annotations
 import argparse
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from widelimit import _checks
 from widelimit._api.forecast import forecast, predict, sweep
-from widelimit._cli import options, recipes, report, samples
+from widelimit._cli import options, predictions, recipes, report, samples
+from widelimit._cli.prepared import Samples
+from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import KERNELS
+from widelimit._descriptions.network import Network
 from widelimit._errors import InputError
 from widelimit._methods import METHOD_NAMES
 from widelimit._methods.method import SOLVERS
+from widelimit._results.curve import Curve
 from widelimit._types import Array
 
 
@@ -29,10 +34,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--rtol", type=float, help="the accuracy wanted; under a recipe, at any cost")
     add("--seconds", type=float, help="a limit on the time, for a forecast from copies")
     recipes.add_choice(parser)
-    options.add_summary(parser)(
-        "--predictions", metavar="FILE", help="a CSV of the mean predictions at the best step"
-    )
+    options.add_summary(parser)("--predictions", metavar="FILE", help=predictions.HELP)
     options.add_running(parser)
+
+
+def _predicted(
+    args: argparse.Namespace, loaded: Samples, net: Network, curve: Curve, keywords: dict[str, Any]
+) -> Sequence[Array]:
+    def outputs(data: Dataset, place: int, lr: float | None = curve.lr) -> Array:
+        assert data.X_test is not None
+        settings: dict[str, Any] = keywords | {"lr": lr}
+        return predict(net, data, data.X_test, curve.steps[place], **settings)
+
+    if loaded.unlabelled:
+        lr = predictions.rate_for_all_rows(args, loaded, curve)
+        return [outputs(loaded.unlabelled.data, predictions.best_place(curve), lr)]
+    return predictions.on_test_rows(loaded, curve, lambda i, place: outputs(loaded.folds[i], place))
 
 
 def run(args: argparse.Namespace) -> None:
@@ -42,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
     if recipe and args.predictions:
         raise InputError("A recipe's forecast has no --predictions. Get them from widelimit train.")
     steps, loaded = options.steps(args), samples.load(args)
-    report.check_predictable(args, loaded)
+    predictions.check_predictable(args, loaded)
     report.warn_if_blind(nets, loaded)
     own = "discrete", "method", "solver", "rtol", "kernel"
     keywords |= {name: getattr(args, name) for name in own}
@@ -62,14 +79,11 @@ def run(args: argparse.Namespace) -> None:
         report.Result(report.label(net), curve) for net, curve in zip(nets, curves, strict=True)
     ]
     if args.predictions:
-        outputs: dict[str, Sequence[Array]] = {}
-        for net, (name, curve) in zip(nets, results, strict=True):
-            step = curve.steps.max() if curve.best_step is None else curve.best_step
-            keywords["lr"] = curve.lr
-            outputs[name] = [
-                predict(net, fold, fold.X_test, step, **keywords) for fold in loaded.folds
-            ]
-        report.write_predictions(args.predictions, loaded, outputs)
+        outputs = {
+            name: _predicted(args, loaded, net, curve, keywords)
+            for net, (name, curve) in zip(nets, results, strict=True)
+        }
+        predictions.write(args.predictions, loaded, outputs)
     descent = args.discrete or curves[0].method == "scale_model"
     how = f"{curves[0].method} forecast of gradient {'descent' if descent else 'flow'}"
     if args.kernel == "ck":

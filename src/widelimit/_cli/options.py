@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from widelimit import activations
 from widelimit._descriptions.activation import BUILT_INS, Activation
-from widelimit._descriptions.network import Network
+from widelimit._descriptions.network import USUAL_BIAS_STD, Network
 from widelimit._errors import InputError
 from widelimit._runtime.config import BACKENDS
 from widelimit._tables.choices import MISSING, TASKS
@@ -93,7 +93,7 @@ def add_data(parser: argparse.ArgumentParser, folds: bool = True) -> None:
         choices=MISSING,
         help="drop rows with missing values, fill in training means, or keep gaps as a category",
     )
-    add("--no-standardize", action="store_true", default=None, help="use the features as they are")
+    add("--no-standardize", action="store_true", default=None, help="use the columns as they are")
     add(
         "--common-scale",
         action="store_true",
@@ -102,9 +102,8 @@ def add_data(parser: argparse.ArgumentParser, folds: bool = True) -> None:
     )
     add(
         "--standardize-target",
-        action="store_true",
-        default=None,
-        help="give regression targets mean 0 and variance 1",
+        action=argparse.BooleanOptionalAction,
+        help="give regression targets mean 0 and variance 1 (default: where needed)",
     )
     add = parser.add_argument_group("reading a file, where its form is ambiguous").add_argument
     add("--separator", help="one character, 'tab' or 'space'")
@@ -137,7 +136,12 @@ def add_network(parser: argparse.ArgumentParser) -> None:
     add = add_shape(parser, title, "one for all hidden layers, or one for each")
     each = "one for all layers, or like 1.4,1.4,1 for each hidden layer and the readout"
     add("--weight-std", type=deviations, metavar="W", help=each)
-    add("--bias-std", type=deviations, metavar="B", help="the same for the biases")
+    add(
+        "--bias-std",
+        type=deviations,
+        metavar="B",
+        help=f"the same for the biases (default: {USUAL_BIAS_STD}, or 0 on a mixture)",
+    )
     add("--centered", action="store_true", default=None, help="subtract each activation's mean")
 
 
@@ -164,7 +168,10 @@ def scales(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def networks(args: argparse.Namespace) -> list[Network]:
-    return [Network(*shape[:2], width=shape.width, **scales(args)) for shape in shapes(args)]
+    usual: dict[str, Any] = {} if args.mixture else {"bias_std": USUAL_BIAS_STD}
+    return [
+        Network(*shape[:2], width=shape.width, **usual | scales(args)) for shape in shapes(args)
+    ]
 
 
 def add_training(parser: argparse.ArgumentParser, default_steps: str, dtype: str) -> Any:

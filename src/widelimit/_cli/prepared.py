@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from widelimit._assessment.verdict import test_row_count
+from widelimit._assessment.verdict import independent_test_rows, test_row_count
 from widelimit._descriptions.dataset import Dataset
-from widelimit._results.combining import pooled
+from widelimit._results.combining import pooled, with_losses_times
 from widelimit._results.curve import Curve
 from widelimit._types import Array
 from widelimit._wording import Lines
+
+
+class Unlabelled(NamedTuple):
+    """All the labelled rows, with new rows to predict as the test rows, and their numbers."""
+
+    data: Dataset
+    rows: Array
 
 
 class Samples(NamedTuple):
@@ -22,8 +29,10 @@ class Samples(NamedTuple):
         summary: Lines that say how the data was read and prepared.
         rows: For each fold, the numbers that its test rows have in their file.
         could_fold: Whether the split was made by default, and --folds could take its place.
-        in_own_units: The folds as they were before their targets were standardised.
+        in_own_units: The folds as they were before their targets were standardised, if they were.
         was_split: Whether the test rows were drawn from the training file's.
+        unlabelled: The rows of a test file that has no targets.
+        loss_unit: What the folds' losses are multiplied by before they are shown, if anything.
     """
 
     folds: Sequence[Any]
@@ -32,6 +41,8 @@ class Samples(NamedTuple):
     could_fold: bool = False
     in_own_units: Sequence[Dataset] = ()
     was_split: bool = False
+    unlabelled: Unlabelled | None = None
+    loss_unit: float | None = None
 
     @property
     def data(self) -> Any:
@@ -46,6 +57,27 @@ class Samples(NamedTuple):
     def test_rows(self) -> int:
         """The number of test rows, over all the folds."""
         return test_row_count(self.folds)
+
+    @property
+    def independent_rows(self) -> float:
+        return independent_test_rows(self.folds)
+
+    @property
+    def data_sets(self) -> list[Dataset]:
+        return [*self.folds, *([self.unlabelled.data] if self.unlabelled else [])]
+
+    @property
+    def shown_folds(self) -> Sequence[Any]:
+        """The folds, in the units in which losses are shown."""
+        return self.folds if self.loss_unit is None else self.in_own_units
+
+    def shown(self, curve: Curve) -> Curve:
+        return curve if self.loss_unit is None else with_losses_times(curve, self.loss_unit)
+
+    def mapped(self, change: Callable[[Dataset], Dataset]) -> Samples:
+        """Return a copy in which every data set is changed."""
+        new = self.unlabelled and self.unlabelled._replace(data=change(self.unlabelled.data))
+        return self._replace(folds=list(map(change, self.folds)), unlabelled=new)
 
     def pool(self, curves: Sequence[Curve]) -> Curve:
         """Combine a curve for each fold into one, weighted by the folds' numbers of test rows."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +15,14 @@ from widelimit import _output
 from widelimit._assessment import verdict
 from widelimit._cli.prepared import Samples
 from widelimit._cli.spelling import flag, spelt
-from widelimit._descriptions.dataset import Dataset, encoding_of
 from widelimit._descriptions.losses import LOSS_LABELS
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
-from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._errors import RegimeWarning, warn
 from widelimit._plots import style
 from widelimit._results.assessment import Assessment
+from widelimit._results.choosing import best_choice
 from widelimit._results.cost import total_cost
 from widelimit._results.curve import (
     FIELDS,
@@ -35,13 +35,13 @@ from widelimit._results.curve import (
 from widelimit._results.margins import score
 from widelimit._runtime.extras import import_extra
 from widelimit._theory.coefficients import coefficients
-from widelimit._types import Array
 from widelimit._wording import Lines, as_summary
 
 FITTED = 0.01  # the training set counts as fitted at this share of the initial loss
 TABLE_ROWS = 9
 FEW_TEST_ROWS = 200
 BASELINE_DASHES = "-.", "--", "-"
+BY_HALVES = "each half of the test rows is scored at the other half's choice of"
 UNDER_A_RECIPE = {
     "scale_model": "forecast from narrow copies",
     "train": "real training, since that is cheaper than copies",
@@ -65,14 +65,6 @@ def check_outputs(args: argparse.Namespace) -> None:
     )
     if args.plot:
         import_extra("matplotlib", "plot", "--plot")
-
-
-def check_predictable(args: argparse.Namespace, samples: Samples) -> None:
-    if args.predictions and not samples.rows:
-        raise InputError(
-            "--predictions needs test rows from a file. Give a file, with --test or a "
-            "--test-fraction above 0."
-        )
 
 
 def warn_if_blind(nets: Sequence[Any], samples: Samples) -> None:
@@ -112,7 +104,7 @@ def _step(value: Any) -> str:
     return f"{value:.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
 
 
-def _step_rows(curve: Curve, rows: int) -> list[dict[str, Any]]:
+def _step_rows(curve: Curve, rows: float) -> list[dict[str, Any]]:
     places = np.unique(np.linspace(0, len(curve.steps) - 1, TABLE_ROWS).round().astype(int))
     fields = [field for field in FIELDS if getattr(curve, field) is not None]
     return [
@@ -131,7 +123,7 @@ def _fitted_step(curve: Curve) -> float | None:
     return fitted.min() if len(fitted) else None
 
 
-def answers(curve: Curve, rows: int | None) -> dict[str, str]:
+def answers(curve: Curve, rows: float | None) -> dict[str, str]:
     found = {"lr": f"{curve.lr:.4g}"}
     if curve.max_lr is not None:
         found["max lr"] = f"{curve.max_lr:.4g}"
@@ -141,17 +133,17 @@ def answers(curve: Curve, rows: int | None) -> dict[str, str]:
     if curve.test_loss is not None:
         best = int(np.argmin(curve.test_loss))
         found[f"best {_unit(curve)}"] = str(best) if curve.loss else _step(curve.steps[best])
-        found["test loss"] = str(score(curve, "test_loss", best, rows))
+        choice = best_choice([curve])
+        found["test loss"] = str(choice.score("test_loss", rows))
         if curve.test_error is not None:
-            found["test error"] = str(score(curve, "test_error", best, rows))
+            found["test error"] = str(choice.score("test_error", rows))
     elif curve.loss:
         found["last train loss"] = str(score(curve, "train_loss", len(curve.steps) - 1, rows))
     return found
 
 
-def _sentences(curve: Curve, rows: int) -> Lines:
+def _sentences(curve: Curve, rows: float) -> Lines:
     found, unit, lines = answers(curve, rows), _unit(curve), []
-    sampled = curve.method != "asymptotic"
     if "max lr" in found:
         lines.append(("lr", f"{found['lr']}; the largest stable one (max_lr) is {found['max lr']}"))
     if "fitted by" in found:
@@ -162,17 +154,8 @@ def _sentences(curve: Curve, rows: int) -> Lines:
         scores = ", ".join(
             f"{name} {found[name]}" for name in ("test loss", "test error") if name in found
         )
-        lines.append(
-            (
-                "best",
-                f"stop at {unit} {found[f'best {unit}']}: {scores}"
-                + (
-                    f" (a little optimistic, since the test set chose that {unit})"
-                    if sampled
-                    else ""
-                ),
-            )
-        )
+        how = f" ({BY_HALVES} {unit})" if curve.test_spread is not None else ""
+        lines.append(("best", f"stop at {unit} {found[f'best {unit}']}: {scores}{how}"))
     if gap := initial_output_gap(curve):
         text = f"one network's random initial output {gap}. --subtract-init removes that"
         lines.append(("note", text + ", as would averaging many networks"))
@@ -213,8 +196,10 @@ def spelt_lines(lines: Lines, can_predict: bool = False) -> Lines:
     return [(heading, spelt(text, options)) for heading, text in lines]
 
 
-def assessed(args: argparse.Namespace, samples: Samples, curves: Sequence[Curve]) -> Assessment:
-    return verdict.assessment(curves, samples.folds, trees=not args.no_trees)
+def assessed(
+    args: argparse.Namespace, samples: Samples, curves: Sequence[Curve], by_loss: bool = False
+) -> Assessment:
+    return verdict.assessment(curves, samples.shown_folds, not args.no_trees, by_loss)
 
 
 def judgement(found: Assessment, samples: Samples, can_predict: bool) -> Lines:
@@ -223,12 +208,6 @@ def judgement(found: Assessment, samples: Samples, can_predict: bool) -> Lines:
     if samples.could_fold and samples.test_rows < FEW_TEST_ROWS:
         advice = ". --folds 5 would test on every row"
         lines = [(name, text + advice if name == "margins" else text) for name, text in lines]
-    if can_predict and samples.rows and samples.data.y_test is None:
-        text = (
-            "Without test targets, predictions are at the last step, which may fit noise. Run "
-            "without --test to find the best, and then give that as --steps or --epochs."
-        )
-        lines.append(("caution", text))
     return lines
 
 
@@ -252,8 +231,6 @@ def _next_steps(samples: Samples, recipe: Recipe | None) -> Lines:
         "This is not how an ordinary MLP trains. For one under a recipe, add --optimizer adam "
         "--epochs 20, and to choose its rate and size, run widelimit tune on the same file."
     )
-    if verdict.needs_target_scale(samples.data):
-        text += " Give either of them --standardize-target."
     return [("next", text)]
 
 
@@ -271,17 +248,19 @@ def _draw(path: str, title: str, results: Sequence[Result], found: Assessment) -
 
 
 def judgement_fields(assessment: Assessment, lines: Lines) -> dict[str, Any]:
-    """Return the baselines, the verdict and the cautions, as fields for the JSON output."""
+    """Return the best score, the baselines, the verdict and the cautions, as fields for JSON."""
     scores = {
         name: {assessment.metric: value, "margin": assessment.baseline_margin[name]}
         for name, value in assessment.baseline.items()
     }
     found = {"baseline": json_ready(scores), "verdict": dict(lines)["verdict"]} if scores else {}
+    if scores:
+        found["best"] = {assessment.metric: assessment.score, "margin": assessment.margin}
     cautions = [text for heading, text in lines if heading == "caution"]
     return found | ({"cautions": cautions} if cautions else {})
 
 
-def _print_curves(results: Sequence[Result], rows: int) -> Lines:
+def _print_curves(results: Sequence[Result], rows: float) -> Lines:
     """Print the table of the curves, and return the summary lines that go below it."""
     first, several = results[0].curve, len(results) > 1
     print()
@@ -296,12 +275,8 @@ def _print_curves(results: Sequence[Result], rows: int) -> Lines:
     text = f"'fitted by' is the step at which the training loss reaches {FITTED:.0%} of its start. "
     text = "" if first.loss else text
     if first.test_loss is not None:
-        caveat = (
-            ", and are a little optimistic since the test set chose it"
-            if first.method != "asymptotic"
-            else ""
-        )
-        text += f"Test figures are at the best {_unit(first)}{caveat}."
+        how = f": {BY_HALVES} {_unit(first)}" if first.test_spread is not None else ""
+        text += f"Test figures are at the best {_unit(first)}{how}."
     return [("note", text.strip())] if text else []
 
 
@@ -314,6 +289,7 @@ def report(
     recipe: Recipe | None,
     can_predict: bool,
 ) -> None:
+    results = [Result(name, samples.shown(curve)) for name, curve in results]
     curves = [result.curve for result in results]
     names = [{"network": name} if len(results) > 1 else {} for name, _ in results]
     if args.csv:
@@ -331,7 +307,7 @@ def report(
         )
         _draw(args.plot, title, results, found)
     print_summary(samples.summary + _describe(args, nets, results, how, recipe), args.json)
-    lines = [] if args.json else _print_curves(results, samples.test_rows)
+    lines = [] if args.json else _print_curves(results, samples.independent_rows)
     lines += _cost(curves)
     lines += judgement(found, samples, can_predict)
     print_summary(lines + _next_steps(samples, recipe), args.json)
@@ -341,28 +317,3 @@ def report(
             name | curve.to_dict() | more for name, curve in zip(names, curves, strict=True)
         ]
         print(json.dumps(documents if len(results) > 1 else documents[0], allow_nan=False))
-
-
-def write_predictions(path: str, samples: Samples, outputs: dict[str, Sequence[Array]]) -> None:
-    """A row for each test sample, in the file's order, from each network's outputs on each fold."""
-    layout = encoding_of(samples.data).layout
-    several = (
-        layout.targets
-        if layout and samples.data.classes is None and len(layout.targets) > 1
-        else ()
-    )
-
-    def named_columns(heading: str, by_fold: Iterable[Array]) -> dict[str, Any]:
-        values = np.concatenate(list(by_fold))
-        names = [f"{heading} {name}" for name in several] or [heading]
-        return dict(zip(names, values.reshape(len(values), -1).T, strict=True))
-
-    columns = {"row": np.concatenate(samples.rows)}
-    if samples.data.y_test is not None:
-        columns |= named_columns(
-            "actual", (fold.decode(fold.y_test) for fold in samples.in_own_units)
-        )
-    for name, by_fold in outputs.items():
-        heading = f"predicted by {name}" if len(outputs) > 1 else "predicted"
-        columns |= named_columns(heading, map(Dataset.decode, samples.folds, by_fold))
-    _output.write_csv(path, sorted(_output.rows_of(columns), key=lambda row: row["row"]))

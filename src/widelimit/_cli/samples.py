@@ -6,24 +6,22 @@ import argparse
 
 import numpy as np
 
-from widelimit._cli.prepared import Samples
+from widelimit._assessment.verdict import needs_target_scale
+from widelimit._cli.prepared import Samples, Unlabelled
 from widelimit._cli.spelling import flag, options_of, spelt
 from widelimit._descriptions import dataset
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import DEFAULT_TEST_FRACTION, Dataset
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import InputError
 from widelimit._runtime.config import settings
 from widelimit._runtime.memory import ledger
 from widelimit._tables.choices import Choices, checked_choices
+from widelimit._tables.scaling import mean_and_scale
 from widelimit._types import Array
+from widelimit._wording import Lines
 
-DEFAULT_TEST_FRACTION = 0.2
 OF_SPLITTING = "test_fraction", "folds", "no_standardize", "common_scale", "standardize_target"
-EITHER_OR = (
-    *((name, other) for name in ("test", "test_sheet") for other in ("test_fraction", "folds")),
-    ("test_fraction", "folds"),
-    ("no_standardize", "common_scale"),
-)
+EITHER_OR = ("test_fraction", "folds"), ("no_standardize", "common_scale")
 
 
 def file_choices(args: argparse.Namespace) -> Choices:
@@ -31,40 +29,81 @@ def file_choices(args: argparse.Namespace) -> Choices:
 
 
 def _read(args: argparse.Namespace) -> tuple[Dataset, list[Array]]:
+    """Return the data set, and the numbers that its training and test rows have in their files."""
     from widelimit._tables.files.reading import read_tables
     from widelimit._tables.samples import encode_tables
 
     choices = file_choices(args)
     tables = read_tables(args.file, choices)
-    if len(tables) > 1 and (args.test_fraction is not None or args.folds is not None):
+    splitting = [name for name in ("test_fraction", "folds") if getattr(args, name) is not None]
+    testing = [name for name in ("test", "test_sheet") if getattr(args, name) is not None]
+    if len(tables) > 1 and splitting and not testing:
         tables.pop()
         tables[0].notes.append("its own test arrays are not used")
     fields, rows = encode_tables(tables, choices)
-    return dataset.from_table(fields), rows
+    data = dataset.from_table(fields)
+    if splitting and data.y_test is not None:
+        raise InputError(f"Give {flag(testing[0])} or {flag(splitting[0])}, not both.")
+    return data, rows
 
 
-def _divide(args: argparse.Namespace) -> tuple[list[Dataset], list[Array], str]:
-    """The folds, their test rows' numbers, and how they were made."""
-    data, rows = _read(args)
+def _split(args: argparse.Namespace, data: Dataset, numbers: Array) -> Samples:
+    """Draw test rows from the training rows, which have these `numbers` in their file."""
+    rows = dataset.rows_to_split(data)
     how = f", shuffled{' and stratified' if data.classes is not None else ''} with seed {args.seed}"
-    if data.X_test is not None or args.test_fraction == 0:
-        tests = sum(map(len, rows[1:]))
-        return [data], rows[1:], f"{data.n} to train, {tests} to test"
     if args.folds is not None:
-        parts = dataset.fold_rows(data, args.folds, args.seed)
+        parts = rows.folds(args.folds, args.seed)
         size = data.X.nbytes + data.y.nbytes
         ledger().require((args.folds + 2) * size, f"Making {args.folds} folds", "Use fewer")
         how = (
             f"{data.n} in {args.folds} folds{how}. Each is tested once, after training on the rest"
         )
     else:
-        parts = [dataset.split_rows(data, args.test_fraction or DEFAULT_TEST_FRACTION, args.seed)]
+        parts = [rows.split(args.test_fraction or DEFAULT_TEST_FRACTION, args.seed)]
         how = f"{len(parts[0][0])} to train, {len(parts[0][1])} to test{how}"
-    return (
-        [dataset.divided(data, *part) for part in parts],
-        [rows[0][test] for _, test in parts],
-        how,
+    if (units := rows.units.max() + 1) < data.n:
+        together = "Each group stays" if rows.grouped else "Identical rows stay"
+        how += f". {together} on one side, which leaves {units} to split"
+    folds = [dataset.divided(data, *part) for part in parts]
+    return Samples(folds, [("rows", how)], [numbers[test] for _, test in parts], was_split=True)
+
+
+def _divide(args: argparse.Namespace) -> Samples:
+    data, numbers = _read(args)
+    if data.y_test is not None:
+        how = f"{data.n} to train, {len(data.y_test)} to test"
+        return Samples([data], [("rows", how)], numbers[1:])
+    labelled = data.without_test_rows()
+    if args.test_fraction == 0:
+        found = Samples([labelled], [("rows", f"{data.n} to train, 0 to test")])
+    else:
+        found = _split(args, labelled, numbers[0])
+    if data.X_test is None:
+        return found
+    text = f"predictions for the {len(numbers[1])} new rows come from training on all {data.n}"
+    return found._replace(
+        summary=[*found.summary, ("", text)], unlabelled=Unlabelled(data, numbers[1])
     )
+
+
+def _with_standard_targets(args: argparse.Namespace, found: Samples) -> Samples:
+    """Standardise the targets if that was asked for, or by default if they need it."""
+    folds, wanted = found.folds, args.standardize_target
+    if not (needs_target_scale(folds[0]) and not args.no_standardize if wanted is None else wanted):
+        return found
+    # The folds' losses are pooled, so they need one unit: the deviation of all the rows.
+    targets = np.concatenate([fold.y_test for fold in folds]) if len(folds) > 1 else folds[0].y
+    unit = mean_and_scale(targets)[1]
+    found = found.mapped(lambda data: dataset.with_standard_targets(data, unit))
+    note = "standardised, so losses are in units of their variance; predictions are scaled back"
+    if not wanted and unit.size == 1:
+        found = found._replace(loss_unit=unit.item() ** 2)
+        note = "standardised for training; losses and predictions are in their own units"
+    return found._replace(summary=[*found.summary, ("targets", note)], in_own_units=folds)
+
+
+def _reading_notes(args: argparse.Namespace, data: Dataset) -> Lines:
+    return [(heading, spelt(text, options_of(args))) for heading, text in dataset.note_lines(data)]
 
 
 def load(args: argparse.Namespace) -> Samples:
@@ -80,31 +119,19 @@ def load(args: argparse.Namespace) -> Samples:
     for one, other in EITHER_OR:
         if one in given and other in given:
             raise InputError(f"Give {flag(one)} or {flag(other)}, not both.")
-    folds, rows, how = _divide(args)
-    for place in () if args.no_standardize else range(len(folds)):
-        folds[place] = folds[place].standardized(common=bool(args.common_scale))
-    in_own_units = folds
-    if args.standardize_target:
-        # The folds' losses are pooled, so they need one unit: the deviation of all the rows.
-        every = np.concatenate([fold.y_test for fold in folds]) if len(folds) > 1 else None
-        folds = [dataset.with_standard_targets(fold, every) for fold in folds]
-    if settings().memory:  # or else the budget is what is free from here on
-        arrays = (each for fold in folds for each in (fold.X, fold.y, fold.X_test, fold.y_test))
-        ledger().hold(
-            sum(each.nbytes for each in arrays if each is not None), "The table", "Use fewer rows"
-        )
-    scaling = "centred, and given one scale," if args.common_scale else "standardised"
-    scaling = (
-        "not rescaled" if args.no_standardize else f"{scaling} with the training rows' statistics"
+    found, scaling = _divide(args), "not rescaled"
+    if not args.no_standardize:
+        found = found.mapped(lambda data: data.standardized(common=bool(args.common_scale)))
+        scaling = "centred, and given one scale," if args.common_scale else "standardised"
+        scaling += " with the training rows' statistics"
+    features = "features", f"{found.data.p}, {scaling}"
+    found = found._replace(
+        summary=[*_reading_notes(args, found.data), *found.summary, features],
+        could_fold=offered and found.was_split and not {"folds", "test_fraction"} & set(given),
     )
-    summary = [
-        (heading, spelt(text, options_of(args)))
-        for heading, text in dataset.encoding_of(folds[0]).notes
-    ]
-    summary += [("rows", how), ("features", f"{folds[0].p}, {scaling}")]
-    if args.standardize_target:
-        note = "standardised, so losses are in units of their variance; predictions are scaled back"
-        summary.append(("targets", note))
-    was_split = "shuffled" in how
-    by_default = was_split and not {"folds", "test_fraction"} & set(given)
-    return Samples(folds, summary, rows, offered and by_default, in_own_units, was_split)
+    found = _with_standard_targets(args, found)
+    if settings().memory:  # or else the budget is what is free from here on
+        arrays = (a for data in found.data_sets for a in (data.X, data.y, data.X_test, data.y_test))
+        size = sum(each.nbytes for each in arrays if each is not None)
+        ledger().hold(size, "The table", "Use fewer rows")
+    return found

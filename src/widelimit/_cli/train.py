@@ -9,7 +9,7 @@ from typing import Any
 
 from widelimit._api.forecast import forecast
 from widelimit._api.train import train_with_outputs
-from widelimit._cli import options, recipes, report, samples
+from widelimit._cli import options, predictions, recipes, report, samples
 from widelimit._cli.prepared import Samples
 from widelimit._descriptions.network import infinitely_wide
 from widelimit._methods import METHOD_NAMES, resolve
@@ -35,9 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="show a forecast beside the real curve",
     )
     recipes.add_choice(parser)
-    options.add_summary(parser)(
-        "--predictions", metavar="FILE", help="a CSV of the mean predictions at the best step"
-    )
+    options.add_summary(parser)("--predictions", metavar="FILE", help=predictions.HELP)
     options.add_running(parser)
 
 
@@ -54,18 +52,29 @@ def _forecast(net: Any, loaded: Samples, method: str, keywords: dict[str, Any]) 
     return loaded.with_other_folds(run(loaded.data), run)
 
 
-def _train(net: Any, loaded: Samples, keywords: dict[str, Any]) -> tuple[Curve, list[Array]]:
-    """The curve, and each fold's outputs at its best step if they are kept."""
-    kept = []
+def _train(
+    args: argparse.Namespace, net: Any, loaded: Samples, keywords: dict[str, Any]
+) -> tuple[Curve, Sequence[Array]]:
+    """Return the curve, and the outputs for the file of predictions if there is one."""
+    kept: list[Any] = []
 
-    def run(data: Any, **same: Any) -> Curve:
-        curve, outputs = train_with_outputs(net, data, backend=None, **keywords | same)
+    def run(data: Any, **changes: Any) -> Curve:
+        own = {
+            "repeats": args.repeats,
+            "keep_outputs": bool(args.predictions) and data.X_test is not None,
+        }
+        curve, outputs = train_with_outputs(net, data, backend=None, **keywords | own | changes)
         kept.append(outputs)
         return curve
 
     curve = loaded.with_other_folds(run(loaded.data), run)
-    best = curve.steps.argmax() if curve.test_loss is None else curve.test_loss.argmin()
-    return curve, [outputs[best] for outputs in kept if outputs is not None]
+    if not args.predictions:
+        return curve, []
+    if not loaded.unlabelled:
+        return curve, predictions.on_test_rows(loaded, curve, lambda i, place: kept[i][place])
+    rate = {} if curve.loss else {"lr": predictions.rate_for_all_rows(args, loaded, curve)}
+    run(loaded.unlabelled.data, **rate)
+    return curve, [kept[-1][predictions.best_place(curve)]]
 
 
 def run(args: argparse.Namespace) -> None:
@@ -78,21 +87,20 @@ def run(args: argparse.Namespace) -> None:
         options.steps(args),
         samples.load(args),
     )
-    report.check_predictable(args, loaded)
+    predictions.check_predictable(args, loaded)
     report.warn_if_blind(nets, loaded)
     results: list[report.Result] = []
-    predictions: dict[str, Sequence[Array]] = {}
+    outputs: dict[str, Sequence[Array]] = {}
     for net in nets:
         name, expected = report.label(net), []
         if args.forecast:  # first, since it is quick and may refuse
             expected = [
                 report.Result(f"{name}, forecast", _forecast(net, loaded, args.forecast, keywords))
             ]
-        own = {"repeats": args.repeats, "keep_outputs": bool(args.predictions)}
-        curve, predictions[name] = _train(net, loaded, keywords | own)
+        curve, outputs[name] = _train(args, net, loaded, keywords)
         results += [report.Result(f"{name}, trained" if expected else name, curve), *expected]
     if args.predictions:
-        report.write_predictions(args.predictions, loaded, predictions)
+        predictions.write(args.predictions, loaded, outputs)
     report.report(
         args,
         loaded,

@@ -6,6 +6,7 @@ import argparse
 import itertools
 import json
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,10 @@ from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError
 from widelimit._plots import style
 from widelimit._results import ranking
+from widelimit._results.choosing import best_choice
+from widelimit._results.curve import Curve
 from widelimit._results.grids import varying_in
+from widelimit._results.margins import Score
 from widelimit._results.ranking import Candidate, Ranking
 
 RATES = {name: "{:g}:{:g}".format(*kind.usual_rates) for name, kind in OPTIMISER_KINDS.items()}
@@ -113,40 +117,32 @@ def _table(found: Ranking) -> list[dict[str, Any]]:
     names, rows = varying_in(tables) or ["lr"], []
     for each, own in zip(found[:SHOWN], tables, strict=False):
         row = {name.replace("_", " "): own.get(name, "") for name in names}
-        scores = report.answers(each.curve, None) if each.curve else {"test loss": "diverged"}
-        if each.dropped:  # its error bars come from very few runs
-            scores = {name: text.partition(" ±")[0] for name, text in scores.items()}
-        rows.append(
-            row
-            | {k: v for k, v in scores.items() if k != "lr"}
-            | {"": ("rough" if each.dropped else "")}
-        )
+        if each.curve is None:
+            rows.append(row | {"test loss": "diverged"})
+            continue
+        bar = 0 if each.dropped else each.error_bar  # which would come from very few runs
+        row |= {"best epoch": each.curve.best_epoch, "test loss": Score(each.test_loss, bar, False)}
+        if each.test_error is not None:
+            row["test error"] = Score(each.test_error, 0, True)
+        rows.append(row | {"": "rough" if each.dropped else ""})
     return rows
 
 
-def _print(found: Ranking, test_rows: int) -> None:
-    best, lost = found.best, sum(each.diverged for each in found)
+def _print(found: Ranking, curves: list[Curve], test_rows: float) -> None:
     print()
     report.print_table(_table(found))
     print()
-    scores = report.answers(best.curve, test_rows) if best.curve else {}
-    listed = [f"{name} {scores[name]}" for name in ("test loss", "test error") if name in scores]
-    report.print_summary(
-        [
-            (
-                "search",
-                f"{len(found)} tried, of which {lost} diverged. Those marked rough were "
-                "dropped early. Test figures are a little optimistic, since the test set "
-                "chose them. In the table, ± is the forecast's own error, which --csv calls "
-                "error_bar. All were tested on the same rows, so that is what tells them apart",
-            ),
-            (
-                "best",
-                f"{best.net} under {best.recipe}, stopped at epoch {scores['best epoch']}: "
-                + ", ".join(listed),
-            ),
-        ]
+    search = (
+        f"{len(found)} tried, of which {len(found) - len(curves)} diverged. Those marked rough "
+        f"were dropped early. For the best, {report.BY_HALVES} candidate and epoch. In the table, "
+        "± is the forecast's own error, which --csv calls error_bar. All were tested on the same "
+        "rows, so that is what tells them apart"
     )
+    choice = best_choice(curves)
+    names = [name for name in ("test_loss", "test_error") if getattr(curves[0], name) is not None]
+    scores = (f"{name.replace('_', ' ')} {choice.score(name, test_rows)}" for name in names)
+    best = f"{found.best.net} under {found.best.recipe}, stopped at epoch {curves[0].best_epoch}: "
+    report.print_summary([("search", search), ("best", best + ", ".join(scores))])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -166,8 +162,10 @@ def run(args: argparse.Namespace) -> None:
 
 def _report(args: argparse.Namespace, loaded: Samples, found: Ranking) -> None:
     def script(candidate: Candidate) -> str:
-        return winner_code.script(candidate, args, loaded.data, loaded.was_split)
+        return winner_code.script(candidate, args, loaded)
 
+    shown = [replace(each, curve=each.curve and loaded.shown(each.curve)) for each in found]
+    found = replace(found, candidates=ranking.scored(shown))
     code = script(found.best)
     if args.csv:
         _output.write_csv(args.csv, map(ranking.summary, found))
@@ -176,15 +174,15 @@ def _report(args: argparse.Namespace, loaded: Samples, found: Ranking) -> None:
         found.plot(ax)
         _output.write_figure(args.plot, figure)
     report.print_summary(loaded.summary, to_stderr=args.json)
-    assert found.best.curve
-    assessment = report.assessed(args, loaded, [found.best.curve])
+    curves = [each.curve for each in found if each.curve is not None]
+    assessment = report.assessed(args, loaded, curves, by_loss=True)
     lines = [("cost", str(found.cost)), *(("note", spelt(note, {})) for note in found.notes)]
     lines += [
         (heading, f"Below the table, {text}" if heading == "margins" else text)
         for heading, text in report.judgement(assessment, loaded, can_predict=False)
     ]
     if not args.json:
-        _print(found, loaded.test_rows)
+        _print(found, curves, loaded.independent_rows)
     report.print_summary(lines, to_stderr=args.json)
     if args.json:
         more = report.judgement_fields(assessment, lines)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import os
 
-from widelimit._cli.samples import DEFAULT_TEST_FRACTION, file_choices
-from widelimit._descriptions.dataset import Dataset
+from widelimit._cli.prepared import Samples
+from widelimit._cli.samples import file_choices
+from widelimit._descriptions.dataset import DEFAULT_TEST_FRACTION, Dataset
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._pytorch import to_torch
 from widelimit._results.ranking import Candidate
@@ -16,8 +17,9 @@ from widelimit._training.task import checked_task
 PATHS = "labels", "test", "test_labels"
 
 
-def _data_code(args: argparse.Namespace, data: Dataset | GaussianMixture, split: bool) -> list[str]:
+def _data_code(args: argparse.Namespace, loaded: Samples) -> list[str]:
     """Return statements that set `data` to the rows that the command used, encoded alike."""
+    data, split = loaded.data, loaded.was_split
     if isinstance(data, GaussianMixture):
         return [f"data = wl.{data!r}.sample(n_test={held_out_count(data)}, seed={args.seed})"]
     arguments = [repr(os.path.abspath(args.file))]
@@ -26,12 +28,12 @@ def _data_code(args: argparse.Namespace, data: Dataset | GaussianMixture, split:
             value = os.path.abspath(value) if name in PATHS else value  # noqa: PLW2901
             arguments.append(f"{name}={list(value) if isinstance(value, tuple) else value!r}")
     lines = [f"data = wl.Dataset.from_file({', '.join(arguments)})"]
-    if split and args.test_fraction is not None:
+    if split and (args.test_fraction is not None or loaded.unlabelled):
         lines.append("data = data.without_test_rows()")
     if split:
         fraction = args.test_fraction or DEFAULT_TEST_FRACTION
         lines.append(f"data = data.split({fraction!r}, seed={args.seed})")
-    options = {"common": args.common_scale, "targets": args.standardize_target}
+    options = {"common": args.common_scale, "targets": loaded.in_own_units}
     given = [f"{name}=True" for name, value in options.items() if value]
     if not args.no_standardize:
         lines.append(f"data = data.standardized({', '.join(given)})")
@@ -40,22 +42,19 @@ def _data_code(args: argparse.Namespace, data: Dataset | GaussianMixture, split:
     return lines
 
 
-def script(
-    candidate: Candidate, args: argparse.Namespace, data: Dataset | GaussianMixture, split: bool
-) -> str:
-    """Return a script that trains the candidate to its best epoch, and prints its test loss.
-
-    `split` says whether the command drew the test rows from the file's own.
-    """
+def script(candidate: Candidate, args: argparse.Namespace, loaded: Samples) -> str:
+    """Return a script that trains the candidate to its best epoch, and prints its test loss."""
+    data = loaded.data
+    unit = "" if loaded.loss_unit is None else f" * {loaded.loss_unit:.6g}"
     recipe, task = candidate.recipe, checked_task(candidate.net, data, candidate.recipe)
     columns = data.y[0].size if isinstance(data, Dataset) else 1
     best = candidate.curve.best_epoch if candidate.curve else None
     main = [
-        *_data_code(args, data, split),
+        *_data_code(args, loaded),
         "train(*tensors(data.X, data.y))",
         "X_test, y_test = tensors(data.X_test, data.y_test)",
         "with torch.no_grad():",
-        '    print("test loss:", loss_fn(model.eval()(X_test), y_test).item())',
+        f'    print("test loss:", loss_fn(model.eval()(X_test), y_test).item(){unit})',
         "# For new rows: data.decode(model(torch.tensor(data.encode(frame)).float()))",
     ]
     lines = [

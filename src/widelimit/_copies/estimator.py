@@ -113,7 +113,8 @@ def _luck(table: Array) -> _Luck:
     deviations = table - np.nanmean(table, axis=1, keepdims=True)
     freedoms = made.sum(axis=1) - 1
     raw = np.nansum(np.square(deviations), axis=(0, 1)) / freedoms.sum()
-    units = np.sqrt(local_mean(raw, 1.5)) + 1e-300
+    # The floor is for reports whose variance is only rounding, which the local mean loses.
+    units = np.sqrt(np.maximum(local_mean(raw, 1.5), 1e-12 * raw.max())) + 1e-300
     repeated = made & (freedoms > 0)[:, None]
     jagged = jagged_share(deviations[repeated] / units)
     squares, pairs = 0.0, 0

@@ -14,6 +14,7 @@ from widelimit._copies.experiment import Price, Runner
 from widelimit._copies.records import Record, Run, Scores, as_arrays, as_lists, record_of
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._results.curve import CONTRASTS
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import Tally
 from widelimit._theory.coefficients import output_coefficients
@@ -149,7 +150,8 @@ class CopiesOfOneSize:
         )
         found = []
         for scores, controls, kernel in zip(copies, self._controls(numbers), kernels, strict=True):
-            del scores["test_spread"]  # each copy draws its own test rows
+            for name in "test_spread", *CONTRASTS.values():
+                del scores[name]  # each copy draws its own test rows
             checks = Checks(
                 lost=float(scores.pop("lost")),
                 controls=[each["train_loss"].tolist() for each in controls],

@@ -13,7 +13,7 @@ from widelimit._copies.timer import Timer
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
 from widelimit._results.curve import Curve
-from widelimit._results.ranking import Candidate, Ranking, settings_of_all
+from widelimit._results.ranking import Candidate, Ranking, scored, settings_of_all
 from widelimit._training.epochs import epoch_curve
 from widelimit._training.task import Task
 
@@ -59,6 +59,6 @@ def rank_recipes(
         return Candidate(net, task.recipe, curve, standing.dropped)
 
     def ranking(ranked: Sequence[Standing], notes: Sequence[str]) -> Ranking:
-        return Ranking(tuple(map(candidate, ranked)), tuple(notes), search.cost(ranked[0]))
+        return Ranking(scored(list(map(candidate, ranked))), tuple(notes), search.cost(ranked[0]))
 
     return search.run(rtol, ranking, axes=("lr", "width", "depth"))

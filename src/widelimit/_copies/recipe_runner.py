@@ -22,6 +22,7 @@ from widelimit._copies.timer import timed
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import DivergenceError
+from widelimit._results.curve import CONTRASTS
 from widelimit._runtime.memory import ledger
 from widelimit._training.recipe_runs import RecipeTraining
 from widelimit._training.scored_rows import ScoredRows, rows_to_score
@@ -141,6 +142,8 @@ class RecipeRunner(CopyRunner):
         return sum(stack.arithmetic for stack, _ in stacks)
 
     def scale(self, name: str, lowest: float, highest: float) -> Scale:
+        if name in CONTRASTS.values():
+            return Scale()
         return usual_scale(lowest, highest, (0.0, 1.0) if name in ERROR_RATES else None)
 
     def watched(self, found: Estimates) -> dict[str, Array]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,17 @@ from widelimit._stored import Stored
 from widelimit._tables import labels
 from widelimit._tables.choices import TASKS, checked_choices, path_of
 from widelimit._tables.encoding import Encoding
-from widelimit._tables.partitions import in_folds, partition
-from widelimit._tables.scaling import mean_and_scale, standardized_rows
+from widelimit._tables.partitions import sample_rows
+from widelimit._tables.scaling import held_in_words, mean_and_scale, standardized_rows
 from widelimit._tables.sentinels import sentinel_cautions
+from widelimit._tables.splits import Rows
+from widelimit._tables.units import row_hashes, units_of
 from widelimit._types import Array
-from widelimit._wording import named
+from widelimit._wording import Lines, named
+
+DEFAULT_TEST_FRACTION = 0.2
+# The fields with an entry for each training row, and their twins for the test rows.
+TEST_TWINS = {"X": "X_test", "y": "y_test", "_gaps": "_test_gaps", "_groups": "_test_groups"}
 
 
 def column_names(frame: Any) -> tuple[Any, ...] | None:
@@ -78,6 +85,10 @@ class Dataset(Stored):
     _columns: tuple[Any, ...] | None  # the column names, if X was given as a data frame
     _encoding: Encoding
     _gaps: Array | None = None  # a mask of the entries of X that were missing, and are filled in
+    _test_gaps: Array | None = None
+    _groups: Array | None = None  # a number for each row of X, if a column groups the rows
+    _test_groups: Array | None = None
+    _held: int = 0  # how many values of X_test the scaling has held at its limit
     _like_classes: bool = False  # whether "auto" took targets for amounts that look like classes
 
     def __init__(
@@ -257,7 +268,7 @@ class Dataset(Stored):
     @property
     def notes(self) -> list[str]:
         """What was read, skipped, filled in and encoded, if the rows came from a table."""
-        return [f"{heading} {text}".strip() for heading, text in encoding_of(self).notes]
+        return [f"{heading} {text}".strip() for heading, text in note_lines(self)]
 
     def _restore(self, fields: dict[str, Any]) -> None:
         for value in fields.values():
@@ -287,7 +298,8 @@ class Dataset(Stored):
     ) -> Dataset:
         """Give each feature mean 0 and variance 1 on the training rows, and test rows the same map.
 
-        A feature that is constant in training, up to rounding, is only shifted.
+        A feature that is constant in training, up to rounding, is only shifted. A test value beyond
+        all the training rows is held within 20 standard deviations, and `notes` says so.
 
         Args:
             common: Divide all the features by one scale, for a mean variance of 1. That suits
@@ -303,31 +315,41 @@ class Dataset(Stored):
                     named("features", False) + " goes with targets=True, and not with common."
                 )
             return with_standard_targets(self)
-        X, X_test, scaling = standardized_rows(self.X, self.X_test, common)
-        encoding = self._encoding.rescaled(*scaling)
-        found = altered(self, X=X, X_test=X_test, _encoding=encoding)
+        X, scaling = standardized_rows(self.X, common)
+        X_test, held = (None, 0) if self.X_test is None else scaling.apply(self.X_test)
+        encoding = replace(self._encoding, scalings=(*self._encoding.scalings, scaling))
+        found = altered(self, X=X, X_test=X_test, _encoding=encoding, _held=held or self._held)
         return with_standard_targets(found) if targets else found
 
-    def split(self, test_fraction: float = 0.2, seed: int | None = 0) -> Dataset:
+    def split(self, test_fraction: float = DEFAULT_TEST_FRACTION, seed: int | None = 0) -> Dataset:
         """Move a shuffled, stratified share of the rows to a test set.
+
+        Identical rows stay on one side, and so do the rows of a group. Any scaling and filling is
+        done again from the new training rows, so it may come before the split or after it.
 
         >>> wl.Dataset(np.eye(10), [0, 1] * 5).split(0.2, seed=0)
         Dataset(8 training rows, 2 test rows, 10 features, 2 classes)
         """
-        return divided(self, *split_rows(self, test_fraction, seed))
+        return divided(self, *rows_to_split(self).split(test_fraction, seed))
 
     def without_test_rows(self) -> Dataset:
         """Keep only the training rows, so that `split` can draw other test rows from them."""
-        return altered(self, X_test=None, y_test=None)
+        return altered(self, X_test=None, y_test=None, _test_gaps=None, _test_groups=None, _held=0)
 
     def subset(self, n: int, seed: int | None = 0) -> Dataset:
         """Keep `n` shuffled, stratified training rows, and all the test rows.
 
-        With one seed, a smaller subset is part of a larger one.
+        With one seed, a smaller subset is part of a larger one. Any scaling and filling is done
+        again from the rows that are kept.
         """
-        kept, _ = partition(_strata(self), _checks.integer(n, "n", 1, self.n), seed)
-        gaps = None if self._gaps is None else self._gaps[kept]
-        return altered(self, X=self.X[kept], y=self.y[kept], _gaps=gaps)
+        kept = sample_rows(_strata(self, self.y), _checks.integer(n, "n", 1, self.n), seed)
+        return divided(self, kept, None)
+
+    @cached_property
+    def _held_out_rows(self) -> Rows:
+        assert self.X_test is not None
+        assert self.y_test is not None
+        return _rows(self, self.X_test, self.y_test, self._test_groups)
 
 
 def _warned_of(data: Dataset) -> Dataset:
@@ -347,10 +369,10 @@ def from_encoded(**fields: Any) -> Dataset:
     return data
 
 
-def with_standard_targets(data: Dataset, unit_from: Array | None = None) -> Dataset:
+def with_standard_targets(data: Dataset, unit: Array | float | None = None) -> Dataset:
     """Return a copy whose regression targets have mean 0 and variance 1 on the training rows.
 
-    If the targets `unit_from` are given, it divides by their standard deviation instead.
+    If a `unit` is given, it divides by that instead.
     """
     if data.classes is not None:
         raise InputError(
@@ -360,8 +382,7 @@ def with_standard_targets(data: Dataset, unit_from: Array | None = None) -> Data
             + "."
         )
     mean, scale = mean_and_scale(data.y)
-    if unit_from is not None:
-        scale = mean_and_scale(unit_from)[1]
+    scale = scale if unit is None else np.asarray(unit)
     y_test = None if data.y_test is None else (data.y_test - mean) / scale
     encoding = data._encoding.with_targets_rescaled(mean, scale)
     return altered(
@@ -378,58 +399,86 @@ def encoding_of(data: Dataset) -> Encoding:
     return data._encoding
 
 
-def _with_gaps_filled(
-    data: Dataset, X: Array, X_test: Array | None, gaps: list[Array], **more: Any
-) -> Dataset:
-    """Return a copy of `data` with these features, after filling them in with the training means.
+def note_lines(data: Dataset) -> Lines:
+    """Return the notes as pairs of a heading and a text."""
+    held = [("test rows", held_in_words(data._held))] if data._held else []
+    return [*data._encoding.notes, *held]
 
-    `gaps` holds a mask of the missing entries for X, and for X_test if there is one. Both arrays
-    are written in place. `more` gives other fields to replace.
-    """
-    known = np.count_nonzero(~gaps[0], axis=0)
+
+def _with_gaps_filled(data: Dataset) -> Dataset:
+    """Fill in the gaps of a data set that is not scaled with its training means."""
+    assert data._gaps is not None
+    known = np.count_nonzero(~data._gaps, axis=0)
     if not known.all():
         raise InputError(
-            "A column has all its values in the test rows, so it has no training mean. Leave it "
+            "A column has no value in the training rows, so it has no mean to fill in. Leave it "
             "out with " + named("drop") + ", or change " + named("seed") + "."
         )
-    fill = X.sum(axis=0, where=~gaps[0]) / known
-    for rows, own in zip((X, X_test), gaps, strict=False):
-        np.copyto(rows, fill, where=own)  # type: ignore[arg-type]
-    encoding = replace(encoding_of(data), fill=fill)
-    return altered(data, X=X, X_test=X_test, _gaps=gaps[0], _encoding=encoding, **more)
+    fill = data.X.sum(axis=0, where=~data._gaps) / known
+    X, X_test = np.where(data._gaps, fill, data.X), data.X_test
+    if X_test is not None and data._test_gaps is not None:
+        X_test = np.where(data._test_gaps, fill, X_test)
+    return altered(data, X=X, X_test=X_test, _encoding=replace(data._encoding, fill=fill))
+
+
+def _refuse_training_rows_as_test(data: Dataset) -> None:
+    def sorted_hashes(X: Array, y: Array) -> Array:
+        return np.sort(row_hashes(X) + 3 * row_hashes(y.reshape(len(y), -1)))
+
+    if data.X_test is None or data.y_test is None or len(data.y_test) != data.n:
+        return
+    if np.array_equal(sorted_hashes(data.X, data.y), sorted_hashes(data.X_test, data.y_test)):
+        raise InputError(
+            named("test") + " has just the training rows, so its scores would say nothing of new "
+            "data. Leave it out, and split the rows instead. For another sheet of a workbook, pass "
+            + named("test_sheet")
+            + "."
+        )
 
 
 def from_table(fields: dict[str, Any]) -> Dataset:
     """Build a `Dataset` from the fields that `encode_tables` returns, filling in missing values."""
     data = from_encoded(**fields)
-    if not fields["_encoding"].layout.fills:
-        return data
-    X, X_test = data.X.copy(), None if data.X_test is None else data.X_test.copy()
-    return _with_gaps_filled(
-        data, X, X_test, [np.isnan(rows) for rows in (X, X_test) if rows is not None]
-    )
+    if fields["_encoding"].layout.fills:
+        test_gaps = None if data.X_test is None else np.isnan(data.X_test)
+        data = _with_gaps_filled(altered(data, _gaps=np.isnan(data.X), _test_gaps=test_gaps))
+    _refuse_training_rows_as_test(data)
+    return data
 
 
-def divided(data: Dataset, train: Array, test: Array) -> Dataset:
-    """Return a data set that trains on the rows `train` of `data.X`, and tests on the rows `test`.
+def with_rows(data: Dataset, train: Array, test: Array | None) -> Dataset:
+    """Return a data set that trains on the rows `train` of `data.X`, and tests on its rows `test`.
 
-    Missing values are filled in again, with the means of the new training rows.
+    If that is None, the test rows stay. No value changes.
     """
-    arrays = {
-        "X": data.X.take(train, axis=0),
-        "y": data.y[train],
-        "X_test": data.X.take(test, axis=0),
-        "y_test": data.y[test],
-    }
-    if data._gaps is None:
-        return altered(data, **arrays)
-    return _with_gaps_filled(data, gaps=[data._gaps[train], data._gaps[test]], **arrays)
+    fields = {}
+    for name, test_name in TEST_TWINS.items():
+        if (whole := getattr(data, name)) is not None:
+            fields[name] = whole.take(train, axis=0)
+            if test is not None:
+                fields[test_name] = whole.take(test, axis=0)
+    return altered(data, **fields)
+
+
+def divided(data: Dataset, train: Array, test: Array | None) -> Dataset:
+    """`with_rows`, after which any filling and scaling is done again from the new training rows."""
+    data, encoding, raw = with_rows(data, train, test), data._encoding, {}
+    for X, y in ("X", "y"), ("X_test", "y_test"):
+        if getattr(data, X) is not None:
+            raw[X] = encoding.unscaled(getattr(data, X))
+        if getattr(data, y) is not None and encoding.standard_targets:
+            raw[y] = data.decode(getattr(data, y))
+    found = altered(data, **raw, _encoding=encoding.without_scaling(), _held=0)
+    found = found if found._gaps is None else _with_gaps_filled(found)
+    for scaling in encoding.scalings:
+        found = found.standardized(common=scaling.common)
+    return with_standard_targets(found) if encoding.standard_targets else found
 
 
 def altered(data: Dataset, **changes: Any) -> Dataset:
     """Return a copy with some fields replaced. New arrays must already be checked and encoded."""
     copy = object.__new__(type(data))
-    copy._restore(vars(data) | changes)
+    copy._restore(data.__getstate__() | changes)
     return copy
 
 
@@ -443,28 +492,33 @@ def new_rows(data: Dataset, X: Any, name: str) -> Array:
     return _checks.rows(in_column_order(X, data._columns, name), name, data.p)
 
 
-def split_rows(data: Dataset, test_fraction: float, seed: int | None) -> tuple[Array, Array]:
-    """Return the indices of the training and the test rows of `Dataset.split`."""
+def _strata(data: Dataset, y: Array) -> Array:
+    """Return each row's class index, for stratifying. For regression they are all 0."""
+    return np.zeros(len(y), np.intp) if data.classes is None else labels.class_indices(y)
+
+
+def _rows(data: Dataset, X: Array, y: Array, groups: Array | None) -> Rows:
+    layout = data._encoding.layout
+    units = units_of(X, groups, list(layout.spans().values()) if layout else ())
+    return Rows(_strata(data, y), data.classes, units, groups is not None)
+
+
+def rows_to_split(data: Dataset) -> Rows:
+    """Return the training rows of a data set that has no test rows."""
     if data.X_test is not None:
         raise InputError(
             "This data set already has test rows. Build it without X_test to split it.",
             argument="X_test",
         )
-    if _checks.number(test_fraction, "test_fraction", positive=True) >= 1 or data.n < 2:
-        raise InputError(
-            f"Cannot split {data.n} rows with test_fraction={test_fraction}. It must be "
-            "between 0 and 1, with at least two rows.",
-            argument="test_fraction",
-        )
-    tests = min(max(round(test_fraction * data.n), 1), data.n - 1)
-    return partition(_strata(data), data.n - tests, seed)
+    return _rows(data, data.X, data.y, data._groups)
 
 
-def fold_rows(data: Dataset, folds: int, seed: int | None) -> list[tuple[Array, Array]]:
-    """Return the indices of the training and the test rows of each stratified fold."""
-    return in_folds(_strata(data), _checks.integer(folds, "folds", 2, data.n), seed)
+def held_out_rows(data: Dataset) -> Rows:
+    """Return the test rows of a data set that has test labels."""
+    return data._held_out_rows
 
 
-def _strata(data: Dataset) -> Array:
-    """Return each row's class index, for stratifying. For regression they are all 0."""
-    return np.zeros(data.n, np.intp) if data.classes is None else labels.class_indices(data.y)
+def rows_in_shared_groups(data: Dataset) -> int:
+    if data._groups is None or data._test_groups is None:
+        return 0
+    return int(np.isin(data._test_groups, data._groups).sum())

@@ -20,6 +20,9 @@ from widelimit._stored import Stored, reduced
 from widelimit._wording import named
 
 MAX_DEPTH = 10_000
+# The bias_std of a network that is fitted to the user's own rows, unless they give one. Without
+# biases a ReLU network has f(cx) = c·f(x), so it cannot tell two rings apart.
+USUAL_BIAS_STD = 0.5
 T = TypeVar("T")
 ActivationLike = str | Activation | ElementWise
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from widelimit._backends import Backend, choose_backend
 from widelimit._copies.timer import Timer
-from widelimit._descriptions.dataset import Dataset, altered
+from widelimit._descriptions.dataset import Dataset, altered, held_out_rows
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._descriptions.recipe import optimiser_of
@@ -51,6 +51,7 @@ def kernel_problem(
         request.descent,
         request.rtol,
         request.seed,
+        None if data.y_test is None else held_out_rows(data).halves(),
     )
 
 

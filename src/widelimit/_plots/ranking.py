@@ -17,6 +17,13 @@ SHOWN = 3  # times the best loss
 FEW_LINES = 3  # more leave no room for a legend among them
 
 
+def _lowest_loss(candidate: Candidate) -> float:
+    """Return the loss by which it was ranked, on all the test rows."""
+    assert candidate.curve is not None
+    assert candidate.curve.test_loss is not None
+    return float(candidate.curve.test_loss.min())
+
+
 def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | None) -> Axes:
     """Draw a line for each family: a label, and candidates that differ only in their rate.
 
@@ -26,7 +33,7 @@ def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | No
     losses: list[tuple[float, float, ColorType]] = []
     for (name, family), colour in zip(families, style.shades(len(families)), strict=True):
         alive = [each for each in family if not each.diverged]
-        rates, own = [each.recipe.lr for each in alive], [each.test_loss for each in alive]
+        rates, own = [each.recipe.lr for each in alive], list(map(_lowest_loss, alive))
         bars = [0 if each.dropped else each.error_bar for each in alive]  # rough ones would clutter
         ax.errorbar(
             rates,

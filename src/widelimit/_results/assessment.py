@@ -22,7 +22,8 @@ class Assessment(Stored):
         network: The network that is judged, and how it is trained, in words.
         metric: "test_error" for classes, and otherwise "test_loss".
         score, margin: That score at the step with the least test loss, and a half-width that holds
-            about 19 times in 20. Without test labels they are None, and so is the verdict.
+            about 19 times in 20. Each half of the test rows is scored at the step, and on the
+            curve, that the other half chose. Without test labels they are None, as is the verdict.
         margin_covers: The causes of error that `margin` allows for, in words.
         baseline, baseline_margin: By name, the same score of each simple model, in the curve's
             units, and its half-width.

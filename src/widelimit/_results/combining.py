@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from widelimit._results.cost import total_cost
-from widelimit._results.curve import FIELDS, Curve, CurveGrid, relative_spread
+from widelimit._results.curve import (
+    CONTRASTS,
+    FIELDS,
+    Curve,
+    CurveGrid,
+    halves_of,
+    relative_spread,
+    with_fields,
+)
 from widelimit._types import Array
 
 
@@ -30,10 +38,29 @@ def pooled(curves: Sequence[Curve], rows: Sequence[int]) -> Curve:
     unit = fields["test_loss"] + 1e-300
     squares = [np.square(c.test_loss / unit) * (1 + np.square(c.test_spread)) for c in curves]  # type: ignore[arg-type]
     fields["test_spread"] = relative_spread(fields["test_loss"] / unit, mean(squares))
+    fields["_halves"] = {
+        name: np.concatenate(
+            [share * halves_of(c, name) for share, c in zip(shares, curves, strict=True)]
+        )
+        for name in CONTRASTS
+        if fields[name] is not None
+    }
     costs = [curve.cost for curve in curves if curve.cost]
     fields["cost"] = total_cost(costs) if costs else None
     limits = [curve.max_lr for curve in curves if curve.max_lr is not None]
     return replace(first, max_lr=min(limits, default=None), **fields)
+
+
+def with_losses_times(curve: Curve, factor: float) -> Curve:
+    """Return a regression's curve in other units of the targets."""
+    losses = {name: getattr(curve, name) for name in ("train_loss", "test_loss", "ensemble_loss")}
+    fields = {name: None if each is None else factor * each for name, each in losses.items()}
+    for name in "stderr", "error_bar", "terms":
+        fields[name] = {key: factor * each for key, each in getattr(curve, name).items()}
+    halves = (
+        {} if curve.test_loss is None else {"test_loss": factor * halves_of(curve, "test_loss")}
+    )
+    return with_fields(curve, **fields, _halves=halves)
 
 
 def stack_curves(curves: Sequence[Curve], nets: Sequence[Any], data: Sequence[Any]) -> CurveGrid:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FIELDS = ("train_loss", "test_loss", "test_error", "ensemble_error", "train_error")
+# A score's contrast is its mean over the test rows, with those of one half counted as negative.
+CONTRASTS = {"test_loss": "loss_contrast", "test_error": "error_contrast"}
 INFINITELY_WIDE = "kernel", "equivalent", "asymptotic"  # among the values of `Curve.method`
 
 
@@ -68,6 +70,9 @@ class _Curves(Stored):
     cost: Cost | None = None
     network: str | None = None
     _targets: int | None = None  # their checksum
+    # For "test_loss" and "test_error", what each half of the test rows adds to it, in each fold:
+    # shape (folds, 2, steps). It is empty if the scores come from no rows in particular.
+    _halves: dict[str, Array] = field(default_factory=dict)
 
     @property
     def time(self) -> Array:
@@ -176,6 +181,23 @@ class Curve(_Curves):
         return plot_curve(self, ax, label, metric)
 
 
+def with_halves(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Return scores as keywords for `Curve`, in which any `CONTRASTS` have become its halves."""
+    halves = {}
+    for name, contrast in CONTRASTS.items():
+        if contrast in scores:
+            total = scores[name]
+            halves[name] = np.array([[total + scores[contrast], total - scores[contrast]]]) / 2
+    return {k: v for k, v in scores.items() if k not in CONTRASTS.values()} | {"_halves": halves}
+
+
+def halves_of(curve: Curve, name: str) -> Array:
+    """Return what each half of each fold's test rows adds to a score: shape (folds, 2, steps)."""
+    if name in curve._halves:
+        return np.asarray(curve._halves[name])
+    return np.array([[getattr(curve, name) / 2] * 2])
+
+
 def targets_checksum(data: Any) -> int | None:
     """Return a number by which a data set's targets are recognised, or None for a mixture."""
     if isinstance(data, GaussianMixture):
@@ -188,6 +210,13 @@ def with_source(curve: Curve, label: str, data: Any) -> Curve:
     """Record the network and the data of a curve that has just been made, and return the curve."""
     vars(curve).update(network=label, _targets=targets_checksum(data))
     return curve
+
+
+def with_fields(curve: Curve, **fields: Any) -> Curve:
+    """Return a copy with these fields replaced, in which a lazy `max_lr` stays lazy."""
+    copy = object.__new__(Curve)
+    vars(copy).update(vars(curve), **fields)
+    return copy
 
 
 def is_of_other_data(curve: Curve, data: Any) -> bool:

@@ -35,7 +35,7 @@ class Score(NamedTuple):
         return f"{value:.{places}f}{sign} ± {margin:.{places}f}{sign}"
 
 
-def rate_margin(rate: float, rows: int) -> float:
+def rate_margin(rate: float, rows: float) -> float:
     """Return the half-width of a 95% interval for an error rate that was measured on `rows` rows.
 
     It is the Agresti–Coull interval, which does not vanish when no row is wrong.
@@ -44,28 +44,38 @@ def rate_margin(rate: float, rows: int) -> float:
     return Z_95 * math.sqrt(padded * (1 - padded) / (rows + 4))
 
 
-def loss_margin(loss: float, spread: float, rows: int) -> float:
+def loss_margin(loss: float, spread: float, rows: float) -> float:
     """Return the half-width of a 95% interval for a mean loss over `rows` rows.
 
     `spread` is the standard deviation between rows, divided by `loss`. The last factor widens the
     normal quantile to about Student's t. One row says nothing of the spread, so its margin is the
     whole loss.
     """
-    return loss * (Z_95 * spread / math.sqrt(rows - 1) * (1 + 1.25 / (rows - 1)) if rows > 1 else 1)
+    return loss * (
+        Z_95 * spread / math.sqrt(rows - 1) * (1 + 1.25 / (rows - 1)) if rows >= 2 else 1
+    )
 
 
-def score(curve: Curve, field: str, place: int, rows: int | None) -> Score:
+def own_margin(curve: Curve, field: str, place: int) -> float:
+    """Return the curve's own uncertainty about `field` at index `place`."""
+    zeros = np.zeros(place + 1)
+    return float(curve.error_bar.get(field, Z_95 * curve.stderr.get(field, zeros))[place])
+
+
+def with_sampling_error(own: Score, spread: float, rows: float) -> Score:
+    """Widen a test score's margin by the luck of which `rows` rows were tested."""
+    luck = rate_margin(own.value, rows) if own.is_rate else loss_margin(own.value, spread, rows)
+    return own._replace(margin=math.hypot(own.margin, luck))
+
+
+def score(curve: Curve, field: str, place: int, rows: float | None) -> Score:
     """Return the curve's `field` at index `place`, with its margin.
 
     The margin is the curve's own uncertainty. For a test score, it is combined with the sampling
-    error of a test set of `rows` rows, unless that is None.
+    error of a test set of `rows` independent rows, unless that is None.
     """
-    value, is_rate = float(getattr(curve, field)[place]), "error" in field
-    zeros = np.zeros(place + 1)
-    margin = curve.error_bar.get(field, Z_95 * curve.stderr.get(field, zeros))[place]
-    if rows is not None and curve.test_spread is not None and not field.startswith("train"):
-        spread = float(curve.test_spread[place])
-        margin = math.hypot(
-            margin, rate_margin(value, rows) if is_rate else loss_margin(value, spread, rows)
-        )
-    return Score(value, float(margin), is_rate)
+    value = float(getattr(curve, field)[place])
+    own = Score(value, own_margin(curve, field, place), "error" in field)
+    if rows is None or curve.test_spread is None or field.startswith("train"):
+        return own
+    return with_sampling_error(own, float(curve.test_spread[place]), rows)

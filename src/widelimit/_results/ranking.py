@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import numpy as np
@@ -15,6 +15,7 @@ from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe, optimiser_of
 from widelimit._errors import DivergenceError
+from widelimit._results.choosing import best_choice
 from widelimit._results.cost import Cost
 from widelimit._results.curve import Curve, as_frame, json_ready
 from widelimit._results.grids import label_of, line_through, plain_value, varying_in
@@ -33,36 +34,46 @@ class Candidate(Stored):
     Attributes:
         curve: Its forecast, or None if it diverged.
         dropped: Whether the search left it early, so that its curve is rougher than `forecast`'s.
+        test_loss, test_error: Its scores at its best epoch. The loss is inf if it diverged. Each
+            half of the test rows is scored at the epoch that the other half chose, and for the
+            best candidate, on the candidate that the other half chose. No loss is given as lower
+            than those that are ranked above it.
+        error_bar: The forecast's own error in `test_loss`.
     """
 
     net: MLP | Network
     recipe: Recipe
     curve: Curve | None
     dropped: bool = False
+    test_loss: float = math.inf
+    test_error: float | None = None
+    error_bar: float = 0.0
 
     @property
     def diverged(self) -> bool:
         return self.curve is None
-
-    @property
-    def test_loss(self) -> float:
-        """The lowest over the epochs, or inf if it diverged."""
-        if self.curve is None or self.curve.test_loss is None:
-            return math.inf
-        return float(self.curve.test_loss.min())
-
-    @property
-    def error_bar(self) -> float:
-        """The error bar of `test_loss`."""
-        if self.curve is None:
-            return 0.0
-        return float(self.curve.error_bar["test_loss"][self.curve.best_epoch])
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for strict JSON."""
         curve = None if self.curve is None else self.curve.to_dict()
         plain: dict[str, Any] = json_ready(summary(self) | {"curve": curve})
         return plain
+
+
+def scored(ranked: Sequence[Candidate]) -> tuple[Candidate, ...]:
+    """Return the candidates, which are given best first, with the scores that their curves give."""
+    curves = [each.curve for each in ranked if each.curve is not None]
+    found, floor = [], 0.0
+    for each in ranked:
+        if each.curve is None:
+            found.append(each)
+            continue
+        choice = best_choice([each.curve] if found else curves)
+        loss = choice.score("test_loss", None)
+        error = None if each.curve.test_error is None else choice.score("test_error", None).value
+        floor = max(floor, loss.value)
+        found.append(replace(each, test_loss=floor, test_error=error, error_bar=loss.margin))
+    return tuple(found)
 
 
 def settings(candidate: Candidate) -> dict[str, Any]:
@@ -85,8 +96,7 @@ def summary(candidate: Candidate) -> dict[str, Any]:
     row |= {name: own[name] for name in ("activation", "depth", "width", "optimizer", "lr")}
     scores: dict[str, Any] = dict.fromkeys(("test_loss", "error_bar", "test_error", "best_epoch"))
     if curve is not None:
-        error = None if curve.test_error is None else float(curve.test_error[curve.best_epoch])
-        found = candidate.test_loss, candidate.error_bar, error, curve.best_epoch
+        found = candidate.test_loss, candidate.error_bar, candidate.test_error, curve.best_epoch
         scores = dict(zip(scores, found, strict=True))
     return row | scores | {"diverged": candidate.diverged, "dropped": candidate.dropped}
 

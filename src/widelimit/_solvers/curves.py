@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._descriptions.descent import Clock
-from widelimit._results.curve import Curve, relative_spread
+from widelimit._results.curve import CONTRASTS, Curve, relative_spread, with_halves
 from widelimit._runtime.progress import progress
-from widelimit._solvers.error_rates import error_rate, exact_variances, probed_error_rate
+from widelimit._solvers.error_rates import errors_by_row, exact_variances, probed_errors_by_row
 from widelimit._solvers.initial import InitialOutputs, controlled_mean
 from widelimit._solvers.modes import Modes, slices
 from widelimit._solvers.problem import Problem
@@ -48,17 +48,20 @@ class CurveParts(NamedTuple):
             values["test_labels"] + values.get("test_init", 0) if "test_labels" in values else None
         )
         ensemble = values.get("ensemble_error")
+        scores = {
+            "train_loss": terms["labels"] + terms["init"],
+            "test_loss": test_loss,
+            "test_error": values.get("test_error", None if ensemble is None else ensemble.copy()),
+            "ensemble_error": ensemble,
+        } | {name: values[name] for name in CONTRASTS.values() if name in values}
         return Curve(
             clock.steps,
             clock.lr,
             clock.max_lr,
             method,
-            terms["labels"] + terms["init"],
-            test_loss,
-            values.get("test_error", None if ensemble is None else ensemble.copy()),
-            ensemble,
-            {name.replace("_init", "_loss"): errors for name, errors in self.stderr.items()},
-            terms,
+            **with_halves(scores),
+            stderr={name.replace("_init", "_loss"): errors for name, errors in self.stderr.items()},
+            terms=terms,
             ensemble_loss=values.get("test_labels"),
             test_spread=None
             if test_loss is None
@@ -123,9 +126,12 @@ def _test_sums(
         "left": The sum of squares that is left of each column of the initial outputs.
         "single": The error rate of one network.
         "variance": The variance of that estimate.
+        "loss_contrast", "error_contrast": The contrasts between the halves of the rows, in the
+            squared error of the mean prediction and in one network's error rate.
     """
     backend, xp, n = problem.backend, problem.backend.xp, problem.n
     assert problem.test_targets is not None
+    assert problem.halves is not None
     targets, on_device = backend.asarray(problem.test_targets), backend.asarray(gains)
     columns, initial = problem.outputs, None if initial_modes is None else initial_modes.outputs
     if initial_modes and initial and initial.probes:
@@ -140,14 +146,17 @@ def _test_sums(
         exact = exact_variances(test_map, initial_modes.modes.coordinates, start, initial_gains)
         exact = backend.asarray(exact)
     output_ones = xp.zeros(problem.outputs, np.float64) + 1
+    halves = backend.asarray(problem.halves) / problem.m
     sums: dict[str, list[DeviceArray]] = defaultdict(list)
     for part in slices(gains.shape[1], columns * max(problem.m, len(gains), len(initial_gains))):
         mean = labels.learned(on_device[:, part])
         by_row = xp.square(mean - targets[:, None, :]) @ output_ones
         sums["test"].append(total := by_row.sum(axis=0))
         sums["shares"].append(xp.square(by_row / (total + 1e-300)).sum(axis=0))
+        sums["loss_contrast"].append(halves @ by_row / 2)
         if problem.classification:
-            sums["ensemble"].append(error_rate(mean, targets, backend))
+            errors = errors_by_row(mean, targets, backend)
+            sums["ensemble"].append(errors.mean(axis=0))
         if initial_modes and initial and initial.probes:
             squares = initial_modes.modes.learned(initial_gains[:, part])
             squares -= start[:, None, :]
@@ -157,11 +166,14 @@ def _test_sums(
             if problem.classification:
                 known = extra_variance + squares[:, :, : initial.exact] @ exact_ones
                 probes = squares[:, :, initial.exact :]
-                rate, variance = probed_error_rate(mean, targets, known, probes, backend)
-                sums["single"].append(rate)
+                errors, variance = probed_errors_by_row(mean, targets, known, probes, backend)
+                sums["single"].append(errors.mean(axis=0))
                 sums["variance"].append(variance)
         elif initial_modes:
-            sums["single"].append(backend.error_chances(mean, targets, exact[:, part]).mean(axis=0))
+            errors = backend.error_chances(mean, targets, exact[:, part])
+            sums["single"].append(errors.mean(axis=0))
+        if problem.classification:
+            sums["error_contrast"].append(halves @ errors)
     return dict(zip(sums, backend.fetch(*map(xp.concatenate, sums.values())), strict=True))
 
 
@@ -188,6 +200,7 @@ def _parts_at_steps(
     unit = np.square(problem.targets).max() + 1e-100
     values["relative"] = np.minimum(values["test_labels"], 1e100 * unit) / unit
     values["square"] = sums["shares"] * problem.m * np.square(values["relative"])
+    values |= {name: sums[name] for name in CONTRASTS.values() if name in sums}
     if "ensemble" in sums:
         values["ensemble_error"] = sums["ensemble"]
     if initial_modes and "left" in sums:

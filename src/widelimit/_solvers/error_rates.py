@@ -18,20 +18,20 @@ SKETCH_COLUMNS = 96
 SENSITIVITY_ROWS = 400
 
 
-def error_rate(outputs: DeviceArray, targets: DeviceArray, backend: Backend) -> DeviceArray:
-    """The error rate at each step, for outputs of shape (m, steps, k). Ties count as a guess."""
+def errors_by_row(outputs: DeviceArray, targets: DeviceArray, backend: Backend) -> DeviceArray:
+    """Each row's error at each step, for outputs of shape (m, steps, k). Ties count as a guess."""
     no_noise = backend.xp.zeros(outputs.shape[:2], np.float64)
-    return backend.error_chances(outputs, targets, no_noise).mean(axis=0)
+    return backend.error_chances(outputs, targets, no_noise)
 
 
-def probed_error_rate(
+def probed_errors_by_row(
     outputs: DeviceArray,
     targets: DeviceArray,
     known: DeviceArray,
     probes: DeviceArray,
     backend: Backend,
 ) -> tuple[DeviceArray, DeviceArray]:
-    """One network's error rate at each step, and the variance of that estimate.
+    """One network's chance of error at each row and step, and the variance of their mean.
 
     Given the variance of a point's outputs, its chance of error is known exactly. That variance is
     `known`, of shape (m, steps), plus the mean over the last axis of `probes`.
@@ -54,7 +54,7 @@ def probed_error_rate(
     influence = (slopes[:, None, :] @ probes.swapaxes(0, 1))[:, 0] / len(outputs)
     influence -= influence.mean(axis=1)[:, None]
     variance = xp.square(influence).sum(axis=1) / (count * (count - 1)) + xp.square(noise * bias)
-    return chances.mean(axis=0) - bias, variance
+    return chances - bias, variance
 
 
 def _low_rank_gains(gains: Array, importance: Array) -> tuple[Array, Array]:

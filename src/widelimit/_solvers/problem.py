@@ -29,6 +29,7 @@ class Problem:
     descent: DescentOptions
     wanted_rtol: float | None  # as the caller gave it, or None for the default
     seed: int | None
+    halves: Array | None = None  # +1 or −1 for each test row that has a target
 
     def __post_init__(self) -> None:
         """Allocate the kernels' tables of rows now, so that the solvers see what memory is left."""
@@ -87,7 +88,8 @@ class Problem:
         """The same problem with only these test rows."""
         assert self.X_test is not None
         targets = None if self.test_targets is None else self.test_targets[rows].copy()
-        subproblem = replace(self, X_test=self.X_test[rows], test_targets=targets)
+        halves = None if self.halves is None else self.halves[rows].copy()
+        subproblem = replace(self, X_test=self.X_test[rows], test_targets=targets, halves=halves)
         assert subproblem.cross is not None
         subproblem.cross.diagonal()
         return subproblem

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widelimit._errors import RegimeWarning, warn
 from widelimit._stored import Stored, reduced
+from widelimit._tables.scaling import Scaling, held_in_words
 from widelimit._types import Array
 
 
@@ -51,35 +53,46 @@ class Encoding(Stored):
     Attributes:
         layout: How columns became features, if the rows came from a table.
         notes: Pairs (heading, text) that say how that table was read. A heading may be empty.
-        scalings: The triples (shift, span, spread) that were applied, in order. Each takes x to (x
-            − shift)/span/spread. The divisor is split in two so that computing the variance cannot
-            overflow or underflow.
-        fill: The values that replace missing ones: the training means, after the scalings.
+        fill: The values that replace missing ones: the training means, before any scaling.
+        scalings: Those that were applied to the features, in order.
         target_shift, target_scale: The user's targets are shift + scale × the data set's.
+        standard_targets: Whether those two were fitted to the training rows.
         sentinels: Pairs (number, column) for the numbers that may stand for a missing value.
     """
 
     layout: Layout | None = None
     notes: tuple[tuple[str, str], ...] = ()
-    scalings: tuple[tuple[Array, Array, Array], ...] = ()
+    scalings: tuple[Scaling, ...] = ()
     fill: Array | None = None
     target_shift: Array | float = 0.0
     target_scale: Array | float = 1.0
+    standard_targets: bool = False
     sentinels: tuple[tuple[float, str], ...] = ()
-
-    def rescaled(self, shift: Array, span: Array, spread: Array) -> Encoding:
-        """Return a copy that records one more scaling of the features."""
-        fill = None if self.fill is None else (self.fill - shift) / span / spread
-        added = ((shift, span, spread),)
-        return replace(self, scalings=self.scalings + added, fill=fill)
 
     def with_targets_rescaled(self, shift: Array, scale: Array) -> Encoding:
         """Return a copy that records that the targets y were replaced by (y − shift)/scale."""
         whole_shift = self.target_shift + self.target_scale * shift
-        return replace(self, target_shift=whole_shift, target_scale=self.target_scale * scale)
+        whole_scale = self.target_scale * scale
+        return replace(
+            self, target_shift=whole_shift, target_scale=whole_scale, standard_targets=True
+        )
 
     def scaled(self, X: Array) -> Array:
-        """Apply the scalings to unscaled features, and fill in any NaN if there is a `fill`."""
-        for shift, span, spread in self.scalings:
-            X = (X - shift) / span / spread
-        return X if self.fill is None else np.where(np.isnan(X), self.fill, X)
+        """Fill in any NaN of new rows if there is a `fill`, and apply the scalings."""
+        if self.fill is not None:
+            X = np.where(np.isnan(X), self.fill, X)
+        for scaling in self.scalings:
+            X, held = scaling.apply(X)
+            if held:
+                warn(RegimeWarning, f"In the new rows, {held_in_words(held)}.", "frame")
+        return X
+
+    def unscaled(self, X: Array) -> Array:
+        for scaling in reversed(self.scalings):
+            X = scaling.undo(X)
+        return X
+
+    def without_scaling(self) -> Encoding:
+        return replace(
+            self, scalings=(), target_shift=0.0, target_scale=1.0, standard_targets=False
+        )

@@ -2,14 +2,52 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from widelimit._errors import RegimeWarning, warn
+from widelimit._stored import Stored
 from widelimit._types import Array
-from widelimit._wording import named
 
-# Standardised training rows have a mean square of 1. Test rows above this may draw a warning.
-MAX_TEST_MEAN_SQUARE = 4
+# New rows are held within this many standard deviations, or as far as any training row lies.
+# Otherwise a feature that hardly varies in training would magnify them without limit.
+FURTHEST = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling(Stored):
+    """The map x → (x − shift)/span/spread, held between −limit and limit.
+
+    The divisor is split in two so that computing the variance cannot overflow or underflow.
+
+    Attributes:
+        common: Whether all the features were given one scale.
+    """
+
+    shift: Array
+    span: Array
+    spread: Array
+    limit: Array | float
+    common: bool
+
+    def apply(self, X: Array) -> tuple[Array, int]:
+        """Return the scaled rows, and how many of their values were held at the limit."""
+        with np.errstate(over="ignore"):
+            X = X - self.shift
+            X /= self.span
+            X /= self.spread
+        held = np.count_nonzero(self.limit < X) + np.count_nonzero(-self.limit > X)
+        return (np.clip(X, -self.limit, self.limit, out=X) if held else X), int(held)
+
+    def undo(self, X: Array) -> Array:
+        return np.asarray(X * self.spread * self.span + self.shift)
+
+
+def held_in_words(count: int) -> str:
+    return (
+        f"{count} value(s) lie beyond all the training rows, and over {FURTHEST} of their standard "
+        "deviations from the mean, so they are held at that distance"
+    )
 
 
 def _extremes(X: Array) -> tuple[Array, Array]:
@@ -40,35 +78,11 @@ def mean_and_scale(y: Array) -> tuple[Array, Array]:
     return mean, np.where(constant, 1.0, span * ((y - mean) / span).std(axis=0))
 
 
-def _warn_if_blown_up(X_test: Array, scales: Array) -> None:
-    """Warn if standardising has magnified the test rows, and one common scale would not have.
+def standardized_rows(X: Array, common: bool) -> tuple[Array, Scaling]:
+    """Return the training rows standardised, and the map that does it.
 
-    `scales` holds the divisor of each feature, or 0 for a constant one.
-    """
-    with np.errstate(all="ignore"):
-        mean_squares = np.einsum("ij,ij->j", X_test, X_test) / len(X_test)
-        weights = np.square(scales / scales.max())
-        common_scale_helps = weights @ mean_squares < MAX_TEST_MEAN_SQUARE / 2 * weights.sum()
-    if common_scale_helps and mean_squares[scales > 0].mean() > MAX_TEST_MEAN_SQUARE:
-        worst, largest = mean_squares.argmax() + 1, mean_squares.max()
-        warn(
-            RegimeWarning,
-            f"Feature {worst} (counting from 1) is nearly constant in training, so "
-            f"standardising magnifies its test rows to a mean square of {largest:.3g}. If the "
-            "features share a unit, as pixels do, give them one scale with "
-            + named("common", True)
-            + ".",
-            "common",
-        )
-
-
-def standardized_rows(
-    X: Array, X_test: Array | None, common: bool
-) -> tuple[Array, Array | None, tuple[Array, Array, Array]]:
-    """Return X and X_test as (x − mean)/span/spread, and the triple (mean, span, spread).
-
-    `span` is each column's range in training, and span × spread its standard deviation. With
-    `common`, all the columns share one scale.
+    Its `span` is each column's range, and span × spread its standard deviation. With `common`, all
+    the columns share one scale.
     """
     low, high = _extremes(X)
     constant = _is_constant(low, high)
@@ -84,9 +98,5 @@ def standardized_rows(
         variances[:], constant[:] = variances.mean(), False
     spread = np.where(constant, 1.0, np.sqrt(variances))
     X /= spread
-    if X_test is not None:
-        X_test = X_test - mean
-        X_test /= span
-        X_test /= spread
-        _warn_if_blown_up(X_test, span * spread * ~constant)
-    return X, X_test, (mean, span, spread)
+    reach = np.maximum(high - mean, mean - low) / span / spread
+    return X, Scaling(mean, span, spread, np.maximum(reach, FURTHEST), common)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit._backends import CPU, Backend, choose_backend
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import Dataset, held_out_rows
 from widelimit._descriptions.descent import Clock
 from widelimit._descriptions.layers import Layers, Scale
 from widelimit._descriptions.mixture import GaussianMixture, draw_samples, held_out_count
@@ -18,7 +18,7 @@ from widelimit._errors import DivergenceError, InputError
 from widelimit._results.curve import relative_spread
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import run_repeats
-from widelimit._solvers.error_rates import error_rate
+from widelimit._solvers.error_rates import errors_by_row
 from widelimit._solvers.modes import slices
 from widelimit._training.epochs import LARGE_TARGETS
 from widelimit._training.loop import WAITING_VALUES, Loop, Recorder
@@ -192,25 +192,28 @@ class DescentTraining(NamedTuple):
 
 
 def held_out_scores(outputs: Array, data: Dataset) -> dict[str, Array]:
-    """The test loss and error rate at each step, from outputs of shape (steps, m, k)."""
+    """The test scores at each step, and their contrasts, from outputs of shape (steps, m, k)."""
     assert data.y_test is not None
     steps, m, k = outputs.shape
-    targets, loss, error = data.y_test.reshape(m, k), np.zeros(steps), np.zeros(steps)
+    targets, weights = (
+        data.y_test.reshape(m, k),
+        np.array([np.ones(m), held_out_rows(data).halves()]),
+    )
+    loss, error = np.zeros((2, 2, steps))  # each with its contrast
     root = np.zeros(steps)  # of the sum of the rows' squared losses
     for rows in slices(m, steps * k, WAITING_VALUES // (steps * k)):
         some = outputs[:, rows].swapaxes(0, 1).astype(float, order="C")
         by_row = np.square(some - targets[rows, None]).sum(axis=2) / (2 * m)
         total = by_row.sum(axis=0)
-        loss, root = (
-            loss + total,
-            np.hypot(root, total * np.linalg.norm(by_row / (total + 1e-300), axis=0)),
-        )
+        loss += weights[:, rows] @ by_row
+        root = np.hypot(root, total * np.linalg.norm(by_row / (total + 1e-300), axis=0))
         if data.classes is not None:
-            error += error_rate(some, targets[rows], CPU) * (len(some) / m)
-    spread = relative_spread(np.ones(steps), m * np.square(root / (loss + 1e-300)))
-    return {"test_loss": loss, "test_spread": spread} | (
-        {} if data.classes is None else {"test_error": error}
-    )
+            error += weights[:, rows] @ errors_by_row(some, targets[rows], CPU) / m
+    spread = relative_spread(np.ones(steps), m * np.square(root / (loss[0] + 1e-300)))
+    found = {"test_loss": loss[0], "loss_contrast": loss[1], "test_spread": spread}
+    if data.classes is not None:
+        found |= {"test_error": error[0], "error_contrast": error[1]}
+    return found
 
 
 def has_ensemble(data: Dataset | GaussianMixture, repeats: int) -> bool:

@@ -8,10 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit._backends import Backend
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import Dataset, held_out_rows
 from widelimit._descriptions.recipe import optimiser_of
 from widelimit._errors import DivergenceError, InputError
-from widelimit._results.curve import FIELDS, Curve, relative_spread, with_source
+from widelimit._results.curve import (
+    CONTRASTS,
+    FIELDS,
+    Curve,
+    relative_spread,
+    with_halves,
+    with_source,
+)
 from widelimit._runtime.progress import report_work
 from widelimit._training.loop import FULL_BATCH, Loop, Model, Recorder
 from widelimit._training.losses import BatchMean
@@ -93,12 +100,13 @@ def train_epochs(
         for y in (data.y, data.y_test)
     )
     assert train
+    halves = backend.asarray(held_out_rows(data).halves()) if test else None
 
     def snapshot() -> DeviceArray:
         own, held_out, sample = evaluate()
         scores = [train.weighted_scores(own, *sample) if sample else train.scores(own)]
         if test:
-            scores += test.scores_and_spread(held_out)
+            scores += test.test_scores(held_out, halves)
         return backend.xp.concatenate(scores)
 
     usual = task.loss.typical_value(data.y)
@@ -118,7 +126,7 @@ def train_epochs(
             "training rows.",
             argument="X_test",
         )
-    names = "train_loss", "train_error", "test_loss", "test_error"
+    names = "train_loss", "train_error", "test_loss", "test_error", *CONTRASTS.values()
     found = {k: v for k, v in zip(names, scores, strict=False) if task.has_classes or "loss" in k}
     if test:
         found["test_spread"] = relative_spread(np.ones(1), scores[-1])
@@ -127,7 +135,7 @@ def train_epochs(
 
 def epoch_curve(task: Task, method: str, values: dict[str, Array], **errors: Any) -> Curve:
     epochs = np.arange(task.recipe.epochs + 1)
-    fields: dict[str, Any] = values | {
+    fields: dict[str, Any] = with_halves(values) | {
         kind: {name: each for name, each in own.items() if name in FIELDS}
         for kind, own in errors.items()
     }

@@ -67,14 +67,16 @@ class BatchMean:
         """Return the loss and error rate from a sample of the rows, whose `weights` sum to 1."""
         return (self._by_row(outputs, rows) * weights).sum(axis=2)
 
-    def scores_and_spread(self, outputs: DeviceArray) -> list[DeviceArray]:
-        """Return `scores` on all the rows, and how unevenly the loss is spread over them.
+    def test_scores(self, outputs: DeviceArray, halves: DeviceArray) -> list[DeviceArray]:
+        """Return `scores` on all the rows, their contrasts, and how unevenly the loss is spread.
 
-        The second is the mean of (a row's loss / the mean loss)², of shape (1, copies).
+        `halves` has +1 or −1 for each row. The last result is the mean of (a row's loss / the mean
+        loss)², of shape (1, copies).
         """
         xp, by_row = self._backend.xp, self._by_row(outputs, None)
         means = by_row.mean(axis=2)
-        return [means, xp.square(by_row[:1] / (means[:1, :, None] + 1e-300)).mean(axis=2)]
+        squares = xp.square(by_row[:1] / (means[:1, :, None] + 1e-300)).mean(axis=2)
+        return [means, (by_row * halves).mean(axis=2), squares]
 
     def __call__(self, outputs: DeviceArray, rows: Any) -> tuple[DeviceArray, DeviceArray]:
         return self.scores(outputs, rows)[0], outputs

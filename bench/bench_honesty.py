@@ -1,0 +1,78 @@
+"""What the commands report on tables whose labels are random, where nothing can beat chance."""
+
+import contextlib
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import Row, sized
+
+from widelimit._cli.main import main
+
+ACTIVATIONS = "relu", "erf", "abs", "cos", "gelu"
+FIRST_SEED = 1000
+
+
+def random_table(rng):
+    """A table with any of repeats, groups and a sorted id, and the error rate of chance."""
+    classes, subjects = rng.choice([2, 2, 3]), 6 * rng.integers(10, 30)
+    repeats, groups, numbered = rng.random(3) < 0.5
+    X, y = rng.normal(size=(subjects, rng.integers(2, 12))), np.arange(subjects) % classes
+    subject = np.repeat(np.arange(subjects), rng.integers(3, 6) if groups else 1)
+    X = X[subject] + 0.05 * rng.normal(size=X[subject].shape)
+    frame = pd.DataFrame(X.round(4)).add_prefix("x")
+    if groups:
+        frame["patient_id"] = 5000 + rng.permutation(subjects)[subject]
+    frame["kind"] = np.array(list("abc"))[y[subject]]
+    if repeats:
+        frame = pd.concat([frame, frame.sample(frac=1, replace=True, random_state=rng)])
+    frame = frame.sample(frac=1, random_state=rng)
+    if numbered:
+        frame = frame.sort_values("kind", kind="stable")
+        frame.insert(0, "id", np.arange(len(frame)))
+    return frame, 1 - 1 / classes
+
+
+def random_command(rng):
+    """A forecast of up to 30 networks, sometimes in folds, or else a search of up to 30."""
+    activations = " ".join(ACTIVATIONS[: rng.integers(1, 6)])
+    depths = " ".join(map(str, range(1, rng.integers(2, 8))))
+    if rng.random() < 0.2:
+        rates = f"0.003:0.1:{rng.integers(1, 7)}"
+        return f"tune --activation {activations} --depth 1 --width 16 --epochs 8 --lr {rates}"
+    folds = "--folds 3" if rng.random() < 0.25 else ""
+    return f"forecast --activation {activations} --depth {depths} --subtract-init {folds}"
+
+
+def reported(frame, command):
+    printed = io.StringIO()
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(printed):
+        frame.to_csv(path := Path(folder, "table.csv"), index=False)
+        name, *options = command.split()
+        with contextlib.redirect_stderr(said := io.StringIO()):
+            status = main([name, str(path), *options, "--json", "--no-trees"])
+    assert status == 0, said.getvalue()
+    found = json.loads(printed.getvalue())
+    best = (found[0] if isinstance(found, list) else found)["best"]
+    return best["test_error"], best["margin"]
+
+
+def random_labels():
+    gaps, margins = [], []
+    for seed in range(FIRST_SEED, FIRST_SEED + sized(200, 10)):
+        rng = np.random.default_rng(seed)
+        frame, chance = random_table(rng)
+        error, margin = reported(frame, random_command(rng))
+        gaps.append(error - chance)
+        margins.append(margin)
+    stderr = np.std(gaps, ddof=1) / len(gaps) ** 0.5
+    detail = f"{100 * np.mean(gaps):+.2f} ± {100 * stderr:.2f} points, over {len(gaps)} tables"
+    what = "Reported error on random labels: standard errors from chance"
+    yield Row(what, abs(np.mean(gaps)) / stderr, "<= 2", detail)
+    yield Row("Its margin covers chance, %", 100 * np.mean(np.abs(gaps) <= margins), ">= 90")
+
+
+BENCHMARKS = [random_labels]
