@@ -6,6 +6,8 @@ import warnings
 from widelimit._stored import Stored
 from widelimit._wording import parts_of
 
+MOST_ERROR = 0.05  # a result whose relative error may be larger is refused, and not warned of
+
 
 class _StoredException(Stored, Exception):
     def __getnewargs__(self) -> tuple[object, ...]:
@@ -86,3 +88,15 @@ def warn(category: type[Warning], message: str, argument: str | None = None) -> 
     warning = category(message)
     vars(warning).update(argument=argument)
     warnings.warn(warning, stacklevel=level)
+
+
+def report_inaccuracy(
+    error: float,
+    message: str,
+    argument: str | None = None,
+    refusal: type[WidelimitError] = InputError,
+) -> None:
+    """Warn of a result that missed its tolerance, or refuse it if its `error` makes it wrong."""
+    if not error <= MOST_ERROR:
+        raise refusal(message, argument=argument)
+    warn(AccuracyWarning, message, argument)

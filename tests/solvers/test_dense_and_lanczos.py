@@ -140,13 +140,15 @@ def test_tiles_are_recomputed_within_a_small_budget(rng):
     assert_near(found.test_loss, expected.test_loss, 1e-9)
 
 
-def test_missed_tolerance_warns(rng):
+def test_full_memory_warns_of_a_missed_tolerance_and_refuses_a_wrong_result(rng):
     data = random_data(rng, n=1500, m=10, p=3, outputs=1)
-    with (
-        wl.config(memory="1.5MB"),
-        pytest.warns(wl.AccuracyWarning, match="Lanczos filled its memory"),
-    ):
-        wl.forecast(NET, data, [np.inf], subtract_init=True)
+    options = {"steps": [np.inf], "subtract_init": True}
+    with wl.config(memory="1.5MB"):
+        with pytest.raises(wl.MemoryBudgetError, match="Lanczos filled its memory"):
+            wl.forecast(NET, data, **options)
+        with pytest.warns(wl.AccuracyWarning, match="Lanczos filled its memory"):
+            found = wl.forecast(NET, data, **options, ridge=10, rtol=1e-12)
+    assert_near(found.test_loss, wl.forecast(NET, data, **options, ridge=10).test_loss, 0.05)
 
 
 def test_auto_turns_to_dense_when_lanczos_is_slow(rng):

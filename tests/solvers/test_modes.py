@@ -87,8 +87,12 @@ def test_a_kernel_that_flattens_into_rounding_warns(depth, solver):
 
 
 @pytest.mark.parametrize("solver", ["dense", "lanczos"])
-def test_a_spectrum_that_runs_into_rounding_warns(solver, rng):
+def test_default_steps_stop_before_a_spectrum_runs_into_rounding(solver, rng):
     net, data = wl.Network("sin", 1), random_data(rng, n=300, p=2)
+    curve = wl.forecast(net, data, solver=solver, subtract_init=True)
+    assert curve.train_loss[-1] < curve.train_loss[0] / 2
     with pytest.warns(wl.AccuracyWarning, match="From about step"):
-        wl.forecast(net, data, solver=solver, subtract_init=True)
+        wl.forecast(net, data, [100 * curve.steps[-1]], solver=solver, subtract_init=True)
+    with pytest.raises(wl.InputError, match="too small for float64 to resolve"):
+        wl.predict(net, data, data.X_test, solver=solver)
     wl.forecast(net, data, solver=solver, subtract_init=True, ridge=1e-3)

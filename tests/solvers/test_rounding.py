@@ -33,10 +33,10 @@ def test_ordinary_rows_in_float32_are_accurate_and_silent(p, rng):
     assert_near(single, double, 1e-4)
 
 
-def test_an_estimator_warns_as_predict_does(rng):
+def test_an_estimator_without_a_ridge_warns_as_predict_does(rng):
     X, y = rng.standard_normal((40, 1)), rng.standard_normal(40)
     with pytest.warns(wl.AccuracyWarning, match="From about step .* too small for float64"):
-        wl.predict(wl.Network("tanh", 1, bias_std=0.5), wl.Dataset(X, y), X)
+        wl.predict(wl.Network("tanh", 1, bias_std=0.5), wl.Dataset(X, y), X, 1e14)
     with pytest.warns(wl.AccuracyWarning, match="From about time .* too small for float64"):
         NTKRegressor("tanh", 1, bias_std=0.5, ridge=0).fit(X, y)
     NTKRegressor("tanh", 1, bias_std=0.5).fit(X, y)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from widelimit import _checks, _core
-from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._errors import InputError, report_inaccuracy
 from widelimit._stored import Stored
 from widelimit._types import Array
 from widelimit._wording import named
@@ -213,8 +213,8 @@ class _Measure(Stored):
             components, self.ratio, self._snr, self._is_signal, angles.tolist(), count, rtol / 4
         )
         if not max(error, 2e-15) <= rtol:
-            warn(
-                AccuracyWarning,
+            report_inaccuracy(
+                error,
                 f"The integral is good to about {max(error, 2e-15):.0e}, not rtol={rtol:g}.",
             )
         total = np.dot([1, 1j][: len(parts)], found.reshape(len(parts), -1)).reshape(

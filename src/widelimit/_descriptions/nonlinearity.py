@@ -10,7 +10,7 @@ import numpy as np
 
 from widelimit import _core
 from widelimit._descriptions.functions import BuiltIn, Checked, ElementWise
-from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._errors import InputError, report_inaccuracy
 from widelimit._runtime.config import thread_count
 from widelimit._types import Array
 from widelimit._wording import named
@@ -135,10 +135,10 @@ class Nonlinearity:
         return found[:, :-2], found[:, -2]
 
     def report_error(self, error: float, scale: float) -> None:
-        """Warn if quadrature's relative `error`, at scales up to `scale`, is too large."""
+        """Report quadrature's relative `error`, at scales up to `scale`, if it is too large."""
         if not error <= QUADRATURE_TOLERANCE:
-            warn(
-                AccuracyWarning,
+            report_inaccuracy(
+                error,
                 f"Expectations of {self.name!r} at scales up to {scale:.3g} are good to only about "
                 f"{error:.0e}. Give its derivative and kinks, compute it in float64 without "
                 "cancellation, or bring the scale nearer to 1.",

@@ -11,7 +11,7 @@ from widelimit._kernels.kernel import Kernel
 from widelimit._solvers.budget import KrylovBudget, lanczos_bytes
 from widelimit._solvers.krylov import Krylov, RitzPairs
 from widelimit._solvers.modes import Modes
-from widelimit._solvers.spectral import grow, ritz_modes, warn_of_full_memory
+from widelimit._solvers.spectral import grow, report_full_memory, ritz_modes
 from widelimit._types import Array
 
 WIDEST_BLOCK = 48  # the most right-hand sides to solve for together
@@ -41,10 +41,10 @@ class _ErrorMonitor:
 def converged_modes(
     krylov: Krylov, budget: KrylovBudget, error_of: ErrorEstimate, rtol: float, remedy: str
 ) -> Modes:
-    """Grow the space until the error is within `rtol`, or warn that memory is full."""
+    """Grow the space until the error is within `rtol`, or report that memory is full."""
     function = _ErrorMonitor(error_of, rtol)
     if not grow(krylov, function, budget.max_dimension, "Lanczos", budget.make_room_for):
-        warn_of_full_memory(function.error, rtol, remedy)
+        report_full_memory(function.error, rtol, remedy)
     return function.modes
 
 

@@ -15,7 +15,7 @@ from widelimit._solvers.budget import KrylovBudget
 from widelimit._solvers.krylov import Krylov, RitzPairs
 from widelimit._solvers.modes import Modes, slices
 from widelimit._solvers.problem import Problem
-from widelimit._solvers.spectral import grow, ritz_modes, warn_of_full_memory
+from widelimit._solvers.spectral import grow, report_full_memory, ritz_modes
 from widelimit._types import Array, DeviceArray
 
 CHECKED_STEPS = 12  # about how many steps of a curve are checked for convergence
@@ -177,7 +177,7 @@ class Iteration:
         ):
             if self._may_give_up:
                 raise SlowConvergence
-            warn_of_full_memory(self._error, self._problem.rtol, "add a ridge, or use fewer steps")
+            report_full_memory(self._error, self._problem.rtol, "add a ridge, or use fewer steps")
         found, self._cross_basis = self._modes.pop(), None
         self._modes.clear()
         return found

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._errors import AccuracyWarning, warn
+from widelimit._errors import MemoryBudgetError
 from widelimit._kernels.kernel import Kernel
 from widelimit._runtime.blas import blas_threads_for
 from widelimit._solvers.budget import KrylovBudget
@@ -58,10 +58,9 @@ def _square_root_times(ck: Kernel, noise: Array, budget: KrylovBudget) -> Device
     root = MatrixFunction(lambda values: np.sqrt(np.maximum(values, 0)), ROOT_TOLERANCE, DEFLATED)
     krylov = Krylov(ck, noise)
     if not grow(krylov, root, budget.max_dimension, "Initial outputs", budget.make_room_for):
-        warn(
-            AccuracyWarning,
-            ("The initial outputs did not converge in the memory allowed. Raise " + MEMORY + "."),
-            "memory",
+        raise MemoryBudgetError(
+            "The initial outputs did not converge in the memory allowed. Raise " + MEMORY + ".",
+            argument="memory",
         )
     return root.result(krylov)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from widelimit._backends import Backend
 from widelimit._descriptions.descent import CONVERGED, Clock, DescentOptions, check_stability
-from widelimit._errors import AccuracyWarning, warn
+from widelimit._errors import AccuracyWarning, InputError, warn
 from widelimit._kernels.kernel import Kernel
 from widelimit._runtime.config import settings
 from widelimit._types import Array, DeviceArray
@@ -137,7 +137,11 @@ class Modes:
         return result
 
     def _horizon(self, penalty: float) -> float:
-        """The flow time at which training has converged, rounded up to half a decade."""
+        """The flow time at which training has converged, rounded up to half a decade.
+
+        If rounding would decide the curve by then, the time is earlier. It keeps full accuracy if
+        most of the labels are learnt by then, and otherwise about two digits.
+        """
         rates = self.eigenvalues[self._null_count :] + penalty
         weights = self._label_weights()[self._null_count :]
         if not len(rates):
@@ -146,7 +150,10 @@ class Modes:
         time = 10 ** (math.floor(-2 * math.log10(rates[-1])) / 2)
         while weights @ np.exp(-2 * time * rates) > CONVERGED:
             time *= 10**0.5
-        return time
+        if time <= (resolved := self._resolved_time(penalty) / 10**0.5):
+            return time
+        mostly_learnt = weights @ np.exp(-2 * resolved * rates) < 0.5
+        return resolved if mostly_learnt else min(time, 0.1 / self.cutoff)
 
     def filter(self, clock: Clock, steps: Array) -> tuple[Array, Array]:
         """The residuals r and the gains g, each of shape (d, steps).
@@ -225,23 +232,44 @@ class Modes:
         self.check_resolution(clock)
         return clock
 
+    def _holds_labels(self, which: Array) -> bool:
+        """Whether these modes hold more than a negligible share of the labels."""
+        weights, is_float32 = self._label_weights(), self._kernel.dtype == np.float32
+        return bool(weights[which].sum() > (1e-8 if is_float32 else 1e-6) * weights.sum())
+
+    def _doubtful(self) -> Array:
+        """Which modes have eigenvalues with few correct digits, as opposed to true zeros."""
+        if self._kernel.dtype == np.float32 or self._has_collapsed():
+            return self.eigenvalues <= 10 * self.cutoff
+        return np.asarray(self._inaccurate)
+
+    def _resolved_time(self, penalty: float) -> float:
+        """The flow time from which training depends on eigenvalues at the level of rounding."""
+        enough_ridge = penalty >= max(100 * self.cutoff, self._accurate_above)
+        if enough_ridge or not self.top or not self._holds_labels(self._doubtful()):
+            return math.inf
+        return 1 / max(1e3 * self.cutoff, INACCURATE_SHARE * self.top)
+
+    def _unresolved_message(self, onset: float, argument: str) -> str:
+        unit, less = ("time", "less time") if argument == "time" else ("step", "fewer steps")
+        return (
+            f"From about {unit} {onset:.0e}, training depends on "
+            f"eigenvalues too small for {self._kernel.dtype} to resolve. Use "
+            + ((named("dtype", "float64") + ", ") if self._kernel.dtype == np.float32 else "")
+            + f"a ridge or {less}"
+            + (", or fewer layers." if self._kernel.samples.p > FEW_FEATURES else ".")
+        )
+
     def check_resolution(self, clock: Clock, argument: str = "steps") -> None:
         """Warn if training comes to depend on eigenvalues at the level of rounding."""
-        onset = 1 / (max(1e3 * self.cutoff, INACCURATE_SHARE * self.top) or math.nan) / clock.rate
-        enough_ridge = clock.penalty >= max(100 * self.cutoff, self._accurate_above)
-        if not clock.steps.max() > onset or enough_ridge:
+        if clock.steps.max() > (onset := self._resolved_time(clock.penalty) / clock.rate):
+            warn(AccuracyWarning, self._unresolved_message(onset, argument), argument)
+
+    def require_limit(self, clock: Clock) -> None:
+        """Refuse the end of training, if it rests on eigenvalues that float64 loses."""
+        endless = clock.steps.max() == math.inf and clock.penalty <= self.cutoff
+        if not endless or self._kernel.dtype != np.float64:
             return
-        weights, is_float32 = self._label_weights(), self._kernel.dtype == np.float32
-        small = self.eigenvalues <= 10 * self.cutoff
-        inaccurate = small if is_float32 or self._has_collapsed() else self._inaccurate
-        if weights[inaccurate].sum() > (1e-8 if is_float32 else 1e-6) * weights.sum():
-            unit, less = ("step", "fewer steps") if argument == "steps" else ("time", "less time")
-            warn(
-                AccuracyWarning,
-                f"From about {unit} {onset:.0e}, training depends on "
-                f"eigenvalues too small for {self._kernel.dtype} to resolve. Use "
-                + ((named("dtype", "float64") + ", ") if is_float32 else "")
-                + f"a ridge or {less}"
-                + (", or fewer layers." if self._kernel.samples.p > FEW_FEATURES else "."),
-                argument,
-            )
+        if self._holds_labels(self._doubtful() & (self.eigenvalues <= 10 * self.cutoff)):
+            onset = self._resolved_time(clock.penalty) / clock.rate
+            raise InputError(self._unresolved_message(onset, "step"), argument="step")

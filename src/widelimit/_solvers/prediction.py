@@ -22,6 +22,7 @@ def _dual_weights(problem: Problem, solver: str) -> Array:
     size = problem.group_size(free / 4, 8 * 4 * min(problem.n, 4096), WATCHED_ROWS)
     watched = problem if size >= problem.m else problem.tested_on(problem.group_rows(size)[0])
     modes = kernel_modes(watched, solver)
+    modes.require_limit(modes.clock(problem.descent))
     clock = modes.checked_clock(problem.descent)
     check_rounding(watched, modes, clock, None)
     return modes.dual_weights(modes.last_gains(clock))

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from widelimit._errors import AccuracyWarning, warn
+from widelimit._errors import MemoryBudgetError, report_inaccuracy
 from widelimit._runtime.blas import blas_threads_for
 from widelimit._runtime.progress import progress
 from widelimit._solvers.krylov import NARROW_BLOCK, Krylov, RitzPairs
@@ -57,12 +57,13 @@ def grow(
     return False
 
 
-def warn_of_full_memory(error: float, rtol: float, remedy: str) -> None:
-    warn(
-        AccuracyWarning,
+def report_full_memory(error: float, rtol: float, remedy: str) -> None:
+    report_inaccuracy(
+        error,
         f"Lanczos filled its memory with an estimated error of {error:.1e} or more, above "
         f"rtol={rtol:g}. Raise " + MEMORY + ", " + remedy + ".",
         "memory",
+        MemoryBudgetError,
     )
 
 

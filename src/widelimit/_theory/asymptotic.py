@@ -13,7 +13,7 @@ from widelimit._descriptions.descent import CONVERGED, Clock, DescentOptions, ch
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture, has_spike
 from widelimit._descriptions.network import Network, lower
-from widelimit._errors import AccuracyWarning, warn
+from widelimit._errors import report_inaccuracy
 from widelimit._results.curve import Curve, CurveGrid
 from widelimit._runtime.config import thread_count
 from widelimit._runtime.jit import compiled
@@ -80,8 +80,8 @@ def integrate(problems: Array, steps: Array, discrete: bool, rtol: float) -> Arr
                 error = max(error, worst)
                 advance()
     if not max(error, BEST_RTOL) <= rtol:
-        warn(
-            AccuracyWarning,
+        report_inaccuracy(
+            error,
             f"The curves are good to about {max(error, BEST_RTOL):.0e}, not rtol={rtol:g}. Raise "
             "rtol.",
             "rtol",

@@ -14,7 +14,7 @@ from widelimit._descriptions.descent import DescentOptions, check_stability
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.measures import mp_resolvent
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._errors import AccuracyWarning, warn
+from widelimit._errors import report_inaccuracy
 from widelimit._results.curve import Curve
 from widelimit._theory.asymptotic import mixture_clock
 from widelimit._theory.coefficients import layer_states
@@ -141,8 +141,8 @@ def linearized_curve(
         if error <= rtol:
             break
     if not error <= rtol:
-        warn(
-            AccuracyWarning,
+        report_inaccuracy(
+            error,
             f"The linearised loss is good to about {error:.0e} of its start, not rtol={rtol:g}. "
             "Raise rtol.",
             "rtol",
