@@ -75,33 +75,82 @@ def tables():
         yield name, *read("UCI_FOLDS", f"{name}/{name}_R.dat", sep="\t", index_col=0), True
 
 
-def untuned():
-    from sklearn import ensemble, model_selection, svm
-    from sklearn.compose import TransformedTargetRegressor
+def further_tables():
+    """Like `tables`. No default was chosen on these."""
+    import pandas as pd
+    from sklearn import datasets
+
+    yield "digits", *datasets.load_digits(return_X_y=True), True
+    yield "friedman1", *datasets.make_friedman1(800, noise=1, random_state=0), False
+    yield "friedman2", *datasets.make_friedman2(800, noise=100, random_state=0), False
+    yield "hastie", *datasets.make_hastie_10_2(800, random_state=0), True
+    yield (
+        "three shells",
+        *datasets.make_gaussian_quantiles(n_samples=800, n_features=4, random_state=0),
+        True,
+    )
+    frame = pd.read_csv(data_file("TABLES", ".", "diamonds.csv.gz")).sample(1000, random_state=0)
+    price = frame.pop("price").to_numpy(float)
+    yield "diamonds", pd.get_dummies(frame).to_numpy(float), price, False
+
+
+def cross_validated(model, X, y, classes):
+    """The mean score in points, and the mean seconds of a fit."""
+    from sklearn import model_selection
+
+    kind = model_selection.RepeatedStratifiedKFold if classes else model_selection.RepeatedKFold
+    folds = kind(n_splits=5, n_repeats=sized(3, 1), random_state=0)
+    run = model_selection.cross_validate(model, X, y, cv=folds, error_score="raise")
+    return 100 * run["test_score"].mean(), run["fit_time"].mean()
+
+
+def after_scaling(model):
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
+    return make_pipeline(StandardScaler(), model)
+
+
+def svm_score(X, y, classes):
+    """The points of an SVM on standardised features, and for regression a standardised target."""
+    from sklearn import compose, preprocessing, svm
+
+    scaled = compose.TransformedTargetRegressor(
+        svm.SVR(), transformer=preprocessing.StandardScaler()
+    )
+    return cross_validated(after_scaling(svm.SVC() if classes else scaled), X, y, classes)[0]
+
+
+def untuned():
+    from sklearn import ensemble
+
     from widelimit.estimators import NTKClassifierCV, NTKRegressorCV
 
-    classifiers = NTKClassifierCV(), svm.SVC(), ensemble.HistGradientBoostingClassifier()
-    scaled = TransformedTargetRegressor(svm.SVR(), transformer=StandardScaler())
-    regressors, leads = (NTKRegressorCV(), scaled, ensemble.HistGradientBoostingRegressor()), []
+    classifiers = NTKClassifierCV(), ensemble.HistGradientBoostingClassifier()
+    regressors, leads = (NTKRegressorCV(), ensemble.HistGradientBoostingRegressor()), []
     for name, X, y, classes in list(tables())[: sized(None, 2)]:
-        kind = model_selection.RepeatedStratifiedKFold if classes else model_selection.RepeatedKFold
-        folds = kind(n_splits=5, n_repeats=sized(3, 1), random_state=0)
-        runs = [
-            model_selection.cross_validate(
-                make_pipeline(StandardScaler(), model), X, y, cv=folds, error_score="raise"
-            )
+        (ours, took), (trees, _) = (
+            cross_validated(after_scaling(model), X, y, classes)
             for model in (classifiers if classes else regressors)
-        ]
-        ours, peer, trees = (100 * run["test_score"].mean() for run in runs)
+        )
+        peer = svm_score(X, y, classes)
         leads.append(ours - peer)
-        detail = f"{ours:.1f}; SVM {peer:.1f}; boosting {trees:.1f}; "
-        detail += f"a fit takes {seconds(runs[0]['fit_time'].mean())}"
+        detail = f"{ours:.1f}; SVM {peer:.1f}; boosting {trees:.1f}; a fit takes {seconds(took)}"
         what = f"`{name}`: points of {'accuracy' if classes else 'R²'} ahead of the SVM"
         yield Row(what, leads[-1], ">= -3", detail)
     yield Row("The mean of those", np.mean(leads), ">= 0")
+
+
+def plain_defaults():
+    """The plain estimators get each table as it is. The SVM gets it standardised."""
+    from widelimit.estimators import NTKClassifier, NTKRegressor
+
+    for source, target in (tables, ">= -5"), (further_tables, ""):
+        for name, X, y, classes in list(source())[: sized(None, 2)]:
+            kind = NTKClassifier if classes else NTKRegressor
+            ours, peer = cross_validated(kind(), X, y, classes)[0], svm_score(X, y, classes)
+            what = f"`{kind.__name__}()` on raw `{name}`: points ahead of the SVM"
+            yield Row(what, ours - peer, target, f"{ours:.1f}; SVM {peer:.1f}")
 
 
 def fit_images(name, n, memory, solver):
@@ -153,4 +202,4 @@ def tiled_fashion():
     yield Row(f"{what}: test accuracy in %", run["accuracy"], "", detail)
 
 
-BENCHMARKS = [empirical, untuned, tiled_mnist, tiled_fashion]
+BENCHMARKS = [empirical, untuned, plain_defaults, tiled_mnist, tiled_fashion]

@@ -121,7 +121,7 @@ def rows_speed():
     order, test = np.random.default_rng(0).permutation(n), np.arange(n, len(X))
 
     def theirs():
-        model = NTKRegressor("relu", 2, ridge=0.1, **SCALES)
+        model = NTKRegressor("relu", 2, ridge=0.1, standardize=False, fit_intercept=False, **SCALES)
         options = {"train_sizes": sizes, "cv": [(order, test)], "scoring": "neg_mean_squared_error"}
         answers["theirs"] = -learning_curve(model, X, y, **options)[2][:, 0] * y.shape[1] / 2
 

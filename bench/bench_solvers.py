@@ -121,6 +121,7 @@ def published_mnist():
     (X, y), (X_test, y_test) = mnist_5k(), images("MNIST", ".", "t10k")
     data = wl.Dataset(each_standardised(X), y)
     model = NTKClassifier(depth=20, weight_std=1.45**0.5, bias_std=0.28**0.5, kernel="ck", ridge=0)
+    model.set_params(standardize=False)
     subsets = [data.subset(1000, seed) for seed in range(sized(5, 1))]
     scores = [
         100 * model.fit(s.X, s.y.argmax(axis=1)).score(each_standardised(X_test), y_test)

@@ -195,6 +195,14 @@ def _upgrade_format_2(kinds: set[str], fields: Fields) -> None:
 def _upgrade_format_3(kinds: set[str], fields: Fields) -> None:
     if "Spectrum" in kinds:
         fields["_coefficients"] = _find("coefficients")(fields["net"])
+    if kinds & {"NTKClassifier", "NTKClassifierCV", "NTKRegressor", "NTKRegressorCV"}:
+        _add(fields, standardize=False)
+        if "_model" in fields:
+            _add(fields, feature_offsets_=None, feature_factors_=None)
+    if "NTKRegressor" in kinds:
+        _add(fields, fit_intercept=False)
+    if "Posterior" in kinds:
+        _add(fields, scale=1.0, prior_mean=0.0)
     if "Dataset" in kinds:
         _add(fields, _test_gaps=None, _groups=None, _test_groups=None, _held=0)
     if "Encoding" in kinds:

@@ -12,7 +12,7 @@ from widelimit import _checks
 from widelimit._assessment import missing_bias, regime
 from widelimit._backends import choose_backend
 from widelimit._descriptions.layers import KERNELS
-from widelimit._descriptions.network import MAX_DEPTH, Network, is_list, lower
+from widelimit._descriptions.network import MAX_DEPTH, USUAL_BIAS_STD, Network, is_list, lower
 from widelimit._errors import InputError
 from widelimit._methods.method import SOLVERS
 from widelimit._runtime.extras import import_extra
@@ -21,6 +21,11 @@ from widelimit._solvers.regression import calibration
 from widelimit._solvers.regression import search as kernel_search
 from widelimit._solvers.regression.distinct_rows import DistinctRows, checked_weights, distinct_rows
 from widelimit._solvers.regression.model import KernelRegression
+from widelimit._solvers.regression.scaling import (
+    FeatureScaling,
+    feature_scaling,
+    mean_and_deviation,
+)
 from widelimit._stored import Stored
 from widelimit._tables import labels
 from widelimit._types import Array, Rows
@@ -63,6 +68,9 @@ class _Estimator(Stored, BaseEstimator):  # type: ignore[misc]
     activation: Any
     backend: str | None
     solver: str
+    standardize: bool
+    feature_offsets_: Array | None
+    feature_factors_: Array | None
     # Predictions are _shift + _scale × the model's outputs, which undoes any scaling of targets.
     _shift: Array | float = 0.0
     _scale: Array | float = 1.0
@@ -80,21 +88,31 @@ class _Estimator(Stored, BaseEstimator):  # type: ignore[misc]
             )
         _checks.choice(self.solver, "solver", SOLVERS)
         weights = checked_weights(sample_weight, len(targets))
-        advice = ", for example with scikit-learn's StandardScaler"
-        if _checks.is_sparse(X):
-            advice += "(with_mean=False)"
-        usual_scale = regime.check_scale(X, advice)
-        rows = distinct_rows(_fastest_form(X), targets.reshape(len(targets), -1), weights)
-        self.dual_coef_ = self._fit_rows(rows, usual_scale).reshape(targets.shape)
+        columns, centred = self._scaled_targets(targets.reshape(len(targets), -1), weights)
+        rows = distinct_rows(_fastest_form(X), columns, weights)._replace(centred=centred)
+        rows, usual_scale = self._scaled_features(rows.with_recurrence())
+        self._fit_rows(rows, usual_scale)
+        self.dual_coef_ = (self._model.weights_by_row(rows) * self._scale).reshape(targets.shape)
         self._output_shape, self.ridge_ = targets.shape[1:], self._model.ridge
         self.solver_ = self._model.solver
         return self
 
-    def _fit_rows(self, rows: DistinctRows, usual_scale: bool) -> Array:
-        """Fit by calling `_solve`, and return the dual weights of the rows before their merging.
+    def _scaled_targets(self, targets: Array, weights: Array) -> tuple[Array, bool]:
+        """Return the targets that the network is trained on, and whether they were centred."""
+        return targets, False
 
-        `usual_scale` says whether the features are near unit scale.
-        """
+    def _scaled_features(self, rows: DistinctRows) -> tuple[DistinctRows, bool]:
+        """Return the rows that the network is trained on, and whether they are near unit scale."""
+        self.feature_offsets_ = self.feature_factors_ = None
+        if not _checks.flag(self.standardize, "standardize"):
+            return rows, regime.check_scale(rows.X, ", or use " + named("standardize", True))
+        if scaling := feature_scaling(rows):
+            self.feature_offsets_, self.feature_factors_ = scaling
+            rows = rows._replace(X=scaling.apply(rows.X))
+        return rows, True
+
+    def _fit_rows(self, rows: DistinctRows, usual_scale: bool) -> None:
+        """Fit by calling `_solve`. `usual_scale` says whether the features are near unit scale."""
         raise NotImplementedError
 
     def _solve(
@@ -110,7 +128,9 @@ class _Estimator(Stored, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **AS_ROWS)
         backend = choose_backend(self.backend, X.size * len(self.dual_coef_))
-        found = self._model.predict(X, with_deviation, backend)
+        offsets, factors = self.feature_offsets_, self.feature_factors_
+        scaling = None if offsets is None or factors is None else FeatureScaling(offsets, factors)
+        found = self._model.predict(X, scaling, with_deviation, backend)
         found *= self._scale
         found[0] += self._shift
         return found.reshape(*found.shape[:2], *self._output_shape)
@@ -124,6 +144,18 @@ class _Regressor(MultiOutputMixin, RegressorMixin, _Estimator):  # type: ignore[
         """
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, copy=True, **AS_ROWS)
         return self._fit(X, _checks.real_array(y, "y"), sample_weight)
+
+    def _scaled_targets(self, targets: Array, weights: Array) -> tuple[Array, bool]:
+        counted = weights > 0
+        self._shift, deviation = mean_and_deviation(targets[counted], weights[counted])
+        self._scale = np.where(deviation > 0, deviation, 1)
+        return (targets - self._shift) / self._scale, True
+
+    @property
+    def intercept_(self) -> Array | float:
+        """The weighted mean of each target, or 0 for a fit without an intercept."""
+        check_is_fitted(self)
+        return (np.zeros(self._output_shape or 1) + self._shift).reshape(self._output_shape)[()]
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean output, and if asked, its standard deviation over initialisations.
@@ -170,11 +202,12 @@ class _GivenNetwork(_Estimator):
         depth: int | None = 3,
         *,
         weight_std: float | Sequence[float] = 1.0,
-        bias_std: float | Sequence[float] = 0.0,
+        bias_std: float | Sequence[float] = USUAL_BIAS_STD,
         centered: bool = False,
         kernel: str = "ntk",
         time: float = math.inf,
         ridge: float | str = "auto",
+        standardize: bool = True,
         backend: str | None = None,
         solver: str = "auto",
     ) -> None:
@@ -186,10 +219,11 @@ class _GivenNetwork(_Estimator):
         self.kernel = kernel
         self.time = time
         self.ridge = ridge
+        self.standardize = standardize
         self.backend = backend
         self.solver = solver
 
-    def _fit_rows(self, rows: DistinctRows, usual_scale: bool) -> Array:
+    def _fit_rows(self, rows: DistinctRows, usual_scale: bool) -> None:
         scales = {name: getattr(self, name) for name in ("weight_std", "bias_std", "centered")}
         net = Network(self.activation, self.depth, **scales)
         kernel = _checks.choice(self.kernel, "kernel", KERNELS)
@@ -209,7 +243,6 @@ class _GivenNetwork(_Estimator):
                 layers, rows.X, rows.targets, classes=isinstance(self, ClassifierMixin)
             )
         self._solve(net, kernel, rows, time, ridge)
-        return self._model.weights_by_row(rows)
 
 
 class _ChosenNetwork(_Estimator):
@@ -224,6 +257,7 @@ class _ChosenNetwork(_Estimator):
         bias_stds: Sequence[float] = (0.1, 0.5, 1.5, 4.0),
         kernels: Sequence[str] = KERNELS,
         search_rows: int = 1500,
+        standardize: bool = True,
         backend: str | None = None,
         solver: str = "auto",
     ) -> None:
@@ -233,6 +267,7 @@ class _ChosenNetwork(_Estimator):
         self.bias_stds = bias_stds
         self.kernels = kernels
         self.search_rows = search_rows
+        self.standardize = standardize
         self.backend = backend
         self.solver = solver
 
@@ -253,68 +288,98 @@ class _ChosenNetwork(_Estimator):
 
         return kernel_search.Grid(self.activation, *map(axis, checks))
 
-    def _standardised(self, rows: DistinctRows) -> DistinctRows:
-        """Return the rows with standardised targets, and record the shift and the scale."""
-        self._shift = np.average(rows.targets, axis=0, weights=rows.weights)
-        centred = rows.targets - self._shift
-        span = np.abs(centred).max(axis=0)  # dividing by it keeps the squares in range
-        span[span <= 4 * np.spacing(np.abs(self._shift))] = 1
-        spread = np.sqrt(np.average(np.square(centred / span), axis=0, weights=rows.weights))
-        self._scale = span * np.where(spread > 1e-12, spread, 1)
-        return rows._replace(targets=centred / self._scale).as_one_each()
-
-    def _fit_rows(self, rows: DistinctRows, usual_scale: bool) -> Array:
+    def _fit_rows(self, rows: DistinctRows, usual_scale: bool) -> None:
         grid, most = self._grid(), _checks.integer(self.search_rows, "search_rows", 2)
-        whole = rows.as_one_each() if isinstance(self, _Classifier) else self._standardised(rows)
         backend = choose_backend(self.backend, min(rows.n, most) ** 3)
         with accounting():
-            searched = kernel_search.rows_to_search(whole, most, backend)
-            found = kernel_search.search(grid, searched, backend)
-        best = min(found, key=lambda each: each.error)
+            searched = kernel_search.rows_to_search(rows, most, backend)
+            found, best, error = kernel_search.search(grid, searched, backend)
         self.depth_, self.weight_std_, self.bias_std_, self.kernel_ = best[:4]
         self.network_ = Network(
             grid.activation, best.depth, weight_std=best.weight_std, bias_std=best.bias_std
         )
-        self._solve(self.network_, best.kernel, whole, math.inf, None)
+        self._solve(self.network_, best.kernel, rows, math.inf, None)
         self.best_params_ = {"activation": grid.activation, **best._asdict()}
-        self.best_params_["ridge"] = self._model.ridge
-        self.best_score_, self.searched_rows_ = -self.best_params_.pop("error"), searched.n
+        self.best_params_ |= {"ridge": self._model.ridge, "standardize": self.standardize}
+        del self.best_params_["error"]
+        self.best_score_, self.searched_rows_ = -error, searched.n
         self.cv_results_ = dict(
             zip(best._fields, map(np.array, zip(*found, strict=True)), strict=True)
         )
-        # The fit saw only each distinct row's mean target, so repeats do not deviate from it.
-        merged = rows._replace(given=rows.given._replace(deviations=0 * rows.given.deviations))
-        return np.asarray(self._model.weights_by_row(merged) * self._scale)
 
 
 class NTKRegressor(_Regressor, _GivenNetwork):
-    """Regression by f(x) = Θ(x, X) g(Θ) y, with g(λ) = (1 − exp(−time·(λ + ridge)))/(λ + ridge).
+    """Regression by f(x) = ȳ + Θ(x, X) g(Θ) (y − ȳ), where ȳ is the mean target.
+
+    The filter is g(λ) = (1 − exp(−time·(λ + ridge)))/(λ + ridge).
 
     Args:
-        activation, depth, weight_std, bias_std, centered: As in `Network`.
+        activation, depth, weight_std, bias_std, centered: As in `Network`, but with biases.
         kernel: "ntk" to train every layer, or "ck" to train the readout alone.
         time: lr × steps of gradient flow on the summed loss.
         ridge: A number, or "auto" for the one with the least leave-one-out error at infinite time.
-            With Lanczos, it is judged on one held-out set: a fifth of the rows, up to 2,000.
+            A row is left out with all its repeats. With Lanczos, the ridge is judged on one
+            held-out set: a fifth of the rows, up to 2,000.
+        standardize: Centre and scale the features, unless they are standardised already.
+        fit_intercept: Train the network on standardised targets, so that predictions and their
+            deviations follow the targets' origin and unit. Otherwise it gets them as they are.
         backend: As in `config`.
         solver: "dense", which takes O(n³) time and six n × n matrices; "lanczos", on tiles of the
             kernel; or "auto" for the first wherever it fits in the memory budget.
 
     Attributes:
         ridge_, solver_: The ridge and the solver used.
-        dual_coef_: g(Θ) y.
+        intercept_, dual_coef_: ȳ, and g(Θ) (y − ȳ).
+        feature_offsets_, feature_factors_: The network's input is (x − offsets)·factors. Both are
+            None if it is x itself.
 
-    Neither features nor targets are rescaled. A row's `sample_weight` multiplies its loss, so whole
-    numbers are the same as repeats.
+    A row's `sample_weight` multiplies its loss, so whole numbers act as repeats.
 
     >>> X = np.linspace(-1, 1, 30)[:, None]
-    >>> NTKRegressor(bias_std=0.5).fit(X, X[:, 0] ** 2).predict([[0.5]]).round(2)
-    array([0.25])
+    >>> NTKRegressor().fit(X, 50 + X[:, 0] ** 2).predict([[0.5]]).round(2)
+    array([50.25])
     """
+
+    def __init__(
+        self,
+        activation: Any = "relu",
+        depth: int | None = 3,
+        *,
+        weight_std: float | Sequence[float] = 1.0,
+        bias_std: float | Sequence[float] = USUAL_BIAS_STD,
+        centered: bool = False,
+        kernel: str = "ntk",
+        time: float = math.inf,
+        ridge: float | str = "auto",
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        backend: str | None = None,
+        solver: str = "auto",
+    ) -> None:
+        super().__init__(
+            activation,
+            depth,
+            weight_std=weight_std,
+            bias_std=bias_std,
+            centered=centered,
+            kernel=kernel,
+            time=time,
+            ridge=ridge,
+            standardize=standardize,
+            backend=backend,
+            solver=solver,
+        )
+        self.fit_intercept = fit_intercept
+
+    def _scaled_targets(self, targets: Array, weights: Array) -> tuple[Array, bool]:
+        if _checks.flag(self.fit_intercept, "fit_intercept"):
+            return super()._scaled_targets(targets, weights)
+        self._shift, self._scale = 0.0, 1.0
+        return targets, False
 
 
 class NTKClassifier(_Classifier, _GivenNetwork):
-    """`NTKRegressor` on ±1 for two classes, or on one-hot rows minus 1/K for K classes.
+    """`NTKRegressor` with no intercept, on ±1 for two classes, or on one-hot rows minus 1/K for K.
 
     >>> NTKClassifier().fit([[-2, 1], [-1, 1], [1, 1], [2, 1]], list("aabb")).predict([[3, 1]])
     array(['b'], dtype='<U1')
@@ -322,24 +387,24 @@ class NTKClassifier(_Classifier, _GivenNetwork):
 
 
 class NTKRegressorCV(_Regressor, _ChosenNetwork):
-    """`NTKRegressor` on a centred and scaled target, with the network and ridge chosen for it.
+    """`NTKRegressor` with the network and the ridge chosen for the data.
 
-    Every combination is scored by its leave-one-out error at its best ridge. A row is left out with
-    all its repeats. Standardise the features first.
+    Every combination is scored by its leave-one-out error at its best ridge.
 
     Args:
         activation: One for all layers, as in `Network`.
         depths, weight_stds, bias_stds, kernels: The values to try.
         search_rows: With more rows than this, or than the memory budget allows, the network is
             chosen on a random share. The ridge and the fit then take all of them.
-        backend, solver: As in `NTKRegressor`.
+        standardize, backend, solver: As in `NTKRegressor`.
 
     Attributes:
-        depth_, weight_std_, bias_std_, kernel_, ridge_: What was chosen. `best_params_` has them
-            and the activation as keywords for `NTKRegressor`, and `network_` as a `Network`.
+        depth_, weight_std_, bias_std_, kernel_, ridge_: What was chosen. `best_params_` has the
+            keywords with which `NTKRegressor` gives this fit, and `network_` is the `Network`.
         cv_results_: A column for each choice and for "error", ready for `pandas.DataFrame`. That
-            is the mean squared error on the scaled target, over the `searched_rows_`.
-        best_score_: Minus the least error.
+            is the mean squared error on the standardised target, over the `searched_rows_`.
+        best_score_: Minus the error of the choice. The least in `cv_results_` would flatter it, so
+            each half of the rows in turn chooses by its errors, and the other half is scored.
 
     >>> X = np.linspace(-1, 1, 30)[:, None]
     >>> NTKRegressorCV().fit(X, 100 + X[:, 0] ** 2).predict([[0.5]]).round(2)

@@ -26,8 +26,11 @@ NOT_HELD_BACK = {
 }
 
 
-def estimator(activation, y, **options):
-    return (NTKClassifier if y.dtype.kind == "i" else NTKRegressor)(activation, **options)
+def estimator(activation, y, bias_std=0):
+    options = {"bias_std": bias_std, "standardize": False}
+    if y.dtype.kind == "i":
+        return NTKClassifier(activation, **options)
+    return NTKRegressor(activation, fit_intercept=False, **options)
 
 
 @pytest.mark.parametrize("case", HELD_BACK)

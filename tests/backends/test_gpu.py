@@ -110,7 +110,7 @@ def test_kernel_tools(device, solver, rng):
     found, expected = on_both(wl.posterior, NET, data, solver=solver)
     for name in "mean", "std", "log_marginal_likelihood":
         assert_near(getattr(found, name), getattr(expected, name), 1e-6)
-    assert_near(found.cov(backend="gpu"), expected.cov(), 1e-6)
+    assert_near(found.cov(1, backend="gpu"), expected.cov(1), 1e-6)
     found, expected = on_both(wl.spectrum, NET, data, solver=solver)
     assert_near(found.eigenvalues, expected.eigenvalues, 1e-9)
     assert_near(found.alignment, expected.alignment, 1e-9)

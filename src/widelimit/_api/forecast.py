@@ -94,7 +94,7 @@ def forecast(
 
     Args:
         steps: N for 0…N; a list, which may hold fractions (for flow) and inf; or None for a
-            logarithmic grid from 0 to convergence.
+            logarithmic grid from 0 to convergence, or to where rounding would take over.
         lr: The learning rate, in the NTK parameterisation; by default half of `max_lr`.
         method: "asymptotic" (the default for a mixture), "kernel" (the default for a data set),
             "equivalent", "linearized" or "scale_model". docs/methods.md compares them.
@@ -206,7 +206,8 @@ def predict(
     if isinstance(net, MLP) or is_module(net):
         raise InputError(
             named("net") + " must be a Network. For the mean of an ordinary MLP at infinite width "
-            "and time, use posterior(net, data, X, kernel='ntk', noise=ridge).mean."
+            "and time, use posterior(net, data, X, kernel='ntk', noise=ridge, "
+            "prior='network').mean."
         )
     _checks.flag(subtract_init, "subtract_init")
     descent = DescentOptions.checked(

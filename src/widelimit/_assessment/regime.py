@@ -11,7 +11,7 @@ from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import RegimeWarning, warn
 from widelimit._types import Array, Rows
-from widelimit._wording import RESCALE_TARGETS, TRAIN, named
+from widelimit._wording import TRAIN, named
 
 MIN_FEATURES = 100  # the least p at which the large-p theory of the mixture is trusted
 MAX_SNR_PER_FEATURE = 0.1  # and the largest snr/p
@@ -73,22 +73,6 @@ def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
         )
         return False
     return True
-
-
-def check_prior_scale(variances: Array, targets: Array) -> None:
-    """Warn if the targets are far larger than a Gaussian process prior with these `variances`.
-
-    The fit would then explain most of them as noise.
-    """
-    with np.errstate(over="ignore"):
-        power, prior = float(np.square(targets).mean()), float(variances.mean())
-    if power > UNIT_SCALE[1] * max(prior, 1):
-        warn(
-            RegimeWarning,
-            f"The targets have a mean square of {power:.3g}, but the prior's is {prior:.3g}, so "
-            "much of them may be taken for noise. To fit them, " + RESCALE_TARGETS + ".",
-            "data",
-        )
 
 
 def check_samples(layers: Layers, data: Dataset | GaussianMixture) -> None:

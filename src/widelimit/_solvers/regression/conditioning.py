@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._errors import AccuracyWarning, InputError, RegimeWarning, warn
+from widelimit._errors import AccuracyWarning, InputError, warn
 from widelimit._kernels.exact import ExactKernel
 from widelimit._runtime.memory import accounting, ledger
 from widelimit._runtime.progress import progress
@@ -25,6 +26,7 @@ from widelimit._solvers.krylov import Krylov
 from widelimit._solvers.modes import Modes
 from widelimit._solvers.regression.distinct_rows import first_occurrences
 from widelimit._solvers.regression.likelihood import LEAST_VARIANCE_IN_CUTOFFS, Likelihood
+from widelimit._solvers.regression.scaling import mean_and_deviation
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import named
 
@@ -33,80 +35,77 @@ from widelimit._wording import named
 PROBE_RTOL = 1e-2
 MOST_ROWS = 4096  # the most new rows in a batch of the dense solver
 REMEDY = "or give a larger noise"
-# Outputs have unequal noises if they differ by this factor, and chance is less likely than this.
-UNEQUAL_RATIO, UNEQUAL_CHANCE = 2, 1e-3
 
 # Maps K* for some new rows, and their prior variances, to the modes with K*ᵀ for start vectors.
 Project = Callable[[DeviceArray, Array], Modes]
 
 
 class Conditioned(NamedTuple):
-    """The posterior at some new rows."""
+    """The posterior at some new rows. The prior's three fields have an entry for each output."""
 
     mean: Array
-    spread: Array  # the variances, with a column for each noise, or the whole covariance matrix
-    noise: Array  # one for all the outputs, or one for each
+    spread: Array  # the variances, with a column for each output, or the whole covariance matrix
+    noise: Array
+    scale: Array
+    prior_mean: Array
     log_likelihood: float
     errors: dict[str, Array]  # half-widths by name; empty for the dense solver
     solver: str
-    unequal_noises: Array | None = None  # each output's own, if one noise suits them poorly
 
 
 class Process:
     """A Gaussian process with a prior kernel on the training rows X, and their targets.
 
-    `noise` has one variance for all the outputs, or one for each. Where it has NaN, the variance is
-    chosen to maximise the marginal likelihood.
+    `noise` has a variance for each output. If it is None, they maximise the marginal likelihood.
+    If it `fits_prior`, each output's prior has that output's mean, and the kernel times the
+    likeliest scale. The work is then done on standardised targets. The solves are with the kernel
+    plus a ridge, which is the noise over the scale.
     """
 
     def __init__(
-        self, kernel: ExactKernel, X: Array, targets: Array, noise: Array, rtol: float
+        self,
+        kernel: ExactKernel,
+        X: Array,
+        targets: Array,
+        noise: Array | None,
+        fits_prior: bool,
+        rtol: float,
     ) -> None:
-        self._kernel, self._targets, self._given_noise, self._rtol = kernel, targets, noise, rtol
-        self._whole = False  # whether the whole covariance is wanted, which takes a single noise
-        self._automatic = bool(np.isnan(noise).all())
-        firsts = first_occurrences(X)
-        self._repeats = int(np.count_nonzero(firsts != np.arange(len(X))))
-        self._duplicates = self._repeats if np.array_equal(targets[firsts], targets) else 0
+        self._kernel, self._fits_prior, self._rtol = kernel, fits_prior, rtol
+        self._origins, self._units = np.zeros(targets.shape[1]), np.ones(targets.shape[1])
+        if fits_prior:
+            self._origins, self._units = _origins_and_units(targets)
+        self._targets = (targets - self._origins) / self._units
+        self._given_noise = None if noise is None else noise / np.square(self._units)
+        self._whole = False  # whether the whole covariance is wanted, which takes a single output
+        self._repeats = int(np.count_nonzero(first_occurrences(X) != np.arange(len(X))))
 
-    def _likelihoods(self, modes: Modes, counts: Array, each: bool = False) -> list[Likelihood]:
-        """The likelihood of all the outputs, or of `each` one, as where each has its own noise."""
-        k = self._targets.shape[1]
-        squares = np.square(modes.coordinates[:, :k])
-        groups = np.split(squares, k if each else len(self._given_noise), axis=1)
-        return [
-            Likelihood(modes.raw_eigenvalues, own.sum(axis=1), counts, len(own.T), self._duplicates)
-            for own in groups
-        ]
+    def _likelihood(self, modes: Modes, counts: Array) -> Likelihood:
+        squares = np.square(modes.coordinates[:, : len(self._units)])
+        given = self._given_noise, self._fits_prior
+        return Likelihood(modes.raw_eigenvalues, squares, counts, *given)
 
-    def _least_noise(self, modes: Modes) -> float:
-        return LEAST_VARIANCE_IN_CUTOFFS * modes.cutoff or 1e-100
+    def _least_eigenvalue(self, modes: Modes) -> float:
+        return 0.0 if self._repeats else float(modes.raw_eigenvalues[0])
 
-    def _noise(self, modes: Modes, likelihoods: list[Likelihood]) -> Array:
-        if not self._automatic:
-            return self._given_noise
-        return np.array([each.best_noise(self._least_noise(modes)) for each in likelihoods])
+    def _ridges(self, modes: Modes, likelihood: Likelihood) -> Array:
+        least = _least_accurate_ridge(modes)
+        if (noise := self._given_noise) is not None and noise.any():
+            # A given noise is kept, however small. `_check_ridges` judges the ridge that follows.
+            largest_scale = 2 * len(self._kernel) / max(self._least_eigenvalue(modes), least)
+            least = min(modes.cutoff / 2 or least, float(noise[noise > 0].min()) / largest_scale)
+        return likelihood.best_ridges(max(least, 1e-200))
 
-    def _unequal_noises(self, modes: Modes, counts: Array, shared: Array) -> Array | None:
-        """Return each output's likeliest noise, if one was chosen for all and they clearly differ.
-
-        The test is that of the likelihood ratio, which has k − 1 degrees of freedom.
-        """
-        from scipy.special import chdtrc
-
-        k = self._targets.shape[1]
-        if not self._automatic or len(shared) == k or self._duplicates:
-            return None
-        likelihoods = self._likelihoods(modes, counts, each=True)
-        own = self._noise(modes, likelihoods)
-        gain = _total(likelihoods, own) - _total(likelihoods, np.repeat(shared, k))
-        clear = chdtrc(k - 1, max(2 * gain, 0)) < UNEQUAL_CHANCE
-        return own if clear and own.max() > UNEQUAL_RATIO * own.min() else None
-
-    def _check_noise(self, modes: Modes, noise: float) -> None:
-        """Refuse a noise that leaves the kernel singular, and warn of one that is unreliable."""
-        least = self._least_noise(modes)
-        smallest = noise + (0.0 if self._repeats else float(modes.raw_eigenvalues[0]))
+    def _check_ridges(self, modes: Modes, likelihood: Likelihood, ridges: Array) -> None:
+        """Refuse a given noise that leaves the kernel singular, and warn if it nearly does."""
+        least, output = _least_accurate_ridge(modes), int(ridges.argmin())
+        smallest = float(ridges[output]) + self._least_eigenvalue(modes)
+        if self._given_noise is None or smallest >= least:
+            return
+        variances = np.square(self._units)
+        noise = float(f"{self._given_noise[output] * variances[output]:.12g}")
+        scales = likelihood._replace(noise=None).scales(np.full(len(ridges), least)) * variances
+        enough = 2 * least * scales.max()
         if smallest <= modes.cutoff:
             cause = "is singular to rounding"
             if self._repeats:
@@ -115,36 +114,38 @@ class Process:
                 named("noise", noise)
                 + f" is too small, since the kernel {cause}. Use "
                 + named("noise", "auto")
-                + f", or at least {2 * least:.1e}."
+                + f", or at least {enough:.1e}."
             )
-        if not self._automatic and smallest < least:
-            warn(
-                AccuracyWarning,
-                f"The kernel is nearly singular, so with noise={noise:g} the result may be off by "
-                f"{modes.cutoff / smallest:.0e} of itself. Use at least {2 * least:.1e}.",
-                "noise",
-            )
-        if self._automatic and self._duplicates:
-            warn(
-                RegimeWarning,
-                f"{self._duplicates} rows repeat others with the same targets, so the likelihood "
-                "grows without limit as the noise vanishes. The noise is chosen without that term. "
-                "Drop the repeats, or give a " + named("noise") + ".",
-                "noise",
-            )
+        warn(
+            AccuracyWarning,
+            f"The kernel is nearly singular, so with noise={noise:g} the result may be off by "
+            f"{modes.cutoff / smallest:.0e} of itself. Use at least {enough:.1e}.",
+            "noise",
+        )
+
+    def _in_target_units(
+        self, mean: Array, spread: Array, likelihood: Likelihood, ridges: Array, solver: str
+    ) -> Conditioned:
+        """The result, from the `mean` and the `spread` of the solves. It changes both in place."""
+        scales = likelihood.scales(ridges) * np.square(self._units)
+        mean *= self._units
+        mean += self._origins
+        spread *= scales
+        total = likelihood.total(ridges) - len(self._kernel) * float(np.log(self._units).sum())
+        return Conditioned(mean, spread, scales * ridges, scales, self._origins, total, {}, solver)
 
     def _allocate_spread(self, X: Array, whole: bool) -> Array:
         """Allocate the variances of the rows X, or their `whole` covariance, within the budget."""
         m, k = len(X), self._targets.shape[1]
         work = f"The {'covariance' if whole else 'posterior'} of {m} rows"
-        columns = m if whole else len(self._given_noise)
-        needed = 8 * m * (3 * k + 2 * len(self._given_noise) + columns + 1)
+        columns = m if whole else k
+        needed = 8 * m * (5 * k + columns + 1)
         ledger().hold(needed, work, "Use fewer rows at a time")
         self._whole = whole
         return np.empty((m, columns))
 
     def _new_rows(
-        self, X: Array, spread: Array, weights: Array, noise: Array, project: Project, most: int
+        self, X: Array, spread: Array, weights: Array, ridges: Array, project: Project, most: int
     ) -> tuple[Array, Array, Array]:
         """Fill `spread` for the rows X, in batches of at most `most`.
 
@@ -154,7 +155,7 @@ class Process:
         kernel, backend = self._kernel, self._kernel.backend
         weights = backend.asarray(weights)
         mean, prior = np.empty((len(X), weights.shape[1])), np.empty(len(X))
-        squared_residuals = np.empty((len(X), len(noise)))
+        squared_residuals = np.empty((len(X), len(ridges)))
         row_bytes = 8 * (6 * len(kernel) + (4 * len(X) if self._whole else 0))
         batches = list(backend.memory().batches(len(X), row_bytes + kernel.samples.row_bytes, most))
         with progress("Posterior", len(batches), "batches") as advance:
@@ -164,14 +165,15 @@ class Process:
                     cross, prior[rows] = new.dense(), new.diagonal()
                     mean[rows] = backend.host(cross @ weights)
                     modes = project(cross, prior[rows])
-                    for column, gains in enumerate(1 / (modes.raw_eigenvalues + noise[:, None])):
-                        squared_residuals[rows, column] = np.square(modes.residuals(gains))
-                        explained = gains @ np.square(modes.coordinates)
-                        variances = np.maximum(prior[rows] - explained, 0)
-                        if self._whole:
-                            self._covariances(X, rows, modes.dual_weights(gains), variances, spread)
-                        else:
-                            spread[rows, column] = variances
+                    gains = 1 / (modes.raw_eigenvalues + ridges[:, None])
+                    explained = gains @ np.square(modes.coordinates)
+                    variances = np.maximum(prior[rows] - explained, 0)
+                    squared_residuals[rows] = np.square([modes.residuals(g) for g in gains]).T
+                    if self._whole:
+                        solved = modes.dual_weights(gains[0])
+                        self._covariances(X, rows, solved, variances[0], spread)
+                    else:
+                        spread[rows] = variances.T
                 del cross, modes
                 advance()
         return mean, prior, squared_residuals
@@ -181,7 +183,7 @@ class Process:
     ) -> None:
         """Write to `out` the covariances of these rows with one another and with earlier rows.
 
-        `solved` is (K + noise·I)⁻¹K*ᵀ for these rows.
+        `solved` is (K + ridge·I)⁻¹K*ᵀ for these rows.
         """
         kernel, backend = self._kernel, self._kernel.backend
         earlier = X[: rows.stop]
@@ -194,18 +196,17 @@ class Process:
     def _by_dense(self, X: Array, spread: Array) -> Conditioned:
         kernel, backend, n = self._kernel, self._kernel.backend, len(self._kernel)
         modes, vectors = dense.decompose(kernel, self._targets)
-        likelihoods = self._likelihoods(modes, np.ones(n))
-        noise = self._noise(modes, likelihoods)
-        self._check_noise(modes, float(noise.min()))
+        likelihood = self._likelihood(modes, np.ones(n))
+        ridges = self._ridges(modes, likelihood)
+        self._check_ridges(modes, likelihood, ridges)
         backend.memory().hold(8 * n * n, "The posterior", "Use " + named("solver", "lanczos"))
 
         def project(cross: DeviceArray, prior: Array) -> Modes:
             return modes.with_coordinates(backend.host(cross @ vectors).T)
 
-        weights = np.hstack([own.dual_weights(gains) for own, gains in _by_noise(modes, noise)])
-        mean, *_ = self._new_rows(X, spread, weights, noise, project, MOST_ROWS)
-        unequal = self._unequal_noises(modes, np.ones(n), noise)
-        return Conditioned(mean, spread, noise, _total(likelihoods, noise), {}, "dense", unequal)
+        weights = _solutions(modes, ridges).dual_weights(np.ones(n))
+        mean, *_ = self._new_rows(X, spread, weights, ridges, project, MOST_ROWS)
+        return self._in_target_units(mean, spread, likelihood, ridges, "dense")
 
     def _by_lanczos(self, X: Array, spread: Array, rng: np.random.Generator) -> Conditioned:
         kernel, (n, k) = self._kernel, self._targets.shape
@@ -213,53 +214,39 @@ class Process:
         width = solve_width(kernel)
         budget = KrylovBudget(kernel, max(width, k + PROBES), share=7 / 8, has_probes=False)
 
-        def counts_of(modes: Modes, probes: Array | slice = slice(None)) -> Array:
-            return np.asarray(eigenvalue_counts(modes, modes.coordinates[:, k:][:, probes], n)[0])
+        def likelihood_of(modes: Modes, probes: Array | slice = slice(None)) -> Likelihood:
+            counts, _ = eigenvalue_counts(modes, modes.coordinates[:, k:][:, probes], n)
+            return self._likelihood(modes, counts)
 
         def error(modes: Modes, _: object) -> float:
-            # The least noise converges last.
-            noise = self._noise(modes, self._likelihoods(modes, counts_of(modes))).min()
-            gains = 1 / (modes.raw_eigenvalues + max(noise, modes.cutoff, 1e-100))
-            labels, probes = (
-                modes.with_coordinates(part) for part in np.split(modes.coordinates, [k], axis=1)
-            )
-            of_probes = relative_residual(probes, gains) * self._rtol / PROBE_RTOL
-            return max(relative_residual(labels, gains), of_probes)
+            ridges = np.maximum(self._ridges(modes, likelihood_of(modes)), modes.cutoff or 1e-100)
+            residuals = _solutions(modes, ridges).residuals(np.ones(len(modes.eigenvalues)))
+            of_labels = np.linalg.norm(residuals) / (np.linalg.norm(self._targets) or 1)
+            # The probes converge last at the least ridge.
+            probes = modes.with_coordinates(modes.coordinates[:, k:])
+            of_probes = relative_residual(probes, 1 / (modes.raw_eigenvalues + ridges.min()))
+            return max(float(of_labels), of_probes * self._rtol / PROBE_RTOL)
 
         start = np.hstack([self._targets, rng.choice([-1.0, 1.0], (n, PROBES))])
         with budget.holding(kernel):
-            if (
-                self._repeats and self._given_noise.min() == 0
-            ):  # singular, so refuse after one check
-                self._check_noise(
-                    converged_modes(Krylov(kernel, start), budget, lambda *_: 0, 1, ""), 0.0
-                )
+            if self._repeats and self._given_noise is not None and not self._given_noise.all():
+                # The kernel is singular, so refuse after one check.
+                modes = converged_modes(Krylov(kernel, start), budget, lambda *_: 0, 1, "")
+                self._check_ridges(modes, likelihood_of(modes), self._given_noise)
             modes = converged_modes(Krylov(kernel, start), budget, error, self._rtol, REMEDY)
-            likelihoods = self._likelihoods(modes, counts_of(modes))
-            noise = self._noise(modes, likelihoods)
-            self._check_noise(modes, least_noise := float(noise.min()))
-            unequal = self._unequal_noises(modes, counts_of(modes), noise)
-            least_eigenvalue = noise + (0.0 if self._repeats else float(modes.raw_eigenvalues[0]))
-            without_each_probe = [
-                self._likelihoods(modes, counts_of(modes, keep))
-                for keep in ~np.eye(PROBES, dtype=bool)
-            ]
-            errors = {
-                "noise": _jackknife_error_bar(
-                    [self._noise(modes, each) for each in without_each_probe]
-                ),
-                "log_marginal_likelihood": _jackknife_error_bar(
-                    [_total(each, noise) for each in without_each_probe]
-                ),
-            }
-            labels = _by_noise(modes.with_coordinates(modes.coordinates[:, :k]), noise)
-            residuals = np.hstack([own.residuals(gains) for own, gains in labels])
-            weights = np.hstack([own.dual_weights(gains) for own, gains in labels])
-            del modes, labels
+            likelihood = likelihood_of(modes)
+            ridges = self._ridges(modes, likelihood)
+            self._check_ridges(modes, likelihood, ridges)
+            least_eigenvalue = ridges + self._least_eigenvalue(modes)
+            without_each = [likelihood_of(modes, keep) for keep in ~np.eye(PROBES, dtype=bool)]
+            errors = self._errors_of_probes(modes, without_each, ridges)
+            solutions, ones = _solutions(modes, ridges), np.ones(len(modes.eigenvalues))
+            residuals, weights = solutions.residuals(ones), solutions.dual_weights(ones)
+            del modes, solutions
 
             def project(cross: DeviceArray, prior: Array) -> Modes:
                 def error(modes: Modes, _: object) -> float:
-                    gains = 1 / (modes.raw_eigenvalues + least_noise)
+                    gains = 1 / (modes.raw_eigenvalues + ridges.min())
                     largest = np.square(modes.residuals(gains)).max() / least_eigenvalue.min()
                     # A covariance's error is linear in the residual, and a variance's quadratic.
                     return float(largest / (prior.max() or 1)) ** (0.5 if self._whole else 1)
@@ -268,15 +255,30 @@ class Process:
                 return converged_modes(Krylov(kernel, start), budget, error, self._rtol, REMEDY)
 
             mean, prior, squared_residuals = self._new_rows(
-                X, spread, weights, noise, project, width
+                X, spread, weights, ridges, project, width
             )
         variances = spread.diagonal()[:, None] if self._whole else spread
         unconverged = squared_residuals / least_eigenvalue
         explained = prior[:, None] - variances + unconverged
-        errors["mean"] = np.sqrt(explained / least_eigenvalue) * residuals
+        errors["mean"] = np.sqrt(explained / least_eigenvalue) * residuals * self._units
         errors["std"] = np.sqrt(variances) - np.sqrt(np.maximum(variances - unconverged, 0))
-        total = _total(likelihoods, noise)
-        return Conditioned(mean, spread, noise, total, errors, "lanczos", unequal)
+        found = self._in_target_units(mean, spread, likelihood, ridges, "lanczos")
+        errors["std"] *= np.sqrt(found.scale)
+        return found._replace(errors=errors)
+
+    def _errors_of_probes(
+        self, modes: Modes, without_each: list[Likelihood], ridges: Array
+    ) -> dict[str, Array]:
+        """The error bars that come from the likelihoods that each leave out one probe."""
+        own_ridges = np.array([self._ridges(modes, each) for each in without_each])
+        pairs = zip(without_each, own_ridges, strict=True)
+        scales = np.array([each.scales(own) for each, own in pairs])
+        totals = np.array([each.total(ridges) for each in without_each])
+        return {
+            "noise": _jackknife_error_bar(scales * own_ridges) * np.square(self._units),
+            "scale": _jackknife_error_bar(scales) * np.square(self._units),
+            "log_marginal_likelihood": _jackknife_error_bar(totals),
+        }
 
     def at(self, X: Array, whole: bool, solver: str, seed: int | None) -> Conditioned:
         """The posterior at the rows X, with their `whole` covariance or only their variances."""
@@ -290,19 +292,33 @@ class Process:
         )
 
 
-def _total(likelihoods: list[Likelihood], noise: Array) -> float:
-    return sum(each.at(own) for each, own in zip(likelihoods, noise.tolist(), strict=True))
+def _origins_and_units(targets: Array) -> tuple[Array, Array]:
+    """Each output's mean and deviation. A constant output takes the least deviation of the rest."""
+    means, deviations = mean_and_deviation(targets)
+    varying = deviations[deviations > 0]
+    if not len(varying):
+        raise InputError(
+            "The training targets are all the same, so no scale can be fitted to them. Use more "
+            "rows, or " + named("prior", "network") + ".",
+            argument="data",
+        )
+    if max(abs(math.log10(each)) for each in varying) > 100:
+        raise InputError(
+            "The targets' variance is too far from 1 for float64. Rescale them.", argument="data"
+        )
+    return means, np.where(deviations > 0, deviations, varying.min())
 
 
-def _by_noise(labels: Modes, noise: Array) -> list[tuple[Modes, Array]]:
-    """Split the targets' modes by their noise, and give each part's gains 1/(λ + noise)."""
-    parts = np.split(labels.coordinates, len(noise), axis=1)
-    return [
-        (labels.with_coordinates(part), 1 / (labels.raw_eigenvalues + own))
-        for part, own in zip(parts, noise, strict=True)
-    ]
+def _least_accurate_ridge(modes: Modes) -> float:
+    return LEAST_VARIANCE_IN_CUTOFFS * modes.cutoff or 1e-100
 
 
-def _jackknife_error_bar(without_each: list[Any]) -> Array:
+def _solutions(modes: Modes, ridges: Array) -> Modes:
+    """The modes with (K + ridge·I)⁻¹y for their start vectors, at each output's own ridge."""
+    labels = modes.coordinates[:, : len(ridges)]
+    return modes.with_coordinates(labels / (modes.raw_eigenvalues[:, None] + ridges))
+
+
+def _jackknife_error_bar(without_each: Array) -> Array:
     """Two standard errors by the jackknife, from the estimates that each leave out one probe."""
     return np.asarray(2 * np.sqrt((len(without_each) - 1) * np.var(without_each, axis=0)))

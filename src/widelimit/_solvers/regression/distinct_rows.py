@@ -13,6 +13,8 @@ from widelimit._errors import InputError
 from widelimit._types import Array, Rows
 from widelimit._wording import named
 
+USUAL_COPIES = 5  # up to this many identical copies of each row are no sign that rows recur
+
 
 class GivenRows(NamedTuple):
     """The rows before they were merged.
@@ -20,13 +22,11 @@ class GivenRows(NamedTuple):
     Attributes:
         places: The index of each row among the distinct rows.
         weights: Each row's sample weight.
-        copies: How many identical rows each stands for. Leave-one-out removes only one of them.
         deviations: Each row's targets less their weighted mean over its repeats.
     """
 
     places: Array
     weights: Array
-    copies: Array
     deviations: Array
 
 
@@ -34,12 +34,18 @@ class DistinctRows(NamedTuple):
     """The distinct rows that have a weight above zero.
 
     Each has the total weight of its repeats, and their weighted mean targets, of shape (n, k).
+
+    Attributes:
+        centred: Whether the targets' mean was subtracted, as an intercept.
+        recurrence: The odds that a row to be predicted is one of these.
     """
 
     X: Rows
     targets: Array
     weights: Array
     given: GivenRows
+    centred: bool = False
+    recurrence: float = 0.0
 
     @property
     def n(self) -> int:
@@ -50,11 +56,42 @@ class DistinctRows(NamedTuple):
         result: Array = np.sqrt(self.weights)[:, None] * self.targets
         return result
 
-    def as_one_each(self, chosen: Array | slice = slice(None)) -> DistinctRows:
-        """The `chosen` rows with no record of their repeats, so that each is left out whole."""
-        targets, weights = self.targets[chosen], self.weights[chosen]
-        given = GivenRows(np.arange(len(weights)), weights, np.ones(len(weights)), 0 * targets)
-        return DistinctRows(self.X[chosen], targets, weights, given)
+    @property
+    def scatter(self) -> Array:
+        """The weighted squared deviations of each row's repeats from their mean, summed."""
+        given = self.given
+        squares = given.weights * np.square(given.deviations).sum(axis=1)
+        return np.bincount(given.places, squares, self.n)
+
+    def sample(self, most: int) -> DistinctRows:
+        """All the rows, or a random `most` of them, each with all its repeats."""
+        if self.n <= most:
+            return self
+        chosen = np.sort(np.random.default_rng(0).choice(self.n, most, replace=False))
+        kept = np.isin(self.given.places, chosen)
+        places, weights, deviations = (each[kept] for each in self.given)
+        given = GivenRows(np.searchsorted(chosen, places), weights, deviations)
+        return self._replace(
+            X=self.X[chosen],
+            targets=self.targets[chosen],
+            weights=self.weights[chosen],
+            given=given,
+        )
+
+    def with_recurrence(self) -> DistinctRows:
+        """The same rows, with odds that grow as their repeats come to outnumber them.
+
+        A few rows that each come many times are the cells of a table of categories. New rows will
+        fall in the same cells, so a fit must not smooth those away for the sake of unseen ones.
+        """
+        places, weights, deviations = self.given
+        counted = weights > 0
+        if counted.sum() == self.n:
+            return self
+        # A repeat with other targets is a fresh observation. One with the same may be a copy.
+        fresh = len(np.unique(np.c_[places, deviations][counted], axis=0)) - self.n
+        repeats = max(fresh, int(counted.sum()) - USUAL_COPIES * self.n)
+        return self._replace(recurrence=repeats / self.n**2)
 
 
 def _contents(X: Rows) -> Iterator[bytes]:
@@ -86,16 +123,18 @@ def checked_weights(value: Any, count: int) -> Array:
     return np.broadcast_to(weights, count)
 
 
-def _copies(weights: Array) -> Array:
-    """How many identical rows each weight stands for.
+def without_copies(X: Array, targets: Array) -> Array | None:
+    """The numbers of the rows that are no copies of earlier ones, or None if there are no copies.
 
-    If all the weights are whole numbers, they count repeats, after division by their greatest
-    common divisor. Otherwise each row with any weight is a single one.
+    Repeats of a row that all have the same targets are copies, unless most repeated rows have
+    differing targets. Then they are fresh measurements that happen to agree.
     """
-    if (weights % 1).any() or weights.max() > 2**53:
-        return (weights > 0).astype(float)
-    result: Array = weights / np.gcd.reduce(weights.astype(np.int64))
-    return result
+    firsts = first_occurrences(X)
+    is_repeat = firsts != np.arange(len(X))
+    differing = np.unique(firsts[(targets != targets[firsts]).any(axis=1)])
+    if 2 * len(differing) >= len(np.unique(firsts[is_repeat])):
+        return None
+    return np.flatnonzero(~is_repeat | np.isin(firsts, differing))
 
 
 def distinct_rows(X: Rows, targets: Array, weights: Array) -> DistinctRows:
@@ -104,5 +143,5 @@ def distinct_rows(X: Rows, targets: Array, weights: Array) -> DistinctRows:
     places = np.searchsorted(kept, firsts) * (weights > 0)
     totals, means = np.bincount(places, weights), np.zeros((len(kept), targets.shape[1]))
     np.add.at(means, places, (weights / totals[places])[:, None] * targets)
-    given = GivenRows(places, weights, _copies(weights), targets - means[places])
+    given = GivenRows(places, weights, targets - means[places])
     return DistinctRows(X if len(kept) == len(targets) else X[kept], means, totals, given)

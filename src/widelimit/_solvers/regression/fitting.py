@@ -20,7 +20,7 @@ from widelimit._solvers.krylov import Krylov, RitzPairs
 from widelimit._solvers.modes import Modes
 from widelimit._solvers.problem import DEFAULT_RTOL
 from widelimit._solvers.regression.distinct_rows import DistinctRows
-from widelimit._solvers.regression.left_out import LeftOut, candidate_ridges
+from widelimit._solvers.regression.left_out import LeftOut, candidate_ridges, misfits
 from widelimit._types import Array
 from widelimit._wording import named
 
@@ -85,7 +85,7 @@ class _HoldoutFit:
     ) -> None:
         self._budget, self._targets, self._weights = budget, rows.targets[held], rows.weights[held]
         self._ridges = candidate_ridges(float(rows.weights @ kernel.diagonal()), rows)
-        weights = rows.weights.copy()
+        self._recurrence, weights = rows.recurrence, rows.weights.copy()
         weights[held] = 0
         self._share = self._weights.sum() / weights.sum()
         masked = weighted(kernel, weights)
@@ -113,6 +113,8 @@ class _HoldoutFit:
             if ridge is None:
                 each = (self._outputs(modes, flow(math.inf, value)) for value in self._ridges)
                 errors = np.array([self._squared_error(outputs) for outputs in each])
+                fitted = misfits(modes.eigenvalues, modes.coordinates, self._ridges)
+                errors += self._recurrence * self._share * fitted
                 place = int(np.flatnonzero(errors <= NEAR_TIE * errors.min())[-1])
                 clock = flow(time, float(self._ridges[place]))
                 # A somewhat smaller ridge might yet win, so its solve must converge too.

@@ -1,4 +1,4 @@
-"""A Gaussian process's marginal likelihood, as a function of the noise."""
+"""A Gaussian process's marginal likelihood, and the scale and the noise that maximise it."""
 
 from __future__ import annotations
 
@@ -9,60 +9,99 @@ import numpy as np
 
 from widelimit._types import Array
 
-POINTS_PER_DECADE = 4  # how finely the noise is scanned for maxima
-# The least eigenvalue of K + noise·I must be this many times `Modes.cutoff` to be accurate.
+POINTS_PER_DECADE = 4  # how finely the ridge is scanned for the highest maximum
+# The least eigenvalue of K + ridge·I must be this many times `Modes.cutoff` to be accurate.
 LEAST_VARIANCE_IN_CUTOFFS = 1e3
+# A fitted scale stops falling when the noise is this many times the prior's largest eigenvalue.
+MOST_RIDGE = 100
+LEAST_SCALE = 1e-30  # for targets of unit size; only a constant output reaches it
 
 
 class Likelihood(NamedTuple):
-    """The log marginal likelihood, as a function of the noise variance s.
+    """The log marginal likelihood of k outputs, each with the covariance s·(K + ridge·I).
 
-    With k outputs, it is −½ Σ labels/(λ + s) − (k/2) Σ counts·log 2π(λ + s).
+    So the noise is s·ridge, and an output's likelihood is
+
+        −½ Σ labels/s(λ + ridge) − ½ Σ counts·log 2πs(λ + ridge)
+
+    The scale s follows from the ridge, so only the ridge is searched for.
 
     Attributes:
-        labels: The targets' squared length along each mode.
+        labels: Each output's squared length along each mode, of shape (modes, k).
         counts: How many eigenvalues each mode stands for: 1, or the probes' estimate.
-        duplicates: The number of repeated rows if they all repeat their targets too, and otherwise
-            0. Each adds −(k/2) log s, which is unbounded, so the best noise is found without them.
+        noise: Each output's variance as it was given, or None if they are to be chosen.
+        fits_scale: Whether s is the likeliest one, and not 1.
     """
 
     eigenvalues: Array
     labels: Array
     counts: Array
-    outputs: int
-    duplicates: int = 0
+    noise: Array | None
+    fits_scale: bool
 
-    def at(self, noise: float) -> float:
-        variances = self.eigenvalues + noise
-        log_determinant = self.outputs * self.counts @ np.log(2 * math.pi * variances)
-        return -float(self.labels @ (1 / variances) + log_determinant) / 2
+    def _scales(self, ridges: Array | float, squares: Array) -> Array:
+        """s, given the `squares` Σ labels/(λ + ridge)."""
+        if not self.fits_scale:
+            return np.ones_like(squares)
+        likeliest = np.maximum(squares / self.counts.sum(), LEAST_SCALE)
+        if self.noise is None:
+            return np.asarray(likeliest)
+        return np.asarray(np.divide(self.noise, ridges, out=likeliest, where=self.noise > 0))
 
-    def _slope(self, log_noise: float) -> float:
-        """Twice the derivative in log s, without the duplicates' term."""
-        noise = math.exp(log_noise)
-        inverses = 1 / (self.eigenvalues + noise)
-        shares = noise * inverses
-        return float(
-            (self.labels * inverses) @ shares
-            - self.outputs * (self.counts @ shares - self.duplicates)
-        )
+    def _squares(self, ridges: Array) -> Array:
+        return np.asarray((self.labels / (self.eigenvalues[:, None] + ridges)).sum(axis=0))
 
-    def best_noise(self, least: float) -> float:
-        """The noise, of at least `least`, with the highest likelihood.
+    def scales(self, ridges: Array) -> Array:
+        """Each output's s, at a ridge for each."""
+        return self._scales(ridges, self._squares(ridges))
 
-        It scans for every local maximum. None can lie above the labels' squared length.
-        """
+    def _values(self, ridges: Array, squares: Array) -> Array:
+        scales = self._scales(ridges, squares)
+        log_determinants = np.log(self.eigenvalues + ridges[..., None]) @ self.counts
+        log_determinants = log_determinants + self.counts.sum() * np.log(2 * math.pi * scales)
+        return np.asarray(-(squares / scales + log_determinants) / 2)
+
+    def total(self, ridges: Array) -> float:
+        """The sum over the outputs, at a ridge for each."""
+        return float(self._values(ridges, self._squares(ridges)).sum())
+
+    def _slope(self, log_ridge: float) -> float:
+        """Twice the derivative in the ridge's logarithm, for a single output."""
+        ridge = math.exp(log_ridge)
+        inverses = 1 / (self.eigenvalues + ridge)
+        terms, shares = self.labels[:, 0] * inverses, ridge * inverses
+        scale = self._scales(ridge, terms.sum(keepdims=True)).item()
+        slope = terms @ shares / scale - self.counts @ shares
+        if self.fits_scale and self.noise is not None:  # the scale falls as the ridge rises
+            slope += self.counts.sum() - terms.sum() / scale
+        return float(slope)
+
+    def _peak(self, output: int, low: float, high: float, otherwise: float) -> float:
+        """The maximum for one output between two logarithms of the ridge, if there is one."""
         from scipy.optimize import brentq
 
-        most = max(10 * least, 2 * float(self.labels.sum()) / self.outputs)
-        count = math.ceil(POINTS_PER_DECADE * math.log10(most / least)) + 1
+        noise = None if self.noise is None else self.noise[[output]]
+        slope = self._replace(labels=self.labels[:, [output]], noise=noise)._slope
+        rises_and_falls = slope(low) > 0 >= slope(high)
+        return math.exp(brentq(slope, low, high, xtol=1e-10) if rises_and_falls else otherwise)
+
+    def best_ridges(self, least: float) -> Array:
+        """Each output's likeliest ridge, of at least `least`, unless its noise settles it."""
+        if self.noise is not None and not (self.fits_scale and self.noise.any()):
+            return self.noise
+        if self.fits_scale:
+            most = MOST_RIDGE * float(self.eigenvalues[-1])
+        else:  # no maximum can lie above the labels' squared length
+            most = 2 * float(self.labels.sum(axis=0).max())
+        most = max(most, 10 * least)
+        count = math.ceil(POINTS_PER_DECADE * (math.log10(most) - math.log10(least))) + 1
         grid = np.linspace(math.log(least), math.log(most), count)
-        rising = np.array([self._slope(point) > 0 for point in grid])
-        peaks = [
-            math.exp(brentq(self._slope, grid[place], grid[place + 1], xtol=1e-12))
-            for place in np.flatnonzero(rising[:-1] & ~rising[1:])
+        ridges = np.exp(grid)[:, None]
+        values = self._values(ridges, 1 / (self.eigenvalues + ridges) @ self.labels)
+        best = [
+            self._peak(
+                output, grid[max(place - 1, 0)], grid[min(place + 1, count - 1)], grid[place]
+            )
+            for output, place in enumerate(values.argmax(axis=0))
         ]
-        return max(
-            [least, *peaks],
-            key=lambda s: self.at(s) + self.outputs * self.duplicates * math.log(s) / 2,
-        )
+        return np.array(best) if self.noise is None else np.where(self.noise > 0, best, 0)

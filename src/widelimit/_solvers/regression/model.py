@@ -11,7 +11,7 @@ from widelimit._backends import Backend
 from widelimit._checks import is_sparse
 from widelimit._descriptions.network import Network, lower
 from widelimit._kernels.exact import exact_kernels
-from widelimit._kernels.kernel import KernelPair
+from widelimit._kernels.kernel import Kernel, KernelPair
 from widelimit._kernels.weighted import weighted
 from widelimit._runtime.memory import accounting, ledger
 from widelimit._solvers import dense
@@ -22,7 +22,8 @@ from widelimit._solvers.krylov import Krylov
 from widelimit._solvers.problem import DEFAULT_RTOL
 from widelimit._solvers.regression import calibration
 from widelimit._solvers.regression.distinct_rows import DistinctRows
-from widelimit._solvers.regression.fitting import REMEDY, fit_dense, fit_tiled, flow
+from widelimit._solvers.regression.fitting import REMEDY, Fit, fit_dense, fit_tiled, flow
+from widelimit._solvers.regression.scaling import FeatureScaling
 from widelimit._solvers.variance import InitialVariance
 from widelimit._stored import Stored
 from widelimit._types import Array, DeviceArray, Rows
@@ -33,6 +34,17 @@ FLOAT64 = np.dtype(np.float64)
 
 # Maps Θ*, K* and diag K** to each new row's variance between initialisations.
 Variances = Callable[[DeviceArray, DeviceArray, Array], Array]
+
+
+def _calibrated_slopes(kernel: Kernel, rows: DistinctRows, fit: Fit) -> Array:
+    """Calibrate on the rows that were left out, and as far as rows recur, on the fitted ones."""
+    assert fit.outputs is not None
+    outputs, targets, weights = fit.outputs, rows.targets[fit.left_out], rows.weights[fit.left_out]
+    if rows.recurrence:
+        fitted = kernel.backend.host(kernel.matmul(kernel.backend.asarray(fit.weights)))
+        outputs, targets = np.vstack([outputs, fitted[fit.left_out]]), np.vstack([targets, targets])
+        weights = np.append(weights, rows.recurrence * weights)
+    return calibration.fitted_slopes(outputs, targets, weights)
 
 
 class KernelRegression(Stored):
@@ -68,10 +80,9 @@ class KernelRegression(Stored):
             fit = dense_or_lanczos(
                 problem[0], solver, needed, lambda: fit_dense(*problem), lambda: fit_tiled(*problem)
             )
+            if classes:
+                self.slopes = _calibrated_slopes(problem[0], rows, fit)
         self.ridge, self.weights, self.solver = fit.ridge, fit.weights, fit.solver
-        if classes and fit.outputs is not None:
-            truth = rows.targets[fit.left_out], rows.weights[fit.left_out]
-            self.slopes = calibration.fitted_slopes(fit.outputs, *truth)
 
     def _kernels(self, backend: Backend) -> KernelPair:
         layers = lower(self._net, tangent=self._kernel == "ntk").trained_by(self._kernel)
@@ -95,8 +106,13 @@ class KernelRegression(Stored):
             return type(self._X)(X)
         return X.toarray() if is_sparse(X) else X
 
-    def predict(self, X: Rows, with_deviation: bool, backend: Backend) -> Array:
-        """The mean outputs, and their standard deviations if asked: (1 or 2, m, k)."""
+    def predict(
+        self, X: Rows, scaling: FeatureScaling | None, with_deviation: bool, backend: Backend
+    ) -> Array:
+        """The mean outputs, and their standard deviations if asked: (1 or 2, m, k).
+
+        `scaling` is the one that the training rows were given.
+        """
         (n, k), m = self.weights.shape, X.shape[0]
         with accounting(), backend.running():
             work = f"Predicting {m} rows"
@@ -107,11 +123,15 @@ class KernelRegression(Stored):
             row_bytes += 2 * pair.ck.samples.row_bytes
             if is_sparse(X) != is_sparse(self._X):  # each batch is converted
                 row_bytes += 8 * X.shape[1]
+            if scaling and not is_sparse(self._X):  # and copied to be scaled
+                row_bytes += 8 * X.shape[1]
 
             def stream(variances: Variances | None, most: int = ENTRIES_PER_BATCH // n) -> None:
                 for rows in backend.memory().batches(m, row_bytes, most):
                     with accounting():
                         new = self._in_training_format(X[rows])
+                        if scaling:
+                            new = scaling.apply(new.copy())
                         trained, ck = pair.ntk.cross(new), pair.ck.cross(new)
                         cross = trained.dense_with(ck) if variances else [trained.dense()]
                         results[0, rows] = backend.host(cross[0] @ weights)

@@ -18,9 +18,11 @@ from widelimit._runtime.threads import map_in_threads
 from widelimit._solvers.dense import dense_bytes
 from widelimit._solvers.regression.distinct_rows import DistinctRows
 from widelimit._solvers.regression.left_out import LeftOut
-from widelimit._types import DeviceArray
+from widelimit._types import Array, DeviceArray
 
 FEWEST_ROWS = 100  # a lack of memory may not shrink a search below this many rows
+
+Setting = tuple[int, float, float, str]  # a depth, weight_std, bias_std and kernel
 
 
 class Grid(NamedTuple):
@@ -54,29 +56,65 @@ def rows_to_search(rows: DistinctRows, most: int, backend: Backend) -> DistinctR
     memory, count = backend.memory(), min(rows.n, most)
     memory.require(_bytes(min(count, FEWEST_ROWS)), "The search", "Use fewer rows")
     count = bisect.bisect_right(range(count + 1), memory.free, key=_bytes) - 1
-    if count == rows.n:
-        return rows
-    return rows.as_one_each(np.sort(np.random.default_rng(0).choice(rows.n, count, replace=False)))
+    return rows.sample(count)
 
 
-def _score(matrix: DeviceArray, rows: DistinctRows, backend: Backend) -> tuple[float, float]:
-    """The best ridge for this kernel matrix, and its mean squared leave-one-out error."""
+class _Errors(NamedTuple):
+    """A candidate's errors at each of its ridges, as shares of the mean over all the rows.
+
+    Attributes:
+        halves: The leave-one-out errors of two random halves of the rows, of shape (2, ridges).
+        recurring: What rows that recur add to the error by which a choice is made.
+    """
+
+    ridges: Array
+    halves: Array
+    recurring: Array
+
+
+class Found(NamedTuple):
+    """Every candidate, the one chosen, and the choice's error on rows that did not make it."""
+
+    candidates: list[Scored]
+    best: Scored
+    error: float
+
+
+def _errors(matrix: DeviceArray, rows: DistinctRows, backend: Backend) -> _Errors:
     roots = backend.asarray(np.sqrt(rows.weights))
     values, vectors = backend.fetch(*backend.eigh(roots[:, None] * matrix * roots))
-    left_out = LeftOut(rows, np.maximum(values, 0), vectors)
-    errors = left_out.errors().sum(axis=0) / rows.weights.sum()
-    return float(left_out.ridges[errors.argmin()]), float(errors.min())
+    left_out, total = LeftOut(rows, np.maximum(values, 0), vectors), rows.weights.sum()
+    shuffled = left_out.errors()[np.random.default_rng(0).permutation(rows.n)]
+    halves = np.array([shuffled[::2].sum(axis=0), shuffled[1::2].sum(axis=0)])
+    return _Errors(left_out.ridges, halves / total, left_out.recurring_errors() / total)
 
 
-def search(grid: Grid, rows: DistinctRows, backend: Backend) -> list[Scored]:
+def _choose(settings: Sequence[Setting], errors: Sequence[_Errors]) -> Found:
+    ridges, halves, recurring = map(np.array, zip(*errors, strict=True))
+    whole = halves.sum(axis=1)
+    criterion = whole + recurring
+    candidates = [
+        Scored(*setting, float(ridges[row, column]), float(whole[row, column]))
+        for row, (setting, column) in enumerate(
+            zip(settings, criterion.argmin(axis=1), strict=True)
+        )
+    ]
+    # Each half in turn chooses a candidate and a ridge, which the other half scores.
+    error = sum(
+        halves[:, 1 - half].flat[np.argmin(halves[:, half] + recurring / 2)] for half in (0, 1)
+    )
+    return Found(candidates, candidates[criterion.min(axis=1).argmin()], float(error))
+
+
+def search(grid: Grid, rows: DistinctRows, backend: Backend) -> Found:
     """Score every candidate. One pass through the layers serves all depths at a pair of scales."""
 
-    def at_scales(scales: tuple[float, float]) -> list[Scored]:
+    def at_scales(scales: tuple[float, float]) -> list[tuple[Setting, _Errors]]:
         net = Network(grid.activation, max(grid.depths), weight_std=scales[0], bias_std=scales[1])
         layers = lower(net, tangent="ntk" in grid.kernels)
         with accounting():
             return [
-                Scored(depth, *scales, kernel, *_score(matrices[kernel], rows, backend))
+                ((depth, *scales, kernel), _errors(matrices[kernel], rows, backend))
                 for depth, matrices in kernels_by_depth(layers, rows.X, grid.depths, backend)
                 for kernel in grid.kernels
             ]
@@ -87,4 +125,4 @@ def search(grid: Grid, rows: DistinctRows, backend: Backend) -> list[Scored]:
         for some in map_in_threads(at_scales, pairs, workers if rows.n > FEWEST_ROWS else 1):
             found += some
             advance()
-    return found
+    return _choose(*zip(*found, strict=True))

@@ -59,9 +59,7 @@ class Prefixes:
         memory, counts = self._backend.memory(), range(1, min(len(order), RIDGE_ROWS) + 1)
         memory.require(dense.dense_bytes(min(len(order), 50)), "Choosing a ridge", "Give one")
         chosen = order[: bisect.bisect_right(counts, memory.free, key=dense.dense_bytes)]
-        # A row is left out together with its repeats, or else the best fit would memorise them.
         rows = distinct_rows(self._data.X[chosen], self._y[chosen], np.ones(len(chosen)))
-        rows = rows.as_one_each()
         with accounting():
             kernel = exact_kernel(self._layers, self._name, rows.X, self._backend)
             modes, vectors = dense.decompose(weighted(kernel, rows.weights), rows.weighted_targets)
