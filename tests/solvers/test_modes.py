@@ -94,5 +94,16 @@ def test_default_steps_stop_before_a_spectrum_runs_into_rounding(solver, rng):
     with pytest.warns(wl.AccuracyWarning, match="From about step"):
         wl.forecast(net, data, [100 * curve.steps[-1]], solver=solver, subtract_init=True)
     with pytest.raises(wl.InputError, match="too small for float64 to resolve"):
-        wl.predict(net, data, data.X_test, solver=solver)
+        wl.predict(net, data, data.X_test, np.inf, solver=solver)
     wl.forecast(net, data, solver=solver, subtract_init=True, ridge=1e-3)
+
+
+@pytest.mark.parametrize("activation", ["erf", "tanh"])
+@pytest.mark.parametrize("noise", [0, 1e-3, 1e-2])
+def test_a_default_prediction_stops_before_rounding_too(noise, activation, rng):
+    X = rng.uniform(-2, 2, (250, 1))
+    y = np.abs(X[:, 0]) + noise * rng.standard_normal(250)
+    found = wl.predict(
+        wl.Network(activation, 1, bias_std=0.5), wl.Dataset(X[:200], y[:200]), X[200:]
+    )
+    assert np.abs(found - y[200:]).mean() < 0.03

@@ -21,7 +21,7 @@ from widelimit._descriptions.dataset import (
     rows_to_split,
     with_rows,
 )
-from widelimit._descriptions.descent import DescentOptions, check_steps
+from widelimit._descriptions.descent import CONVERGED, DescentOptions, check_steps
 from widelimit._descriptions.layers import KERNELS, Layers
 from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.mlp import MLP, is_module
@@ -160,7 +160,9 @@ def _step_chosen_on_held_out_rows(
         ledger().hold(data.X.nbytes, "Choosing the step", "Give " + named("step"))
         part = with_rows(whole, *rows.split(DEFAULT_TEST_FRACTION, request.seed))
         curve = method.curve(layers, part, request._replace(descent=descent))
-    if curve.best_step is None or curve.best_step == curve.steps[-1]:
+    # A curve that ends with the rows unfitted may have been cut short of rounding.
+    is_fitted = curve.train_loss[-1] <= CONVERGED * curve.train_loss[0]
+    if curve.best_step is None or (is_fitted and curve.best_step == curve.steps[-1]):
         return math.inf
     # The same time on the summed loss. Its rate falls with the rows, unless that rate was given.
     step = curve.best_step * (data.n / part.n if descent.lr is None or descent.mean else 1)
