@@ -216,6 +216,13 @@ def test_targets_without_noise_on_a_singular_kernel(noise, rng):
     )
 
 
+def test_a_network_without_biases_reaches_a_target_far_from_zero(rng):
+    X = rng.standard_normal((150, 3))
+    y = 150 + 4 * X[:, 0]
+    found = wl.posterior(wl.Network("relu", 2), wl.Dataset(X[:100], y[:100]), X[100:])
+    assert np.square(found.mean - y[100:]).mean() < 0.01 * y.var()
+
+
 def test_near_misses_are_told_the_right_call(rng):
     data, mlp = random_data(rng), wl.MLP("relu", 2, width=64)
     for call, advice in (

@@ -10,7 +10,7 @@ import numpy as np
 from widelimit import _checks
 from widelimit._assessment import regime
 from widelimit._backends import backend_name, choose_backend
-from widelimit._descriptions.dataset import Dataset, new_rows
+from widelimit._descriptions.dataset import Dataset, altered, new_rows
 from widelimit._descriptions.layers import KERNELS
 from widelimit._descriptions.mlp import MLP, as_network, lower_for_kernels
 from widelimit._descriptions.network import Network
@@ -56,13 +56,15 @@ class Question(NamedTuple):
         X = data.X
         if self.rows is not None:
             X, targets = X[self.rows], targets[self.rows]
-        whole = cov_of is not None
+        whole, fits_prior = cov_of is not None, self.prior == "fitted"
         outputs = slice(None) if cov_of is None else slice(cov_of, cov_of + 1)
         noise = None if self.noise is None else np.full(targets.shape[1], self.noise)[outputs]
         if not whole and isinstance(self.net, Network):
-            regime.check_samples(layers.trained_by(self.kernel), data)
+            # A fitted mean does the work of a bias in reaching targets far from zero.
+            judged = altered(data, y=data.y - data.y.mean(axis=0)) if fits_prior else data
+            regime.check_samples(layers.trained_by(self.kernel), judged)
         with accounting(), place.running():
-            kernel, fits_prior = exact_kernel(layers, self.kernel, X, place), self.prior == "fitted"
+            kernel = exact_kernel(layers, self.kernel, X, place)
             process = Process(kernel, X, targets[:, outputs], noise, fits_prior, self.rtol)
             return process.at(self.X, whole, self.solver, self.seed)
 
