@@ -211,9 +211,9 @@ def test_a_constant_output_among_others(noise, solver, rng):
 def test_targets_without_noise_on_a_singular_kernel(noise, rng):
     X = rng.standard_normal((60, 3))
     y, linear = 40 + X @ [1, 2, 3], wl.Network("linear", 1, bias_std=1)
-    assert_near(
-        wl.posterior(linear, wl.Dataset(X[:50], y[:50]), X[50:], noise=noise).mean, y[50:], 1e-7
-    )
+    found = wl.posterior(linear, wl.Dataset(X[:50], y[:50]), X[50:], noise=noise)
+    assert_near(found.mean, y[50:], 1e-7)
+    assert_near(found.cov().diagonal(), found.std**2, 1e-6)
 
 
 def test_a_network_without_biases_reaches_a_target_far_from_zero(rng):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._errors import InputError, report_inaccuracy
 from widelimit._kernels.exact import ExactKernel
 from widelimit._runtime.memory import accounting, ledger
 from widelimit._runtime.progress import progress
@@ -100,7 +100,8 @@ class Process:
         """Refuse a given noise that leaves the kernel singular, and warn if it nearly does."""
         least, output = _least_accurate_ridge(modes), int(ridges.argmin())
         smallest = float(ridges[output]) + self._least_eigenvalue(modes)
-        if self._given_noise is None or smallest >= least:
+        # The margin admits a noise that was chosen at `least`, and is given back after rounding.
+        if self._given_noise is None or smallest >= 0.9 * least:
             return
         variances = np.square(self._units)
         noise = float(f"{self._given_noise[output] * variances[output]:.12g}")
@@ -116,8 +117,8 @@ class Process:
                 + named("noise", "auto")
                 + f", or at least {enough:.1e}."
             )
-        warn(
-            AccuracyWarning,
+        report_inaccuracy(
+            modes.cutoff / smallest,
             f"The kernel is nearly singular, so with noise={noise:g} the result may be off by "
             f"{modes.cutoff / smallest:.0e} of itself. Use at least {enough:.1e}.",
             "noise",
