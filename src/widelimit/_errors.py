@@ -4,7 +4,7 @@ import sys
 import warnings
 
 from widelimit._stored import Stored
-from widelimit._wording import parts_of
+from widelimit._wording import parts_of, printable
 
 MOST_ERROR = 0.05  # a result whose relative error may be larger is refused, and not warned of
 
@@ -27,6 +27,9 @@ class WidelimitError(_StoredException):
         opening = parts_of(args[0])[0] if args else ""
         self.argument = argument or (None if isinstance(opening, str) else opening[0])
         vars(self).update(fields)
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(WidelimitError, ValueError):
@@ -85,7 +88,7 @@ def warn(category: type[Warning], message: str, argument: str | None = None) -> 
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "widelimit":
         frame, level = frame.f_back, level + 1
-    warning = category(message)
+    warning = category(printable(message))
     vars(warning).update(argument=argument)
     warnings.warn(warning, stacklevel=level)
 

@@ -186,8 +186,6 @@ def _upgrade_format_2(kinds: set[str], fields: Fields) -> None:
         _add(fields, cost=None, network=None, _targets=None)
     if "Dataset" in kinds:
         _add(fields, _gaps=None, _like_classes=False)
-    if "Encoding" in kinds:
-        _add(fields, sentinels=())
     if "Ranking" in kinds:
         _add(fields, cost=None)
 
@@ -207,6 +205,9 @@ def _upgrade_format_3(kinds: set[str], fields: Fields) -> None:
         _add(fields, _test_gaps=None, _groups=None, _test_groups=None, _held=0)
     if "Encoding" in kinds:
         _upgrade_scalings(fields)
+        fields.pop("sentinels", None)
+        if layout := fields["layout"]:  # whose categories were told apart by case and width
+            fields["layout"] = layout._replace(verbatim=layout.as_written)
     if "Candidate" in kinds and (curve := fields["curve"]):
         best, errors = curve.best_epoch, curve.test_error
         fields["test_loss"] = float(curve.test_loss[best])

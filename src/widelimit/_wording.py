@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from widelimit._stored import Stored
 
 Lines = list[tuple[str, str]]  # a summary's lines, as (heading, text); the heading may be empty
+# What a terminal obeys and does not show: control characters other than the tab and the line feed,
+# and the marks that reorder text. Half a surrogate pair cannot be written at all.
+UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Text(Stored, str):
@@ -51,6 +55,17 @@ def named(name: str, value: Any = None, *, spelt: str | None = None) -> str:
     return _joined((name, value, spelt or (name if value is None else f"{name}={value!r}")))
 
 
+def printable(text: str) -> str:
+    """Return the text with escapes, such as \\x1b, for the characters that steer a terminal."""
+
+    def escaped(plain: str) -> str:
+        return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], plain)
+
+    if not isinstance(text, Text):
+        return escaped(text)
+    return _joined(*(escaped(part) if isinstance(part, str) else part for part in text.parts))
+
+
 def as_summary(lines: Iterable[tuple[str, str]]) -> str:
     """Return the lines as wrapped text, with their headings in a column on the left."""
     import textwrap
@@ -58,7 +73,7 @@ def as_summary(lines: Iterable[tuple[str, str]]) -> str:
     wrapper = textwrap.TextWrapper(
         100, subsequent_indent=" " * 10, break_long_words=False, break_on_hyphens=False
     )
-    return "\n".join(wrapper.fill(f"{heading:<10}{text}") for heading, text in lines)
+    return "\n".join(wrapper.fill(printable(f"{heading:<10}{text}")) for heading, text in lines)
 
 
 MEMORY = named("memory", spelt="config(memory=...)")

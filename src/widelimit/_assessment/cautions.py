@@ -1,4 +1,4 @@
-"""Reasons why a test score may mislead: leaks, numbers that mean missing, and unequal classes."""
+"""Reasons why a test score may mislead: leaks and unequal classes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import numpy as np
 from widelimit._assessment import leaks
 from widelimit._descriptions.dataset import Dataset, encoding_of, rows_in_shared_groups
 from widelimit._tables.labels import class_indices
-from widelimit._tables.sentinels import sentinel_cautions
 from widelimit._wording import named
 
 DOMINANT_SHARE = 0.8  # classes are imbalanced if the commonest has at least this share of the rows,
@@ -37,7 +36,7 @@ def _imbalance(data: Dataset) -> list[str]:
 def cautions(folds: Sequence[Dataset]) -> list[str]:
     """Return a sentence or two for each cause. All but repeated rows are judged on one fold."""
     data = folds[0]
-    found, layout = sentinel_cautions(encoding_of(data).sentinels), encoding_of(data).layout
+    found, layout = [], encoding_of(data).layout
     if data.y_test is not None and (count := sum(map(leaks.repeated_test_rows, folds))):
         tested = sum(len(fold.y_test) for fold in folds if fold.y_test is not None)
         found.append(

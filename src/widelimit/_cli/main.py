@@ -25,6 +25,7 @@ from widelimit._runtime.extras import import_extra
 from widelimit._runtime.log import shown_on_stderr
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.notices import without_notices
+from widelimit._wording import printable
 
 COMMANDS: dict[str, Any] = {
     "forecast": forecast,
@@ -57,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _tell(kind: str, problem: object, options: dict[str, str]) -> None:
-    print(f"widelimit: {kind}: {spelt(problem, options)}", file=sys.stderr)
+    print(printable(f"widelimit: {kind}: {spelt(problem, options)}"), file=sys.stderr)
 
 
 def _connect(address: str) -> Any:

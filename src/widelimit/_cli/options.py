@@ -11,7 +11,7 @@ from widelimit._descriptions.activation import BUILT_INS, Activation
 from widelimit._descriptions.network import USUAL_BIAS_STD, Network
 from widelimit._errors import InputError
 from widelimit._runtime.config import BACKENDS
-from widelimit._tables.choices import MISSING, TASKS
+from widelimit._tables.choices import LABEL_ORDERS, MISSING, TASKS
 
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
@@ -89,6 +89,19 @@ def add_data(parser: argparse.ArgumentParser, folds: bool = True) -> None:
         help="columns to one-hot encode, whatever they hold",
     )
     add(
+        "--keep",
+        **SEVERAL,
+        metavar="COLUMN",
+        help="columns to use as they are, though they look like ids, dates or codes for missing",
+    )
+    add(
+        "--group",
+        nargs="*",
+        action="extend",
+        metavar="COLUMN",
+        help="rows with one value in it stay on one side of a split (default: an id that repeats)",
+    )
+    add(
         "--missing",
         choices=MISSING,
         help="drop rows with missing values, fill in training means, or keep gaps as a category",
@@ -109,12 +122,20 @@ def add_data(parser: argparse.ArgumentParser, folds: bool = True) -> None:
     add("--separator", help="one character, 'tab' or 'space'")
     add("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
     add("--header", choices=("yes", "no"))
+    add("--total-row", choices=("yes", "no"), help="whether the last row is a total, to leave out")
     add("--encoding")
-    add("--na-values", nargs="*", metavar="MARK", help="what means missing, besides an empty cell")
+    add(
+        "--na-values",
+        nargs="*",
+        action="extend",
+        metavar="MARK",
+        help="what means missing, besides an empty cell",
+    )
     add("--sheet", help="of a workbook")
     add("--test-sheet", metavar="SHEET")
     add("--labels", metavar="FILE", help="the targets, as .npy, IDX or one on each line")
     add("--test-labels", metavar="FILE")
+    add("--label-order", choices=LABEL_ORDERS, help="how labels with a shuffled index match rows")
 
 
 def add_shape(parser: argparse.ArgumentParser, title: str, widths: str) -> Any:

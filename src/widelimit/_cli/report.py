@@ -35,7 +35,7 @@ from widelimit._results.curve import (
 from widelimit._results.margins import score
 from widelimit._runtime.extras import import_extra
 from widelimit._theory.coefficients import coefficients
-from widelimit._wording import Lines, as_summary
+from widelimit._wording import Lines, as_summary, printable
 
 FITTED = 0.01  # the training set counts as fitted at this share of the initial loss
 TABLE_ROWS = 9
@@ -92,7 +92,8 @@ def print_table(rows: Sequence[dict[str, Any]]) -> None:
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(cell.rjust(width) for cell, width in zip(line, widths, strict=True)))
+        cells = (cell.rjust(width) for cell, width in zip(line, widths, strict=True))
+        print(printable("  ".join(cells)))
 
 
 def print_summary(lines: Lines, to_stderr: bool = False) -> None:

@@ -36,7 +36,7 @@ def spelt(problem: object, options: Mapping[str, str]) -> str:
     def mention(name: str, value: Any, in_python: str) -> str:
         if name in PHRASES or name not in options:
             return PHRASES.get(name, in_python)
-        if name == "header" and value is not None:
+        if name in ("header", "total_row") and value is not None:
             value = "yes" if value else "no"
         if value is None or value is True:
             return options[name]

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from widelimit import _checks
-from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._errors import InputError
 from widelimit._stored import Stored
 from widelimit._tables import labels
 from widelimit._tables.choices import TASKS, checked_choices, path_of
 from widelimit._tables.encoding import Encoding
 from widelimit._tables.partitions import sample_rows
 from widelimit._tables.scaling import held_in_words, mean_and_scale, standardized_rows
-from widelimit._tables.sentinels import sentinel_cautions
 from widelimit._tables.splits import Rows
 from widelimit._tables.units import row_hashes, units_of
 from widelimit._types import Array
@@ -144,13 +143,17 @@ class Dataset(Stored):
         task: str = "auto",
         drop: Any = None,
         categorical: Any = None,
+        keep: Any = None,
+        group: Any = None,
+        total_row: bool | None = None,
         missing: str | None = None,
         na_values: Any = None,
         decimal: str | None = None,
     ) -> Dataset:
         """Encode a pandas data frame. It is neither split nor standardised.
 
-        Text and categorical columns become one-hot. `notes` lists every choice that was made.
+        Text and categorical columns become one-hot, and money and percentages become numbers. Ids,
+        dates and free text are left out. `notes` lists every choice that was made.
 
         Args:
             target: One column or a list, by name in any letter case, or else by number from 1. By
@@ -158,6 +161,12 @@ class Dataset(Stored):
             test: A frame of test rows, whose columns are matched by name. It may lack the target.
             task: With "auto", text, and whole numbers with at most 20 values, are classes.
             drop, categorical: Columns to leave out, and columns to one-hot whatever they hold.
+            keep: Columns to use as they are: one that would be left out, one in which a number such
+                as −200 is real, or one in which "a" and "A" differ.
+            group: A column whose rows with one value stay on one side of every split and fold. It
+                is no feature. By default it is any id that repeats, and `[]` means none.
+            total_row: True leaves out a row of totals, and False takes it for a sample. By default
+                a row that looks like one is an error.
             missing: "drop" leaves out rows with a missing value, and "mean" fills it in with the
                 training rows' mean, which `split` computes again. "category" makes it a category of
                 its own, and fills in the mean among numbers. By default it is an error.
@@ -177,11 +186,14 @@ class Dataset(Stored):
             task=task,
             drop=drop,
             categorical=categorical,
+            keep=keep,
+            group=group,
+            total_row=total_row,
             missing=missing,
             na_values=na_values,
             decimal=decimal,
         )
-        return _warned_of(from_table(encode_frames(frame, test, choices)))
+        return from_table(encode_frames(frame, test, choices))
 
     @classmethod
     def from_file(
@@ -193,6 +205,9 @@ class Dataset(Stored):
         task: str = "auto",
         drop: Any = None,
         categorical: Any = None,
+        keep: Any = None,
+        group: Any = None,
+        total_row: bool | None = None,
         missing: str | None = None,
         na_values: Any = None,
         decimal: str | None = None,
@@ -203,6 +218,7 @@ class Dataset(Stored):
         labels: Any = None,
         test_sheet: str | None = None,
         test_labels: Any = None,
+        label_order: str | None = None,
     ) -> Dataset:
         """Read a file as the command line does, and encode it as `from_frame` does.
 
@@ -215,6 +231,8 @@ class Dataset(Stored):
                 is left out.
             sheet, test_sheet: The names of a workbook's sheets with the training and the test rows.
             labels, test_labels: The paths of files that hold the targets.
+            label_order: For labels with a shuffled index, "index" matches them to the rows by that
+                index, and "written" takes them in the file's order.
         """
         given = {name: value for name, value in locals().items() if name not in ("cls", "path")}
         from widelimit._tables.files.reading import read_tables
@@ -222,7 +240,7 @@ class Dataset(Stored):
 
         choices = checked_choices(**given)
         tables = read_tables(path_of(path, "path"), choices)
-        return _warned_of(from_table(encode_tables(tables, choices)[0]))
+        return from_table(encode_tables(tables, choices)[0])
 
     def encode(self, frame: Any) -> Array:
         """New rows as the network sees them, of shape (m, p): one-hot, filled in and rescaled.
@@ -350,13 +368,6 @@ class Dataset(Stored):
         assert self.X_test is not None
         assert self.y_test is not None
         return _rows(self, self.X_test, self.y_test, self._test_groups)
-
-
-def _warned_of(data: Dataset) -> Dataset:
-    """Warn of numbers that may mean a missing value. The commands put that among their cautions."""
-    for text in sentinel_cautions(encoding_of(data).sentinels):
-        warn(RegimeWarning, text, "na_values")
-    return data
 
 
 def from_encoded(**fields: Any) -> Dataset:

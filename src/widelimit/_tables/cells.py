@@ -10,19 +10,30 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._errors import InputError
+from widelimit._types import Array
 from widelimit._wording import named
 
 # A pandas Categorical of strings, so that each distinct spelling is examined only once.
 TextColumn: TypeAlias = Any
 # A `TextColumn` or an array of floats. Both have NaN where a value is missing.
 Column: TypeAlias = Any
+# What Excel, LibreOffice and Google Sheets show in place of a value, in several languages.
+SPREADSHEET_ERRORS = (
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
+    *("#error!", "#field!", "#blocked!", "#connect!", "#busy!", "#unknown!", "#getting_data"),
+    *("#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nom?", "#nombre!", "#n/d", "#valor!"),
+    *("#¡div/0!", "#¡valor!", "#¡ref!", "#¡num!", "#¿nombre?", "#valore!", "#rif!", "#nome?"),
+    *(f"err:{number}" for number in range(501, 540)),
+    *("#" * width for width in range(4, 30)),  # a number that is too wide for its column
+)
 # The spellings, in lower case, that mean a missing value in any column.
-MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"})
+MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", *SPREADSHEET_ERRORS})
 # A numeric column has a few more, which in a text column could be real categories.
 MISSING_AMONG_NUMBERS = MISSING | {"none", "-", "–", "—", "."}
 # From these sizes on, whole numbers lose digits: as floats, and as `as_text` spells those.
 EXACT_INTEGERS, SPELT_INTEGERS = 2**53, 10**15
+SAMPLED_CELLS = 1000  # about as many of a column's cells show what kind of text it holds
 
 
 def _number_pattern(mark: str, thousands: str) -> re.Pattern[str]:
@@ -34,6 +45,12 @@ def _number_pattern(mark: str, thousands: str) -> re.Pattern[str]:
 
 
 NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
+# By decimal mark, a translation of such a number into what `float` reads.
+TO_PLAIN = {
+    mark: str.maketrans({mark: ".", **dict.fromkeys(" '’" + thousands)})
+    for mark, thousands in ((".", ","), (",", "."))
+}
+OTHER_WIDTHS = re.compile("[\u3000\uff00-\uffef]+")  # full-width Latin, and half-width kana
 # Unicode's minus and special spaces become ASCII's, and its invisible characters are removed.
 _TIDY = str.maketrans(
     {"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b": "", "\ufeff": ""}
@@ -49,6 +66,13 @@ def tidy(cell: str) -> str:
     )
 
 
+def narrowed(cell: str) -> str:
+    """Return a cell with its full-width and half-width characters in their usual form."""
+    if cell.isascii():
+        return cell
+    return OTHER_WIDTHS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), cell)
+
+
 def is_number(cell: str) -> bool:
     """Return whether a tidied cell is a number under either decimal mark."""
     return any(pattern.fullmatch(cell) for pattern in NUMBER.values())
@@ -62,6 +86,17 @@ def is_text(cell: str) -> bool:
 def possible_decimal_marks(cell: str) -> list[str]:
     """Return the decimal marks under which a cell is a number: both for "1,234", one for "1,5"."""
     return [mark for mark, pattern in NUMBER.items() if pattern.fullmatch(cell)]
+
+
+def _ambiguous_mark(source: str, cell: str) -> InputError:
+    return InputError(
+        f"In {source}, the mark in {cell!r} could stand for decimals or thousands. Pass "
+        + named("decimal", ".")
+        + " if the file's decimals have a point, or "
+        + named("decimal", ",")
+        + " if they have a comma.",
+        argument="decimal",
+    )
 
 
 def decimal_mark(source: str, columns: Sequence[Sequence[str]], default: str | None) -> str | None:
@@ -97,34 +132,34 @@ def decimal_mark(source: str, columns: Sequence[Sequence[str]], default: str | N
             + "."
         )
     if ambiguous and not (evidence or default):
-        raise InputError(
-            f"In {source}, the mark in {ambiguous!r} could stand for decimals or thousands. Pass "
-            + named("decimal", ".")
-            + " if the file's decimals have a point, or "
-            + named("decimal", ",")
-            + " if they have a comma."
-        )
+        raise _ambiguous_mark(source, ambiguous)
     return next(iter(evidence), default)
 
 
-def warn_if_thousands(source: str, columns: Sequence[Sequence[str]]) -> None:
-    """Warn if a point that was read as a decimal mark could be a thousands separator.
+def refuse_possible_thousands(source: str, columns: Sequence[Sequence[str]]) -> None:
+    """Refuse a point that could be a thousands separator, where no number has settled the mark.
 
-    This is for files separated by semicolons, which often have decimal commas, when no number has
-    settled the mark.
+    This is for money, and for files separated by semicolons, which often have decimal commas.
     """
     for cell in (tidy(cell) for column in columns for cell in column if "." in cell):
         if len(possible_decimal_marks(cell)) == 2:
-            warn(
-                RegimeWarning,
-                f"In {source}, the point in {cell!r} is taken for a decimal mark. Pass "
-                + named("decimal", ",")
-                + " if it groups thousands, or "
-                + named("decimal", ".")
-                + " if that is right.",
-                "decimal",
-            )
-            return
+            raise _ambiguous_mark(source, cell)
+
+
+def sample_of(words: TextColumn) -> list[str]:
+    """Return evenly spaced cells of a text column, from among those that are not missing."""
+    codes = words.codes[words.codes >= 0]
+    step = len(codes) // SAMPLED_CELLS | 1  # odd, so that alternating values are both seen
+    return list(words.categories[codes[::step]])
+
+
+def whole_numbers(column: Array) -> Array | None:
+    """Return a column's finite values, if there are some and all are whole."""
+    for part in column[:100], column:  # most columns of fractions show that at once
+        values = part[np.isfinite(part)]
+        if (values != values.round()).any():
+            return None
+    return values if len(values) else None
 
 
 def text_from_codes(words: Sequence[str | None], codes: Any = slice(None)) -> TextColumn:
@@ -144,9 +179,11 @@ def missing_marks(na_values: Sequence[str] | None, default: frozenset[str]) -> f
     return default if na_values is None else frozenset({"", *map(str.lower, na_values)})
 
 
-def cleaned_text(cells: TextColumn, na_values: Sequence[str] | None) -> TextColumn:
-    """Return the cells as tidied text, with NaN for those that spell a missing value."""
-    missing = missing_marks(na_values, MISSING)
+def cleaned_text(
+    cells: TextColumn, na_values: Sequence[str] | None, known: Sequence[str] = ()
+) -> TextColumn:
+    """Return the cells as tidied text, with NaN for missing values. None of `known` is one."""
+    missing = missing_marks(na_values, MISSING) - {word.lower() for word in known if word}
     words = [None if text.lower() in missing else text for text in map(tidy, cells.categories)]
     return text_from_codes(words, cells.codes).remove_unused_categories()
 
@@ -154,12 +191,11 @@ def cleaned_text(cells: TextColumn, na_values: Sequence[str] | None) -> TextColu
 def as_column(cells: TextColumn, mark: str, na_values: Sequence[str] | None = None) -> Column:
     """Parse cells as floats if every one is a number or is missing, and otherwise as text."""
     values, missing = [], missing_marks(na_values, MISSING_AMONG_NUMBERS)
-    plain = str.maketrans({mark: ".", **dict.fromkeys(" '’" + {".": ",", ",": "."}[mark])})
     for text in map(tidy, cells.categories):
         if text.lower() in missing:
             values.append(np.nan)
         elif NUMBER[mark].fullmatch(text):
-            values.append(float(text.translate(plain)))
+            values.append(float(text.translate(TO_PLAIN[mark])))
         else:
             return cleaned_text(cells, na_values)
     return np.array(values)[cells.codes]

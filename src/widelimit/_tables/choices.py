@@ -12,6 +12,7 @@ from widelimit._wording import named
 
 TASKS = ("auto", "classification", "regression")
 MISSING = ("drop", "mean", "category")
+LABEL_ORDERS = ("index", "written")
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
@@ -22,6 +23,9 @@ class Choices(NamedTuple):
     task: str = "auto"
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    group: tuple[str, ...] | None = None
+    total_row: bool | None = None
     missing: str | None = None
     na_values: tuple[str, ...] | None = None
     decimal: str | None = None
@@ -30,6 +34,7 @@ class Choices(NamedTuple):
     header: bool | None = None
     sheet: str | None = None
     labels: str | None = None
+    label_order: str | None = None
     test: str | None = None
     test_sheet: str | None = None
     test_labels: str | None = None
@@ -57,7 +62,7 @@ def _separator(value: Any, name: str) -> str:
     return separator
 
 
-def _header(value: Any, name: str) -> bool:
+def _yes_or_no(value: Any, name: str) -> bool:
     return value == "yes" if value in ("yes", "no") else _checks.flag(value, name)
 
 
@@ -68,8 +73,9 @@ def checked_choices(**given: Any) -> Choices:
         "missing": lambda value, name: _checks.choice(value, name, MISSING),
         "decimal": lambda value, name: _checks.choice(value, name, (".", ",")),
         "separator": _separator,
-        "header": _header,
-        **dict.fromkeys(("target", "drop", "categorical", "na_values"), _texts),
+        "label_order": lambda value, name: _checks.choice(value, name, LABEL_ORDERS),
+        **dict.fromkeys(("header", "total_row"), _yes_or_no),
+        **dict.fromkeys(("target", "drop", "categorical", "keep", "group", "na_values"), _texts),
         **dict.fromkeys(
             ("encoding", "sheet", "test_sheet"), lambda v, name: _checks.instance(v, name, str)
         ),

@@ -25,6 +25,8 @@ class Layout(NamedTuple):
         targets: The names of the target columns.
         decimal, na_values: The decimal mark and the marks for missing values, for parsing new rows.
         fills: Whether missing values are filled in with the training means.
+        verbatim: The features in which spellings that differ in case or width are different values.
+        units: For each feature that was written with a unit, its name, unit and decimal mark.
     """
 
     names: tuple[str, ...]
@@ -35,6 +37,8 @@ class Layout(NamedTuple):
     decimal: str | None
     na_values: tuple[str, ...] | None
     fills: bool
+    verbatim: tuple[str, ...] = ()
+    units: tuple[tuple[str, str, str], ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced(self, *self)
@@ -57,7 +61,6 @@ class Encoding(Stored):
         scalings: Those that were applied to the features, in order.
         target_shift, target_scale: The user's targets are shift + scale × the data set's.
         standard_targets: Whether those two were fitted to the training rows.
-        sentinels: Pairs (number, column) for the numbers that may stand for a missing value.
     """
 
     layout: Layout | None = None
@@ -67,7 +70,6 @@ class Encoding(Stored):
     target_shift: Array | float = 0.0
     target_scale: Array | float = 1.0
     standard_targets: bool = False
-    sentinels: tuple[tuple[float, str], ...] = ()
 
     def with_targets_rescaled(self, shift: Array, scale: Array) -> Encoding:
         """Return a copy that records that the targets y were replaced by (y − shift)/scale."""

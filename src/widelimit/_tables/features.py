@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._errors import InputError
 from widelimit._runtime.memory import ledger
 from widelimit._tables.cells import (
     EXACT_INTEGERS,
@@ -20,22 +19,29 @@ from widelimit._tables.cells import (
     as_text,
     cleaned_text,
     is_number,
+    is_text,
+    sample_of,
     tidy,
 )
 from widelimit._tables.table import Table, name_key
 from widelimit._types import Array
 from widelimit._wording import named
 
-MAX_CATEGORIES = 50  # a text column with more distinct values is refused as an id or free text
 ROWS_IN_CACHE = 4096  # rows transposed at a time from columns into X, so that they stay in cache
-# Matches dates, times, and numbers with a unit or a currency sign. One-hot encoding would lose
-# their order.
-AMOUNT = re.compile(r"\W*\d[\d\s.,:/'T-]*(\W*|\s?(k?g|[kcm]?m|lbs?|[A-Z]{3}))|[A-Z]{3} ?[\d.,]+")
-# Matches any text that starts with a number, such as "1st" or "2 doors", or with a month and a
-# number.
-NUMBERED = re.compile(r"\W*\d.*|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\W+\d.*", re.I)
-MAX_NUMBERED_CATEGORIES = 8  # a column of such text with more distinct values is taken for amounts
-ID_NAME = re.compile(r"(.*[ _.])?(id|index|idx|row|rownum|unnamed: 0)", re.I)
+MONTH = (
+    r"(?:jan(?:uary?)?|feb(?:ruary?)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
+DAY = (
+    r"(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"
+    r"|(?:19|20)\d\d(?:[-/]\d\d?|[- ]?[QW]\d\d?)|(?:\d\d?/|Q\d[- ])(?:19|20)\d\d"
+    rf"|(?:[a-z]+,? )?(?:\d\d?(?:st|nd|rd|th|\.)?[- ]?{MONTH}|{MONTH}[- ]\d\d?(?:st|nd|rd|th)?)"
+    rf"(?:,?[- ]?\d{{2,4}})?|{MONTH}[- ]\d{{4}})"
+)
+TIME = r"\d\d?:\d\d[\d:.]*+(?: ?[ap]m)?(?: ?(?:Z|UTC|GMT)?(?:[-+][\d:]++)?)"
+DATE = re.compile(rf"{DAY}(?:,?[T ]{TIME})?|{TIME}", re.I)
+FEW_LEVELS = 8  # so many values, such as 1, 2, 3 and "4+", may be categories
+FEW_TYPOS = 5  # more distinct texts among whole numbers, if they are common, make them all codes
 
 GAP = ""  # the category of a missing value, which no real category can be
 
@@ -53,9 +59,31 @@ def _rows_passing(words: TextColumn, test: Callable[[str], Any]) -> Array:
     return np.asarray(passed[words.codes])
 
 
-def _mostly(words: TextColumn, test: Callable[[str], Any]) -> bool:
+def mostly(words: TextColumn, test: Callable[[str], Any]) -> bool:
     """Return whether at least half of the values that are not missing pass `test`."""
-    return bool(_rows_passing(words, test).sum() >= (words.codes >= 0).sum() / 2)
+    sample = sample_of(words)
+    passes = {word: bool(test(word)) for word in set(sample)}
+    return 2 * sum(map(passes.__getitem__, sample)) >= len(sample) > 0
+
+
+def count_values(words: TextColumn) -> int:
+    """Return the number of distinct values, however each is spelt."""
+    return len(set(map(name_key, words.categories)))
+
+
+def is_mistyped_numbers(words: TextColumn) -> bool:
+    """Return whether a text column is one of numbers, in which some cells are something else."""
+    if not mostly(words, is_number):
+        return False
+    sample = sample_of(words)
+    if not all(word.isdecimal() for word in sample if is_number(word)):
+        return True
+    strays = [word for word in sample if is_text(word)]
+    if not strays or not mostly(pd.Categorical(strays), re.compile(r"\d").search):
+        return True
+    levels = len(words.categories) <= FEW_LEVELS and len(strays) > len(set(strays))
+    codes = len(set(strays)) > max(FEW_TYPOS, len(sample) / 10)
+    return not (levels or codes)
 
 
 def loses_digits(table: Table, name: str, limit: float) -> bool:
@@ -84,10 +112,12 @@ def _spelling_matters(table: Table, name: str, feature: bool) -> bool:
     )
 
 
-def restore_text(table: Table, name: str, na_values: Sequence[str] | None) -> None:
-    """Turn a column that was parsed as numbers back into the text that it was written as."""
-    if name in table.raw_cells and not is_text_column(table, name):
-        table.frame[name] = cleaned_text(table.raw_cells[name](), na_values)
+def restore_text(
+    table: Table, name: str, na_values: Sequence[str] | None, known: Sequence[str] = ()
+) -> None:
+    """Turn a column back into the text that it was written as. None of `known` means missing."""
+    if name in table.raw_cells and (known or not is_text_column(table, name)):
+        table.frame[name] = cleaned_text(table.raw_cells[name](), na_values, known)
 
 
 def keep_as_written(
@@ -154,75 +184,9 @@ def numbers(table: Table, name: str) -> Array:
 
 
 def check_really_text(table: Table, name: str, remedy: str) -> None:
-    """Refuse a column that was only read as text because of a typo, a unit or a date."""
-    words = table[name]
-    if _mostly(words, is_number):
+    """Refuse a column that was only read as text because of a typo."""
+    if is_mistyped_numbers(table[name]):
         raise _stray_text_error(table, name, remedy)
-    count = len(words.categories)
-    patterns = [AMOUNT] if count > 2 else []
-    if count > MAX_NUMBERED_CATEGORIES:
-        patterns.append(NUMBERED)
-    if _mostly(words, lambda word: any(each.fullmatch(word) for each in patterns)):
-        raise InputError(
-            f"Column {table.label(name)} of {table.source} holds dates or amounts with units, such "
-            f"as {words.dropna()[0]!r}. Save them as plain numbers, or " + remedy + "."
-        )
-
-
-def categories(table: Table, name: str, forced: bool) -> tuple[str, ...]:
-    """Return a column's sorted categories.
-
-    Unless the user has `forced` it to be categorical, a column that looks like numbers, dates, ids
-    or free text is refused.
-    """
-    words = as_text(table[name])
-    found = tuple(sorted(words.categories))
-    if not forced:
-        remedy = (
-            "pass "
-            + table.option_for("drop", name)
-            + " or "
-            + table.option_for("categorical", name)
-        )
-        check_really_text(table, name, remedy)
-        if len(found) > MAX_CATEGORIES or len(found) == len(words.dropna()) > 5:
-            raise InputError(
-                f"Column {table.label(name)} of {table.source} has {len(found)} different texts, "
-                f"such as {reprlib.repr(words.dropna()[0])}, so it looks like an id or free text. "
-                "To go on, " + remedy + "."
-            )
-        if ID_NAME.fullmatch(name):
-            _warn_of_id(table, name)
-    warn_of_similar_spellings(table, name, found)
-    return found
-
-
-def warn_if_gaps_mean_none(table: Table, name: str, known: Sequence[str]) -> None:
-    """Warn of a categorical column whose gaps may be a category, as "NA" for "no pool" is."""
-    gaps = int(pd.isna(table[name]).sum())
-    if gaps and known and (len(known) == 1 or 2 * gaps >= len(table.frame)):
-        effect = "leaves it constant" if len(known) == 1 else "loses most of it"
-        warn(
-            RegimeWarning,
-            f"Column {table.label(name)} is missing in {gaps} of {len(table.frame)} rows, so "
-            f"filling in or dropping those {effect}. If a gap there means 'none', pass "
-            + named("missing", "category")
-            + ".",
-            "missing",
-        )
-
-
-def warn_of_similar_spellings(table: Table, name: str, values: Sequence[str]) -> None:
-    """Warn if two categories differ only in letter case or spacing."""
-    seen: dict[str, str] = {}
-    for value in values:
-        if (twin := seen.setdefault(name_key(value), value)) != value:
-            warn(
-                RegimeWarning,
-                f"Column {table.label(name)} has both {twin!r} and {value!r}, which count as "
-                "different values.",
-            )
-            return
 
 
 def _category_indices(table: Table, name: str, known: Sequence[str]) -> Array:
@@ -232,14 +196,10 @@ def _category_indices(table: Table, name: str, known: Sequence[str]) -> Array:
     """
     words = as_text(table[name])
     if unseen := sorted(set(words.categories) - set(known)):
-        lost_zeros = not {word.lstrip("0") for word in known}.isdisjoint(unseen)
-        note = (
+        table.notes.append(
             f"column {table.label(name)} has values that training lacks, encoded as zeros: "
             f"{', '.join(unseen[:5])}"
         )
-        if lost_zeros:
-            note += ". To keep leading zeros, read that column as text"
-        table.notes.append(note)
     gap = known.index(GAP) if GAP in known else np.nan
     places = np.append(pd.Index(known, dtype=object).get_indexer(words.categories), gap)
     return np.asarray(places[words.codes])
@@ -265,35 +225,3 @@ def matrix(table: Table, features: Categories, rows: Array | slice) -> Array:
         part = slice(start, start + ROWS_IN_CACHE)
         X[part] = np.vstack([column[:, part] for column in columns]).T
     return X
-
-
-def warn_if_id(table: Table, name: str) -> None:
-    """Warn if a numeric column looks like a row number or an id."""
-    values = numbers(table, name)
-    if (values[:100] % 1 > 0).any():
-        return
-    values = values[~np.isnan(values)]
-    if len(values) < 5 or (values != values.round()).any():
-        return
-    distinct = pd.unique(values)
-    nearly_unique = len(distinct) >= 0.9 * len(values)
-    counting = nearly_unique and (
-        np.ptp(distinct) < 1.1 * len(values) or (np.diff(values) > 0).all()
-    )
-    if (
-        counting
-        or (nearly_unique and distinct.min() >= 10_000)
-        or (ID_NAME.fullmatch(name) and len(distinct) > len(values) / 2)
-    ):
-        _warn_of_id(table, name)
-
-
-def _warn_of_id(table: Table, name: str) -> None:
-    warn(
-        RegimeWarning,
-        f"Column {table.label(name)} of {table.source} looks like a row number or an id, which "
-        "can leak the labels. It is used as a feature; "
-        + table.option_for("drop", name)
-        + " leaves it out.",
-        "drop",
-    )

@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 
 from widelimit._errors import InputError, RegimeWarning, warn
-from widelimit._tables import features
+from widelimit._tables import amounts, features
+from widelimit._tables.encoding import Layout
+from widelimit._tables.faults import Faults
+from widelimit._tables.spellings import match_spellings
 from widelimit._tables.table import ROW_NAMES, Table, name_key, table_of_frame
 from widelimit._types import Array
 from widelimit._wording import named
@@ -37,8 +40,8 @@ def match_names(table: Table, layouts: Sequence[Sequence[str]], by_name: bool) -
         )
 
 
-def match_columns(train: Table, test: Table, used: Sequence[str], targets: Sequence[str]) -> None:
-    """Give a test table the training table's column names, and check that it has the features.
+def match_columns(train: Table, test: Table, targets: Sequence[str]) -> None:
+    """Give a test table the training table's column names.
 
     If it lacks a target, all its target columns are dropped, and its rows can only be predicted.
     """
@@ -46,13 +49,6 @@ def match_columns(train: Table, test: Table, used: Sequence[str], targets: Seque
     # Without names, it may have all the columns, all but the targets, or all but the row names.
     layouts = [[n for n in names if n not in left] for left in ((), targets, [ROW_NAMES])]
     match_names(test, layouts, train.has_names and test.has_names)
-    if absent := [name for name in used if name not in test.frame]:
-        ending = " and so on." if len(absent) > 1 else ""
-        raise InputError(
-            f"{test.source} lacks the columns {absent[:10]} of {train.source}. Add them, or pass "
-            + train.option_for("drop", absent[0])
-            + ending
-        )
     if extra := [name for name in test.names if name not in names]:
         test.notes.append(f"skipped columns that training lacks: {', '.join(extra[:10])}")
     if any(name not in test.frame or test.frame[name].isna().all() for name in targets):
@@ -61,6 +57,15 @@ def match_columns(train: Table, test: Table, used: Sequence[str], targets: Seque
             name: cells for name, cells in test.raw_cells.items() if name in test.frame
         }
         test.notes.append("it has no targets, so its rows can only be predicted")
+
+
+def check_has_features(train: Table, test: Table, used: Sequence[str]) -> None:
+    if absent := [name for name in used if name not in test.frame]:
+        raise InputError(
+            f"{test.source} lacks the columns {absent} of {train.source}. Add them, or pass "
+            + train.option_for("drop", *absent)
+            + "."
+        )
 
 
 def pad_sparse(tables: Sequence[Table]) -> None:
@@ -97,28 +102,40 @@ def as_frame(value: Any, name: str) -> Any:
         ) from None
 
 
-def new_matrix(value: Any, layout: Any) -> Array:
+def new_matrix(value: Any, layout: Layout) -> Array:
     """Return the unscaled feature matrix of new rows, given the training table's `Layout`.
 
     Columns are matched by name, or taken in order if they have no names.
     """
     frame, known = as_frame(value, "frame"), dict(layout.features)
     table = table_of_frame("the frame", frame, layout.decimal, layout.na_values)
-    mask_numbers(table, layout.na_values)
     unnamed = isinstance(frame.columns, pd.RangeIndex) and not hasattr(value, "columns")
     without_targets = [name for name in layout.names if name not in layout.targets]
     match_names(table, [layout.names, list(known), without_targets], layout.named and not unnamed)
     if absent := [name for name in known if name not in table.frame]:
-        raise InputError(named("frame") + f" lacks the columns {absent[:10]}. Add them.")
-    for name in layout.as_written:
-        features.restore_text(table, name, layout.na_values)
+        raise InputError(named("frame") + f" lacks the columns {absent}. Add them.")
+    faults = Faults(table)
+    for name, unit, mark in layout.units:
+        with faults.gathered(name):
+            amounts.read_amounts(table, name, unit, mark, layout.na_values)
+    mask_numbers(table, layout.na_values)
+    for name, categories in known.items():
+        if name in layout.as_written:
+            features.restore_text(table, name, layout.na_values, categories or ())
+            if name not in layout.verbatim:
+                match_spellings(table, name, categories or ())
+        elif categories is None and name not in faults.columns:
+            with faults.gathered(name):
+                features.numbers(table, name)
+    faults.refuse()
     X = features.matrix(table, known, slice(None))
     gaps = table.frame[list(known)].isna().to_numpy()
     if gaps.any() and not layout.fills:
         row, column = np.argwhere(gaps)[0]
         raise InputError(
-            f"{table.locate(row, list(known)[column])} is missing. Fill it in or drop the row, or "
-            "build the data set with " + named("missing", "mean") + ".",
+            f"{table.locate(row, list(known)[column])} is missing (there are gaps in "
+            f"{[name for name, own in zip(known, gaps.T, strict=True) if own.any()]}). Fill them "
+            "in or drop those rows, or build the data set with " + named("missing", "mean") + ".",
             argument="frame",
         )
     for note in table.notes:

@@ -1,62 +1,91 @@
-"""Numbers that may stand for a missing value, such as −999."""
+"""Numbers that may be codes for a missing value, such as −999."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from widelimit._errors import InputError
+from widelimit._tables.table import Table
 from widelimit._types import Array
 from widelimit._wording import named
 
-SAMPLED_ROWS = 5000  # about as many of a column's rows are examined, evenly spaced
-FEWEST_OTHERS = 8  # distinct values, since among fewer a far one is no surprise
+SAMPLED_ROWS = 5000  # about as many of a column's rows are examined, besides its extremes
 MOST_CODES = 3  # at each end of a column, as a survey has for "refused", "unknown" and "not asked"
+# Any negative whole number may be a code, but a positive one only if it has a usual form.
+POSITIVE_CODE = re.compile(r"9+[6-9]|8{2,}|7{2,}|32767|65535|2147483647|4294967295")
+UNMISTAKABLE = re.compile(r"-?9{3,}")  # which is suspect even in a single row
+# How far a code lies from the other values, in units of their range:
+FAR = 1
+FAR_ABOVE_A_FEATURE = 2  # since a cap, such as 99999 for any larger income, is a usable number
+FAR_FROM_FEW, FEW_OTHERS = 10, 8  # since among a few distinct values a far one is less surprising
 
 
-def sentinels_of(column: Array) -> list[float]:
-    """Return the repeated whole numbers that lie further from the others than they spread.
+def _has_form_of_code(value: float) -> bool:
+    return value % 1 == 0 and (value < 0 or bool(POSITIVE_CODE.fullmatch(f"{value:.0f}")))
 
-    Zero is left out, since many real amounts are either zero or large.
+
+def _leading_codes(values: Array, counts: Array) -> int:
+    """Return how many of the first values could be codes, by their form and their repeats."""
+    suspect = (
+        _has_form_of_code(value) and (count > 1 or UNMISTAKABLE.fullmatch(f"{value:.0f}"))
+        for value, count in zip(values[:MOST_CODES].tolist(), counts, strict=False)
+    )
+    return len(list(itertools.takewhile(bool, suspect)))
+
+
+def sentinels_of(column: Array, target: bool = True) -> list[float]:
+    """Return the numbers that look like codes, and lie far from a column's other values.
 
     >>> sentinels_of(np.array([-999, -999, -998, -998, *range(20)]))
     [-999.0, -998.0]
     """
-    values, counts = np.unique(column[:: len(column) // SAMPLED_ROWS + 1], return_counts=True)
-    values, counts = values[np.isfinite(values)].astype(float), counts[np.isfinite(values)]
-    like_a_code = (counts > 1) & (values != 0) & (values == values.round())
-    at_ends = like_a_code[:MOST_CODES], like_a_code[::-1][:MOST_CODES]
-    most_below, most_above = (len(list(itertools.takewhile(bool, end))) for end in at_ends)
+    least, greatest = float(np.fmin.reduce(column)), float(np.fmax.reduce(column))
+    if not (_has_form_of_code(least) or _has_form_of_code(greatest)):
+        return []
+    examined = (column == least) | (column == greatest)
+    examined[:: len(column) // SAMPLED_ROWS + 1] = True
+    values, counts = np.unique(column[examined & np.isfinite(column)], return_counts=True)
+    values = values.astype(float)
+    most_below = _leading_codes(values, counts)
+    most_above = _leading_codes(values[::-1], counts[::-1])
     found: list[float] = []
     # One code can hide another, by making the others look widely spread. So try each number of
     # codes at either end.
     for below, above in itertools.product(range(most_below + 1), range(most_above + 1)):
         stop = len(values) - above
-        if stop - below < FEWEST_OTHERS or below + above <= len(found):
+        if stop - below < 2 or below + above <= len(found):
             continue
         # Python's floats overflow to infinity without a warning.
         low, high = float(values[below]), float(values[stop - 1])
+        reach = (high - low) * (FAR if stop - below >= FEW_OTHERS else FAR_FROM_FEW)
+        reach_above = reach if target else max(reach, FAR_ABOVE_A_FEATURE * (high - low))
         codes = values[:below].tolist() + values[stop:].tolist()
-        if all(max(low - code, code - high) > high - low for code in codes):
+        if all(low - code > reach or code - high > reach_above for code in codes):
             found = codes
     return found
 
 
-def sentinel_cautions(sentinels: Sequence[tuple[float, str]]) -> list[str]:
-    """Return a sentence for each suspect number, from pairs of a number and a column's label."""
-    found = []
-    for value in dict.fromkeys(value for value, _ in sentinels):
-        columns = [label for own, label in sentinels if own == value]
-        listed = ", ".join(columns[:5]) + (", …" if len(columns) > 5 else "")
-        found.append(
-            f"The value {value:.15g} repeats far from all the others in column(s) {listed}. If it "
-            "means missing, pass "
-            + named("na_values", f"{value:.15g}")
-            + " and "
-            + named("missing", "drop")
-            + " or "
-            + named("missing", "mean")
-            + "."
-        )
-    return found
+def refuse_sentinels(table: Table, codes: Mapping[str, Sequence[float]]) -> None:
+    """Refuse the columns for which `codes` lists any suspect numbers."""
+    names = [name for name, own in codes.items() if own]
+    if not names:
+        return
+    values = [f"{value:.15g}" for value in sorted({v for own in codes.values() for v in own})]
+    raise InputError(
+        f"In column(s) {', '.join(map(table.label, names))} of {table.source}, the value(s) "
+        f"{', '.join(values)} lie far from all the others, like a code for a missing value. If so, "
+        "pass "
+        + named("na_values", values if len(values) > 1 else values[0])
+        + " with "
+        + named("missing", "drop")
+        + " or "
+        + named("missing", "mean")
+        + ". If they are real, pass "
+        + table.option_for("keep", *names)
+        + ".",
+        argument="na_values",
+    )

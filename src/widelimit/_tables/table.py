@@ -16,6 +16,8 @@ from widelimit._tables.cells import (
     Column,
     TextColumn,
     as_column,
+    narrowed,
+    text_from_codes,
     tidy,
     to_text_column,
 )
@@ -27,8 +29,8 @@ ROW_NAMES = "(row names)"
 
 
 def name_key(name: str) -> str:
-    """Return the form in which names are compared, ignoring letter case and extra spaces."""
-    return " ".join(tidy(name).casefold().split())
+    """Return the form in which names are compared, ignoring case, width and extra spaces."""
+    return " ".join(narrowed(tidy(name)).casefold().split())
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
@@ -70,6 +72,8 @@ class Table:
         skipped_title: The number and the cells of the row just above the header, if one was skipped
             as a title.
         applicable_options: The reading options, such as "separator", that its format uses.
+        saved_index: The named index of a data frame, which is no feature but may group the rows.
+        first_position: How many of the source's first rows have been left out.
     """
 
     source: str
@@ -85,6 +89,8 @@ class Table:
     ordered: bool = True
     skipped_title: tuple[int, Sequence[str]] = (0, ())
     applicable_options: Collection[str] = ()
+    saved_index: Table | None = None
+    first_position: int = 0
 
     def __post_init__(self) -> None:
         if not len(self.frame):
@@ -97,6 +103,37 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         column = self.frame[name]
         return column.to_numpy() if column.dtype == np.float64 else column.array
+
+    @property
+    def declared_categories(self) -> list[str]:
+        return [name for name, task in self.tasks.items() if task == "classification"]
+
+    def exact(self, name: str) -> Column:
+        """Return a column's values, as text if floats would merge long numbers that differ."""
+        column = self[name]
+        if isinstance(column, np.ndarray) and name in self.raw_cells and has_long_numbers(column):
+            written = self.raw_cells[name]()
+            words = text_from_codes(list(map(tidy, written.categories)), written.codes)
+            return pd.Series(words).where(~np.isnan(column)).array
+        return column
+
+    def count_distinct(self, name: str) -> int:
+        return int(pd.Series(self.exact(name), copy=False).nunique())
+
+    def holder_of(self, name: str) -> Table | None:
+        """Return this table or its saved index, whichever has a column of this name."""
+        holders = self, self.saved_index
+        return next((each for each in holders if each and name in each.frame), None)
+
+    def keep_rows(self, rows: slice) -> None:
+        def kept(cells: Callable[[], TextColumn]) -> TextColumn:
+            return cells()[rows].remove_unused_categories()
+
+        self.frame = self.frame.iloc[rows].copy()
+        self.raw_cells = {name: functools.partial(kept, f) for name, f in self.raw_cells.items()}
+        self.first_position += rows.start or 0
+        if self.saved_index:
+            self.saved_index.keep_rows(rows)
 
     def find(self, wanted: str, option: str) -> str:
         """Return the name of the column that the user means by `wanted`, the value of `option`.
@@ -126,13 +163,19 @@ class Table:
             + ending
         )
 
-    def option_for(self, option: str, name: str) -> str:
-        """Return a mention of `option` that selects this column, such as drop='age'.
+    def option_for(self, option: str, *names: str) -> str:
+        """Return a mention of `option` that selects these columns, such as drop='age'.
 
-        A column whose name is repeated is given by its number, since `find` refuses that name.
+        A column is given by its number if its name cannot be typed, or is repeated, since `find`
+        refuses that name.
         """
-        repeated = f"{name} (2)" in self.frame
-        return named(option, self.names.index(name) + 1 if repeated else name)
+        given = [
+            self.names.index(name) + 1
+            if f"{name} (2)" in self.frame or not name.isprintable()
+            else name
+            for name in names
+        ]
+        return named(option, given if len(given) > 1 else given[0])
 
     def rename(self, names: Sequence[str]) -> None:
         new = dict(zip(self.names, names, strict=True))
@@ -180,6 +223,10 @@ def table_of_frame(
             raw_cells[name] = functools.partial(to_text_column, values)
             columns[name] = as_column(raw_cells[name](), decimal or ".", na_values)
     found = pd.DataFrame(columns, frame.index, copy=False)
-    return Table(
+    table = Table(
         source, found, raw_cells=raw_cells, problems=problems, applicable_options=["decimal"]
     )
+    if levels := [level for level, name in enumerate(frame.index.names) if name is not None]:
+        index = frame.index.to_frame(index=False, allow_duplicates=True).iloc[:, levels]
+        table.saved_index = table_of_frame(source, index, decimal, na_values)
+    return table

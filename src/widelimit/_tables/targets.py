@@ -10,6 +10,7 @@ import pandas as pd
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._tables import features, labels
 from widelimit._tables.cells import EXACT_INTEGERS, as_text
+from widelimit._tables.identifiers import identifies, is_named_like_an_id
 from widelimit._tables.table import Table, name_key
 from widelimit._types import Array
 from widelimit._wording import named
@@ -32,12 +33,25 @@ def default_targets(table: Table, names: Sequence[str]) -> Sequence[str]:
     likely = [
         by_key[key] for key in TARGET_NAMES if key in by_key and (key != "y" or "x" not in by_key)
     ]
-    if likely and names[-1] not in likely:
-        warn(
-            RegimeWarning,
-            f"The target is the last column, {names[-1]!r}, but {likely[0]!r} is named like one. "
-            "If that is meant, pass " + table.option_for("target", likely[0]) + ".",
-            "target",
+    last = names[-1]
+    if likely and last not in likely:
+        raise InputError(
+            f"The last column of {table.source} is {last!r}, but {likely[0]!r} is named like a "
+            "target. Choose with "
+            + table.option_for("target", likely[0])
+            + " or "
+            + table.option_for("target", last)
+            + ".",
+            argument="target",
+        )
+    if is_named_like_an_id(last) and identifies(table, last):
+        raise InputError(
+            f"The last column of {table.source}, {last!r}, looks like an id. Name the target with "
+            + named("target")
+            + ", or pass "
+            + table.option_for("target", last)
+            + " if that is it.",
+            argument="target",
         )
     return names[-1:]
 
@@ -51,8 +65,6 @@ def _are_one_hot(table: Table, targets: Sequence[str]) -> bool:
 
 def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
     """Return "classification" or "regression". If `task` is "auto", the targets decide."""
-    for name in targets:
-        features.check_usable(table, name)
     if len(targets) > 1:
         one_hot = task != "regression" and _are_one_hot(table, targets)
         if task == "classification" and not one_hot:
@@ -72,19 +84,28 @@ def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
         return table.tasks[name] if task == "auto" else task
     if features.is_text_column(table, name):
         features.check_really_text(table, name, "pass " + AS_CLASSES)
-        if (count := len(column.categories)) > max(labels.MAX_INTEGER_CLASSES, len(column) / 2):
+        if len(column.categories) > 2 and features.mostly(column, features.DATE.fullmatch):
+            raise InputError(
+                f"The target, column {table.label(name)}, holds dates. Choose another with "
+                + named("target")
+                + ", or pass "
+                + AS_CLASSES
+                + "."
+            )
+        if (count := features.count_values(column)) > max(
+            labels.MAX_INTEGER_CLASSES, len(column) / 2
+        ):
             raise InputError(
                 f"The target, column {table.label(name)}, has {count} different texts. Choose "
                 "another with " + named("target") + ", or pass " + AS_CLASSES + "."
             )
-        features.warn_of_similar_spellings(table, name, sorted(table[name].categories))
         return "classification"
     values = column[~np.isnan(column)]
     if (values != values.round()).any():
         return "regression"
     count = len(pd.unique(values))
     if features.loses_digits(table, name, EXACT_INTEGERS):
-        count = len(table.raw_cells[name]().categories)
+        count = table.count_distinct(name)
     if count > labels.MAX_INTEGER_CLASSES:
         if labels.are_amounts(values):
             table.notes.append(labels.WHOLE_AMOUNTS)
@@ -102,23 +123,9 @@ def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
     return "classification"
 
 
-def _ends_in_total(values: Array) -> bool:
-    """Return whether the last value is the sum of the others, as in a spreadsheet's total row."""
-    above, last = values[:-1], values[-1]
-    if len(above) < 5 or abs(last) / 2 <= np.abs(above).max():
-        return False
-    return bool(abs((above / last).sum() - 1) < 1e-4)
-
-
 def regression_targets(table: Table, targets: Sequence[str], rows: Array | slice) -> Array:
     """Return the regression targets of these rows, of shape (n,) or (n, k)."""
     y = np.column_stack([features.numbers(table, name)[rows] for name in targets])
-    if _ends_in_total(y[:, 0]):
-        warn(
-            RegimeWarning,
-            f"In {table.source}, row {table.frame.index[rows][-1]}, the target is the sum of those "
-            "above it. If that row is a total, remove it.",
-        )
     return labels.encode(y[:, 0] if len(targets) == 1 else y, None, "y")
 
 
@@ -143,6 +150,15 @@ def _distinct_labels(
     return found.astype(np.int64) if whole else found, places[codes]
 
 
+def drop_final_dots(train: Table, test: Table, name: str) -> None:
+    """Remove a dot that ends every class of the test table alone, as in the UCI's adult.test."""
+    if features.is_text_column(test, name):
+        words, classes = test[name].categories, train[name].categories
+        if all(word.endswith(".") and word not in classes for word in words):
+            test.frame[name] = test[name].rename_categories([word[:-1] for word in words])
+            test.notes.append("dropped the dot that ends each of its classes")
+
+
 def class_targets(
     tables: Sequence[Table], targets: Sequence[str], rows: Sequence[Array | slice]
 ) -> tuple[Array, list[Array]]:
@@ -164,16 +180,11 @@ def class_targets(
         warn(
             RegimeWarning,
             f"The class {classes[counts.argmin()].item()!r} has a single training row. Check that "
-            "it is not a typo or a total.",
+            "it is not a typo.",
         )
     found = [places]
     for test, kept in zip(tables[1:], rows[1:], strict=False):
         test_classes, places = _distinct_labels(test, targets, text_labels, kept)
-        if text_labels and all(name.endswith(".") and name not in classes for name in test_classes):
-            test_classes = np.array(
-                [name[:-1] for name in test_classes]
-            )  # as in the UCI's adult.test
-            test.notes.append("dropped the dot that ends each of its classes")
         found.append(pd.Index(classes).get_indexer(test_classes)[places])
         if found[1][row := found[1].argmin()] < 0:
             raise InputError(

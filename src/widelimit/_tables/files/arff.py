@@ -18,12 +18,16 @@ QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
 BEFORE_COMMENT = re.compile(rf"(?:{QUOTED}|\\.|[^%])*+")
 ATTRIBUTE = re.compile(rf"@attribute\s++({QUOTED}|[^\s{{]++)\s*+(.+)", re.I)
 VALUE = re.compile(rf"""\s*+({QUOTED}|(?!['"])[^,]*+)\s*+(,|$)""")
-SPARSE_VALUE = re.compile(r"\s*+(\d{1,9}+)\s" + VALUE.pattern)
+# The same, where tabs or any whitespace may stand for the commas.
+TABBED_VALUE = re.compile(rf""" *+({QUOTED}|(?!['"])[^,\t]*+) *+([,\t][,\t ]*+|$)""")
+SPACED_VALUE = re.compile(rf"""({QUOTED}|(?!['"])[^,\s]*+)(\s*+,\s*+|\s++|$)""")
+WEIGHT = re.compile(r"\{\s*+([-+\d.eE]++)\s*+\}")
+SPARSE_VALUE = re.compile(r"\s*+(\d{1,9}+)\s++" + TABBED_VALUE.pattern)
 NUMBER = re.compile(r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?|inf|infinity|nan)", re.I | re.A)
 ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[0-3][0-7]{2}|.)")
 ESCAPED_LETTERS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 NUMERIC_TYPES = "numeric", "real", "integer"
-# Dates are read as text, so that they are refused later like any other column of dates.
+# Dates are read as text, so that they are left out later like any other column of dates.
 TEXT_TYPES = "string", "date"
 
 Cell = str | None  # None is a missing value
@@ -73,8 +77,29 @@ def _items(text: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
     raise _Fault(f"cannot be split at {text[start : start + 30]!r}")
 
 
-def _cells(text: str) -> list[Cell]:
-    return [_cell(match[1]) for match in _items(text, VALUE)]
+def _cells(text: str, pattern: re.Pattern[str]) -> list[Cell]:
+    return [_cell(match[1]) for match in _items(text, pattern)]
+
+
+def _dense_row(line: str, width: int) -> list[Cell]:
+    """Split a row at commas, or else at tabs or spaces, whichever gives `width` values."""
+    faults = []
+    for pattern in VALUE, TABBED_VALUE, SPACED_VALUE:
+        try:
+            if len(cells := _cells(line, pattern)) == width:
+                return cells
+            faults.append(_Fault(f"has {len(cells)} values, but there are {width} attributes"))
+        except _Fault as fault:
+            faults.append(fault)
+    raise faults["\t" in line]
+
+
+def _without_weight(line: str) -> tuple[str, str]:
+    """Return a row without the weight that may end it, as in "1,a,{5}", and that weight."""
+    start = line.rfind("{")
+    if start > 0 and line[start - 1] in ", \t}" and (match := WEIGHT.fullmatch(line, start)):
+        return line[:start].rstrip().removesuffix(",").rstrip(), match[1]
+    return line, "1"
 
 
 def _attribute(line: str) -> Attribute:
@@ -82,7 +107,9 @@ def _attribute(line: str) -> Attribute:
         raise _Fault("is not like '@attribute name type', and comes before any '@data'")
     name, kind = _cell(match[1]) or match[1], match[2].lower()
     if kind.startswith("{") and kind.endswith("}"):
-        values = ("?" if each is None else each for each in _cells(match[2][1:-1]))
+        values = (
+            "?" if each is None else each for each in _cells(match[2][1:-1].strip(), TABBED_VALUE)
+        )
         return Attribute(name, False, tuple(values))
     if kind.startswith("relational"):
         raise _Fault(f"puts a table in each cell of {name}, but a row must be one sample")
@@ -94,9 +121,7 @@ def _attribute(line: str) -> Attribute:
 def _row(line: str, defaults: list[Cell]) -> list[Cell]:
     """Return a row's cells. A sparse one, in braces, starts from `defaults`."""
     if not (line.startswith("{") and line.endswith("}")):
-        if len(cells := _cells(line)) != len(defaults):
-            raise _Fault(f"has {len(cells)} values, but there are {len(defaults)} attributes")
-        return cells
+        return _dense_row(line, len(defaults))
     cells, inside = defaults.copy(), line[1:-1].strip()
     for match in _items(inside, SPARSE_VALUE) if inside else ():
         if int(match[1]) >= len(cells):
@@ -105,17 +130,20 @@ def _row(line: str, defaults: list[Cell]) -> list[Cell]:
     return cells
 
 
-def _parse(source: str, text: str) -> tuple[list[Attribute], pd.DataFrame]:
+def _parse(source: str, text: str, notes: list[str]) -> tuple[list[Attribute], pd.DataFrame]:
     """Return the attributes, and the cells as text, with their line numbers for an index."""
     stripped = (BEFORE_COMMENT.findall(line)[0].strip() for line in text.split("\n"))
     lines = [(number, line) for number, line in enumerate(stripped, 1) if line][1:]
     attributes: list[Attribute] = []
     rows: dict[int, list[Cell]] = {}
     defaults: list[Cell] = []
+    weights = set()
     for number, line in lines:
         try:
             if defaults:
-                rows[number] = _row(line, defaults)
+                values, weight = _without_weight(line)
+                rows[number] = _row(values, defaults)
+                weights.add(weight)
             elif attributes and line.lower() == "@data":
                 require_room(source, len(lines) - len(attributes), len(attributes))
                 defaults = [each.omitted for each in attributes]
@@ -125,6 +153,8 @@ def _parse(source: str, text: str) -> tuple[list[Attribute], pd.DataFrame]:
             raise InputError(f"{source}, row {number} {fault}. Correct that row.") from None
     if not rows:
         raise InputError(f"{source} has no rows of data.")
+    if len(weights) > 1:
+        notes.append("its rows' weights are not used, so every row counts once")
     return attributes, pd.DataFrame(list(rows.values()), list(rows), dtype=object)
 
 
@@ -143,7 +173,8 @@ def _column(source: str, attribute: Attribute, cells: pd.Series) -> pd.Series:
 
 def read_arff(source: str, content: bytes, options: Choices) -> Table:
     ledger().require(40 * len(content), f"Reading {source}", "Save part of it, or save it as CSV")
-    attributes, cells = _parse(source, content.decode().replace("\t", " "))
+    notes: list[str] = []
+    attributes, cells = _parse(source, content.decode(), notes)
     gap_is_value = options.na_values is not None and "?" not in options.na_values
     columns, flags = [], set()
     for place, attribute in enumerate(attributes):
@@ -162,6 +193,7 @@ def read_arff(source: str, content: bytes, options: Choices) -> Table:
             table.tasks[name] = "regression" if attribute.numeric else "classification"
         if attribute.numeric:
             keep_long_numbers(table, name, cells[place])
+    table.notes += notes
     if flags:
         table.notes.append(f"{len(flags)} attribute(s) with one value read as 1, or as 0 for '?'")
     table.applicable_options = ["encoding"]

@@ -112,12 +112,16 @@ def _from_matlab(source: str, array: Any) -> Array:
 
 
 def read_matlab(source: str, content: bytes, options: Choices) -> list[Table]:
-    from scipy.io import loadmat
+    from scipy.io import loadmat, whosmat
 
     if content.startswith(b"MATLAB 7.3"):
         raise InputError(
             f"{source} is in MATLAB's HDF5 format. Save it again with save(..., '-v7')."
         )
+    # The arrays may be compressed, so their shapes are read first.
+    shapes = [shape for _, shape, _ in whosmat(io.BytesIO(content))]
+    rows = max((shape[0] for shape in shapes if shape), default=0) or 1
+    require_room(source, rows, sum(map(math.prod, shapes)) // rows)
     loaded = loadmat(io.BytesIO(content)).items()
     return _tables_of_arrays(
         source, {k: _from_matlab(source, v) for k, v in loaded if k[:2] != "__"}, options

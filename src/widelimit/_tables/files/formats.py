@@ -1,15 +1,17 @@
-"""The formats that pandas or Arrow reads: workbooks, Parquet, Feather, Stata and JSON."""
+"""The formats that other libraries read: workbooks, Parquet, Feather, Stata and JSON."""
 
 from __future__ import annotations
 
 import io
+import itertools
 import json
 import re
 import warnings
 import zipfile
-from collections.abc import Callable
+from collections import Counter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from widelimit._errors import InputError
@@ -18,8 +20,8 @@ from widelimit._runtime.memory import ledger
 from widelimit._tables.choices import Choices
 from widelimit._tables.files.containers import ZIP, require_room
 from widelimit._tables.files.grid import read_grid
-from widelimit._tables.files.text import PANDAS_VERSION, Records
-from widelimit._tables.table import Table, name_key, table_of_frame
+from widelimit._tables.files.text import Records
+from widelimit._tables.table import Table, keep_long_numbers, name_key, table_of_frame
 from widelimit._wording import named
 
 # Matches a cell in a worksheet's XML that has a formula but no stored result.
@@ -38,13 +40,35 @@ JSON_LINES = re.compile(rb"\s*+[{\[][^\n]*[}\]][ \t]*+\n\s*+[{\[]")
 # Stata's files start with a tag, or before version 13 with a version, a byte order and a 1.
 STATA_START = re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01")
 FEATHER_START = b"ARROW1\0", b"FEA1\0"
-BYTES_PER_BYTE = 20  # the memory that pandas may take for each byte of JSON, Feather or Stata
+BYTES_PER_BYTE = 20  # the memory that each byte of JSON, Stata or an xls workbook may take
+COPIES_OF_ARROW = 4  # of its data: as read, as a frame, and as text that is spelt and tidied
+COMPRESSED_FRAME_STARTS = 0x184D2204, 0xFD2FB528  # of LZ4 and Zstandard
+FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d+)"[^>]*+(?<!/)>')
+BYTES_PER_SHEET_CELL = 150  # in the lists, frames and text that a cell passes through
 
 
-def _has_uncalculated(content: bytes) -> bool:
-    archive = zipfile.ZipFile(io.BytesIO(content))
-    sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
-    return any(FORMULA_WITHOUT_VALUE.search(archive.read(name)) for name in sheets)
+def _require_bytes(source: str, needed: float) -> None:
+    ledger().require(needed, f"Reading {source}", "Save part of it")
+
+
+def _inspect_sheets(source: str, content: bytes) -> list[str]:
+    """Check that the sheets of an xlsx file fit in memory, and return its caveats.
+
+    A sheet takes room for the whole rectangle up to its last cell, however few cells are filled.
+    """
+    from openpyxl.utils import column_index_from_string
+
+    archive, area, uncalculated = zipfile.ZipFile(io.BytesIO(content)), 0, False
+    for name in archive.namelist():
+        if name.startswith("xl/worksheets/"):
+            sheet, letters, height = archive.read(name), {b"A"}, b"0"
+            for cell in FILLED_CELL.finditer(sheet):
+                letters.add(cell[1])
+                height = cell[2]
+            area += int(height) * max(column_index_from_string(each.decode()) for each in letters)
+            uncalculated |= bool(FORMULA_WITHOUT_VALUE.search(sheet))
+    _require_bytes(source, BYTES_PER_SHEET_CELL * area)
+    return [UNCALCULATED] if uncalculated else []
 
 
 def read_workbook(
@@ -53,13 +77,15 @@ def read_workbook(
     """Read one sheet of an xlsx or xls workbook, by writing it as CSV and parsing that."""
     engine = "openpyxl" if content.startswith(ZIP) else "calamine"
     import_extra(engine.replace("calamine", "python_calamine"), "files", "Reading workbooks")
+    if engine == "calamine":
+        _require_bytes(source, BYTES_PER_BYTE * len(content))
+    caveats = _inspect_sheets(source, content) if engine == "openpyxl" else []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, never values
         found = pd.read_excel(
             io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine=engine
         )
     sheets = {name: frame.fillna("#N/A") for name, frame in found.items() if frame.size}
-    caveats = [UNCALCULATED] if engine == "openpyxl" and _has_uncalculated(content) else []
     if options.sheet:
         names = [name for name in sheets if name_key(name) == name_key(options.sheet)]
     else:
@@ -87,82 +113,115 @@ def read_workbook(
     return table
 
 
-def read_parquet(source: str, content: bytes, options: Choices) -> Table:
-    file = import_extra("pyarrow.parquet", "files", "Reading Parquet files").ParquetFile(
-        io.BytesIO(content)
-    )
-    require_room(source, file.metadata.num_rows, file.metadata.num_columns)
-    arrow = file.read(use_threads=False)
-    index = [
-        n
-        for n in (arrow.schema.pandas_metadata or {}).get("index_columns", [])
-        if isinstance(n, str)
-    ]
-    frame = arrow.drop_columns(index).to_pandas(ignore_metadata=True)
-    table = table_of_frame(
-        source, frame.set_axis(frame.index + 1), options.decimal, options.na_values
-    )
+def _numbered_table(source: str, frame: Any, options: Choices) -> Table:
+    """Return the table of a data frame, with its rows numbered from 1."""
+    numbered = frame.set_axis(range(1, len(frame) + 1))
+    return table_of_frame(source, numbered, options.decimal, options.na_values)
+
+
+def _table_of_arrow(source: str, arrow: Any, options: Choices) -> Table:
+    import pyarrow
+
+    require_room(source, *arrow.shape)
+    saved = (arrow.schema.pandas_metadata or {}).get("index_columns", [])
+    index = [name for name in saved if isinstance(name, str)]
+    # Beside a null, long integers would otherwise become floats and lose digits.
+    nullable = {pyarrow.int64(): pd.Int64Dtype(), pyarrow.uint64(): pd.UInt64Dtype()}
+    frame = arrow.to_pandas(ignore_metadata=True, types_mapper=nullable.get, use_threads=False)
+    table = _numbered_table(source, frame.drop(columns=index), options)
+    if index:
+        table.saved_index = _numbered_table(source, frame[index], options)
     table.notes += [f"skipped the data frame's index {name!r}" for name in index]
     return table
 
 
-def _read_by_pandas(
-    source: str, content: bytes, options: Choices, read: Callable[[io.BytesIO], Any]
-) -> Table:
-    """Return the table that `read` makes of the content, with its rows numbered from 1."""
-    ledger().require(BYTES_PER_BYTE * len(content), f"Reading {source}", "Save part of it")
-    frame = read(io.BytesIO(content))
-    require_room(source, *frame.shape)
-    numbered = frame.set_axis(range(1, len(frame) + 1))
-    table = table_of_frame(source, numbered, options.decimal, options.na_values)
-    if isinstance(frame.columns, pd.RangeIndex):
-        table.rename([str(place + 1) for place in frame.columns])
-        table.has_names = False
-    if not isinstance(frame.index, pd.RangeIndex) and frame.index.name:
-        table.notes.append(f"skipped the data frame's index {frame.index.name!r}")
-    return table
+def read_parquet(source: str, content: bytes, options: Choices) -> Table:
+    parquet = import_extra("pyarrow.parquet", "files", "Reading Parquet files")
+    metadata = parquet.read_metadata(io.BytesIO(content))
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = [group.column(place) for group in groups for place in range(group.num_columns)]
+    rows = metadata.num_rows or 1
+    require_room(source, rows, sum(chunk.num_values for chunk in chunks) // rows)
+    texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
+    _require_bytes(source, COPIES_OF_ARROW * sum(each.total_uncompressed_size for each in texts))
+    # A text that the file stores once is kept once, however many rows have it.
+    shared = {each.path_in_schema for each in texts if each.has_dictionary_page}
+    file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=list(shared))
+    return _table_of_arrow(source, file.read(use_threads=False), options)
+
+
+def _unpacked_size(content: bytes) -> int:
+    """Return the size of a Feather file's data, which Arrow tells only after unpacking them.
+
+    Each compressed buffer is aligned to 8 bytes, and has its full length just before its frame.
+    """
+    words = np.frombuffer(content, "<i8", len(content) // 8)
+    starts = words.view("<u4")[2::2]
+    lengths = words[:-1][np.isin(starts, COMPRESSED_FRAME_STARTS)]
+    # Other data may spell a frame's start by chance, but hardly with a possible length before it.
+    return max(len(content), int(lengths[(lengths > 0) & (lengths < 2**40)].sum()))
 
 
 def read_feather(source: str, content: bytes, options: Choices) -> Table:
-    import_extra("pyarrow", "files", "Reading Feather files")
-    return _read_by_pandas(source, content, options, pd.read_feather)
+    feather = import_extra("pyarrow.feather", "files", "Reading Feather files")
+    _require_bytes(source, COPIES_OF_ARROW * _unpacked_size(content))
+    arrow = feather.read_table(io.BytesIO(content), use_threads=False)
+    return _table_of_arrow(source, arrow, options)
 
 
 def read_stata(source: str, content: bytes, options: Choices) -> Table:
     """A column is read as its value labels if all its values have one, and otherwise as numbers."""
+    _require_bytes(source, BYTES_PER_BYTE * len(content))
+    with pd.read_stata(io.BytesIO(content), iterator=True) as reader:
+        # pandas refuses a label that several values share, so each of those gets its value too.
+        for labels in reader.value_labels().values():
+            uses = Counter(labels.values())
+            labels |= {key: f"{text} ({key})" for key, text in labels.items() if uses[text] > 1}
+        frame = reader.read()
+    require_room(source, *frame.shape)
+    labelled = frame.select_dtypes("category").items()
+    partly = [name for name, own in labelled if own.cat.categories.inferred_type != "string"]
+    if partly:
+        frame[partly] = pd.read_stata(io.BytesIO(content), convert_categoricals=False)[partly]
+    return _numbered_table(source, frame, options)
 
-    def read(file: io.BytesIO) -> Any:
-        frame = pd.read_stata(file)
-        labelled = frame.select_dtypes("category").items()
-        partly = [name for name, own in labelled if own.cat.categories.inferred_type != "string"]
-        if partly:
-            frame[partly] = pd.read_stata(io.BytesIO(content), convert_categoricals=False)[partly]
-        return frame
 
-    return _read_by_pandas(source, content, options, read)
-
-
-def read_json(source: str, content: bytes, options: Choices) -> Table:
-    """Read a list of records or of rows, or one of them on each line."""
-    lines = bool(JSON_LINES.match(content))
-    if not lines and content.lstrip().startswith(b"{"):
+def _json_cells(source: str, content: bytes) -> Any:
+    """Return a frame of the values in JSON records or rows, as Python's own objects."""
+    if JSON_LINES.match(content):
+        content = b"[" + b",".join(line for line in content.split(b"\n") if line.strip()) + b"]"
+    elif content.lstrip().startswith(b"{"):
         raise InputError(
             f"{source} is one JSON object, whose keys could be columns or rows. Save a list with a "
             "record for each row, as to_json(orient='records') does."
         )
-    exactly = {"dtype": False, "precise_float": True}
-    if PANDAS_VERSION < (3, 1):  # which takes a column for dates by its name
-        exactly["convert_dates"] = False
+    fault = f"{source} is JSON, but not a list of records or of rows"
     try:
-        table = _read_by_pandas(
-            source, content, options, lambda file: pd.read_json(file, lines=lines, **exactly)
-        )
-    except InputError:
-        raise
+        rows = json.loads(content, strict=False)
     except ValueError as error:
-        raise InputError(
-            f"{source} is JSON, but not a list of records or of rows ({error}). Correct it."
-        ) from error
+        raise InputError(f"{fault} ({error}). Correct it.") from error
+    kinds = set(map(type, rows))
+    if kinds not in ({dict}, {list}):
+        raise InputError(f"{fault}. Correct it.")
+    # Records with different keys make a table far larger than the file.
+    keys = list(dict.fromkeys(itertools.chain.from_iterable(rows))) if dict in kinds else None
+    require_room(source, len(rows), len(keys or max(rows, key=len)))
+    return pd.DataFrame(rows, columns=keys, dtype=object)
+
+
+def read_json(source: str, content: bytes, options: Choices) -> Table:
+    """Read a list of records or of rows, or one of them on each line."""
+    _require_bytes(source, BYTES_PER_BYTE * len(content))
+    cells = _json_cells(source, content)
+    kinds = {key: pd.api.types.infer_dtype(column) for key, column in cells.items()}
+    numeric = [key for key in kinds if kinds[key] in ("integer", "floating", "mixed-integer-float")]
+    table = _numbered_table(source, cells.astype(dict.fromkeys(numeric, float)), options)
+    if isinstance(cells.columns, pd.RangeIndex):
+        table.rename([str(place + 1) for place in cells.columns])
+        table.has_names = False
+    for name, key in zip(table.names, kinds, strict=True):
+        if kinds[key] in ("integer", "mixed-integer-float"):
+            keep_long_numbers(table, name, cells[key])
     # Columns are in the order in which their keys first appear, so a gap can move one to the end.
     key = json.dumps(table.names[-1], ensure_ascii=False).encode()
     absent = pd.isna(table[table.names[-1]][0]) and key not in content.partition(b"}")[0]

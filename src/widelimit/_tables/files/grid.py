@@ -12,6 +12,7 @@ import pandas as pd
 
 from widelimit._errors import InputError
 from widelimit._tables import cells as grammar
+from widelimit._tables.amounts import has_unit, split_amount
 from widelimit._tables.cells import as_column, is_number, is_text, text_from_codes, tidy
 from widelimit._tables.choices import Choices
 from widelimit._tables.files.containers import require_room
@@ -140,6 +141,12 @@ def _looks_like_an_axis(first: Sequence[str], body: Sequence[Sequence[str]]) -> 
     return bool(far.mean() > 0.7 and abs(np.sign(np.diff(top)).sum()) == len(top) - 1)
 
 
+def _bare(cell: str) -> str:
+    """Return a cell without its unit, if it is an amount."""
+    amount = split_amount(cell)
+    return amount.number if amount else cell
+
+
 def _has_header(
     records: Records, row: Row, others: Array, body: Sequence[Sequence[str]], options: Choices
 ) -> bool:
@@ -153,6 +160,12 @@ def _has_header(
         return options.header
     if not len(others):
         return all(map(is_text, row.filled))
+    # Amounts such as "$5" count as numbers, in the columns that are full of them.
+    priced = [2 * sum(map(has_unit, column[:20])) > len(column[:20]) for column in body]
+    first = [_bare(cell) if own else cell for cell, own in zip(first, priced, strict=False)]
+    body = [
+        list(map(_bare, cells)) if own else cells for cells, own in zip(body, priced, strict=True)
+    ]
     numeric = [sum(map(is_number, column)) > sum(map(is_text, column)) for column in body]
     above_numbers = [
         cell for cell, is_numeric in zip(first, numeric, strict=False) if is_numeric and cell
@@ -295,7 +308,7 @@ def read_grid(
     if mark == ",":
         notes.append("decimal commas")
     elif mark is None and records.separator == ";":
-        grammar.warn_if_thousands(source, seen)
+        grammar.refuse_possible_thousands(source, seen)
     columns = [
         plain[i] if i in plain else as_column(cells[i], mark or ".", options.na_values)
         for i in kept

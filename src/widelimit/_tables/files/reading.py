@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from widelimit._errors import InputError, MissingExtraError, RegimeWarning, WidelimitError, warn
+from widelimit._errors import InputError, MissingExtraError, WidelimitError
 from widelimit._runtime.notices import without_notices
 from widelimit._tables.choices import Choices
 from widelimit._tables.files import arff, arrays, containers, formats, signatures, text
@@ -134,6 +134,10 @@ def _refuse_unused_options(tables: list[Table], options: Choices) -> None:
     applicable |= {"test_sheet"} if "sheet" in tables[-1].applicable_options else set()
     if options.test_sheet and "sheet" not in tables[0].applicable_options:
         applicable -= {"sheet"}
+    if options.label_order and "label_order" not in applicable:
+        raise InputError(
+            named("label_order") + " does nothing, since no label file has an index. Leave it out."
+        )
     for name in "separator", "decimal", "encoding", "header", "sheet", "test_sheet", "test_labels":
         if getattr(options, name) is not None and name not in applicable:
             source = tables[-1 if name == "test_sheet" else 0].source
@@ -151,13 +155,6 @@ def read_tables(path: str, options: Choices) -> list[Table]:
     tables = _read_file(path, options)
     if options.test:
         sheet = options.test_sheet or options.sheet
-        if sheet == options.sheet and Path(options.test).resolve() == Path(path).resolve():
-            warn(
-                RegimeWarning,
-                named("test") + " names the training table, so the test figures say nothing of new "
-                "data. For another sheet of a workbook, pass " + named("test_sheet") + ".",
-                "test",
-            )
         others = options._replace(labels=options.test_labels, sheet=sheet)
         both = tables, _read_file(options.test, others, tables[0].decimal)
         for own in both:

@@ -1,0 +1,156 @@
+"""Telling which columns identify rows, or the patients or customers that rows belong to."""
+
+from __future__ import annotations
+
+import enum
+import re
+
+import numpy as np
+import pandas as pd
+
+from widelimit._tables.cells import sample_of, whole_numbers
+from widelimit._tables.table import ROW_NAMES, Table, name_key
+from widelimit._types import Array
+
+# These patterns match a name's words, as `_words` gives them.
+INDIVIDUAL = (
+    "patient|subject|subj|participant|person|individual|respondent|user|customer|client|student"
+    "|employee|member|passenger|player|speaker|donor|household|animal|mouse"
+)
+RECORD = "row|record|case|sample|serial|account|order|invoice|ticket|phone|transaction|sample code"
+NUMBER = "id|no|nr|nbr|num|number|code|key|idx|index"
+ROW_NUMBER_NAME = re.compile(
+    r"index|idx|row ?(num|number|no|names?|index)?|unnamed 0( \d+)?|level 0|(s|sl|sr) no"
+)
+INDIVIDUAL_NAME = re.compile(
+    rf"id|[pu]id|mrn|ssn|u?subjid|(.* )?({INDIVIDUAL}) ?({NUMBER})|id ({INDIVIDUAL})"
+)
+ID_NAME = re.compile(
+    rf"(.* )?(id|uuid|guid|identifier)|id .*|(.* )?({RECORD}) ?({NUMBER})"
+    rf"|({INDIVIDUAL})( ?name)?|(full )?name"
+)
+# Text such as P0017, a hash, a UUID or an e-mail address.
+CODE = re.compile(r"(?=.*\d\d)(?=.*[^\W\d])[\w#./-]+|[^@\s]+@[^@\s]+|\d+(-\d+){2,}")
+
+FEWEST_IDS = 5  # a column with fewer distinct values is never an id
+MOST_KINDS = 12  # with no more than these, a column such as shop_id holds kinds of rows
+NEARLY_ALL = 0.9  # the share of ids that are distinct, and of a range that a count must fill
+FEWEST_BY_FORM = 10  # distinct numbers, since fewer may count up by chance
+MOST_SEARCHED = 60  # in a wider table, such as one of pixels, only the outer columns may be ids
+COMPARED_VALUES, COMPARED_COLUMNS = 200, 20  # at most, to judge if a value's rows are alike
+
+
+class Identifies(enum.Enum):
+    ROWS = enum.auto()  # repeats are accidents, as where two numbered tables were joined
+    GROUPS = enum.auto()  # the rows with one value belong together
+
+
+def _words(name: str) -> str:
+    """Return a name as lower-case words: "patient id" for "PatientID" or "patient_id (2)"."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r" \(\d+\)$", "", name))
+    return " ".join(re.findall(r"[^\W_]+", name_key(name)))
+
+
+def is_named_like_an_id(name: str) -> bool:
+    return any(each.fullmatch(_words(name)) for each in (ROW_NUMBER_NAME, INDIVIDUAL_NAME, ID_NAME))
+
+
+def _mean_difference(table: Table, name: str, rows: Array, others: Array) -> float:
+    """Return the mean squared difference of pairs of rows in a column, or the share that differ."""
+    column = table[name]
+    if not isinstance(column, np.ndarray):
+        return float(np.mean(column.codes[rows] != column.codes[others]))
+    with np.errstate(all="ignore"):
+        squares = np.square(column[rows] - column[others])
+        return float(np.nansum(squares) / np.count_nonzero(~np.isnan(squares)))
+
+
+def share_of_columns_alike(table: Table, name: str) -> float:
+    """Return the share of the other columns in which the rows with one value of this are alike.
+
+    They must be far more alike than rows with neighbouring values, and those must be about as
+    unlike as any two rows. That holds for patients' numbers, but not for an amount such as age.
+    """
+    column = table[name]
+    values = column if isinstance(column, np.ndarray) else column.codes
+    rows = np.flatnonzero(~pd.isna(column))
+    rows = rows[values[rows] < values[rows].min() + COMPARED_VALUES]
+    pairs = pd.Series(rows).groupby(values[rows]).agg(["first", "last"]).query("first != last")
+    if len(pairs) < FEWEST_BY_FORM:
+        return 0.0
+    first, last = pairs["first"].to_numpy(), pairs["last"].to_numpy()
+    alike = []
+    for other in [each for each in table.names if each != name][:COMPARED_COLUMNS]:
+        same, neighbours, distant = (
+            _mean_difference(table, other, first, np.roll(last, shift))
+            for shift in (0, 1, len(last) // 2)
+        )
+        if distant > 0:
+            alike.append(same < neighbours / 4 and neighbours > distant / 2)
+    return float(np.mean(alike)) if alike else 0.0
+
+
+def _are_long_codes(table: Table, name: str, values: Array) -> bool:
+    """Return whether whole numbers that are nearly all distinct are too long to be amounts."""
+    if values.min() <= 0 or np.mean(values % 10 == 0) > 0.5:  # amounts are often round
+        return False
+    if values.min() >= 1e9 and len(f"{values.min():.0f}") == len(f"{values.max():.0f}"):
+        return True
+    if table.has_names or name != table.names[0] or np.median(values) < 1e5:
+        return False
+    # Without a header, an id comes first, and is far longer than any other number.
+    others = table.frame.iloc[:100, 1:].select_dtypes(float).to_numpy()
+    return not (np.abs(others) > np.median(values) / 10).any()
+
+
+def _by_form_of_numbers(table: Table, name: str, values: Array) -> Identifies | None:
+    """Judge whole numbers without their column's name."""
+    distinct = len(pd.unique(values))
+    fills_range = distinct >= NEARLY_ALL * (np.ptp(values) + 1)
+    steps = np.diff(values)
+    if distinct >= FEWEST_IDS and (steps == 1).all():
+        return Identifies.ROWS
+    if distinct < FEWEST_BY_FORM:
+        return None
+    if distinct >= NEARLY_ALL * len(values):
+        # Rows may have been shuffled, or some of them removed.
+        if fills_range or (distinct > 2 * FEWEST_BY_FORM and np.mean(steps == 1) > 0.6):
+            return Identifies.ROWS
+        return Identifies.GROUPS if _are_long_codes(table, name, values) else None
+    if fills_range and distinct > MOST_KINDS and share_of_columns_alike(table, name) >= 0.5:
+        return Identifies.GROUPS
+    return None
+
+
+def _by_name(name: str, distinct: int, count: int, coded: bool) -> Identifies | None:
+    """Judge a column by its name. `coded` says that it holds numbers or codes, and not words."""
+    words = _words(name)
+    many = distinct > MOST_KINDS or distinct >= max(FEWEST_IDS, NEARLY_ALL * count)
+    if ROW_NUMBER_NAME.fullmatch(words):
+        return Identifies.ROWS if many and 10 * distinct > count else None
+    if INDIVIDUAL_NAME.fullmatch(words) or (coded and re.fullmatch(INDIVIDUAL, words)):
+        return Identifies.GROUPS if distinct >= FEWEST_IDS else None
+    return Identifies.GROUPS if many and ID_NAME.fullmatch(words) else None
+
+
+def identifies(table: Table, name: str) -> Identifies | None:
+    """Return what a column identifies, or None if it is no id."""
+    if name == ROW_NAMES:
+        return Identifies.ROWS
+    column, by_name = table[name], table.has_names and is_named_like_an_id(name)
+    by_form = name not in table.declared_categories
+    if not isinstance(column, np.ndarray):
+        distinct, sample = len(column.categories), sample_of(column)
+        coded = sum(bool(CODE.fullmatch(word)) for word in sample) > NEARLY_ALL * len(sample)
+        if by_name and (found := _by_name(name, distinct, int((column.codes >= 0).sum()), coded)):
+            return found
+        suspect = by_form and coded and distinct > MOST_KINDS
+        return Identifies.GROUPS if suspect and share_of_columns_alike(table, name) >= 0.5 else None
+    columns = table.frame.columns
+    by_form = by_form and (len(columns) <= MOST_SEARCHED or name in (*columns[:2], *columns[-2:]))
+    if not (by_name or by_form) or (values := whole_numbers(column)) is None:
+        return None
+    if by_name and (found := _by_name(name, table.count_distinct(name), len(values), True)):
+        return found
+    with np.errstate(over="ignore"):
+        return _by_form_of_numbers(table, name, values) if by_form else None
