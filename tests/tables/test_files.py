@@ -107,6 +107,16 @@ FORMS = {
     .replace("{CAFÉ,TEA}", "{ café, 'tea', '5%'} % a drink")
     .replace(" REAL", "\tREAL [-9999,9999]")
     + BODY.replace("\n", " % it's a row\n"),
+    "arff split by tabs": ARFF.replace("é,tea", "é\ttea") + BODY.replace(",", "\t"),
+    "arff split by spaces": ARFF + BODY.replace(",", " "),
+    "arff with weights": ARFF + BODY.replace("\n", ", {2.5}\n"),
+    "arff with tabs and weights": ARFF + BODY.replace("\n", ",{2}\n").replace(",", "\t"),
+    "sparse arff with tabs and weights": ARFF
+    + "".join(f"{{0 {a}\t1 {b}\t2 {c}\t3 {y}}}, {{3}}\n" for a, b, c, y in FRAME.values),
+    "dollars": FRAME.to_csv(index=False, float_format="${:,.2f}".format),
+    "dollars with no header": FRAME.to_csv(index=False, header=False, float_format="${}".format),
+    "euros": FRAME.to_csv(index=False, sep=";", float_format=lambda x: f"{x} €".replace(".", ",")),
+    "percentages": FRAME.to_csv(index=False, float_format="{}%".format),
     "sparse arff": ARFF
     + "".join(
         f"{{0 {a}, 1 {b}, 2 {c}{', 3 tea' if y == 'tea' else ''}}}\n" for a, b, c, y in FRAME.values
@@ -208,7 +218,6 @@ def test_other_warnings_are_errors_here_and_are_not_blamed_on_the_file(category,
 
 @pytest.mark.parametrize("top", ["True", "", "3", "0.5", "x", "18446744073709551615"])
 @pytest.mark.parametrize("bottom", ["False", "NA", "-2", "1e3", "y"])
-@pytest.mark.filterwarnings("ignore:Column 'a' is missing")
 def test_pieces_of_different_types_read_as_the_whole_does(top, bottom, load, monkeypatch):
     def outcome():
         rows = (f"{cell},{i % 3}.5,{i % 2}\n" for i, cell in enumerate([top] * 4 + [bottom] * 4))
@@ -309,13 +318,6 @@ def test_missing_values(mark, load):
     assert filled.X_test[4, 1] == pytest.approx(X[:, 1].mean())
 
 
-def test_ids_draw_a_warning(load):
-    content = FRAME.set_axis(np.arange(24) ** 3 % 997 + 10**6).to_csv(header=False)
-    with pytest.warns(wl.RegimeWarning, match="drop='1'"):
-        assert load(content).p == 4
-    assert np.array_equal(load(content, drop="1").X, X)
-
-
 @pytest.mark.parametrize("content", [FRAME.to_csv(), FRAME.to_csv(index_label=False)])
 def test_a_nameless_index_is_skipped_aloud_and_may_still_be_named(content, load):
     assert "nameless index" in str(load(content).notes)
@@ -385,6 +387,7 @@ def test_labels_go_with_any_format(content, labels, load):
     ("form", "option"),
     [
         ("clean", {"sheet": "one"}),
+        ("clean", {"label_order": "index"}),
         ("clean", {"test_sheet": "one"}),
         ("clean", {"test_labels": "y.npy"}),
         ("xlsx", {"separator": ";"}),
@@ -418,9 +421,7 @@ def test_numbers_are_read_to_the_last_bit(load, values, separator):
     rows = [
         f"{value!r}{separator}{'xy'[i % 2]}".replace(".", mark) for i, value in enumerate(values)
     ]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", wl.RegimeWarning)  # whole numbers may look like ids
-        data = load("\n".join([f"a{separator}y", *rows]), decimal=mark)
+    data = load("\n".join([f"a{separator}y", *rows]), decimal=mark, keep="a", total_row=False)
     assert data.X.ravel().tolist() == values
 
 
@@ -467,8 +468,6 @@ def two_sheets(buffer):
             None,
         ),
         ("a b y\n" + "1.5 2 green tea\n2.5 1 black tea\n" * 9, "quote values", None),
-        (FRAME.assign(a=[f"{i % 12} °C" for i in range(24)]).to_csv(index=False), "units", None),
-        (FRAME.assign(a=[f"May {i % 12}" for i in range(24)]).to_csv(index=False), "dates", None),
         (saved(two_sheets), "Choose one with sheet", {"sheet": "TWO"}),
         (
             CLEAN.replace(f"{X[4, 1]}", "12..5"),
@@ -476,14 +475,9 @@ def two_sheets(buffer):
             {"drop": ["b b"]},
         ),
         (
-            FRAME.assign(a=[f"{i % 5}%" for i in range(24)]).to_csv(index=False),
-            "units",
+            FRAME.assign(a=[f"{i % 5}{'%€'[i % 2]}" for i in range(24)]).to_csv(index=False),
+            "one unit",
             {"categorical": ["a"]},
-        ),
-        (
-            FRAME.assign(a=[f"name{i}" for i in range(24)]).to_csv(index=False),
-            "drop='a'",
-            {"drop": ["a"]},
         ),
         (
             FRAME.assign(Drink=np.arange(24)).to_csv(index=False),
@@ -503,20 +497,16 @@ def two_sheets(buffer):
             "row 12, column 'b b' is missing",
             {"missing": "mean"},
         ),
-        (
-            ARFF.replace("a real", "a date yyyy")
-            + "".join(f"2020-03-{i + 1},1,{i / 7},{y}\n" for i, y in enumerate(LABELS)),
-            "dates",
-            {"drop": "a"},
-        ),
         (CLEAN + "1,2\n", "row 26 has 2 fields", None),
         (CLEAN.replace("tea", '"tea', 1), "quotation mark", None),
         (CLEAN.replace(f"{X[4, 1]}", "inf"), "row 6, column 'b b' is infinite", None),
         (HEADER, "no rows", None),
         (CLEAN.replace("tea", "café"), "column 'Drink', has a single value", {"target": ["a"]}),
         (
-            FRAME.assign(a=[f"{i} kg" for i in range(24)]).to_csv(index=False),
-            "'a' .* units",
+            FRAME.assign(a=[f"{i} {'lb' if i == 7 else 'kg'}" for i in range(24)]).to_csv(
+                index=False
+            ),
+            "row 9, column 'a' has '7 lb'",
             {"drop": ["a"]},
         ),
         ("", "empty", None),
@@ -555,19 +545,13 @@ def test_a_tight_budget_parses_smaller_pieces_or_refuses(load, monkeypatch):
         load(content)
 
 
-def test_points_that_may_group_thousands_draw_a_warning_among_semicolons(load):
+def test_points_that_may_group_thousands_are_refused_among_semicolons(load):
     content = "qm;Preis\n50;125.000\n60;189.000\n80;349.500\n"
-    with pytest.warns(wl.RegimeWarning, match="'125.000' is taken for a decimal"):
-        assert load(content).y.tolist() == [125, 189, 349.5]
+    with pytest.raises(wl.InputError, match="'125.000' could stand for decimals or thousands"):
+        load(content)
     assert load(content, decimal=".").y.tolist() == [125, 189, 349.5]
     assert load(content, decimal=",", task="regression").y.tolist() == [125_000, 189_000, 349_500]
     assert load(content + "90;12.5\n").y[0] == 125
-
-
-def test_a_row_of_totals_is_named(load):
-    amounts = FRAME.iloc[:, :3].abs()
-    with pytest.warns(wl.RegimeWarning, match="row 26, the target is the sum"):
-        load(pd.concat([amounts, amounts.sum().to_frame().T]).to_csv(index=False))
 
 
 @pytest.mark.parametrize(
@@ -583,8 +567,7 @@ def test_a_message_names_the_first_cause(content, options, message, load):
         load(content, **options)
 
 
-def test_new_rows_that_lost_their_leading_zeros_are_told_so(load):
+def test_new_rows_that_lost_their_leading_zeros_get_them_back(load):
     data = load("zip,y\n01234,0.5\n98765,1.5\n", categorical="zip")
-    with pytest.warns(wl.RegimeWarning, match="read that column as text"):
-        data.encode(pd.DataFrame({"zip": [1234]}))
-    assert data.encode(pd.DataFrame({"zip": ["01234"]})).tolist() == [[1, 0]]
+    for code in 1234, "01234":
+        assert data.encode(pd.DataFrame({"zip": [code]})).tolist() == [[1, 0]]

@@ -16,10 +16,12 @@ TABLES = Path(__file__).parents[1] / "data" / "tables"
 
 
 @pytest.mark.parametrize("missing", ["mean", "drop"])
-def test_gaps_that_may_mean_none_draw_a_warning(missing):
-    with pytest.warns(wl.RegimeWarning, match="'pool'.*missing='category'"):
-        data = wl.Dataset.from_file(TABLES / "na_is_none.csv", missing=missing)
-    assert np.ptp(data.X[:, 1]) == 0
+def test_gaps_that_mean_none_are_a_category_unless_the_column_is_kept_as_it_is(missing):
+    data = wl.Dataset.from_file(TABLES / "na_is_none.csv", missing=missing)
+    assert "gaps in column 'pool' kept as a category" in data.notes
+    assert np.ptp(data.X[:, 1]) == 1
+    literal = wl.Dataset.from_file(TABLES / "na_is_none.csv", missing=missing, keep="pool")
+    assert np.ptp(literal.X[:, 1]) == 0
 
 
 def test_a_gap_can_be_kept_as_a_category():
@@ -31,24 +33,20 @@ def test_a_gap_can_be_kept_as_a_category():
     np.testing.assert_allclose(pickle.loads(pickle.dumps(data)).encode(frame), expected)
 
 
-def test_a_number_that_may_mean_missing_draws_a_caution_and_no_false_leak(run):
+def test_a_number_that_may_mean_missing_is_refused_and_then_no_false_leak(run):
     command = f"forecast {TABLES / 'sentinel.csv'} --bias-std 1 --json"
-    (caution,) = (
-        each for each in json.loads(run(command).out)["cautions"] if "duplicate" not in each
-    )
-    assert "--na-values=-200" in caution
+    assert re.search("--na-values=-200.*--keep u --keep v --keep y", run(command, 2).err)
     assert "cautions" not in json.loads(run(f"{command} --na-values=-200 --missing drop").out)
-    with pytest.warns(wl.RegimeWarning, match="'u', 'v', 'y'.*na_values='-200'"):
-        wl.Dataset.from_frame(pd.read_csv(TABLES / "sentinel.csv"))
+    real = wl.Dataset.from_frame(pd.read_csv(TABLES / "sentinel.csv"), keep=list("uvy"))
+    assert real.y.min() == real.X.min() == -200
 
 
 @pytest.mark.parametrize("codes", [(-999, -998), (997, 998, 999), (-999, 9999), (999, 99999)])
 def test_one_code_for_missing_does_not_hide_another(rng, codes):
     frame = pd.DataFrame(rng.normal(40, 10, (300, 2)), columns=["age", "y"])
     frame.loc[: 5 * len(codes) - 1, "age"] = np.repeat(codes, 5)
-    with pytest.warns(wl.RegimeWarning) as caught:
+    with pytest.raises(wl.InputError, match=rf"\) {', '.join(map(str, codes))} lie far"):
         wl.Dataset.from_frame(frame)
-    assert [int(str(each.message).split()[2]) for each in caught] == list(codes)
 
 
 def test_codes_at_the_ends_of_the_floats_are_found_without_overflow():

@@ -173,15 +173,17 @@ def test_features_and_labels_as_pandas_writes_them(features, options, load, tmp_
     FRAME["score"].to_csv(labels, **options)
     data = load(X.to_csv(**options), labels=labels)
     assert (data.X.tolist(), data.y.tolist()) == (X.to_numpy().tolist(), FRAME["score"].tolist())
-    with pytest.raises(wl.InputError, match="same order"):
-        load(X[::-1].to_csv(**options), labels=labels)
+    backwards = load(X[::-1].to_csv(**options), labels=labels)
+    assert backwards.y.tolist() == FRAME["score"].tolist()[::-1]
+    with pytest.raises(wl.InputError, match=r"differs from.*label_order='written'"):
+        load(X.set_axis(X.index + 5).to_csv(**options), labels=labels)
     FRAME["score"][::-1].to_csv(labels, **options)
-    with pytest.warns(wl.RegimeWarning, match="is shuffled"):
-        load(
-            FRAME[["age", "rooms"]].to_csv(index=False, **options),
-            labels=labels,
-            decimal=options.get("decimal"),
-        )
+    given = {"labels": labels, "decimal": options.get("decimal")}
+    no_index = FRAME[["age", "rooms"]].to_csv(index=False, **options)
+    with pytest.raises(wl.InputError, match=r"is shuffled.*'written'.*'index'"):
+        load(no_index, **given)
+    assert np.array_equal(load(no_index, **given, label_order="index").y, data.y)
+    assert np.array_equal(load(no_index, **given, label_order="written").y, backwards.y)
 
 
 LONG = np.array([2**60 + 1, 2**60 + 2] * 6)
@@ -203,6 +205,38 @@ WITH_LONG = pd.DataFrame({"a": np.arange(12) / 7, "y": LONG})
 def test_long_labels_stay_apart(content, load):
     data = load(content, task="classification" if content[:1] == "@" else "auto")
     assert list(map(int, data.decode(data.y))) == LONG.tolist()
+
+
+@pytest.mark.parametrize("form", ["json", "parquet", "feather", "csv"])
+def test_long_labels_stay_apart_beside_a_null(form, load):
+    codes = [None if i == 5 else 2**60 + [0, 1, 4096][i % 3] for i in range(20)]
+    frame = pd.DataFrame({"a": np.arange(20) / 3, "code": pd.array(codes, "Int64")})
+    records = [{"a": i / 3, "code": code} for i, code in enumerate(codes)]
+    writers = {"parquet": frame.to_parquet, "feather": frame.to_feather, "csv": frame.to_csv}
+    data = load(json.dumps(records) if form == "json" else saved(writers[form]), missing="drop")
+    assert list(map(int, data.decode(data.y))) == [code for code in codes if code]
+
+
+@pytest.mark.parametrize("keys", [("2020-01-01", "2020-01-02"), ("007", "1.50"), ("1e3", "20")])
+def test_json_keys_stay_text(keys, load):
+    data = load(json.dumps([{keys[0]: i / 3, keys[1]: i / 7} for i in range(20)]), target=keys[0])
+    assert data.y.tolist() == [i / 3 for i in range(20)]
+    assert data.encode({keys[1]: 0.5}).tolist() == [[0.5]]
+
+
+@pytest.mark.parametrize("version", [114, 118])
+def test_stata_values_that_share_a_label_stay_apart(version, load):
+    frame = pd.DataFrame({"a": [0.5, 1, 2, 3], "job": [1, 2, 3, 1]})
+    labels = {"job": {1: "cook", 2: "other", 3: "other"}}
+    options = {"write_index": False, "value_labels": labels, "version": version}
+    data = load(saved(lambda file: frame.to_stata(file, **options)))
+    assert data.decode(data.y).tolist() == ["cook", "other (2)", "other (3)", "cook"]
+
+
+def test_arff_weights_that_differ_are_mentioned(load):
+    data = load(HEAD.format("real") + "0.5,1,{2}\n1.5,2\n{0 2.5, 1 3}, {0.1}\n{1 4}\n")
+    assert np.c_[data.X, data.y].tolist() == [[0.5, 1], [1.5, 2], [2.5, 3], [0, 4]]
+    assert "weights are not used" in str(data.notes)
 
 
 def test_long_numbers_in_a_frame_stay_apart():

@@ -97,23 +97,23 @@ def _value(word: str, unit: str, mark: str) -> float | None:
     amount = split_amount(word)
     if not amount or not cells.NUMBER[mark].fullmatch(amount.number):
         return None
-    plain = amount.number.translate(cells.TO_PLAIN[mark])
-    if amount.unit == unit:
-        return float(plain + "e-2" if unit == "%" else plain)
-    # Among percentages, a bare 5 could be 5% or 500%.
-    return None if amount.unit or (unit == "%" and float(plain)) else float(plain)
+    value = float(amount.number.translate(cells.TO_PLAIN[mark]))
+    # Among percentages, a bare 0.5 could be 0.5% or 50%.
+    bare = not amount.unit and not (unit == "%" and 0 < abs(value) < 1)
+    return value if amount.unit == unit or bare else None
 
 
 def read_amounts(
     table: Table, name: str, unit: str, mark: str, na_values: tuple[str, ...] | None
 ) -> None:
-    """Turn a column of amounts in this unit into numbers. A percentage becomes a fraction."""
+    """Turn a column of amounts in this unit into the numbers as written, so 5% is 5."""
     words = table[name]
     if isinstance(words, np.ndarray):
-        if unit == "%" and (large := np.abs(words) > 1).any():
+        sizes = np.abs(np.nan_to_num(words))
+        if unit == "%" and 0 < sizes.max() < 1:
             raise InputError(
-                f"{table.locate(int(large.argmax()), name)} has {words[large.argmax()]:.15g} "
-                "where training has percentages. Write it with its % sign."
+                f"{table.locate(int(sizes.argmax()), name)} has {words[sizes.argmax()]:.15g}, which "
+                "could be a fraction, where training has percentages. Write them with the % sign."
             )
         return
     missing = cells.missing_marks(na_values, cells.MISSING_AMONG_NUMBERS)

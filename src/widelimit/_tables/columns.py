@@ -68,9 +68,8 @@ class Columns:
                 for table in self._having(name):
                     amounts.read_amounts(table, name, unit, mark, choices.na_values)
                 self.units[name] = unit, mark
-                how = "as fractions, so 5% is 0.05" if unit == "%" else f"as numbers of {unit}"
                 if unit:
-                    train.notes.append(f"column {train.label(name)} read {how}")
+                    train.notes.append(f"column {train.label(name)} read as numbers, in {unit}")
         for table in self._tables if self.units else ():
             matching.mask_numbers(table, choices.na_values)
 

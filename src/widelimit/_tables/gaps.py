@@ -49,12 +49,12 @@ def complete_rows(
         worst = empty or [names[gaps.sum(axis=1).argmax()]]
         fault = "There are no values in" if empty else "Every row has a gap, most often in"
         raise InputError(
-            f"{fault} column(s) {', '.join(map(table.label, worst))} of {table.source}. Pass "
+            f"{fault} column(s) {table.label(*worst)} of {table.source}. Pass "
             + table.option_for("drop", *worst)
             + "."
         )
     if missing is None:
-        columns = ", ".join(map(table.label, chosen(gaps.any(axis=1))))
+        columns = table.label(*chosen(gaps.any(axis=1)))
         raise InputError(
             f"{first} ({gaps.any(axis=0).sum()} row(s) have gaps, in column(s) {columns}). Pass "
             + named("missing", "drop")

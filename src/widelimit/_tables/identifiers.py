@@ -74,7 +74,7 @@ def share_of_columns_alike(table: Table, name: str) -> float:
     column = table[name]
     values = column if isinstance(column, np.ndarray) else column.codes
     rows = np.flatnonzero(~pd.isna(column))
-    rows = rows[values[rows] < values[rows].min() + COMPARED_VALUES]
+    rows = rows[values[rows] - values[rows].min() < COMPARED_VALUES]
     pairs = pd.Series(rows).groupby(values[rows]).agg(["first", "last"]).query("first != last")
     if len(pairs) < FEWEST_BY_FORM:
         return 0.0

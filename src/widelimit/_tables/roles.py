@@ -19,6 +19,7 @@ from widelimit._tables.identifiers import (
     NEARLY_ALL,
     Identifies,
     identifies,
+    is_named_like_an_id,
     share_of_columns_alike,
 )
 from widelimit._tables.table import ROW_NAMES, Table
@@ -26,8 +27,9 @@ from widelimit._tables.targets import default_targets
 from widelimit._wording import named
 
 MAX_CATEGORIES = 50  # a text column with more distinct values is taken for free text
-DATE_NAME = re.compile(r"(.*[ _.])?(date|day|datetime|timestamp)([ _.].*)?|.*_at", re.I)
-UNIX_TIME = 10**8  # seconds since 1970 have been more than this since 1973
+DATE_NAME = re.compile(r"(.*[ _.])?(date|datetime|timestamp)([ _.].*)?|day|.*_at", re.I)
+# Dates as numbers: a spreadsheet's days from 1927 to 2064, digits as in 20240131, and Unix times.
+DATE_RANGES = (10_000, 60_000), (19000101, 21001231), (1e8, 1e19)
 
 ID, DATES, TEXT, EMPTY = "ids", "dates", "free text or too many categories", "empty"
 
@@ -65,7 +67,7 @@ def given_roles(train: Table, choices: Choices) -> Roles:
     """Return the roles that follow from the options, before any column's values are judged."""
     dropped, targets, categorical, kept, groups = _named_columns(train, choices)
     if dropped:
-        train.notes.append(f"dropped column(s) {', '.join(map(train.label, dropped))}")
+        train.notes.append(f"dropped column(s) {train.label(*dropped)}")
     unused = {*dropped, *({*groups, ROW_NAMES} - {*kept, *categorical, *targets})}
     if ROW_NAMES in train.frame and ROW_NAMES in unused - {*dropped, *groups}:
         train.notes.append("skipped the first column, a nameless index of the rows")
@@ -96,12 +98,12 @@ def given_roles(train: Table, choices: Choices) -> Roles:
 
 
 def _holds_dates(table: Table, name: str) -> bool:
-    """Return whether a column holds dates or times: as text, like 20240131, or as Unix times."""
+    """Return whether a column holds dates or times, as text or as numbers under such a name."""
     if features.is_text_column(table, name):
         return features.mostly(table[name], features.DATE.fullmatch)
     if not DATE_NAME.fullmatch(name) or (values := whole_numbers(table[name])) is None:
         return False
-    return bool(values.min() >= UNIX_TIME or 19000101 <= values.min() <= values.max() <= 21001231)
+    return any(low <= values.min() and values.max() <= high for low, high in DATE_RANGES)
 
 
 def _is_free_text(table: Table, name: str) -> bool:
@@ -134,6 +136,10 @@ def _judge(table: Table, name: str) -> tuple[str | None, bool]:
     return reason, groups
 
 
+def _is_plain_count(table: Table, name: str) -> bool:
+    return not is_named_like_an_id(name) and identifies(table, name) is Identifies.ROWS
+
+
 def features_and_groups(
     train: Table, roles: Roles, settled: Collection[str]
 ) -> tuple[list[str], list[str]]:
@@ -143,21 +149,26 @@ def features_and_groups(
     """
     judged = {name: _judge(train, name) for name in roles.candidates if name not in settled}
     left_out = {name: reason for name, (reason, _) in judged.items() if reason}
+    if len(left_out) == len(roles.candidates):
+        # With nothing else to learn from, a count that is not named like an id is the x of a curve.
+        left_out = {name: why for name, why in left_out.items() if not _is_plain_count(train, name)}
+        judged = {name: judged[name] for name in left_out}
     used = [name for name in roles.candidates if name not in left_out]
-    listed = {
-        reason: ", ".join(train.label(name) for name in left_out if left_out[name] == reason)
-        for reason in dict.fromkeys(left_out.values())
-    }
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in left_out.items():
+        by_reason.setdefault(reason, []).append(name)
     if not used:
-        reasons = "; ".join(f"{reason}: {names}" for reason, names in listed.items())
+        reasons = "; ".join(f"{why}: {train.label(*names)}" for why, names in by_reason.items())
         raise InputError(
             f"No column of {train.source} is left as a feature ({reasons}). To use them as they "
             "are, pass " + train.option_for("keep", *left_out) + ".",
             argument="keep",
         )
-    for reason, names in listed.items():
-        advice = "" if reason == EMPTY else " (" + named("keep") + " uses one as a feature)"
-        train.notes.append(f"left out as {reason}: column(s) {names}" + advice)
+    for reason, names in by_reason.items():
+        note = f"left out as {reason}: column(s) {train.label(*names)}"
+        if reason != EMPTY:
+            note += " (" + train.option_for("keep", names[0]) + " would use it)"
+        train.notes.append(note)
     groups = roles.groups
     if groups is None:
         # A patient's rows belong together even if the id is dropped, or is the frame's index.
@@ -168,7 +179,7 @@ def features_and_groups(
         groups = [name for name, (_, repeats) in judged.items() if repeats]
     if groups:
         train.notes.append(
-            f"column(s) {', '.join(map(train.label, groups))} group the rows: those with one value "
+            f"column(s) {train.label(*groups)} group the rows: those with one value "
             "stay on one side of a split"
         )
     return used, groups

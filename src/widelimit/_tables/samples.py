@@ -39,7 +39,7 @@ def _notes(
         if len(classes) > 10:
             shown += ", …"
         task = f"classification into {len(classes)} classes ({shown})"
-    lines.append(("target", f"column {', '.join(map(tables[0].label, targets))}: {task}"))
+    lines.append(("target", f"column {tables[0].label(*targets)}: {task}"))
     return tuple((heading, printable(text)) for heading, text in lines)
 
 

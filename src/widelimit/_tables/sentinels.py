@@ -76,7 +76,7 @@ def refuse_sentinels(table: Table, codes: Mapping[str, Sequence[float]]) -> None
         return
     values = [f"{value:.15g}" for value in sorted({v for own in codes.values() for v in own})]
     raise InputError(
-        f"In column(s) {', '.join(map(table.label, names))} of {table.source}, the value(s) "
+        f"In column(s) {table.label(*names)} of {table.source}, the value(s) "
         f"{', '.join(values)} lie far from all the others, like a code for a missing value. If so, "
         "pass "
         + named("na_values", values if len(values) > 1 else values[0])

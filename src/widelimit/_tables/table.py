@@ -186,9 +186,9 @@ class Table:
         """Return a cell's location in words, for a message. `row` is a position in the frame."""
         return f"{self.source}, row {self.frame.index[row]}, column {self.label(name)}"
 
-    def label(self, name: str) -> str:
-        """Return how a message shows a column: its name in quotes, or its bare number."""
-        return repr(name) if self.has_names else name
+    def label(self, *names: str) -> str:
+        """Return how a message shows columns: their names in quotes, or their bare numbers."""
+        return ", ".join(map(repr, names) if self.has_names else names)
 
 
 def has_long_numbers(column: Array) -> bool:
@@ -227,6 +227,8 @@ def table_of_frame(
         source, found, raw_cells=raw_cells, problems=problems, applicable_options=["decimal"]
     )
     if levels := [level for level, name in enumerate(frame.index.names) if name is not None]:
-        index = frame.index.to_frame(index=False, allow_duplicates=True).iloc[:, levels]
+        index = pd.DataFrame(
+            {str(frame.index.names[i]): frame.index.get_level_values(i) for i in levels}
+        )
         table.saved_index = table_of_frame(source, index, decimal, na_values)
     return table

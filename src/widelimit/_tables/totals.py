@@ -73,7 +73,7 @@ def _find_totals(table: Table, targets: Sequence[str]) -> tuple[slice, str]:
         return slice(stop), "by its label"
     for row, samples in (count - 1, slice(-1)), (0, slice(1, None)):
         if sums := _sums(numeric, row, targets):
-            listed = ", ".join(map(table.label, sums[:10]))
+            listed = table.label(*sums[:10])
             return samples, f"since it is the sum of the others in column(s) {listed}"
     return slice(None), ""
 
