@@ -128,5 +128,5 @@ def read_amounts(
             + table.option_for("drop", name)
             + "."
         )
-    table.frame[name] = np.array([*values, np.nan])[words.codes]
+    table[name] = np.array([*values, np.nan])[words.codes]
     table.raw_cells.pop(name, None)

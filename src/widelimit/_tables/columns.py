@@ -33,7 +33,10 @@ class Columns:
     def __init__(self, tables: Sequence[Table], roles: Roles, choices: Choices) -> None:
         self._tables, self._train = tables, tables[0]
         self._roles, self._choices = roles, choices
-        self._categorical = {*roles.categorical, *self._train.declared_categories}
+        self._categorical = {
+            *roles.categorical,
+            *filter(tables[0].is_declared_categorical, tables[0].names),
+        }
         self.faults = Faults(self._train)
         self.units: dict[str, tuple[str, str]] = {}
         self.as_written: list[str] = []

@@ -117,7 +117,7 @@ def restore_text(
 ) -> None:
     """Turn a column back into the text that it was written as. None of `known` means missing."""
     if name in table.raw_cells and (known or not is_text_column(table, name)):
-        table.frame[name] = cleaned_text(table.raw_cells[name](), na_values, known)
+        table[name] = cleaned_text(table.raw_cells[name](), na_values, known)
 
 
 def keep_as_written(
@@ -221,7 +221,11 @@ def matrix(table: Table, features: Categories, rows: Array | slice) -> Array:
             # Adding 0 × NaN makes all the one-hot entries of a missing value NaN.
             columns.append((places == np.arange(len(known))[:, None]) + 0 * places)
     X = np.empty((count, sum(widths)))
+    block = np.empty((sum(widths), min(count, ROWS_IN_CACHE) + 8))  # odd sizes suit the cache
     for start in range(0, count, ROWS_IN_CACHE):
-        part = slice(start, start + ROWS_IN_CACHE)
-        X[part] = np.vstack([column[:, part] for column in columns]).T
+        part, stacked = (
+            slice(start, start + ROWS_IN_CACHE),
+            block[:, : min(count - start, ROWS_IN_CACHE)],
+        )
+        X[part] = np.concatenate([column[:, part] for column in columns], out=stacked).T
     return X

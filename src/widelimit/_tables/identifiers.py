@@ -20,7 +20,7 @@ INDIVIDUAL = (
 RECORD = "row|record|case|sample|serial|account|order|invoice|ticket|phone|transaction|sample code"
 NUMBER = "id|no|nr|nbr|num|number|code|key|idx|index"
 ROW_NUMBER_NAME = re.compile(
-    r"index|idx|row ?(num|number|no|names?|index)?|unnamed 0( \d+)?|level 0|(s|sl|sr) no"
+    r"index|idx|row ?(num|number|no|names?|index)|unnamed 0( \d+)?|level 0|(s|sl|sr) no|row"
 )
 INDIVIDUAL_NAME = re.compile(
     rf"id|[pu]id|mrn|ssn|u?subjid|(.* )?({INDIVIDUAL}) ?({NUMBER})|id ({INDIVIDUAL})"
@@ -37,7 +37,8 @@ MOST_KINDS = 12  # with no more than these, a column such as shop_id holds kinds
 NEARLY_ALL = 0.9  # the share of ids that are distinct, and of a range that a count must fill
 FEWEST_BY_FORM = 10  # distinct numbers, since fewer may count up by chance
 MOST_SEARCHED = 60  # in a wider table, such as one of pixels, only the outer columns may be ids
-COMPARED_VALUES, COMPARED_COLUMNS = 200, 20  # at most, to judge if a value's rows are alike
+# The most that are compared, to judge whether the rows with one value are alike.
+COMPARED_VALUES, COMPARED_ROWS, COMPARED_COLUMNS = 200, 20_000, 20
 
 
 class Identifies(enum.Enum):
@@ -52,7 +53,8 @@ def _words(name: str) -> str:
 
 
 def is_named_like_an_id(name: str) -> bool:
-    return any(each.fullmatch(_words(name)) for each in (ROW_NUMBER_NAME, INDIVIDUAL_NAME, ID_NAME))
+    words = _words(name)
+    return any(each.fullmatch(words) for each in (ROW_NUMBER_NAME, INDIVIDUAL_NAME, ID_NAME))
 
 
 def _mean_difference(table: Table, name: str, rows: Array, others: Array) -> float:
@@ -74,7 +76,7 @@ def share_of_columns_alike(table: Table, name: str) -> float:
     column = table[name]
     values = column if isinstance(column, np.ndarray) else column.codes
     rows = np.flatnonzero(~pd.isna(column))
-    rows = rows[values[rows] - values[rows].min() < COMPARED_VALUES]
+    rows = rows[values[rows] - values[rows].min() < COMPARED_VALUES][:COMPARED_ROWS]
     pairs = pd.Series(rows).groupby(values[rows]).agg(["first", "last"]).query("first != last")
     if len(pairs) < FEWEST_BY_FORM:
         return 0.0
@@ -127,7 +129,12 @@ def _by_name(name: str, distinct: int, count: int, coded: bool) -> Identifies | 
     words = _words(name)
     many = distinct > MOST_KINDS or distinct >= max(FEWEST_IDS, NEARLY_ALL * count)
     if ROW_NUMBER_NAME.fullmatch(words):
-        return Identifies.ROWS if many and 10 * distinct > count else None
+        # With few values, "index" may be a rating, and "row" a place in a theatre.
+        return (
+            Identifies.ROWS
+            if words not in ("index", "row") or (many and 10 * distinct > count)
+            else None
+        )
     if INDIVIDUAL_NAME.fullmatch(words) or (coded and re.fullmatch(INDIVIDUAL, words)):
         return Identifies.GROUPS if distinct >= FEWEST_IDS else None
     return Identifies.GROUPS if many and ID_NAME.fullmatch(words) else None
@@ -138,7 +145,7 @@ def identifies(table: Table, name: str) -> Identifies | None:
     if name == ROW_NAMES:
         return Identifies.ROWS
     column, by_name = table[name], table.has_names and is_named_like_an_id(name)
-    by_form = name not in table.declared_categories
+    by_form = not table.is_declared_categorical(name)
     if not isinstance(column, np.ndarray):
         distinct, sample = len(column.categories), sample_of(column)
         coded = sum(bool(CODE.fullmatch(word)) for word in sample) > NEARLY_ALL * len(sample)
@@ -146,8 +153,8 @@ def identifies(table: Table, name: str) -> Identifies | None:
             return found
         suspect = by_form and coded and distinct > MOST_KINDS
         return Identifies.GROUPS if suspect and share_of_columns_alike(table, name) >= 0.5 else None
-    columns = table.frame.columns
-    by_form = by_form and (len(columns) <= MOST_SEARCHED or name in (*columns[:2], *columns[-2:]))
+    place, width = table.frame.columns.get_loc(name), table.frame.shape[1]
+    by_form = by_form and (width <= MOST_SEARCHED or not 2 <= place < width - 2)
     if not (by_name or by_form) or (values := whole_numbers(column)) is None:
         return None
     if by_name and (found := _by_name(name, table.count_distinct(name), len(values), True)):

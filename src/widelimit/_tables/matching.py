@@ -52,7 +52,7 @@ def match_columns(train: Table, test: Table, targets: Sequence[str]) -> None:
     if extra := [name for name in test.names if name not in names]:
         test.notes.append(f"skipped columns that training lacks: {', '.join(extra[:10])}")
     if any(name not in test.frame or test.frame[name].isna().all() for name in targets):
-        test.frame = test.frame.drop(columns=list(targets), errors="ignore")
+        test.replace_frame(test.frame.drop(columns=list(targets), errors="ignore"))
         test.raw_cells = {
             name: cells for name, cells in test.raw_cells.items() if name in test.frame
         }
@@ -72,8 +72,8 @@ def pad_sparse(tables: Sequence[Table]) -> None:
     """Give LIBSVM tables the same columns, by adding zeros for those that each lacks."""
     indices = sorted({int(name) for table in tables for name in table.names if name.isdecimal()})
     for table in tables:
-        table.frame = table.frame.reindex(
-            columns=[*map(str, indices), *table.targets], fill_value=0.0
+        table.replace_frame(
+            table.frame.reindex(columns=[*map(str, indices), *table.targets], fill_value=0.0)
         )
 
 
@@ -85,7 +85,7 @@ def mask_numbers(table: Table, na_values: Sequence[str] | None) -> None:
     marks = pd.to_numeric(pd.Series(na_values or [], dtype=object), errors="coerce").dropna()
     for name in table.names if len(marks) else ():
         if not features.is_text_column(table, name):
-            table.frame[name] = np.where(np.isin(table[name], marks), np.nan, table[name])
+            table[name] = np.where(np.isin(table[name], marks), np.nan, table[name])
 
 
 def as_frame(value: Any, name: str) -> Any:

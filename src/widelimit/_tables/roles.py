@@ -123,10 +123,10 @@ def _judge(table: Table, name: str) -> tuple[str | None, bool]:
     column = table[name]
     if pd.isna(column[0]) and pd.isna(column).all():
         return (None if "" in table.problems else EMPTY), False
-    if name not in table.declared_categories and _holds_dates(table, name):
+    if not table.is_declared_categorical(name) and _holds_dates(table, name):
         return DATES, False
     identified = identifies(table, name)
-    if not identified and (name in table.declared_categories or not _is_free_text(table, name)):
+    if not identified and (table.is_declared_categorical(name) or not _is_free_text(table, name)):
         return None, False
     reason = ID if identified else TEXT
     if table.count_distinct(name) == pd.notna(column).sum():

@@ -12,7 +12,7 @@ from widelimit._tables.table import Table, name_key
 
 def _replace(table: Table, name: str, words: list[str]) -> None:
     """Put these words in place of a column's distinct values."""
-    table.frame[name] = text_from_codes([*words, None], as_text(table[name]).codes)
+    table[name] = text_from_codes([*words, None], as_text(table[name]).codes)
 
 
 def merge_spellings(table: Table, name: str) -> None:

@@ -53,7 +53,8 @@ def unique_names(names: Sequence[str]) -> list[str]:
 class Table:
     """A data frame whose columns are floats or a `TextColumn`, with facts about its source.
 
-    The frame's index holds the row numbers that an editor would show, for use in messages.
+    The frame's index holds the row numbers that an editor would show, for use in messages. Change
+    the frame only by assigning to `table[name]`, or with `replace_frame`.
 
     Attributes:
         source: What messages call the table, usually its file's path.
@@ -91,6 +92,7 @@ class Table:
     applicable_options: Collection[str] = ()
     saved_index: Table | None = None
     first_position: int = 0
+    _columns: dict[str, Column] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if not len(self.frame):
@@ -101,12 +103,21 @@ class Table:
         return list(self.frame.columns)
 
     def __getitem__(self, name: str) -> Column:
-        column = self.frame[name]
-        return column.to_numpy() if column.dtype == np.float64 else column.array
+        if name not in self._columns:  # since pandas is slow to give out a column
+            column = self.frame[name]
+            self._columns[name] = column.to_numpy() if column.dtype == np.float64 else column.array
+        return self._columns[name]
 
-    @property
-    def declared_categories(self) -> list[str]:
-        return [name for name, task in self.tasks.items() if task == "classification"]
+    def __setitem__(self, name: str, column: Column) -> None:
+        self.frame[name] = column
+        self._columns.pop(name, None)
+
+    def replace_frame(self, frame: Any) -> None:
+        self.frame = frame
+        self._columns.clear()
+
+    def is_declared_categorical(self, name: str) -> bool:
+        return self.tasks.get(name) == "classification"
 
     def exact(self, name: str) -> Column:
         """Return a column's values, as text if floats would merge long numbers that differ."""
@@ -129,7 +140,7 @@ class Table:
         def kept(cells: Callable[[], TextColumn]) -> TextColumn:
             return cells()[rows].remove_unused_categories()
 
-        self.frame = self.frame.iloc[rows].copy()
+        self.replace_frame(self.frame.iloc[rows].copy())
         self.raw_cells = {name: functools.partial(kept, f) for name, f in self.raw_cells.items()}
         self.first_position += rows.start or 0
         if self.saved_index:
@@ -179,7 +190,7 @@ class Table:
 
     def rename(self, names: Sequence[str]) -> None:
         new = dict(zip(self.names, names, strict=True))
-        self.frame = self.frame.set_axis(names, axis=1)
+        self.replace_frame(self.frame.set_axis(names, axis=1))
         self.raw_cells = {new[name]: cells for name, cells in self.raw_cells.items() if name in new}
 
     def locate(self, row: int, name: str) -> str:

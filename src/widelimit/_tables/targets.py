@@ -155,7 +155,7 @@ def drop_final_dots(train: Table, test: Table, name: str) -> None:
     if features.is_text_column(test, name):
         words, classes = test[name].categories, train[name].categories
         if all(word.endswith(".") and word not in classes for word in words):
-            test.frame[name] = test[name].rename_categories([word[:-1] for word in words])
+            test[name] = test[name].rename_categories([word[:-1] for word in words])
             test.notes.append("dropped the dot that ends each of its classes")
 
 

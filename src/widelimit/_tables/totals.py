@@ -94,7 +94,7 @@ def leave_out_totals(table: Table, targets: Sequence[str], choices: Choices, tra
     for name in table.names:  # a label may have been the only text among numbers
         if is_text_column(table, name) and name in table.raw_cells:
             mark = table.decimal or choices.decimal or "."
-            table.frame[name] = as_column(table.raw_cells[name](), mark, choices.na_values)
+            table[name] = as_column(table.raw_cells[name](), mark, choices.na_values)
     if not choices.total_row:
         raise InputError(
             f"Row {rows} of {table.source} looks like a total, {reason}. Pass "

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import math
 import re
+import struct
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,11 +16,13 @@ import pandas as pd
 from widelimit._errors import InputError
 from widelimit._runtime.extras import import_extra
 from widelimit._tables.choices import Choices
-from widelimit._tables.files.containers import require_room
+from widelimit._tables.files.containers import require_bytes, require_room
 from widelimit._tables.table import Table, has_long_numbers, keep_long_numbers, table_of_frame
 from widelimit._types import Array
 
 NUMPY = b"\x93NUMPY"  # the start of a .npy file
+BYTES_PER_ENTRY = 40  # of a LIBSVM file, in its sparse and dense copies
+MATLAB_COMPRESSED = 15  # the type of a compressed variable
 # The dtype that each value of an IDX file's third byte stands for. IDX is MNIST's format.
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 # The names, in lower case, under which arrays of features and of targets are recognised.
@@ -47,7 +51,7 @@ def add_labels(table: Table, y: Array, options: Choices, decimal: str = ".") -> 
             f"{table.source} has {len(table.frame)} samples, but {y.dtype} labels of shape "
             f"{y.shape}. Give one number or name for each, with the samples in rows."
         )
-    table.frame = table.frame.drop(columns=list(table.targets))
+    table.replace_frame(table.frame.drop(columns=list(table.targets)))
     for name in table.targets:
         table.raw_cells.pop(name, None)
     outputs: Array = y.reshape(len(y), -1).astype(LABEL_TYPES.get(y.dtype.kind, float))
@@ -57,7 +61,7 @@ def add_labels(table: Table, y: Array, options: Choices, decimal: str = ".") -> 
     labels = table_of_frame(
         "", pd.DataFrame(outputs, table.frame.index, table.targets), decimal, options.na_values
     )
-    table.frame = pd.concat([table.frame, labels.frame], axis=1)
+    table.replace_frame(pd.concat([table.frame, labels.frame], axis=1))
     table.raw_cells |= labels.raw_cells
     return table
 
@@ -111,17 +115,28 @@ def _from_matlab(source: str, array: Any) -> Array:
     return np.asarray(array)
 
 
+def _unpacked_matlab_size(content: bytes) -> int:
+    """Return the size of a MAT-file's variables, from the tag of type and size that starts each."""
+    tag = struct.Struct("<II" if content[126:128] == b"IM" else ">II")
+    start, total = 128, 0
+    while start + tag.size <= len(content):
+        kind, size = tag.unpack_from(content, start)
+        start += tag.size
+        if kind == MATLAB_COMPRESSED:
+            inner = zlib.decompressobj().decompress(content[start : start + 1000], tag.size)
+            total += tag.unpack(inner)[1]
+        start += size
+    return max(total, len(content))
+
+
 def read_matlab(source: str, content: bytes, options: Choices) -> list[Table]:
-    from scipy.io import loadmat, whosmat
+    from scipy.io import loadmat
 
     if content.startswith(b"MATLAB 7.3"):
         raise InputError(
             f"{source} is in MATLAB's HDF5 format. Save it again with save(..., '-v7')."
         )
-    # The arrays may be compressed, so their shapes are read first.
-    shapes = [shape for _, shape, _ in whosmat(io.BytesIO(content))]
-    rows = max((shape[0] for shape in shapes if shape), default=0) or 1
-    require_room(source, rows, sum(map(math.prod, shapes)) // rows)
+    require_bytes(source, 4 * _unpacked_matlab_size(content))
     loaded = loadmat(io.BytesIO(content)).items()
     return _tables_of_arrays(
         source, {k: _from_matlab(source, v) for k, v in loaded if k[:2] != "__"}, options
@@ -151,6 +166,7 @@ def read_libsvm(source: str, text: bytes, options: Choices) -> Table:
             "for each label."
         )
     reader = import_extra("sklearn.datasets", "files", "Reading LIBSVM files").load_svmlight_file
+    require_bytes(source, 2 * len(text) + BYTES_PER_ENTRY * text.count(b":"))
     X, y = reader(io.BytesIO(text), zero_based=True)
     require_room(source, *X.shape)
     first = int(X.indices.min(initial=1) > 0)  # indices usually start at 1

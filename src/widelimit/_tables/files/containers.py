@@ -8,7 +8,7 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from widelimit._errors import InputError
@@ -21,6 +21,7 @@ OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd7zXZ": lzma.open,
 }
 COPIES = 4  # copies of a text file's content in memory while it is decoded; binary needs one fewer
+BYTES_PER_TEXT = 420  # for each distinct text of a column, in its copies and their hash tables
 ZIP = b"PK\x03\x04"
 
 
@@ -37,14 +38,23 @@ def _read_within_budget(source: str, stream: Any) -> bytes:
     return b"".join(pieces)
 
 
-def require_room(source: str, rows: int, columns: int) -> None:
+def require_bytes(source: str, needed: float) -> None:
+    ledger().require(needed, f"Reading {source}", "Save part of it")
+
+
+def require_room(
+    source: str, rows: int, columns: int, texts: Iterable[Sequence[object]] = ()
+) -> None:
     """Raise unless the memory budget has room for a table of this size.
 
     It takes three float64 copies of the values (read, encoded and split), and ten numbers for each
-    row, for indices.
+    row, for indices. `texts` has the first cells of each text column. One in which those mostly
+    differ, as names do, takes far more.
     """
+    varied = sum(2 * len(set(cells)) > len(cells) for cells in texts)
     work = f"Loading the {rows * columns:,} values of {source}"
-    ledger().require(8 * rows * (3 * columns + 10), work, "Save part of it")
+    row_bytes = 8 * (3 * columns + 10) + BYTES_PER_TEXT * varied
+    ledger().require(rows * row_bytes, work, "Save part of it")
 
 
 def members(source: str, content: bytes) -> list[str]:

@@ -16,10 +16,9 @@ import pandas as pd
 
 from widelimit._errors import InputError
 from widelimit._runtime.extras import import_extra
-from widelimit._runtime.memory import ledger
 from widelimit._tables.choices import Choices
-from widelimit._tables.files.containers import ZIP, require_room
-from widelimit._tables.files.grid import read_grid
+from widelimit._tables.files.containers import ZIP, require_bytes, require_room
+from widelimit._tables.files.grid import SAMPLED_ROWS, read_grid
 from widelimit._tables.files.text import Records
 from widelimit._tables.table import Table, keep_long_numbers, name_key, table_of_frame
 from widelimit._wording import named
@@ -44,11 +43,7 @@ BYTES_PER_BYTE = 20  # the memory that each byte of JSON, Stata or an xls workbo
 COPIES_OF_ARROW = 4  # of its data: as read, as a frame, and as text that is spelt and tidied
 COMPRESSED_FRAME_STARTS = 0x184D2204, 0xFD2FB528  # of LZ4 and Zstandard
 FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d+)"[^>]*+(?<!/)>')
-BYTES_PER_SHEET_CELL = 150  # in the lists, frames and text that a cell passes through
-
-
-def _require_bytes(source: str, needed: float) -> None:
-    ledger().require(needed, f"Reading {source}", "Save part of it")
+BYTES_PER_SHEET_CELL = 250  # in the lists, frames and text that a cell passes through
 
 
 def _inspect_sheets(source: str, content: bytes) -> list[str]:
@@ -67,7 +62,7 @@ def _inspect_sheets(source: str, content: bytes) -> list[str]:
                 height = cell[2]
             area += int(height) * max(column_index_from_string(each.decode()) for each in letters)
             uncalculated |= bool(FORMULA_WITHOUT_VALUE.search(sheet))
-    _require_bytes(source, BYTES_PER_SHEET_CELL * area)
+    require_bytes(source, BYTES_PER_SHEET_CELL * area)
     return [UNCALCULATED] if uncalculated else []
 
 
@@ -78,7 +73,7 @@ def read_workbook(
     engine = "openpyxl" if content.startswith(ZIP) else "calamine"
     import_extra(engine.replace("calamine", "python_calamine"), "files", "Reading workbooks")
     if engine == "calamine":
-        _require_bytes(source, BYTES_PER_BYTE * len(content))
+        require_bytes(source, BYTES_PER_BYTE * len(content))
     caveats = _inspect_sheets(source, content) if engine == "openpyxl" else []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, never values
@@ -119,10 +114,20 @@ def _numbered_table(source: str, frame: Any, options: Choices) -> Table:
     return table_of_frame(source, numbered, options.decimal, options.na_values)
 
 
+def _is_text(arrow_type: Any) -> bool:
+    """Return whether an Arrow type's values become Python's strings, as dates do too."""
+    from pyarrow import types
+
+    return not any(
+        test(arrow_type) for test in (types.is_integer, types.is_floating, types.is_nested)
+    )
+
+
 def _table_of_arrow(source: str, arrow: Any, options: Choices) -> Table:
     import pyarrow
 
-    require_room(source, *arrow.shape)
+    heads = (column[:SAMPLED_ROWS].to_pylist() for column in arrow.columns if _is_text(column.type))
+    require_room(source, arrow.num_rows, arrow.num_columns, heads)
     saved = (arrow.schema.pandas_metadata or {}).get("index_columns", [])
     index = [name for name in saved if isinstance(name, str)]
     # Beside a null, long integers would otherwise become floats and lose digits.
@@ -143,7 +148,7 @@ def read_parquet(source: str, content: bytes, options: Choices) -> Table:
     rows = metadata.num_rows or 1
     require_room(source, rows, sum(chunk.num_values for chunk in chunks) // rows)
     texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
-    _require_bytes(source, COPIES_OF_ARROW * sum(each.total_uncompressed_size for each in texts))
+    require_bytes(source, COPIES_OF_ARROW * sum(each.total_uncompressed_size for each in texts))
     # A text that the file stores once is kept once, however many rows have it.
     shared = {each.path_in_schema for each in texts if each.has_dictionary_page}
     file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=list(shared))
@@ -164,14 +169,14 @@ def _unpacked_size(content: bytes) -> int:
 
 def read_feather(source: str, content: bytes, options: Choices) -> Table:
     feather = import_extra("pyarrow.feather", "files", "Reading Feather files")
-    _require_bytes(source, COPIES_OF_ARROW * _unpacked_size(content))
+    require_bytes(source, COPIES_OF_ARROW * _unpacked_size(content))
     arrow = feather.read_table(io.BytesIO(content), use_threads=False)
     return _table_of_arrow(source, arrow, options)
 
 
 def read_stata(source: str, content: bytes, options: Choices) -> Table:
     """A column is read as its value labels if all its values have one, and otherwise as numbers."""
-    _require_bytes(source, BYTES_PER_BYTE * len(content))
+    require_bytes(source, BYTES_PER_BYTE * len(content))
     with pd.read_stata(io.BytesIO(content), iterator=True) as reader:
         # pandas refuses a label that several values share, so each of those gets its value too.
         for labels in reader.value_labels().values():
@@ -211,7 +216,7 @@ def _json_cells(source: str, content: bytes) -> Any:
 
 def read_json(source: str, content: bytes, options: Choices) -> Table:
     """Read a list of records or of rows, or one of them on each line."""
-    _require_bytes(source, BYTES_PER_BYTE * len(content))
+    require_bytes(source, BYTES_PER_BYTE * len(content))
     cells = _json_cells(source, content)
     kinds = {key: pd.api.types.infer_dtype(column) for key, column in cells.items()}
     numeric = [key for key in kinds if kinds[key] in ("integer", "floating", "mixed-integer-float")]

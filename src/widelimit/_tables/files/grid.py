@@ -161,7 +161,7 @@ def _has_header(
     if not len(others):
         return all(map(is_text, row.filled))
     # Amounts such as "$5" count as numbers, in the columns that are full of them.
-    priced = [2 * sum(map(has_unit, column[:20])) > len(column[:20]) for column in body]
+    priced = [2 * sum(map(has_unit, column[:5])) > len(column[:5]) for column in body]
     first = [_bare(cell) if own else cell for cell, own in zip(first, priced, strict=False)]
     body = [
         list(map(_bare, cells)) if own else cells for cells, own in zip(body, priced, strict=True)
@@ -295,8 +295,11 @@ def read_grid(
     numbers = numbers if has_header else np.append(first.number, numbers)
     if not len(numbers):
         raise InputError(f"{source} has no rows of data.")
+    texts = [cells for cells in sample if any(map(is_text, cells[:5]))]
+    require_room(source, len(counts), width, texts)
     plain = _plain_numbers(body, sample, options)
     others = [place for place in range(width) if place not in plain]
+    require_room(source, len(counts), width, [sample[place] for place in others])
     cells = dict(zip(others, body.cells(others), strict=True))
     kept = [
         i for i in range(width) if headings[i] or i in plain or any(map(tidy, cells[i].categories))
