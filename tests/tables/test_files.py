@@ -547,7 +547,7 @@ def test_a_tight_budget_parses_smaller_pieces_or_refuses(load, monkeypatch):
 
 def test_points_that_may_group_thousands_are_refused_among_semicolons(load):
     content = "qm;Preis\n50;125.000\n60;189.000\n80;349.500\n"
-    with pytest.raises(wl.InputError, match="'125.000' could stand for decimals or thousands"):
+    with pytest.raises(wl.InputError, match=r"'125\.000' could stand for decimals or thousands"):
         load(content)
     assert load(content, decimal=".").y.tolist() == [125, 189, 349.5]
     assert load(content, decimal=",", task="regression").y.tolist() == [125_000, 189_000, 349_500]

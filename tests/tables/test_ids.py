@@ -64,7 +64,7 @@ def test_ids_are_left_out_and_amounts_are_not(kind, rows, rng):
 
 GROUP_IDS = {
     "patient_id": lambda who: who * 37 + 5000,
-    "SubjectID": lambda who: pd.Categorical(who),
+    "SubjectID": pd.Categorical,
     "user": lambda who: [f"user-{chr(945 + i % 15)}{'ab c'[i // 15]}" for i in who],
     "customer number": lambda who: 2**60 + who,
     "nr": lambda who: who + 1,

@@ -123,7 +123,9 @@ def test_an_earlier_releases_categories_encode_as_they_did():
     known = "#REF!", "$5", "Yes", "yes"
     layout = Layout(("k", "y"), True, (("k", known),), ("k",), ("y",), None, None, False)
     encoding = object.__new__(Encoding)
-    encoding.__setstate__({"layout": layout, "sentinels": (), "scalings": (), "fill": None})
+    encoding.__setstate__(
+        {"layout": layout, "sentinels": (), "scalings": (), "fill": None, "target_scale": 1.0}
+    )
     data = wl.Dataset(np.eye(4), np.arange(4.0))
     vars(data)["_encoding"] = encoding
     with pytest.warns(wl.RegimeWarning, match="YES"):

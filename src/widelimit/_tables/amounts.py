@@ -111,9 +111,10 @@ def read_amounts(
     if isinstance(words, np.ndarray):
         sizes = np.abs(np.nan_to_num(words))
         if unit == "%" and 0 < sizes.max() < 1:
+            row = int(sizes.argmax())
             raise InputError(
-                f"{table.locate(int(sizes.argmax()), name)} has {words[sizes.argmax()]:.15g}, which "
-                "could be a fraction, where training has percentages. Write them with the % sign."
+                f"{table.locate(row, name)} has {words[row]:.15g}, which could be a fraction, "
+                "where training has percentages. Write them with the % sign."
             )
         return
     missing = cells.missing_marks(na_values, cells.MISSING_AMONG_NUMBERS)
