@@ -408,8 +408,11 @@ def test_an_option_applies_if_any_of_the_files_uses_it(load):
     features, labels = saved(lambda buffer: np.save(buffer, X)), "\n".join(LABELS)
     data = load(features, labels=labels.encode("mac-roman"), encoding="mac-roman")
     assert np.array_equal(data.decode(data.y), LABELS)
-    assert np.array_equal(load(FORMS["parquet"], FORMS["pipes"], separator="|").X_test, X)
-    assert np.array_equal(load(CLEAN, saved(two_sheets), sheet="two").X_test, X)
+    others = FRAME.assign(a=FRAME["a"] / 2)
+    assert np.array_equal(load(saved(others.to_parquet), FORMS["pipes"], separator="|").X_test, X)
+    assert np.array_equal(
+        load(others.to_csv(index=False), saved(two_sheets), sheet="two").X_test, X
+    )
     with pytest.raises(wl.InputError, match=r"^sheet does nothing"):
         load(CLEAN, saved(two_sheets), sheet="one", test_sheet="two")
 

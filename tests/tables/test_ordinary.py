@@ -175,7 +175,8 @@ def test_a_total_is_refused_and_settled_either_way(kind, read):
     frame = TOTALS[kind]
     with pytest.raises(wl.InputError, match=r"^Row .* total_row=True.*total_row=False"):
         read(frame)
-    data = read(frame, test=frame, total_row=True)
+    doubled = frame.map(lambda cell: cell if isinstance(cell, str) else 2 * cell)
+    data = read(frame, test=doubled, total_row=True)
     assert np.array_equal(np.abs(data.X[:, 0]).round(2), SALES["a"])
     assert data.X_test.shape == (ROWS, 1)
     assert read(frame, total_row=False, keep="a").n == ROWS + 1
