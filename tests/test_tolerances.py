@@ -98,7 +98,7 @@ def test_float32_training(log_rate, activation, seed):
 @given(st.sampled_from(["vanishing", "lazy_paired", "lazy_iid", "mirrored"]), times, seeds)
 def test_a_simulated_time_does_not_depend_on_the_others(model, asked, seed):
     def total(time):
-        sizes = {"repeats": 1, "n_test": 5, "seed": seed, "max_steps": 400}
+        sizes = {"repeats": 1, "n_test": 5, "seed": seed, "max_steps": 1000}
         return wl.two_layer.simulate(model, "tanh", 6, 2, 4, time=time, **sizes).total
 
     asked = [min(time, 40) if time < np.inf else time for time in asked]

@@ -478,10 +478,10 @@ def test_a_lanczos_block_waits_twice_and_copies_twice(stand_in, rng):
 @pytest.mark.parametrize(
     ("options", "counts"),
     [
-        ({"solver": "dense", "subtract_init": True}, (2, 10)),
-        ({"solver": "dense"}, (32, 49)),
-        ({"solver": "lanczos", "subtract_init": True}, (24, 38)),
-        ({"solver": "lanczos"}, (45, 68)),
+        ({"solver": "dense", "subtract_init": True}, (2, 11)),
+        ({"solver": "dense"}, (32, 50)),
+        ({"solver": "lanczos", "subtract_init": True}, (24, 39)),
+        ({"solver": "lanczos"}, (45, 69)),
     ],
 )
 def test_the_traffic_of_a_forecast_does_not_grow_with_its_steps(stand_in, options, counts, rng):

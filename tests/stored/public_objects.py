@@ -172,7 +172,7 @@ def train(model, lr=1e-3):
         yield {"test_loss": loss}
 
 
-COPIES = {"width": 256, "copies": [8, 16]}
+COPIES = {"width": 256, "copies": [8, 16], "rtol": 0.5}
 # The names of those that need PyTorch start with this.
 TORCH = "torch"
 OBJECTS |= {

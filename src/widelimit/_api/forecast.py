@@ -179,7 +179,7 @@ def predict(
     method: str = "auto",
     discrete: bool = False,
     reduction: str = "sum",
-    ridge: float = 0.0,
+    ridge: float | None = None,
     subtract_init: bool = False,
     solver: str = "auto",
     rtol: float | None = None,
@@ -191,7 +191,7 @@ def predict(
     """The mean output Θ(X, train) g(Θ) y on new rows, after training for `step` steps.
 
     By default it stops at the step that does best on a held-out fifth of the training rows, which
-    takes a forecast more. With a `ridge`, or on a mixture, it trains to the end, as `np.inf` does.
+    takes a forecast more. With a `ridge`, even of 0, or on a mixture, it trains to the end.
 
     X has shape (m, p), and the result (m,) or (m, k), like `data.y`. For classes it holds scores:
     take the sign for two, or the largest for more. `method` is "kernel" or "equivalent", and the
@@ -212,14 +212,9 @@ def predict(
             "prior='network').mean."
         )
     _checks.flag(subtract_init, "subtract_init")
-    descent = DescentOptions.checked(
-        check_steps([math.inf if step is None else step], discrete, "step"),
-        lr,
-        discrete,
-        reduction,
-        ridge,
-        True,
-    )
+    steps = check_steps([math.inf if step is None else step], discrete, "step")
+    penalty = 0.0 if ridge is None else ridge
+    descent = DescentOptions.checked(steps, lr, discrete, reduction, penalty, True)
     _checks.choice(method, "method", ["auto", *(m.name for m in METHODS.values() if m.kernels)])
     chosen = METHODS["kernel" if method == "auto" else method]
     layers = _trained(net, kernel, chosen)
@@ -230,7 +225,7 @@ def predict(
     with then(lambda: judge_descent(chosen, layers, data)), accounting(), place.running():
         samples = samples_of(data, request, n_test=0)
         samples = altered(samples, X_test=new_rows(samples, X, "X").view(), y_test=None)
-        if step is None and not descent.ridge and isinstance(data, Dataset):
+        if step is None and ridge is None and isinstance(data, Dataset):
             steps = np.array([_step_chosen_on_held_out_rows(chosen, layers, data, request)])
             request = request._replace(descent=descent._replace(steps=steps))
         problem = kernel_problem(chosen.kernels, layers, samples, request, place)

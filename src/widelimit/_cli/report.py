@@ -32,7 +32,7 @@ from widelimit._results.curve import (
     initial_output_gap,
     json_ready,
 )
-from widelimit._results.margins import score
+from widelimit._results.margins import Score, score
 from widelimit._runtime.extras import import_extra
 from widelimit._theory.coefficients import coefficients
 from widelimit._wording import Lines, as_summary, printable
@@ -212,6 +212,13 @@ def judgement(found: Assessment, samples: Samples, can_predict: bool) -> Lines:
     return lines
 
 
+def _best_of_several(found: Assessment) -> Lines:
+    if found.score is None or found.margin is None or not found.baseline:
+        return []
+    shown = Score(found.score, found.margin, found.metric == "test_error")
+    return [("best", f"{found.metric.replace('_', ' ')} {shown} ({BY_HALVES} network and step)")]
+
+
 def _cost(curves: Sequence[Curve]) -> Lines:
     """Return the summary line for the forecasts' cost. Plain real training is left out."""
     costs = [
@@ -309,6 +316,8 @@ def report(
         _draw(args.plot, title, results, found)
     print_summary(samples.summary + _describe(args, nets, results, how, recipe), args.json)
     lines = [] if args.json else _print_curves(results, samples.independent_rows)
+    if len(nets) > 1:
+        lines += _best_of_several(found)
     lines += _cost(curves)
     lines += judgement(found, samples, can_predict)
     print_summary(lines + _next_steps(samples, recipe), args.json)

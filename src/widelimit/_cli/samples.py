@@ -63,7 +63,7 @@ def _split(args: argparse.Namespace, data: Dataset, numbers: Array) -> Samples:
         how = f"{len(parts[0][0])} to train, {len(parts[0][1])} to test{how}"
     if (units := rows.units.max() + 1) < data.n:
         together = "Each group stays" if rows.grouped else "Identical rows stay"
-        how += f". {together} on one side, which leaves {units} to split"
+        how += f". {together} together, which leaves {units} to split"
     folds = [dataset.divided(data, *part) for part in parts]
     return Samples(folds, [("rows", how)], [numbers[test] for _, test in parts], was_split=True)
 

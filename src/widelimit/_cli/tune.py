@@ -25,7 +25,7 @@ from widelimit._results import ranking
 from widelimit._results.choosing import best_choice
 from widelimit._results.curve import Curve
 from widelimit._results.grids import varying_in
-from widelimit._results.margins import Score
+from widelimit._results.margins import Score, own_margin
 from widelimit._results.ranking import Candidate, Ranking
 
 RATES = {name: "{:g}:{:g}".format(*kind.usual_rates) for name, kind in OPTIMISER_KINDS.items()}
@@ -120,10 +120,14 @@ def _table(found: Ranking) -> list[dict[str, Any]]:
         if each.curve is None:
             rows.append(row | {"test loss": "diverged"})
             continue
-        bar = 0 if each.dropped else each.error_bar  # which would come from very few runs
-        row |= {"best epoch": each.curve.best_epoch, "test loss": Score(each.test_loss, bar, False)}
+        best = each.curve.best_epoch or 0
+        scores = {"test loss": Score(each.test_loss, each.error_bar, False)}
         if each.test_error is not None:
-            row["test error"] = Score(each.test_error, 0, True)
+            bar = own_margin(each.curve, "test_error", best)
+            scores["test error"] = Score(each.test_error, bar, True)
+        row["best epoch"] = best
+        for name, score in scores.items():  # a dropped candidate's bars come from very few runs
+            row[name] = str(score).partition(" ±")[0] if each.dropped else str(score)
         rows.append(row | {"": "rough" if each.dropped else ""})
     return rows
 

@@ -61,7 +61,8 @@ class WidthCurve(_BySize):
         peak_width: Where double descent peaks, or None if the loss has no peak.
         enough_width: From this width on, the loss is within 5% of `limit_loss` or below it. It is
             None if that takes over a million units for each row.
-        best_width, best_loss: Where the loss is least, which is usually at infinite width.
+        best_width, best_loss: Where the loss is least, which is usually at infinite width. Each
+            half of the test rows is scored at the width that the other half chose.
         ridge: The penalty on the readout.
         idle_share: The share of units that are off, or nearly so, on the training rows. Where it is
             large, as deep in a ReLU network, the curve is too low up to the peak.

@@ -72,6 +72,9 @@ def curve_by_width(
     floor = ROUNDING * float(np.square(data.y).mean())
     limit, scan = float(losses[count]), np.maximum(losses[count + 1 :], floor)
     finite_is_best = scan.min() < (1 - 1e-6) * limit
+    # Each half of the test rows is scored at the width that the other half chose.
+    one, other = (losses + found.contrast)[count:] / 2, (losses - found.contrast)[count:] / 2
+    best_loss = float(one[other.argmin()] + other[one.argmin()])
     return WidthCurve(
         widths,
         losses[:count],
@@ -83,7 +86,7 @@ def curve_by_width(
         _peak(scanned, scan),
         _enough(scanned, scan, max(limit, floor)),
         float(scanned[scan.argmin()]) if finite_is_best else math.inf,
-        float(scan.min()) if finite_is_best else limit,
+        best_loss if finite_is_best else limit,
         ridge,
         fit.idle_share(),
     )

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.dataset import Dataset, held_out_rows
 from widelimit._descriptions.layers import Layers
 from widelimit._kernels.kernel import Kernel
 from widelimit._runtime.memory import accounting
@@ -35,9 +35,10 @@ ROUNDING = 1e-9  # a row's unexplained variance is zero below this share of K(x,
 
 
 class ByWidth(NamedTuple):
-    """Means over the test rows, at each width."""
+    """Means over the test rows, at each width. `contrast` is that of `bias` between halves."""
 
     bias: Array
+    contrast: Array
     variance: Array
     error: Array | None
 
@@ -190,18 +191,21 @@ class RandomFeatures:
         targets = data.y_test.reshape(len(data.y_test), -1)
         (m, k), has_classes = targets.shape, data.classes is not None
         fits = self._fits(widths)
-        bias, spread, error = np.zeros((3, len(widths)))
+        bias, contrast, spread, error = np.zeros((4, len(widths)))
+        halves = held_out_rows(data).halves()
         row_bytes = 8 * (4 * data.n + len(widths) * (3 * k + 8) + 4 * k * -(-DRAWS // m))
         # At the peak the noise swamps the mean, which a huge factor stands for.
         noise = (fits.covariances * np.where(fits.at_peak, 1e30, 1)[:, None, None])[:with_errors]
         for rows in backend.memory().batches(m, row_bytes, MOST_ROWS):
             with accounting():
                 means, spreads = self._on_test_rows(data.X_test[rows], fits)
-            bias += np.square(means - targets[rows, None]).sum(axis=(0, 2))
+            losses = np.square(means - targets[rows, None]).sum(axis=2) / (2 * m)
+            bias += losses.sum(axis=0)
+            contrast += halves[rows] @ losses
             spread += spreads.sum(axis=0)
             if has_classes:
                 first = np.ascontiguousarray(means[:, :with_errors]), targets[rows]
                 error[:with_errors] += self._errors(*first, spreads[:, :with_errors], noise)
         variance = np.maximum(spread * np.trace(fits.covariances, axis1=1, axis2=2) / (2 * m), 0)
         variance[fits.at_peak & (variance > 0)] = np.inf
-        return ByWidth(bias / (2 * m), variance, error[:with_errors] / m if has_classes else None)
+        return ByWidth(bias, contrast, variance, error[:with_errors] / m if has_classes else None)
