@@ -36,6 +36,7 @@ DAYS = pd.Series(pd.date_range("2020-01-01", periods=ROWS))
 FEW_DAYS = DAYS[STEPS % 4].reset_index(drop=True)
 LEFT_OUT = {
     "firms": ("free text", [f"Firm {i * 37} Ltd" for i in STEPS]),
+    "firms as categories": ("free text", pd.Categorical([f"Firm {i}" for i in STEPS])),
     "tickets": ("free text", [f"PC {i * 37}" if i % 4 == 0 else str(i * 991) for i in STEPS]),
     "nothing": ("empty", None),
     "timestamps": ("dates", DAYS),
@@ -144,6 +145,7 @@ def test_a_spreadsheets_errors_are_missing_values(error, read):
 def test_a_refusal_names_every_column_at_fault(read):
     faulty = {
         "typo": [*BASE["a"][1:], "1..5"],
+        "mostly a word": np.where(STEPS % 3, "unknown", BASE["a"].astype(str)),
         "huge": [*BASE["a"][1:], np.inf],
         "units": ["5 kg", "3 lb", "2 kg"] * 20,
         "coded": np.where(STEPS % 9, BASE["a"], -999),

@@ -73,9 +73,12 @@ def count_values(words: TextColumn) -> int:
 
 def is_mistyped_numbers(words: TextColumn) -> bool:
     """Return whether a text column is one of numbers, in which some cells are something else."""
-    if not mostly(words, is_number):
-        return False
     sample = sample_of(words)
+    distinct = pd.Categorical(list(set(sample)))  # since one word, as "unknown", may fill most rows
+    if not (
+        mostly(words, is_number) or (len(distinct) > FEW_LEVELS and mostly(distinct, is_number))
+    ):
+        return False
     if not all(word.isdecimal() for word in sample if is_number(word)):
         return True
     strays = [word for word in sample if is_text(word)]
@@ -159,7 +162,13 @@ def _stray_text_error(table: Table, name: str, remedy: str) -> InputError:
             return InputError(f"{start} below numbers, like a footer. Remove that row.")
     return InputError(
         f"{table.locate(row, name)} has {words[row]!r} where numbers are expected. Correct it, "
-        "check " + named("decimal") + ", or " + remedy + "."
+        "add it to "
+        + named("na_values")
+        + " if it means missing, check "
+        + named("decimal")
+        + ", or "
+        + remedy
+        + "."
     )
 
 

@@ -16,6 +16,7 @@ from widelimit._tables.choices import Choices
 from widelimit._tables.faults import Faults
 from widelimit._tables.identifiers import (
     CODE,
+    FEWEST_IDS,
     NEARLY_ALL,
     Identifies,
     identifies,
@@ -111,9 +112,12 @@ def _is_free_text(table: Table, name: str) -> bool:
     if isinstance(words, np.ndarray) or features.is_mistyped_numbers(words):
         return False
     distinct = len(words.categories)
+    nearly_unique = distinct >= NEARLY_ALL * (words.codes >= 0).sum()
+    if table.is_declared_categorical(name):
+        return bool(nearly_unique and distinct > MAX_CATEGORIES)
     if distinct > MAX_CATEGORIES:  # of which some may be spellings of one value
         return distinct > 4 * MAX_CATEGORIES or features.count_values(words) > MAX_CATEGORIES
-    return distinct > 5 and distinct >= NEARLY_ALL * (words.codes >= 0).sum()
+    return bool(nearly_unique and distinct > FEWEST_IDS)
 
 
 def _judge(table: Table, name: str) -> tuple[str | None, bool]:
@@ -126,7 +130,7 @@ def _judge(table: Table, name: str) -> tuple[str | None, bool]:
     if not table.is_declared_categorical(name) and _holds_dates(table, name):
         return DATES, False
     identified = identifies(table, name)
-    if not identified and (table.is_declared_categorical(name) or not _is_free_text(table, name)):
+    if not identified and not _is_free_text(table, name):
         return None, False
     reason = ID if identified else TEXT
     if table.count_distinct(name) == pd.notna(column).sum():

@@ -238,17 +238,25 @@ def _plain_numbers(
         *map(str.upper, missing),
         *(s for s in MIXED_CASE_MISSING if s.lower() in missing),
     ]
-    columns = body.read(range(len(sample)), decimal=mark, na_values=spellings)
+    # A column that starts with text would be parsed in vain.
+    places = [
+        place
+        for place, column in enumerate(sample)
+        if not any(is_text(cell) and cell.lower() not in missing for cell in column[:1])
+    ]
+    if not places:
+        return {}
+    columns = dict(zip(places, body.read(places, decimal=mark, na_values=spellings), strict=True))
     sure = options.decimal or any(
-        mark in own and column.dtype.kind == "f"
-        for own, column in zip(proven_marks, columns, strict=False)
+        mark in proven_marks[place] and column.dtype.kind == "f"
+        for place, column in columns.items()
     )
     # Unless the mark is known to be a point, any point in the text might separate thousands.
     # Without points, the mark must be known or there must be no commas either.
     sure = (sure and mark == ".") or ((sure or not body.has(b",")) and not body.has(b"."))
     return {
         place: column.to_numpy(float)
-        for place, column in enumerate(columns)
+        for place, column in columns.items()
         if column.dtype.kind in ("iuf" if sure else "iu") and column.notna().any()
     }
 
@@ -295,8 +303,6 @@ def read_grid(
     numbers = numbers if has_header else np.append(first.number, numbers)
     if not len(numbers):
         raise InputError(f"{source} has no rows of data.")
-    texts = [cells for cells in sample if any(map(is_text, cells[:5]))]
-    require_room(source, len(counts), width, texts)
     plain = _plain_numbers(body, sample, options)
     others = [place for place in range(width) if place not in plain]
     require_room(source, len(counts), width, [sample[place] for place in others])
