@@ -16,7 +16,7 @@ TREES = {
 }
 REACHING_UP = "plot", "from_torch", "to_torch"  # methods that import a higher layer when called
 OF_THE_LANGUAGE = {"_make", "_replace", "_fields", "_asdict", "_field_defaults", "_getframe"}
-OF_TORCH = {"_foreach_mul_", "_modules"}  # widely used, for all their underscores
+OF_TORCH = {"_foreach_mul_", "_modules", "_version"}  # widely used, for all their underscores
 OF_CUPY = {"_core", "_routines_linalg"}  # its only switch for TF32
 
 

@@ -31,6 +31,7 @@ CLASSES = {
     # The parts of those.
     "widelimit._api.posterior": "Question",
     "widelimit._descriptions.functions": "BuiltIn",
+    "widelimit._descriptions.rate_table": "RateTable",
     "widelimit._errors": "MissingExtraError NoDeviceError NotCoveredError",
     "widelimit._pytorch.narrow.layers": "InputOrder PairedDropout TiedReadout",
     "widelimit._pytorch.narrow.units": "ParameterUnits Units",

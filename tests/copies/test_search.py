@@ -51,12 +51,9 @@ def test_a_tie_at_the_edge_gives_no_advice(data):
     assert "Try" not in repr(wl.tune(NET, data, rates(0.01, 0.0101, 0.0102)))
 
 
-@quietly
-def test_when_everything_diverges_there_is_no_best(data):
-    found = wl.tune([NET, wl.MLP(width=[30])], data, rates(10, 30))
-    assert [each.diverged for each in found] == [True] * 4
+def test_when_everything_diverges_there_is_no_ranking(data):
     with pytest.raises(wl.DivergenceError, match="even at lr=10"):
-        assert found.best
+        wl.tune([NET, wl.MLP(width=[30])], data, rates(10, 30))
 
 
 def test_two_lambdas_are_two_settings(data):

@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from widelimit._descriptions.recipe import rate_at
 
 torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional
+built = pytest.importorskip("widelimit._pytorch.narrow.real_model").built
 
 
 @pytest.fixture(autouse=True)
@@ -165,7 +167,7 @@ def test_what_cannot_be_described_is_refused_by_name(make, message):
 
 
 @pytest.mark.parametrize("options", [{}, {"init": "he"}, {"norm": "layer"}], ids=str)
-def test_a_trained_module_draws_a_warning(options, digits):
+def test_a_trained_module_is_refused(options, digits):
     fresh = wl.MLP(width=[256, 256], **options)
     module = fresh.to_torch(64, 10)
     optimiser, X = torch.optim.Adam(module.parameters(), 3e-3), torch.tensor(digits.X).float()
@@ -175,8 +177,67 @@ def test_a_trained_module_draws_a_warning(options, digits):
         optimiser.step()
     loaded = fresh.to_torch(64, 10)
     loaded.load_state_dict(module.state_dict())
-    with pytest.warns(wl.RegimeWarning, match="looks trained"):
+    with pytest.raises(wl.InputError, match=r"looks trained.*new_weights=True"):
         wl.MLP.from_torch(loaded)
+    assert wl.MLP.from_torch(loaded, new_weights=True).width == fresh.width
+
+
+@pytest.mark.parametrize("function", [wl.train, wl.forecast])
+def test_light_training_that_leaves_no_gradient_is_noticed(function, rng):
+    module, data = chain(nn.ReLU()), random_data(rng, classes=3)
+    optimiser = torch.optim.Adam(module.parameters())
+    for _ in range(10):
+        module(torch.tensor(data.X).float()).square().mean().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    with pytest.raises(wl.InputError, match="updated many times"):
+        function(module, data, recipe=wl.Recipe(lr=1e-4, epochs=1))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda weight, scale: nn.init.normal_(weight, 0, scale),
+        lambda weight, scale: nn.init.uniform_(weight, -scale, scale),
+        lambda weight, scale: nn.init.trunc_normal_(weight, 0, scale, -scale, scale),
+        lambda weight, scale: nn.init.trunc_normal_(weight, 0, scale, -2 * scale, 2 * scale),
+        nn.init.orthogonal_,
+    ],
+)
+def test_a_module_that_is_drawn_again_at_any_scale_is_new(draw, rng):
+    module = chain(nn.ReLU(), nn.Linear(40, 40), nn.ReLU())
+    for _ in range(15):
+        for linear in module[::2]:
+            draw(linear.weight, 10 ** rng.uniform(-2, 0))
+            nn.init.zeros_(linear.bias)
+        assert wl.MLP.from_torch(module).width == (40, 40)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("place", ["copy", "trace", "run", "build"])
+def test_a_notice_that_was_made_an_error_is_not_blamed_on_the_module(place):
+    def notice(here):
+        if here == place:
+            warnings.warn("going away", DeprecationWarning, stacklevel=1)
+
+    class Noisy(nn.Module):
+        def __getstate__(self):
+            notice("copy")
+            return super().__getstate__()
+
+        def forward(self, x):
+            notice("run" if isinstance(x, torch.Tensor) else "trace")
+            return x.relu()
+
+    def build(width):
+        notice("build")
+        return nn.Sequential(nn.Linear(8, width), Noisy(), nn.Linear(width, 3))
+
+    def read():
+        wl.MLP.from_torch(built(build, 40))
+
+    with pytest.raises(DeprecationWarning, match="going away"):
+        read()
 
 
 def test_fresh_modules_never_look_trained_or_unusual(rng):
@@ -222,8 +283,8 @@ def test_optimisers_are_read():
             read(kind, **options)
     optimiser = torch.optim.SGD(chain().parameters(), 0.1)
     torch.optim.lr_scheduler.LinearLR(optimiser, 0.5)
-    with pytest.raises(wl.InputError, match="a scheduler drives it"):
-        wl.Recipe.from_torch(optimiser, epochs=1)
+    with pytest.raises(wl.InputError, match="A scheduler drives"):
+        read_recipe(optimiser)
     assert read_recipe(optimiser, warmup=5, schedule="constant").lr == 0.1
     optimiser = torch.optim.SGD(chain().parameters(), 0.1)
     torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.3, total_steps=9, cycle_momentum=False)
@@ -369,11 +430,11 @@ def test_an_optimiser_with_a_hook_is_refused():
         read_recipe(optimiser)
 
 
-def test_the_full_batch_is_a_guess_that_is_said_aloud():
+def test_the_batches_are_not_guessed():
     optimiser = torch.optim.Adam(chain().parameters())
-    with pytest.warns(wl.RegimeWarning, match="batch_size=None"):
-        guessed = wl.Recipe.from_torch(optimiser, epochs=20)
-    assert guessed == read_recipe(optimiser, batch_size=None)
+    with pytest.raises(wl.InputError, match="batch_size=None"):
+        wl.Recipe.from_torch(optimiser, epochs=20)
+    assert read_recipe(optimiser, batch_size=None) == wl.Recipe(lr=1e-3, epochs=20)
 
 
 def test_a_cyclic_scheduler_needs_its_peak_rate():
@@ -384,26 +445,14 @@ def test_a_cyclic_scheduler_needs_its_peak_rate():
     assert read_recipe(optimiser, schedule="linear", lr=1e-3).lr == 1e-3
     del scheduler
     gc.collect()
-    with pytest.warns(wl.RegimeWarning, match="peak rate, so give that as lr"):
+    with pytest.raises(wl.InputError, match="peak rate, so give that as lr"):
         read_recipe(optimiser, schedule="linear")
-
-
-def test_a_scheduler_that_the_recipe_drops_draws_a_warning():
-    schedulers, kept = torch.optim.lr_scheduler, []
-    for attach, options in (
-        (lambda optimiser: schedulers.StepLR(optimiser, 5), {"warmup": 5}),
-        (schedulers.ReduceLROnPlateau, {}),
-    ):
-        kept.append(attach(optimiser := torch.optim.Adam(chain().parameters())))
-        with pytest.warns(wl.RegimeWarning, match="schedule='constant'"):
-            dropped = read_recipe(optimiser, **options)
-        assert dropped == read_recipe(optimiser, schedule="constant", **options)
 
 
 def test_a_function_of_the_epoch_is_told_from_one_of_the_share():
     optimiser = torch.optim.Adam(chain().parameters())
     for schedule in lambda e: 0.95**e, lambda e: 0.1 ** (e // 10), lambda t: min(1, (t + 1) / 100):
-        with pytest.warns(wl.RegimeWarning, match=r"f\(int\(20 \* share\)\)"):
+        with pytest.raises(wl.InputError, match="name its argument share"):
             read_recipe(optimiser, schedule=schedule)
     for schedule in lambda s: 1 - s, lambda s: 0.1**s, lambda s: 1, lambda share: 0.95**share:
         assert read_recipe(optimiser, schedule=schedule).schedule is schedule

@@ -81,25 +81,37 @@ CLASSES = np.arange(12) % 3
     ("y", "kind"),
     [
         (1.0 * CLASSES, "class numbers"),
+        (CLASSES - 1.0, "class numbers"),
+        (10.0 * CLASSES[:, None] + 10, "class numbers"),
         (np.eye(3)[CLASSES], "one-hot rows"),
+        (0.9 * np.eye(3)[CLASSES] + 0.1 / 3, "several labels or probabilities"),
         (np.tri(3)[CLASSES], "several labels"),
     ],
 )
-def test_the_squared_error_on_labels_is_said_aloud(y, kind, function, rng):
+def test_labels_that_are_stored_as_amounts_get_a_question(y, kind, function, rng):
     net, X = wl.MLP(width=[4]), rng.standard_normal((12, 2))
 
     def losses(data, loss="auto"):
-        return function(net, data, recipe=wl.Recipe(lr=0.01, epochs=1, loss=loss)).train_loss
+        recipe = wl.Recipe(lr=0.01, epochs=1, loss=loss)
+        return function(net, data.standardized(), recipe=recipe).train_loss
 
-    with pytest.warns(wl.RegimeWarning, match=f"{kind}.*loss='mse'"):
-        guessed = losses(wl.Dataset(X, y).standardized())
-    assert np.array_equal(guessed, losses(wl.Dataset(X, y).standardized(), "mse"))
-    assert np.array_equal(guessed, losses(wl.Dataset(X, y, task="regression").standardized()))
+    for loss in "auto", "cross_entropy":
+        with pytest.raises(wl.InputError, match=f"{kind}.*loss='mse'"):
+            losses(wl.Dataset(X, y), loss)
+    assert np.array_equal(
+        losses(wl.Dataset(X, y), "mse"), losses(wl.Dataset(X, y, task="regression"))
+    )
 
 
-def test_the_commands_say_so_too(run):
-    warned = run(f"train {TABLES / 'onehot.npz'} --epochs 1 --width 4").err
-    assert re.search("one-hot rows.*--task classification.*--loss mse", warned)
+@pytest.mark.parametrize("command", ["train", "forecast", "tune"])
+def test_the_commands_ask_too(command, run, rng):
+    options = " --epochs 1 --width 4"
+    asked = run(f"{command} {TABLES / 'onehot.npz'}" + options, status=2).err
+    assert re.search("one-hot rows.*--task classification.*--loss mse", asked)
+    # These lie so far from zero that the commands would standardise them.
+    np.savez("soft.npz", X=rng.standard_normal((60, 2)), y=rng.dirichlet([50] * 3, 60))
+    assert "probabilities" in run(f"{command} soft.npz" + options, status=2).err
+    assert "standardised, so losses" in run(f"{command} soft.npz --loss mse" + options).out
 
 
 def test_a_constant_target_is_only_shifted():

@@ -136,6 +136,47 @@ def test_updates_lost_to_float32_are_measured(lr, lost, recwarn, rng):
         assert stated == pytest.approx(1 - single / double, abs=0.02)
 
 
+@pytest.mark.parametrize(("lr", "dtype"), [(1e-7, "float64"), (1e-2, "float32")])
+def test_descent_takes_float64_only_where_float32_would_lose_the_updates(lr, dtype, rng):
+    X = rng.normal(size=(40, 3))
+    net, data = wl.Network("relu", 1, width=4096), wl.Dataset(X, X[:, 0])
+    default, chosen = (wl.train(net, data, [0, 50], lr=lr, **own) for own in ({}, {"dtype": dtype}))
+    assert np.array_equal(default.train_loss, chosen.train_loss)
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype"),
+    [
+        ({"optimizer": "sgd", "lr": 1e-8}, "float64"),
+        ({"optimizer": "sgd", "lr": 1e-9, "momentum": 0.9}, "float64"),
+        ({"optimizer": "adam", "lr": 1e-9}, "float64"),
+        ({"optimizer": "sgd", "lr": 1e-3, "warmup": 30}, "float32"),
+        ({"optimizer": "adamw", "lr": 1e-5, "schedule": "cosine"}, "float32"),
+    ],
+)
+def test_so_does_a_recipe(options, dtype, rng):
+    X = rng.normal(size=(40, 3))
+    net, data = wl.MLP("relu", 2, width=128), wl.Dataset(X, X[:, 0])
+    recipe = wl.Recipe(**options, epochs=10, batch_size=10)
+    losses = {
+        each: wl.train(net, data, recipe=recipe, dtype=each).train_loss.tolist()
+        for each in ("auto", "float32", "float64")
+    }
+    assert losses["auto"] == losses[dtype]
+    assert losses["float32"] != losses["float64"]
+
+
+def test_copies_keep_small_updates(rng):
+    X = rng.normal(size=(40, 3))
+    net, data = wl.MLP("relu", 2, width=32768), wl.Dataset(X, X[:, 0])
+    slow, fast = (
+        wl.forecast(net, data, recipe=wl.Recipe(lr=lr, epochs=5), rtol=0.5) for lr in (1e-14, 1e-9)
+    )
+    falls = [each.train_loss[0] - each.train_loss[-1] for each in (slow, fast)]
+    assert slow.method == "scale_model"
+    assert 1e5 * falls[0] == pytest.approx(falls[1], rel=0.1)
+
+
 def test_a_given_rate_puts_off_the_kernel(monkeypatch, rng):
     net, data = wl.Network("tanh", 2, width=16, bias_std=0.1), random_data(rng)
     expected = wl.forecast(wl.Network("tanh", 2, bias_std=0.1), data, 0).max_lr

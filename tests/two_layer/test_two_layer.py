@@ -156,8 +156,9 @@ def test_outside_the_theory_points_to_the_simulator():
         with pytest.raises(wl.InputError, match="simulate"):
             risk(model, activation, 0.5)
     assert 0 < simulate("vanishing", "relu", 60, 30, 60, repeats=2, noise_var=0.25).total < 1
-    with pytest.warns(wl.AccuracyWarning, match="max_steps"):
-        simulate("vanishing", "tanh", 40, 40, 10, repeats=1, max_steps=50)
+    for model in "vanishing", "lazy_iid":
+        with pytest.raises(wl.InputError, match="does not converge within max_steps=50"):
+            simulate(model, "tanh", 40, 40, 10, repeats=1, max_steps=50)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from widelimit._assessment import missing_bias, regime
-from widelimit._descriptions.dataset import Dataset, looks_like_classes
+from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._descriptions.network import Network
 from widelimit._errors import DivergenceError, InputError, RegimeWarning, warn
@@ -51,10 +51,8 @@ def judge_descent(method: Method, layers: Layers, data: Data) -> None:
 
 
 def judge_recipe(net: object, task: Task, infinite_width: bool = False) -> None:
-    """Warn of a loss, a scale of the features or a network that is unlikely to be what is meant."""
+    """Warn of a scale of the features or a network that is unlikely to be what is meant."""
     data = task.data
-    if task.recipe.loss == "auto" and isinstance(data, Dataset) and looks_like_classes(data):
-        _warn_of_squared_error(data)
     if isinstance(net, Network):
         regime.check_samples(task.layers, data)
     elif isinstance(data, Dataset) and regime.check_scale(data.X):
@@ -91,25 +89,3 @@ def _check_biases(task: Task, data: Dataset) -> None:
         missing_bias.check_bias(
             Layers(tuple(dense), None), data.X, data.y, classes=data.classes is not None, fix=fix
         )
-
-
-def _warn_of_squared_error(data: Dataset) -> None:
-    """Say that targets which look like classes are trained on as amounts."""
-    as_classes = named("task", "classification")
-    if data.y.size == data.n:
-        kind, remedy = "class numbers", "give the data " + as_classes
-    elif (data.y.sum(axis=1) == 1).all():
-        kind, remedy = "one-hot rows", "give the data one column of classes, or from a table, "
-        remedy += as_classes
-    else:
-        kind, remedy = "several labels for each row", "use wl.pytorch.forecast"
-    warn(
-        RegimeWarning,
-        f"The targets look like {kind}, but count as amounts, so the loss is the squared error. If "
-        "your loop uses a cross-entropy, "
-        + remedy
-        + ". Or else give "
-        + named("loss", "mse")
-        + ".",
-        "loss",
-    )

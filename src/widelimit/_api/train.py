@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,8 @@ from widelimit._types import Array
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
+    from widelimit._training.descent_runs import DescentTraining
+
 
 def _clock(layers: Layers, data: Data, request: Request) -> Clock:
     """The learning rate, and the limit on it that infinite width sets."""
@@ -59,7 +62,7 @@ def train(
     reduction: str = "sum",
     ridge: float = 0.0,
     subtract_init: bool = False,
-    dtype: DTypeLike = "float32",
+    dtype: DTypeLike = "auto",
     seed: int | None = 0,
     backend: str | None = None,
     recipe: Recipe | None = None,
@@ -77,6 +80,7 @@ def train(
             those, so a short list saves time.
         repeats: Runs to average, each from new parameters and a new sample of a mixture. Two or
             more give `stderr`, and on a data set the `ensemble_error` of their mean prediction.
+        dtype: "float32" or "float64". "auto" is the first, unless that rounds the updates away.
 
     Raises:
         DivergenceError: If the loss grows a millionfold, or a recipe leaves it 100 times higher.
@@ -108,22 +112,23 @@ def train_with_outputs(
 ) -> tuple[Curve, Array | None]:
     """`train`, and if asked, the mean outputs on a data set's test rows at each step."""
     from widelimit._training.descent_runs import DescentTraining, ensemble_error, has_ensemble
-    from widelimit._training.lost_updates import warn_of_lost_updates
+    from widelimit._training.lost_updates import AUTO, warn_of_lost_updates
     from widelimit._training.recipe_runs import RecipeTraining
     from widelimit._training.stacks import mean_of_runs
 
     started = time.perf_counter()
     repeats = _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
     ensemble = has_ensemble(data, repeats)
+    automatic = isinstance(dtype, str) and dtype == AUTO
+    dtype = "float32" if automatic else dtype
     if wants_recipe(net, recipe, steps):
         others = {"reduction": reduction, "ridge": ridge, "subtract_init": subtract_init}
         task = task_of(net, data, recipe, steps=steps, lr=lr, **others)
         request = Request.checked(NO_DESCENT, "auto", None, dtype, seed, backend)
         runs = RecipeTraining(task, request.entropy(), request.dtype, request.backend)
+        runs = runs._replace(keep_outputs=keep_outputs, float64_if_needed=automatic)
         with then(lambda: judge_recipe(net, task)), accounting():
-            curve, outputs = mean_of_runs(
-                runs._replace(keep_outputs=keep_outputs).placed(), repeats
-            )
+            curve, outputs = mean_of_runs(runs.placed(), repeats)
         curve = replace(curve, cost=_cost(started, task.width, repeats))
         return curve, _shaped(outputs, data) if keep_outputs else None
 
@@ -147,11 +152,10 @@ def train_with_outputs(
         request.backend,
         ensemble or keep_outputs,
     )
-    tally = Tally()
+    seeds = np.random.SeedSequence(request.seed).spawn(repeats)
     with then(lambda: regime.check_samples(layers, data)):
         try:
-            for curves in run.placed().repeat(np.random.SeedSequence(request.seed).spawn(repeats)):
-                tally.add(curves)
+            tally = _tally(run.placed(), seeds, automatic)
         except DivergenceError as error:
             raise run._replace(clock=settled()).divergence(error.step or 0) from None
     values, stderr = tally.means, tally.stderr
@@ -181,6 +185,22 @@ def train_with_outputs(
     if lazy_max_lr:
         defer_max_lr(curve, lambda: settled().max_lr)
     return curve, _shaped(outputs, data) if keep_outputs else None
+
+
+def _tally(
+    run: DescentTraining, seeds: Sequence[np.random.SeedSequence], float64_if_needed: bool
+) -> Tally:
+    """Average the runs. If allowed, start again in float64 once one has lost its updates."""
+    from widelimit._training.lost_updates import MOST_LOST
+
+    tally = Tally()
+    for curves in run.repeat(seeds):
+        if float64_if_needed and curves["lost"] > MOST_LOST:
+            break
+        tally.add(curves)
+    else:
+        return tally
+    return _tally(run._replace(dtype=np.dtype(np.float64)), seeds, False)
 
 
 def _cost(started: float, width: int, repeats: int) -> Cost:

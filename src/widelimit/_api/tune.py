@@ -34,7 +34,8 @@ def tune(
 
     All get a rough forecast from the same batches. The best third get a better one, and the best
     three a full one, to `rtol` if that is given. A candidate that diverges is marked, and the rest
-    go on. A warning says when the best rate lies at the edge of the grid or of stability.
+    go on. If all do, that is a `DivergenceError`. A warning says when the best rate lies at the
+    edge of the grid or of stability.
 
     Args:
         nets: An `MLP`, a PyTorch module or a `Network` with a width, or several of them.
@@ -77,6 +78,5 @@ def tune(
 
     with then(judge_tasks), accounting():
         ranking = rank_recipes(tasks, request.entropy(), request.backend, request.rtol, timer)
-    if not ranking[0].diverged:
-        judge_best_loss(data, ranking[0].test_loss)
+    judge_best_loss(data, ranking[0].test_loss)
     return ranking

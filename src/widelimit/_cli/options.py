@@ -213,7 +213,7 @@ def add_training(parser: argparse.ArgumentParser, default_steps: str, dtype: str
     add("--reduction", choices=("sum", "mean"), default="sum")
     add("--ridge", type=float, default=0.0)
     add("--subtract-init", action="store_true", help="start the output at zero")
-    add("--dtype", choices=("float32", "float64"), default=dtype)
+    add("--dtype", choices=sorted({dtype, "float32", "float64"}), default=dtype)
     return add
 
 

@@ -11,6 +11,7 @@ from widelimit._cli.prepared import Samples, Unlabelled
 from widelimit._cli.spelling import flag, options_of, spelt
 from widelimit._descriptions import dataset
 from widelimit._descriptions.dataset import DEFAULT_TEST_FRACTION, Dataset
+from widelimit._descriptions.losses import SquaredError
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import InputError
 from widelimit._runtime.config import settings
@@ -86,10 +87,19 @@ def _divide(args: argparse.Namespace) -> Samples:
     )
 
 
+def _loss_is_in_doubt(args: argparse.Namespace, data: Dataset | GaussianMixture) -> bool:
+    """Return whether a recipe must ask if the targets are classes, which scaling would hide."""
+    given = vars(args)
+    has_recipe = args.command == "tune" or given.get("optimizer") or given.get("epochs")
+    like_classes = isinstance(data, Dataset) and dataset.looks_like_classes(data)
+    return bool(has_recipe and like_classes and args.loss != SquaredError.name)
+
+
 def _with_standard_targets(args: argparse.Namespace, found: Samples) -> Samples:
     """Standardise the targets if that was asked for, or by default if they need it."""
     folds, wanted = found.folds, args.standardize_target
-    if not (needs_target_scale(folds[0]) and not args.no_standardize if wanted is None else wanted):
+    by_default = not (args.no_standardize or _loss_is_in_doubt(args, folds[0]))
+    if not (by_default and needs_target_scale(folds[0]) if wanted is None else wanted):
         return found
     # The folds' losses are pooled, so they need one unit: the deviation of all the rows.
     targets = np.concatenate([fold.y_test for fold in folds]) if len(folds) > 1 else folds[0].y

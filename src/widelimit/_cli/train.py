@@ -24,7 +24,7 @@ OPTIONS_FOR = {"method": "--forecast"}
 def add_options(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_network(parser)
-    add = options.add_training(parser, DEFAULT_STEPS, "float32")
+    add = options.add_training(parser, DEFAULT_STEPS, "auto")
     add("--repeats", type=int, default=1, help="runs to average")
     add(
         "--forecast",

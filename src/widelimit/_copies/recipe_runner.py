@@ -73,7 +73,9 @@ class RecipeRunner(CopyRunner):
     def __init__(self, task: Task, rows: Rows, entropy: int, backend: str) -> None:
         self.task, self.real_width = task, task.width
         whole = task._replace(data=rows.data)
-        real = RecipeTraining(whole, entropy, np.dtype(np.float32), backend).placed()
+        real = RecipeTraining(
+            whole, entropy, np.dtype(np.float32), backend, float64_if_needed=True
+        ).placed()
         self._trainings = {task.width: real}
         nested: list[list[int]] = []
         for width in COPY_WIDTHS:
@@ -137,7 +139,9 @@ class RecipeRunner(CopyRunner):
         count = min(TRIAL_STEPS * size, TRIAL_ROWS, data.n) // size * size
         few = altered(data, X=data.X[:count], y=data.y[:count], X_test=None, y_test=None)
         recipe = replace(task.recipe, epochs=max(1, TRIAL_STEPS * size // count // 4), lr=1e-12)
-        short = training._replace(task=task._replace(data=few, recipe=recipe), scored_rows=None)
+        short = training._replace(
+            task=task._replace(data=few, recipe=recipe), scored_rows=None, float64_if_needed=False
+        )
         stacks = run_all([(short, [0])] * min(choose_backend(training.backend).workers(), 3), True)
         return sum(stack.arithmetic for stack, _ in stacks)
 

@@ -201,6 +201,14 @@ class Search:
             rivals += f" and {len(tied) - 1} more"
         return [f"The leaders cannot be told apart: the best is within the error bars of {rivals}."]
 
+    def _all_diverged(self) -> DivergenceError:
+        rates = [each["lr"] for each in self._tables if isinstance(each.get("lr"), int | float)]
+        lowest = min(rates, default=None)
+        even = "" if lowest is None else f", even at lr={lowest:g}"
+        return DivergenceError(
+            f"Every candidate diverged{even}. Try lower rates.", argument="lr", lr=lowest
+        )
+
     def cost(self, best: Standing) -> Cost | None:
         """Return the cost of the whole search, or None if every candidate diverged."""
         if best.diverged:
@@ -235,8 +243,7 @@ class Search:
             interrupt.add_note("widelimit: this exception's `ranking` holds the candidates so far.")
             raise
         if ranked[0].diverged:
-            warn(RegimeWarning, "Every candidate diverged. Try lower rates.", "lr")
-            return report(ranked, ())
+            raise self._all_diverged()
         self.forecasts[ranked[0].place].warn_of_weaknesses(rtol)
         edges = self._edges(ranked, axes)
         for name, text, danger in edges:

@@ -132,15 +132,16 @@ class MLP(Stored):
         return f"MLP({', '.join(parts)})"
 
     @classmethod
-    def from_torch(cls, module: Any) -> MLP:
+    def from_torch(cls, module: Any, *, new_weights: bool = False) -> MLP:
         """Describe an nn.Sequential, or any module whose `forward` is such a chain.
 
         The initial scales are those of the weights as they stand, and each run draws new weights.
+        So a module that looks trained is refused, unless `new_weights` says that this is meant.
         The module is not changed. A part that cannot be described raises an error that names it.
         """
         from widelimit._pytorch.from_torch import read_module
 
-        return cls(**read_module(module))
+        return cls(**read_module(module, _checks.flag(new_weights, "new_weights")))
 
     def to_torch(self, p: int, k: int) -> Any:
         """A new nn.Sequential with p inputs and k outputs, drawn from PyTorch's generator."""

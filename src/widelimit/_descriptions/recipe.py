@@ -45,7 +45,8 @@ class Recipe(Stored):
             the share of steps done. "cosine_after_warmup" and "linear_after_warmup" take
             (t − warmup)/(T − warmup) for that share, as under PyTorch's `SequentialLR`.
         warmup: A number of steps.
-        loss: "cross_entropy" or "mse", as means over the batch. "auto" is the first for classes.
+        loss: "cross_entropy" or "mse", as means over the batch. "auto" is the first for classes
+            and the second for amounts, and asks where amounts look like classes.
 
     >>> wl.Recipe("sgd", lr=0.02, epochs=10, batch_size=128, momentum=0.9)
     Recipe('sgd', lr=0.02, epochs=10, batch_size=128, momentum=0.9)
@@ -125,20 +126,39 @@ class Recipe(Stored):
         *,
         epochs: int,
         batch_size: int | EllipsisType | None = ...,
+        scheduler: Any = None,
+        scheduler_steps_per_epoch: int | None = None,
         **others: Any,
     ) -> Recipe:
-        """Read a torch.optim.SGD, Adam or AdamW, which is not changed.
+        """Read a torch.optim.SGD, Adam or AdamW, and its scheduler. Neither is changed.
 
-        `others` are what an optimiser does not know, such as `schedule`, or settings to replace.
-        Without a `batch_size` it takes the full batch, and warns. A scheduler
-        cannot be read, so it draws an error or a warning until `schedule` says what it does.
+        Args:
+            batch_size: Your loop's, or None for all the rows. It must be given.
+            scheduler: One that has not been stepped. The recipe gets its exact rates, with their
+                peak as `lr`. If one drives the optimiser, give it, or else a `schedule`.
+            scheduler_steps_per_epoch: 1 if your loop steps it after each epoch, or the number of
+                batches if after each of those.
+            others: What an optimiser does not know, such as `loss`, or settings to replace.
         """
-        from widelimit._pytorch.optimisers import check_guesses, read_optimiser
+        from widelimit._pytorch.optimisers import read_optimiser
+        from widelimit._pytorch.schedulers import check_described, follow_scheduler
 
-        if batch_size is not ...:
-            others["batch_size"] = batch_size
-        recipe = cls(**read_optimiser(optimizer) | others, epochs=epochs)
-        check_guesses(optimizer, recipe.epochs, others)
+        settings = read_optimiser(optimizer)
+        if batch_size is ...:
+            raise InputError(
+                "An optimiser does not know its batches. Give your loop's batch_size, or "
+                "batch_size=None if each step takes all the rows.",
+                argument="batch_size",
+            )
+        if scheduler is not None:
+            for name in sorted({"schedule", "warmup"} & others.keys()):
+                raise InputError(named(name) + " does not go with a scheduler. Leave one out.")
+            settings |= follow_scheduler(scheduler, optimizer, epochs, scheduler_steps_per_epoch)
+        elif scheduler_steps_per_epoch is not None:
+            raise InputError(named("scheduler_steps_per_epoch") + " needs a scheduler. Pass it.")
+        recipe = cls(**settings | others, epochs=epochs, batch_size=batch_size)
+        if scheduler is None:
+            check_described(optimizer, recipe.epochs, others)
         for group in optimizer.param_groups:
             recipe._stepped.extend(map(weakref.ref, group["params"]))
         return recipe

@@ -115,6 +115,8 @@ def check_agreement(
         nearby = _our_pass(stages, rows * dtype.type(1 + ROUNDING), weights, mode)
     try:
         theirs, rates = _their_pass(working_copy(module, training), rows, weights, torch)
+    except Warning:  # which the user's filters made an error, and is no fault of the module
+        raise
     except Exception as error:  # whatever the user's forward raises
         raise refusal(
             f"{ROWS} rows of {rows.shape[1]} features do not pass through it{where} ({error})"

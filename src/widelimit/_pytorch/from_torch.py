@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._errors import InputError
 from widelimit._pytorch.agreement import check_agreement
 from widelimit._pytorch.chains import NORMS, WAY_ON, activation_of, check_links, check_parameters
 from widelimit._pytorch.initial_weights import Linear, read_inits
 from widelimit._pytorch.tracing import Link, links, refusal
+from widelimit._pytorch.trained_weights import signs_of_training
 from widelimit._runtime.extras import import_extra
 from widelimit._wording import named
 
@@ -82,30 +83,28 @@ def _hidden_layer(between: Sequence[Link]) -> dict[str, Any]:
     return usual | {"norm_eps": 1e-5, "norm_momentum": 0.1} | found
 
 
-def _sign_of_training(chain: Sequence[Link], linears: Sequence[Linear]) -> str | None:
-    for link in chain:
-        if link.kind in NORMS and (link.module.weight != 1).any():
-            return f"the gains of {link.name} have moved"
-        if link.kind == "Linear" and link.module.weight.grad is not None:
-            return f"{link.name} holds a gradient"
-    moved = (f"the weights of {each.name} have moved" for each in linears if each.looks_trained())
-    return next(moved, None)
-
-
-def read_module(module: Module) -> dict[str, Any]:
+def read_module(module: Module, new_weights: bool) -> dict[str, Any]:
     torch = import_extra("torch", "torch", "MLP.from_torch")
     if not isinstance(module, torch.nn.Module):
         raise InputError(named("module") + f" must be an nn.Module, not {type(module).__name__}.")
     try:
-        return _arguments_of(module, torch)
+        check_parameters(module, torch.nn, may_freeze=False)
+        chain = _checked_chain(module, torch)
+        arguments = _arguments_of(module, chain, torch)
     except InputError as error:
         error.args = (error.args[0] + WAY_ON,)
         raise
+    if not new_weights and (sign := next(signs_of_training(chain), None)):
+        raise InputError(
+            f"The module looks trained: {sign}. Its training cannot be continued, since each run "
+            "starts from new random weights. Pass a newly built one, or for new weights at its "
+            "present scales, MLP.from_torch(module, new_weights=True).",
+            argument="net",
+        )
+    return arguments
 
 
-def _arguments_of(module: Module, torch: ModuleType) -> dict[str, Any]:
-    check_parameters(module, torch.nn, may_freeze=False)
-    chain = _checked_chain(module, torch)
+def _arguments_of(module: Module, chain: Sequence[Link], torch: ModuleType) -> dict[str, Any]:
     places = [place for place, link in enumerate(chain) if link.kind == "Linear"]
     linears = [Linear(chain[place]) for place in places]
     for before, after in itertools.pairwise(linears):
@@ -114,13 +113,6 @@ def _arguments_of(module: Module, torch: ModuleType) -> dict[str, Any]:
     hidden = [_hidden_layer(chain[i + 1 : j]) for i, j in itertools.pairwise(places)]
     for training in True, False:
         check_agreement(module, chain, torch, training)
-    if sign := _sign_of_training(chain, linears):
-        warn(
-            RegimeWarning,
-            f"The module looks trained: {sign}. Each run starts from new random weights at its "
-            "present scales, and does not continue its training. Pass a newly built one.",
-            "net",
-        )
     return {name: [layer[name] for layer in hidden] for name in hidden[0]} | {
         "width": [each.fan_out for each in linears[:-1]],
         "init": read_inits(linears),

@@ -18,10 +18,9 @@ if TYPE_CHECKING:
 DEVIATIONS = 4.5  # standard errors, within which a scale counts as the one expected
 UNIFORM_SCATTER, NORMAL_SCATTER = 0.45, 0.71  # of a root mean square, times √count
 MOST_WEIGHTS = 2**20  # about as many of a layer's are read, in evenly spaced rows
-MOST_VALUES = 512  # rows and columns that are searched for signs of training
 
 
-def _values(tensor: Tensor) -> Array:
+def values_of(tensor: Tensor) -> Array:
     result: Array = tensor.detach().cpu().float().numpy()
     return result
 
@@ -46,8 +45,8 @@ class Linear:
     def __init__(self, link: Link) -> None:
         self.name, module = link.name, link.module
         self.fan_out, self.fan_in = module.weight.shape
-        self.weights = _values(module.weight[:: -(-module.weight.numel() // MOST_WEIGHTS)])
-        self.bias = None if module.bias is None else _values(module.bias)
+        self.weights = values_of(module.weight[:: -(-module.weight.numel() // MOST_WEIGHTS)])
+        self.bias = None if module.bias is None else values_of(module.bias)
 
         size = _root_mean_square(self.weights)
         if not math.isfinite(size + (0 if self.bias is None else _root_mean_square(self.bias))):
@@ -94,32 +93,6 @@ class Linear:
                 float(f"{mean:.4g}"),
             )
         return gain, float(f"{_root_mean_square(self.bias):.4g}")
-
-    def looks_trained(self) -> bool:
-        """Return whether the weights show signs of training.
-
-        Training blurs the sharp edge of a uniform distribution, and adds outlying singular values.
-        """
-        part = self.weights[:MOST_VALUES, :MOST_VALUES].astype(float)
-        if part.size < 256 or not part.any():
-            return False
-        part /= _root_mean_square(part)
-        edge = math.sqrt(3) * (1.01 + DEVIATIONS * UNIFORM_SCATTER / math.sqrt(part.size))
-        blurred = np.mean(np.square(np.square(part))) < 2.1 and np.abs(part).max() > edge
-        # A random matrix's norm scatters about √rows + √columns on Tracy and Widom's scale.
-        roots = np.sqrt(part.shape)
-        return bool(
-            blurred or _norm(part) > roots.sum() + DEVIATIONS * np.cbrt((1 / roots).sum()) / 2
-        )
-
-
-def _norm(matrix: Array) -> float:
-    """Estimate the largest singular value by power iteration, which is close for an outlier."""
-    vector = matrix[np.square(matrix).sum(axis=1).argmax()]
-    for _ in range(30):
-        vector = matrix.T @ (matrix @ vector)
-        vector /= np.linalg.norm(vector)
-    return float(np.linalg.norm(matrix @ vector))
 
 
 def read_inits(linears: Sequence[Linear]) -> list[Init]:

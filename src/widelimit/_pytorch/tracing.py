@@ -61,6 +61,8 @@ def working_copy(module: Module, training: bool | None) -> Module:
     """
     try:
         found = _uncompiled(copy.deepcopy(module, {id(each): each for each in module.parameters()}))
+    except Warning:  # which the user's filters made an error, and is no fault of the module
+        raise
     except Exception as error:  # whatever the module's attributes raise
         raise refusal(f"it cannot be copied ({error})", "Pass a newly built one.") from error
     if training is not None:
@@ -117,6 +119,8 @@ def _graph(module: Module, torch: ModuleType) -> Graph:
     try:
         with torch.enable_grad():
             return Tracer().trace(caller)
+    except Warning:  # which the user's filters made an error, and is no fault of the module
+        raise
     except Exception as error:  # whatever the user's forward raises
         cause, remedy = str(error).split(". ")[0], ""
         if "control flow" in cause:

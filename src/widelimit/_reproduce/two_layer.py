@@ -23,6 +23,7 @@ UNITS_PER_SAMPLE = np.array([0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.15, 1.3, 1.5, 1.
 INPUTS_PER_SAMPLE = np.array([0.2, 0.4, 0.6, 1.5, 2, 2.5, 3])
 # For each activation, an `init_scale` at which real descent follows its tangent kernel.
 LAZY_SCALES = {"sigmoid": 2.0, "softplus": 4.0, "relu": 4.0}
+MAX_STEPS = 10**6  # of descent, which is slow to converge for the narrowest lazy sigmoid networks
 # Each first-layer model's label in a legend.
 MODEL_LABELS = {
     "vanishing": "vanishing",
@@ -76,6 +77,7 @@ def _simulated(
             repeats=repeats,
             seed=lab.seed,
             dtype="float32",
+            max_steps=MAX_STEPS,
             **problem,
         )
         return {part: getattr(found, part) for part in found.stderr} | {

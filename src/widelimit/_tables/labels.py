@@ -61,12 +61,19 @@ def are_amounts(values: Array) -> bool:
 
 
 def look_like_classes(y: Array) -> bool:
-    """Return whether amounts are whole numbers counted from 0 or 1, or columns of 0 and 1."""
+    """Return whether amounts could well be classes.
+
+    One column could if it repeats whole numbers that are few, or are counted from 0 or 1. Several
+    could if they hold only 0 and 1, or a probability for each class.
+    """
     if y.size > len(y):
-        return bool(((y == 0) | (y == 1)).all())
-    if (y % 1).any() or y.min() not in (0, 1):
+        probabilities = y.min() >= 0 and np.allclose(y.sum(axis=1), 1, rtol=0, atol=1e-5)
+        return bool(probabilities or ((y == 0) | (y == 1)).all())
+    if (y % 1).any():
         return False
-    return 1 < len(np.unique(y)) == y.max() - y.min() + 1 <= len(y) / 2
+    count = len(np.unique(y))
+    counted = y.min() in (0, 1) and count == y.max() - y.min() + 1
+    return bool(1 < count <= len(y) / 2 and (counted or count <= MAX_INTEGER_CLASSES))
 
 
 def infer_task(labels: Array) -> str:

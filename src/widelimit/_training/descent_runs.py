@@ -23,9 +23,9 @@ from widelimit._solvers.modes import slices
 from widelimit._training.epochs import LARGE_TARGETS
 from widelimit._training.loop import WAITING_VALUES, Loop, Recorder
 from widelimit._training.losses import SummedSquares
-from widelimit._training.lost_updates import WatchedDescent
+from widelimit._training.lost_updates import Watched
 from widelimit._training.model import Block, Perceptron, Rows, draw_blocks, training_bytes
-from widelimit._training.optimisers import Optimiser
+from widelimit._training.optimisers import GradientDescent, Optimiser
 from widelimit._types import Array
 from widelimit._wording import RESCALE_TARGETS, named
 
@@ -105,7 +105,7 @@ class DescentTraining(NamedTuple):
                 self._start_at_zero(model, rows := model.rows(data.X_test))
                 test = functools.partial(model.evaluate, rows)
             recorder = Recorder(set(steps.tolist()), test, lambda f: self._scores(f[:, 0], data))
-            descent = WatchedDescent(self.clock.rate, self.clock.penalty)
+            descent = Watched(GradientDescent(self.clock.rate, self.clock.penalty))
             loop = self.loop(data, model, descent, backend)
             loop.run(int(steps[-1]), recorder)
             lost = np.array(descent.lost_share(backend, data.n * loop.usual_loss))

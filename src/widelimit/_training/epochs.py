@@ -22,7 +22,7 @@ from widelimit._results.curve import (
 from widelimit._runtime.progress import report_work
 from widelimit._training.loop import FULL_BATCH, Loop, Model, Recorder
 from widelimit._training.losses import BatchMean
-from widelimit._training.optimisers import OPTIMISERS
+from widelimit._training.optimisers import Optimiser, optimiser_for
 from widelimit._training.task import Task
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import RESCALE_TARGETS, named
@@ -87,10 +87,12 @@ def train_epochs(
     orders: Sequence[np.random.Generator],
     backend: Backend,
     work: float = 0.0,
+    optimiser: Optimiser | None = None,
 ) -> dict[str, Array]:
     """Train the model, and return its curves by name, each of shape (copies, epochs + 1).
 
     `orders` shuffles each copy's rows. `work` is the total arithmetic, for the progress bar.
+    `optimiser` takes the place of the recipe's own.
     """
     copies, dtype = len(orders), model.parameters[0].values.dtype
     train, test = (
@@ -110,7 +112,7 @@ def train_epochs(
         return backend.xp.concatenate(scores)
 
     usual = task.loss.typical_value(data.y)
-    optimiser = OPTIMISERS[task.recipe.optimizer](task.recipe, task.steps)
+    optimiser = optimiser or optimiser_for(task.recipe, task.steps)
     loop = Loop(model, train, optimiser, backend, usual, lambda step: _divergence(task, data, step))
     recorder = Recorder(range(0, task.steps + 1, task.steps_per_epoch), snapshot)
     loop.run(

@@ -109,3 +109,7 @@ class Adam(_FromRecipe):
 
 
 OPTIMISERS: dict[str, type[SGD | Adam]] = {"sgd": SGD, "adam": Adam, "adamw": Adam}
+
+
+def optimiser_for(recipe: Recipe, steps: int) -> SGD | Adam:
+    return OPTIMISERS[recipe.optimizer](recipe, steps)

@@ -18,6 +18,7 @@ from widelimit._training.arithmetic import Arithmetic, arithmetic
 from widelimit._training.descent_runs import ensemble_error
 from widelimit._training.epochs import Evaluate, Outputs, train_epochs
 from widelimit._training.erosion import Erosion
+from widelimit._training.lost_updates import MOST_LOST, Watched
 from widelimit._training.model import (
     CALIBRATION_ROWS,
     EVALUATED_ROWS,
@@ -27,12 +28,13 @@ from widelimit._training.model import (
     training_bytes,
 )
 from widelimit._training.narrow_dropout import NarrowWithDropout
-from widelimit._training.optimisers import OPTIMISERS
+from widelimit._training.optimisers import Optimiser, optimiser_for
 from widelimit._training.scored_rows import SCORED_ROWS, ScoredRows
 from widelimit._training.task import Task
 from widelimit._types import Array
 
 ORDER, SAMPLES, WEIGHTS, BIASES, DROPOUT, SCORED = range(6)  # each run's random streams
+WATCH_SPACING = 16  # lost updates are looked for at the steps 0, 16, 256, …
 
 
 class RecipeTraining(NamedTuple):
@@ -45,6 +47,7 @@ class RecipeTraining(NamedTuple):
         scored_rows: The training rows that are scored after an epoch, if not all.
         keep_outputs: Also give the test "outputs", of shape (runs, epochs + 1, rows, outputs).
         score_ensemble: Also give the "ensemble_error" of the runs that train side by side.
+        float64_if_needed: Train again in float64 where float32 has lost the updates.
     """
 
     task: Task
@@ -55,6 +58,7 @@ class RecipeTraining(NamedTuple):
     scored_rows: ScoredRows | None = None
     keep_outputs: bool = False
     score_ensemble: bool = False
+    float64_if_needed: bool = False
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -150,6 +154,20 @@ class RecipeTraining(NamedTuple):
 
     def curves(self, numbers: Sequence[int]) -> dict[str, Array]:
         """Train these runs side by side. Arrays have a row for each."""
+        optimiser = optimiser_for(self.task.recipe, self.task.steps)
+        if not self.float64_if_needed:
+            return self._curves(numbers, optimiser)
+        watched = Watched(optimiser, WATCH_SPACING, WATCH_SPACING)
+        curves = self._curves(numbers, watched)
+        backend = choose_backend(self.backend)
+        with backend.running():
+            if watched.lost_share(backend) <= MOST_LOST:
+                return curves
+        precise = self._replace(dtype=np.dtype(np.float64), float64_if_needed=False)
+        precise.require_memory(len(numbers))
+        return precise.curves(numbers)
+
+    def _curves(self, numbers: Sequence[int], optimiser: Optimiser) -> dict[str, Array]:
         backend = choose_backend(self.backend)
         with (
             accounting(),
@@ -174,7 +192,9 @@ class RecipeTraining(NamedTuple):
 
             erosion = Erosion(self.task, model, backend)
             work = self.arithmetic.of_stack(len(numbers))
-            curves = train_epochs(self.task, data, model, evaluate_and_keep, orders, backend, work)
+            curves = train_epochs(
+                self.task, data, model, evaluate_and_keep, orders, backend, work, optimiser
+            )
             if erosion.matters:
                 curves["erosion"] = erosion.shares()
         if self.keep_outputs:
@@ -187,7 +207,7 @@ class RecipeTraining(NamedTuple):
         """The bytes that a stack of runs needs, and that each run in it adds."""
         task, size = self.task, self.dtype.itemsize
         rows, k = task.data.n + task.test_rows, task.outputs
-        states = OPTIMISERS[task.recipe.optimizer](task.recipe, task.steps).arrays
+        states = optimiser_for(task.recipe, task.steps).arrays
         norms = any(layer.norm for layer in task.layers.dense)
         batch = max(task.batch_size, EVALUATED_ROWS * choose_backend(self.backend).rows_at_once)
         if task.has_batch_norm and task.layers.width_ratio != 1:
@@ -204,10 +224,11 @@ class RecipeTraining(NamedTuple):
         converted = 0 if task.data.X.dtype == self.dtype else task.data.p
         return rows * (converted + k) * size, each
 
-    def require_memory(self) -> None:
-        work = f"Training {self.task.layers.label} on {self.task.data.n} rows"
+    def require_memory(self, runs: int = 1) -> None:
+        work = f"Training {self.task.layers.label} on {self.task.data.n} rows in {self.dtype}"
         remedy = "Lower the width, the batch size or the number of rows"
         if self.keep_outputs:
             work += f", and keeping its test outputs after each of {self.task.epochs} epochs,"
             remedy = "Use fewer epochs or test rows"
-        choose_backend(self.backend).memory().require(sum(self.memory_needed()), work, remedy)
+        shared, each = self.memory_needed()
+        choose_backend(self.backend).memory().require(shared + runs * each, work, remedy)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from widelimit._descriptions.dataset import Dataset, looks_like_classes
 from widelimit._descriptions.descent import MAX_REAL_STEPS
 from widelimit._descriptions.layers import Layers
-from widelimit._descriptions.losses import LossKind, choose_loss
+from widelimit._descriptions.losses import LossKind, SquaredError, choose_loss
 from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._descriptions.mlp import MLP, check_inputs, lower_sized
 from widelimit._descriptions.network import Network
+from widelimit._descriptions.rate_table import RateTable
 from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError
 from widelimit._wording import named
@@ -67,15 +70,38 @@ class Task(NamedTuple):
         return any(layer.norm and layer.norm.kind == "batch" for layer in self.layers.dense)
 
 
+def _which_loss(data: Dataset) -> InputError:
+    """Ask whether targets that were taken for amounts, but look like classes, are classes."""
+    as_classes = named("task", "classification")
+    if data.y.size == data.n:
+        kind, remedy = "class numbers", "give the data " + as_classes
+    elif (np.sort(data.y)[:, :-1] == 0).all() and data.y.any(axis=1).all():
+        kind, remedy = "one-hot rows", "give the data one column of classes, or from a table, "
+        remedy += as_classes
+    else:
+        kind, remedy = "several labels or probabilities for each row", "use wl.pytorch.forecast"
+    return InputError(
+        f"The targets look like {kind}, but are stored as amounts. For a cross-entropy, "
+        + remedy
+        + ". For the squared error, give "
+        + named("loss", "mse")
+        + ".",
+        argument="loss",
+    )
+
+
 def checked_task(net: Network | MLP, data: Dataset | GaussianMixture, recipe: Recipe) -> Task:
     inputs, given = (net.inputs, net.outputs) if isinstance(net, MLP) else (None, None)
     columns = 1 if isinstance(data, GaussianMixture) else data.y[0].size
+    like_classes = isinstance(data, Dataset) and looks_like_classes(data)
+    if isinstance(data, Dataset) and like_classes and recipe.loss != SquaredError.name:
+        raise _which_loss(data)
     loss = choose_loss(recipe.loss, _has_classes(data), columns, given)
     outputs = loss.output_count(columns)
     check_inputs(inputs, data.p)
     if given not in (None, outputs):
         advice = "."
-        if isinstance(data, Dataset) and looks_like_classes(data):
+        if like_classes:
             advice = ". If the targets are classes, give " + named("task", "classification") + "."
         raise InputError(
             f"The network has {given} outputs, but this loss and data need {outputs}: "
@@ -88,6 +114,8 @@ def checked_task(net: Network | MLP, data: Dataset | GaussianMixture, recipe: Re
             named("epochs") + f" comes to {task.steps:,} steps, and the limit is "
             f"{MAX_REAL_STEPS:,}. Use fewer, or larger batches."
         )
+    if isinstance(recipe.schedule, RateTable):
+        recipe.schedule.check_fits(task.epochs, task.steps_per_epoch)
     if task.has_batch_norm and 1 in (task.batch_size, data.n % task.batch_size):
         raise InputError(
             named("batch_size") + f" leaves a batch of one of the {data.n} rows, on which a batch "

@@ -12,10 +12,11 @@ from widelimit._descriptions.activation import nonlinearity
 from widelimit._errors import DivergenceError, InputError, NotCoveredError
 from widelimit._training.loop import Loop, Recorder
 from widelimit._training.losses import SummedSquares
-from widelimit._training.lost_updates import WatchedDescent
+from widelimit._training.lost_updates import Watched
 from widelimit._training.model import Block, Perceptron
-from widelimit._training.optimisers import Parameter
+from widelimit._training.optimisers import GradientDescent, Parameter
 from widelimit._types import Array, DeviceArray
+from widelimit._wording import named
 from widelimit.two_layer._arguments import FROM_ZERO
 from widelimit.two_layer._experiment import Experiment, Instance, balanced_signs
 from widelimit.two_layer._formulas import rate_from_zero
@@ -67,6 +68,17 @@ def _divergence(step: int) -> DivergenceError:
         f"Training diverged by step {step}. Lower init_scale or the labels' variances.",
         argument="init_scale",
         step=step,
+    )
+
+
+def _not_converged(max_steps: int, needed: str = "") -> InputError:
+    return InputError(
+        "Descent does not converge within "
+        + named("max_steps", max_steps)
+        + f" steps{needed}. Raise that, give a finite "
+        + named("time")
+        + ", or move d/n away from the interpolation threshold.",
+        argument="max_steps",
     )
 
 
@@ -129,7 +141,7 @@ class _Trainer:
         self._longest_step = 1 / (max(curvature, step_rule.least_curvature) or 1)
         self._start = _Checkpoint(0, self._weights.copy(), [weights[:, :2].copy()])
         self._furthest = self._start  # the latest point on a run that several times share
-        self.cut_short, self.lost = False, 0.0
+        self.lost = 0.0
         self.path: list[Array] = []
 
     def _resume(self, checkpoint: _Checkpoint) -> None:
@@ -143,7 +155,7 @@ class _Trainer:
         """
         moments = range(1, count + 1) if self._experiment.trajectories else ()
         recorder = Recorder(moments, lambda: self._weights[0, :2].T)
-        descent = WatchedDescent(step / len(self._labels))
+        descent = Watched(GradientDescent(step / len(self._labels)))
         loop = Loop(self._model, self._loss, descent, self._backend, 1e-36, _divergence)
         stopped = loop.run(
             count, recorder, stop=None if good_enough is None else _StopWhenFitted(good_enough)
@@ -191,11 +203,13 @@ class _Trainer:
         self._resume(self._start)
         if plateau is None:
             scale = max(experiment.noise_var, 0.01 * float(np.square(self._labels).mean()), 1e-12)
-            self.cut_short = not self._run(step, experiment.max_steps, FITTED * scale)
+            if not self._run(step, experiment.max_steps, FITTED * scale):
+                raise _not_converged(experiment.max_steps)
         else:
             count = math.ceil(plateau / step)
-            self.cut_short = count > experiment.max_steps
-            self._run(plateau / count, min(count, experiment.max_steps))
+            if count > experiment.max_steps:
+                raise _not_converged(experiment.max_steps, f": it takes {count:,}")
+            self._run(plateau / count, count)
 
     def train_until(self, time: float) -> None:
         """Train to `time`, which must not be before a time that was asked for earlier.
@@ -226,7 +240,7 @@ class FirstLayer(NamedTuple):
         outputs = np.empty(
             (len(signs), len(experiment.widths), len(experiment.ridges_or_times), experiment.n_test)
         )
-        cut_short, lost, extras = False, 0.0, {}
+        lost, extras = 0.0, {}
         with backend.running(), np.errstate(over="ignore", invalid="ignore"):
             for s, i in np.ndindex(outputs.shape[:2]):
                 labels = instance.clean + signs[s] * instance.noise
@@ -236,7 +250,7 @@ class FirstLayer(NamedTuple):
                 for j, time in enumerate(experiment.ridges_or_times):
                     trainer.train_until(time)
                     outputs[s, i, j] = trainer.test_outputs()
-                cut_short, lost = cut_short or trainer.cut_short, max(lost, trainer.lost)
+                lost = max(lost, trainer.lost)
                 if experiment.trajectories and s == 0:
                     # Snapshots are spaced geometrically, since most of the movement is early.
                     moments = np.unique(
@@ -249,4 +263,4 @@ class FirstLayer(NamedTuple):
             "bias": np.square(mean - instance.clean_test).mean(axis=2),
             "variance": np.square(outputs[0] - mean).mean(axis=2),
         }
-        return risks | extras | {"cut_short": cut_short, "lost": lost}
+        return risks | extras | {"lost": lost}

@@ -11,7 +11,7 @@ from widelimit import _checks
 from widelimit._backends import choose_backend
 from widelimit._descriptions.activation import as_activation, nonlinearity
 from widelimit._descriptions.network import ActivationLike
-from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._errors import InputError
 from widelimit._runtime.repeats import MAX_REPEATS, Tally, run_repeats
 from widelimit._wording import named
 from widelimit.two_layer._arguments import (
@@ -94,7 +94,7 @@ def simulate(
         init_scale: By default 0.001 for "vanishing" and "mirrored", and otherwise 1.
         noise: On mirrored data, "antisymmetric" or "independent".
         n_test: Test points for each draw.
-        max_steps: The most steps of a run.
+        max_steps: The most steps of a run. One that needs more is an error.
         dtype: Of gradient descent. The second layer is always solved in float64.
 
     >>> found = wl.two_layer.simulate("second_layer", "relu", n=400, d=200, h=200)
@@ -145,10 +145,9 @@ def simulate(
     seeds = np.random.SeedSequence(_checks.seed(seed)).spawn(
         _checks.integer(repeats, "repeats", 1, MAX_REPEATS)
     )
-    tally, paths, cut_short, lost = Tally(), None, False, 0.0
+    tally, paths, lost = Tally(), None, 0.0
     for found in run_repeats(_job(experiment), seeds, min(chosen.workers(), memory.free // needed)):
         paths = found.get("trajectories") if paths is None else paths
-        cut_short |= found.get("cut_short", False)
         lost = max(lost, found.get("lost", 0.0))
         tally.add(
             {
@@ -158,12 +157,6 @@ def simulate(
             }
         )
     warn_of_lost_updates(lost)
-    if cut_short:
-        warn(
-            AccuracyWarning,
-            f"Descent had not converged after max_steps={max_steps}. Raise that, give a finite "
-            "time, or move d/n away from the interpolation threshold.",
-        )
     places = (
         np.broadcast_to(width_of.reshape(given["h"].shape), shape),
         np.broadcast_to(value_of.reshape(varied.shape), shape),

@@ -34,6 +34,8 @@ class RealModel(NamedTuple):
 def built(build: Build, width: int) -> nn.Module:
     try:
         model = build(width)
+    except Warning:  # which the user's filters made an error, and is no fault of the width
+        raise
     except Exception as error:  # whatever the user's code raises
         raise WidthRejectedError(
             f"build({width}) failed with {type(error).__name__}: {error}. It must accept the "

@@ -123,6 +123,8 @@ class Program(NamedTuple):
             layers = {}
             try:
                 layers = profile(model, watcher.calls, watcher.initial, watcher.later)
+            except Warning:  # which the user's filters made an error, and is no fault of the model
+                raise
             except Exception as error:  # whatever the user's forward raises, outside its own loop
                 faults["unchecked"] = f"{type(error).__name__}: {error}"
         if not layers:
