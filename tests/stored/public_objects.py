@@ -81,7 +81,7 @@ def without_torch():
 def issued_warning():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        two_layer.simulate("vanishing", "tanh", 20, 20, 4, repeats=1, max_steps=5)
+        wl.train(wl.Network("tanh", 1, width=1024), table(), 100, lr=1e-7, dtype="float32")
     return caught[0].message
 
 
@@ -172,6 +172,16 @@ def train(model, lr=1e-3):
         yield {"test_loss": loss}
 
 
+def scheduled_recipe():
+    import torch
+
+    optimiser = torch.optim.SGD(torch.nn.Linear(2, 2).parameters(), 0.1)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimiser, 1)
+    return wl.Recipe.from_torch(
+        optimiser, epochs=3, batch_size=16, scheduler=scheduler, scheduler_steps_per_epoch=1
+    )
+
+
 COPIES = {"width": 256, "copies": [8, 16], "rtol": 0.5}
 # The names of those that need PyTorch start with this.
 TORCH = "torch"
@@ -180,6 +190,7 @@ OBJECTS |= {
     "torch ranking": lambda: wl.pytorch.tune(
         image_model, train, grid={"lr": [1e-3, 1e20]}, **COPIES
     ),
+    "torch recipe with a scheduler": scheduled_recipe,
     "torch copy of a language model": lambda: wl.pytorch.narrow(language_model, 64, 8),
     "torch copy of an image model": lambda: wl.pytorch.narrow(image_model, 64, 8),
 }
