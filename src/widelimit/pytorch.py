@@ -222,7 +222,7 @@ def tune(
     _check_functions("tune", build=build, train=train)
     timer = Timer(seconds)
     from widelimit._copies.estimates import BestOf
-    from widelimit._pytorch.programs.forecast import tune_program
+    from widelimit._pytorch.programs.tune import tune_program
 
     if not (isinstance(grid, Mapping) and grid and all(isinstance(key, str) for key in grid)):
         raise InputError(named("grid") + f" must be like {{'lr': [1e-4, 1e-3]}}, not {grid!r}.")

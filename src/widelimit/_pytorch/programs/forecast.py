@@ -1,29 +1,23 @@
-"""The scores of the user's program at its real width, and the ranking of a grid of programs."""
+"""The scores of the user's program at its real width."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-import itertools
-import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._copies.estimates import BestOf, one_score
+from widelimit._copies.estimates import one_score
 from widelimit._copies.forecast import Forecast
-from widelimit._copies.records import Run, as_arrays, usable
-from widelimit._copies.search import Search, Standing
+from widelimit._copies.records import Run, usable
 from widelimit._copies.timer import Timer
 from widelimit._errors import AccuracyWarning, DivergenceError, InputError, RegimeWarning, warn
 from widelimit._pytorch.narrow.real_model import Build
 from widelimit._pytorch.programs.allowances import allowance
-from widelimit._pytorch.programs.program import Train
-from widelimit._pytorch.programs.reports import HIGH_RATE, is_loss
-from widelimit._pytorch.programs.runner import ProgramRunner, Widths, checks_of
-from widelimit._results.ranking import GridCandidate, GridRanking
+from widelimit._pytorch.programs.program import Train, checks_of
+from widelimit._pytorch.programs.runner import ProgramRunner
+from widelimit._pytorch.programs.widths import Widths
 from widelimit._results.scores import Scores
 from widelimit._runtime import log
 from widelimit._runtime.config import settings, using
@@ -69,36 +63,6 @@ def _warn_of_wide_bar(forecast: Forecast, scores: Scores) -> None:
         )
 
 
-def _note_of_wide_bar(winner: Scores, best_of: BestOf, wide_bar: float) -> list[str]:
-    """Say if the winning score is uncertain. That need not affect the order, so it is a note."""
-    name, sign = best_of
-    report = np.argmin(sign * winner[name])
-    value, bar = winner[name][report], winner.error_bar[name][report]
-    if bar <= wide_bar * abs(value):
-        return []
-    return [f"The best {name} is known only roughly, as {value:.2g} ± {bar:.2g}."]
-
-
-def _scores_of_first_run(forecast: Forecast, leader: Forecast) -> Scores:
-    """Return one copy's own scores. Their bars are as far as the leader's first run was off."""
-    assert leader.estimate
-    record, bars = forecast.records[0], {}
-    own = as_arrays(record.scores)
-    first = as_arrays(next(each.scores for each in leader.records if each.scores))
-    for name, values in own.items():
-        share = 1.0
-        if estimate := leader.estimate.by_name.get(name):
-            gaps = np.abs(first[name][: len(estimate.value)] - estimate.value) + estimate.error_bar
-            share = gaps.mean() / (np.abs(estimate.value).mean() or 1)
-        bars[name] = share * np.abs(values)
-    note = (
-        f"These are the scores of one copy of width {record.width}, which was far behind the best."
-    )
-    halves = {name: bar / 2 for name, bar in bars.items()}
-    cost = forecast.cost(forecast.real_work)
-    return Scores(own, bars, halves, forecast.runner.real_width, cost, (note,))
-
-
 def _early_stop(forecast: Forecast) -> str | None:
     """Return a note if some runs made fewer reports than others."""
     lengths = [len(values) for each in forecast.records for values in each.scores.values()]
@@ -110,7 +74,7 @@ def _early_stop(forecast: Forecast) -> str | None:
     )
 
 
-def _scores(forecast: Forecast, seconds: float | None = None) -> Scores:
+def scores_of(forecast: Forecast, seconds: float | None = None) -> Scores:
     assert forecast.estimate
     found, notes = forecast.estimate.by_name, []
     if note := _early_stop(forecast):
@@ -186,7 +150,7 @@ def forecast_program(
             )
         real = _real_reports(runner, check, options.timer)
     forecast.improve(options.rtol)
-    scores = _scores(forecast, options.timer.elapsed)
+    scores = scores_of(forecast, options.timer.elapsed)
     if not forecast.warn_of_weaknesses(options.rtol):
         _warn_of_wide_bar(forecast, scores)
     if note := _early_stop(forecast):
@@ -194,90 +158,3 @@ def forecast_program(
     return (
         replace(scores, real=real, error_bar=_compared(forecast, scores, real)) if real else scores
     )
-
-
-def _named_by(function: Callable[..., object]) -> tuple[set[str], bool]:
-    """Return the names of a function's parameters after the first, and whether it has **kwargs."""
-    parameters = list(inspect.signature(function).parameters.values())
-    named_ones = (
-        each for each in parameters[1:] if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-    )
-    return {each.name for each in named_ones}, any(
-        each.kind is each.VAR_KEYWORD for each in parameters
-    )
-
-
-def _keys_for(
-    build: Build, train: Callable[..., object], keys: Sequence[str]
-) -> tuple[list[str], list[str]]:
-    """Split the grid's keys into those for `build` and those for `train`.
-
-    A key that both functions name goes to both.
-    """
-    (of_build, build_takes_any), (of_train, train_takes_any) = _named_by(build), _named_by(train)
-    for key in keys:
-        if key in of_build | of_train or key == "width":
-            continue
-        if build_takes_any == train_takes_any:
-            raise InputError(
-                named("grid")
-                + f" has {key!r}, which neither build nor train names. Give one of them "
-                f"that argument, as in train(model, {key}=...)."
-            )
-        (of_build if build_takes_any else of_train).add(key)
-    return [key for key in keys if key in of_build], [key for key in keys if key in of_train]
-
-
-def tune_program(
-    build: Build,
-    train: Callable[..., object],
-    width: int,
-    grid: Mapping[str, Sequence[Any]],
-    best_of: BestOf,
-    options: Options,
-) -> GridRanking:
-    for_build, for_train = _keys_for(build, train, list(grid))
-    name, sign = best_of
-    if (HIGH_RATE.search(name.lower()) and sign > 0) or (is_loss(name) and sign < 0):
-        warn(
-            RegimeWarning,
-            f"This ranks the {'lowest' if sign > 0 else 'highest'} {name!r} first. For the "
-            "reverse, give " + named("maximize", sign > 0) + ".",
-            "maximize",
-        )
-    runners, tables, widths = [], [], {}
-    for places in itertools.product(*(range(len(values)) for values in grid.values())):
-        chosen = dict(zip(grid, places, strict=True))
-        params = {key: grid[key][place] for key, place in chosen.items()}
-        model = tuple(chosen.get(key) for key in ("width", *for_build))
-        if model not in widths:
-            own_build = functools.partial(build, **{key: params[key] for key in for_build})
-            widths[model] = Widths(own_build, params.get("width", width), options.copies)
-        own_train = functools.partial(train, **{key: params[key] for key in for_train})
-        runner = ProgramRunner(
-            widths[model], own_train, options.entropy, options.bounds, in_search=True
-        )
-        runners.append(runner)
-        tables.append(params)
-    search = Search(runners, tables, best_of, options.timer)
-
-    def ranking(ranked: Sequence[Standing], notes: Sequence[str]) -> GridRanking:
-        leader, candidates = search.forecasts[ranked[0].place], []
-        for each in ranked:
-            forecast, scores = search.forecasts[each.place], None
-            if each.one_run:
-                scores = _scores_of_first_run(forecast, leader)
-            elif not each.diverged:
-                scores = _scores(forecast)
-            candidates.append(GridCandidate(tables[each.place], scores, each.dropped))
-        if (best := candidates[0].scores) is not None:
-            notes = [*notes, *best.notes, *_note_of_wide_bar(best, best_of, leader.runner.wide_bar)]
-        return GridRanking(tuple(candidates), name, sign < 0, tuple(notes), search.cost(ranked[0]))
-
-    ordered = [
-        key
-        for key, values in grid.items()
-        if all(isinstance(each, numbers.Real) and not isinstance(each, bool) for each in values)
-    ]
-    # First runs can be compared only if they are copies of one model.
-    return search.run(options.rtol, ranking, ordered, screen=len(widths) == 1)

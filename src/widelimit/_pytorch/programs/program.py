@@ -8,13 +8,13 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 import torch
 from torch import nn
 
-from widelimit._copies.records import Run, Scores
+from widelimit._copies.records import Record, Run, Scores
 from widelimit._errors import AccuracyWarning, DivergenceError, WidelimitError
 from widelimit._pytorch.narrow.model import narrow_copy
 from widelimit._pytorch.narrow.real_model import Build, RealModel, shapes_of
@@ -47,6 +47,10 @@ class Checks(TypedDict):
     faults: dict[str, str]
     yields: bool
     other_shapes: list[list[int]]
+
+
+def checks_of(record: Record) -> Checks:
+    return cast(Checks, record.checks)
 
 
 class Program(NamedTuple):

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import cast
 
-from widelimit._copies.estimates import Caveat, Estimates, one_score
+from widelimit._copies.estimates import Caveat, Estimates
 from widelimit._copies.estimator import Scale
 from widelimit._copies.experiment import Price
 from widelimit._copies.forecast import CopyRunner
@@ -16,31 +14,20 @@ from widelimit._copies.planner import SMALL_BUDGET
 from widelimit._copies.records import Record, Run, record_of
 from widelimit._copies.timer import timed
 from widelimit._errors import InputError
-from widelimit._pytorch.narrow.axes import Shape
-from widelimit._pytorch.narrow.model import check_copy
 from widelimit._pytorch.narrow.real_model import (
-    Build,
-    RealModel,
-    WidthRejectedError,
-    built,
     element_count,
-    measure_real_model,
-    shapes_of,
-    shapes_without_values,
 )
-from widelimit._pytorch.programs.profile import first_fault, step_arithmetic
-from widelimit._pytorch.programs.program import Checks, Program, Train
-from widelimit._pytorch.programs.reports import is_loss, scale_of, watched_sizes
-from widelimit._pytorch.random_state import own_random_state
-from widelimit._runtime import log
+from widelimit._pytorch.programs.faults import caveats_of
+from widelimit._pytorch.programs.profile import step_arithmetic
+from widelimit._pytorch.programs.program import Program, Train, checks_of
+from widelimit._pytorch.programs.reports import scale_of, watched_sizes
+from widelimit._pytorch.programs.widths import Widths
 from widelimit._runtime.memory import ledger
 from widelimit._runtime.repeats import run_repeats
 from widelimit._types import Array
 from widelimit._wording import named
 
-COPY_WIDTHS = 32, 64, 128, 256, 512, 1024, 2048
 FIRST_WIDTH = 64  # of the first run, which shows what runs cost
-BUILT_TO_TRY = 256  # wider copies are tried on the `meta` device, where `build` allows that
 BYTES_PER_WEIGHT = 40  # with its gradient, an optimiser's state, and the two states that are kept
 CHECK = named("check", spelt="pytorch.forecast(..., check=2)")
 # Python makes a program's copies dear, so a small budget buys few. A single forecast may therefore
@@ -48,94 +35,6 @@ CHECK = named("check", spelt="pytorch.forecast(..., check=2)")
 # runs of a middling width if those cost more, as convolutions do.
 AMPLE_SHARE, AMPLE_BUDGET = 0.55, 5e11
 AMPLE_RUNS, MIDDLING_WIDTH = 7, 128
-WRONG_SCALING = 0.3  # the share of a score that the error bar allows for a copy that scales wrongly
-# By kind of fault: the share of a score that the error bar allows, and the warning.
-FAULTS = {
-    "layer": (0.15, "{}"),
-    "dropout": (
-        0.1,
-        "The model calls {}, whose masks a copy cannot share between its pairs of units, so copies "
-        "are noisier than the real model. Use nn.Dropout in its place.",
-    ),
-    "penalty": (
-        0.2,
-        "The loss has a penalty on the weights, such as {!r}, which weighs differently in a narrow "
-        "copy. Use the optimiser's weight_decay in its place.",
-    ),
-    "by hand": (
-        0.15,
-        "train changes {!r} outside optimizer.step(), where a copy's weights have other units than "
-        "the real model's. Move that into an optimiser.",
-    ),
-    "seed": (
-        0.05,
-        "{} sets its own seed, so all the runs share some luck, and their scatter says too little. "
-        "Leave that seed out, and give widelimit's seed= in its place.",
-    ),
-    "constant": (
-        0.0,
-        "{!r} is the same in every run, so it does not come from the model that train was given. "
-        "Look for a global model, or a list of reports that is kept between calls.",
-    ),
-    "unchecked": (
-        0.1,
-        "The copies' layers could not be checked, since their first batch could not be repeated "
-        "({}). Compare with the real model's first reports, by check=2.",
-    ),
-}
-
-
-class Widths:
-    """The widths at which one `build` gives sound copies, and their parameters' shapes."""
-
-    def __init__(self, build: Build, width: int, asked: Sequence[int] | None) -> None:
-        self.build, self.width, self.fixed = build, width, asked is not None
-        self.shapes: dict[int, dict[str, Shape]] = {}
-        self._real: RealModel | None = None
-        halves = [width >> k for k in range(1, width.bit_length()) if width % (2 << k) == 0]
-        usual = [each for each in COPY_WIDTHS if each < width]
-        spare = [each for each in halves[::-1] if COPY_WIDTHS[0] <= each <= COPY_WIDTHS[-1]]
-        with own_random_state(0):
-            refusal = self._try(asked or usual)
-            if refusal and asked:
-                raise refusal
-            if refusal and len(self.shapes) < 3:  # as with 12 heads, which divide no power of two
-                self._try([each for each in spare if each not in usual])
-        if refusal and len(self.shapes) < 2:
-            raise InputError(
-                f"{refusal} List at least two in " + named("copies") + ".", argument="build"
-            ) from refusal.__cause__
-        self.real = self._real or measure_real_model(build, width, width)
-
-    def _try(self, widths: Sequence[int]) -> WidthRejectedError | None:
-        """Record the widths that give sound copies, and return the last rejection, if any."""
-        refusal = None
-        for width in widths:
-            try:
-                self.shapes[width] = self._shapes_at(width)
-            except WidthRejectedError as error:
-                log.info("No copy of width %d: %s", width, error)
-                refusal = error
-        return refusal
-
-    def _shapes_at(self, width: int) -> dict[str, Shape]:
-        if (
-            width > BUILT_TO_TRY
-            and self._real
-            and (shapes := shapes_without_values(self.build, width))
-        ):
-            return shapes
-        copy = built(self.build, width)
-        try:
-            self._real = self._real or measure_real_model(self.build, self.width, width)
-        except WidthRejectedError as error:  # trying another copy would not help
-            raise InputError(*error.args, argument="build") from error.__cause__
-        check_copy(copy, width, self._real)
-        return shapes_of(copy)
-
-
-def checks_of(record: Record) -> Checks:
-    return cast(Checks, record.checks)
 
 
 def _check_other_parameters(record: Record, earlier: Sequence[Record]) -> None:
@@ -150,15 +49,6 @@ def _check_other_parameters(record: Record, earlier: Sequence[Record]) -> None:
                 "Make every layer in build.",
                 argument="train",
             )
-
-
-def _constant_loss(records: Sequence[Record]) -> str | None:
-    """The name of a loss that is the same in all these runs, as no trained model's is."""
-    names = list(records[0].scores) if len(records) > 1 else []
-    for name in names if len(names) == 1 else filter(is_loss, names):
-        if len({each.tobytes() for each in one_score(records, name).values()}) == 1:
-            return name
-    return None
 
 
 class ProgramRunner(CopyRunner):
@@ -247,23 +137,4 @@ class ProgramRunner(CopyRunner):
         return watched_sizes(found)
 
     def caveats(self, copies: Sequence[Record]) -> list[Caveat]:
-        faults: dict[str, str] = {}
-        profiles = defaultdict(list)
-        for record in copies:
-            faults |= checks_of(record)["faults"]
-            if layers := checks_of(record)["layers"]:
-                profiles[record.width].append(layers)
-        if name := _constant_loss(copies):
-            faults["constant"] = name
-        found = [
-            Caveat(FAULTS[kind][0], FAULTS[kind][1].format(name), "train", always_told=True)
-            for kind, name in faults.items()
-        ]
-        if fault := first_fault(profiles):
-            warning = (
-                f"{fault}, but it should not depend on the width, so the forecast may be far off. "
-                "Look just before that layer for a constant that depends on the width, such as √d, "
-                "or for a bare matrix or a tied one that is not in an nn.Linear."
-            )
-            found.append(Caveat(WRONG_SCALING, warning, "build"))
-        return found
+        return caveats_of(copies)
