@@ -84,7 +84,6 @@ class Columns:
 
     def _check_numbers(self, name: str) -> None:
         for table in self._having(name):
-            features.check_usable(table, name)
             features.numbers(table, name)
 
     def prepare_targets(self) -> bool:

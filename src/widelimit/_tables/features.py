@@ -183,6 +183,7 @@ def check_usable(table: Table, name: str) -> None:
 
 def numbers(table: Table, name: str) -> Array:
     """Return a numeric column, with NaN for missing values. Text and infinities are refused."""
+    check_usable(table, name)
     if is_text_column(table, name):
         raise _stray_text_error(table, name, "remove the row")
     if (infinite := np.isinf(table[name])).any():
@@ -215,17 +216,20 @@ def _category_indices(table: Table, name: str, known: Sequence[str]) -> Array:
 
 
 def matrix(table: Table, features: Categories, rows: Array | slice) -> Array:
-    """Return the feature matrix of these rows, with categories one-hot and NaN where missing."""
+    """Return the feature matrix of these rows, with categories one-hot and NaN where missing.
+
+    The numeric columns must have passed `numbers`.
+    """
     widths = [1 if known is None else len(known) for known in features.values()]
     count, widest = len(table.frame.index[rows]), list(features)[int(np.argmax(widths))]
     remedy = "Pass " + table.option_for("drop", widest) if max(widths) > 1 else "Use fewer rows"
     ledger().require(3 * 8 * count * sum(widths), f"Encoding {count:,} rows", remedy)
     columns: list[Array] = []
     for name, known in features.items():
-        check_usable(table, name)
         if known is None:
-            columns.append(numbers(table, name)[None, rows])
+            columns.append(table[name][None, rows])
         else:
+            check_usable(table, name)
             places = _category_indices(table, name, known)[rows]
             # Adding 0 × NaN makes all the one-hot entries of a missing value NaN.
             columns.append((places == np.arange(len(known))[:, None]) + 0 * places)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._tables import features, labels
-from widelimit._tables.cells import EXACT_INTEGERS, as_text
+from widelimit._tables.cells import EXACT_INTEGERS, as_text, whole_numbers
 from widelimit._tables.identifiers import identifies, is_named_like_an_id
 from widelimit._tables.table import Table, name_key
 from widelimit._types import Array
@@ -100,8 +100,7 @@ def choose_task(table: Table, targets: Sequence[str], task: str) -> str:
                 "another with " + named("target") + ", or pass " + AS_CLASSES + "."
             )
         return "classification"
-    values = column[~np.isnan(column)]
-    if (values != values.round()).any():
+    if (values := whole_numbers(column)) is None:
         return "regression"
     count = len(pd.unique(values))
     if features.loses_digits(table, name, EXACT_INTEGERS):
