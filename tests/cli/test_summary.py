@@ -214,3 +214,10 @@ def test_predictions_for_unlabelled_rows_do_not_fit_noise(command, summary, rng)
 def test_rings_need_no_options(summary):
     X, y = make_circles(300, noise=0.05, factor=0.5, random_state=0)
     assert json.loads(summary(X, y, "--json --no-trees"))["best"]["test_error"] < 0.1
+
+
+def test_targets_that_were_standardised_draw_no_advice_to_do_so(summary, rng):
+    X = rng.normal(size=(100, 2))
+    text = summary(X, 1e5 * X[:, 0], "--epochs 1 --width 8 --no-trees", "train")
+    assert "does not beat" in text
+    assert "slow to learn" not in text

@@ -93,3 +93,12 @@ def test_predict_stops_before_it_fits_noise(options, rng):
     data = wl.Dataset(X, X[:, 0] + rng.normal(size=200))
     chosen, last = (wl.predict(NET, data, new, step, **options) for step in (None, np.inf))
     assert np.mean((chosen - new[:, 0]) ** 2) < 0.15 < np.mean((last - new[:, 0]) ** 2) / 2
+
+
+def test_predict_says_when_an_offset_swamps_the_targets(rng):
+    X = rng.normal(size=(60, 3))
+    data = wl.Dataset(X, 1000 + X[:, 0])
+    with pytest.warns(wl.RegimeWarning, match="standardized"):
+        wl.predict(NET, data, X)
+    centred = data.standardized(targets=True)
+    assert_near(centred.decode(wl.predict(NET, centred, centred.X)) - 1000, X[:, 0], 0.05)

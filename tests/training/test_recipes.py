@@ -206,3 +206,10 @@ def test_a_narrow_copy_follows_the_table_of_factors(optimizer, rng):
     found = runs.curves([0])
     for name, values in expected.items():
         assert_near(found[name][0], values, 1e-9)
+
+
+@pytest.mark.parametrize("schedule", [lambda epoch: 0.9**epoch, lambda e: 1 if e < 3 else 0.1])
+def test_a_schedule_of_the_epoch_is_refused(schedule):
+    with pytest.raises(wl.InputError, match="share of steps"):
+        wl.Recipe(lr=0.01, epochs=6, schedule=schedule)
+    assert wl.Recipe(lr=0.01, epochs=6, schedule=lambda share: schedule(share)).epochs == 6

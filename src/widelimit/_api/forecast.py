@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from widelimit import _checks, _methods
-from widelimit._api.judging import judge_data, judge_descent, judge_recipe, then
+from widelimit._api.judging import judge_data, judge_descent, judge_prediction, judge_recipe, then
 from widelimit._api.recipes import Net, task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._copies.timer import Timer
@@ -222,7 +222,7 @@ def predict(
     _methods.check_support(chosen, layers, check_data(data), request)
     assert chosen.kernels
     place = backend_for(data, request)
-    with then(lambda: judge_descent(chosen, layers, data)), accounting(), place.running():
+    with then(lambda: judge_prediction(chosen, layers, data)), accounting(), place.running():
         samples = samples_of(data, request, n_test=0)
         samples = altered(samples, X_test=new_rows(samples, X, "X").view(), y_test=None)
         if step is None and ridge is None and isinstance(data, Dataset):

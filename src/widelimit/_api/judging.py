@@ -13,9 +13,12 @@ from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._descriptions.network import Network
 from widelimit._errors import DivergenceError, InputError, RegimeWarning, warn
 from widelimit._methods.method import Data, Method
+from widelimit._tables.scaling import mean_and_scale
 from widelimit._training.epochs import LARGE_TARGETS
 from widelimit._training.task import Task
 from widelimit._wording import RESCALE_TARGETS, named
+
+FAR_OFF = 20  # standard deviations of the targets, between their mean and zero
 
 
 @contextmanager
@@ -59,6 +62,20 @@ def judge_recipe(net: object, task: Task, infinite_width: bool = False) -> None:
         _check_biases(task, data)
     if infinite_width:
         regime.check_width(task.layers, data.n)
+
+
+def judge_prediction(method: Method, layers: Layers, data: Data) -> None:
+    """Also warn of targets whose mean is so large that the network cannot learn much else."""
+    judge_descent(method, layers, data)
+    if isinstance(data, Dataset) and data.classes is None:
+        mean, scale = mean_and_scale(data.y)
+        if (far := (np.abs(mean) / scale)[np.ptp(data.y, axis=0) > 0].max(initial=0)) > FAR_OFF:
+            warn(
+                RegimeWarning,
+                f"The targets' mean is {far:.3g} standard deviations from zero, and a network fits "
+                "such an offset poorly: " + RESCALE_TARGETS + ".",
+                "data",
+            )
 
 
 def judge_best_loss(data: Data, test_loss: float) -> None:

@@ -112,12 +112,17 @@ def _margin_covers(curves: Sequence[Curve], folds: Folds) -> str:
 
 
 def assessment(
-    curves: Sequence[Curve], folds: Folds, trees: bool, by_loss: bool = False
+    curves: Sequence[Curve],
+    folds: Folds,
+    trees: bool,
+    by_loss: bool = False,
+    rescaled: bool = False,
 ) -> Assessment:
     """Judge the best of the curves, at its step of least test loss. A mixture has no baselines.
 
     All the test rows choose the curve that is named. Its score comes from their halves in turn.
     With `by_loss`, classifiers too are chosen by their loss, and not by their error rate.
+    `rescaled` says that training saw standardised targets, whatever units the losses have.
     """
     tables = [fold for fold in folds if isinstance(fold, Dataset)]
     metric = "test_loss" if tables and tables[0].classes is None else "test_error"
@@ -134,7 +139,8 @@ def assessment(
     if own and tables:
         left_out = reason_against_trees(tables) if trees else None
         others = _baseline_scores(tables, best, trees and not left_out)
-        verdict = _verdict(network, own, others, bool(best.loss) and needs_target_scale(tables[0]))
+        slow_targets = bool(best.loss) and not rescaled and needs_target_scale(tables[0])
+        verdict = _verdict(network, own, others, slow_targets)
     return Assessment(
         network,
         metric,

@@ -200,7 +200,8 @@ def spelt_lines(lines: Lines, can_predict: bool = False) -> Lines:
 def assessed(
     args: argparse.Namespace, samples: Samples, curves: Sequence[Curve], by_loss: bool = False
 ) -> Assessment:
-    return verdict.assessment(curves, samples.shown_folds, not args.no_trees, by_loss)
+    rescaled = bool(samples.in_own_units)
+    return verdict.assessment(curves, samples.shown_folds, not args.no_trees, by_loss, rescaled)
 
 
 def judgement(found: Assessment, samples: Samples, can_predict: bool) -> Lines:

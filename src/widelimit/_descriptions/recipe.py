@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import weakref
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from types import EllipsisType
 from typing import Any
+
+import numpy as np
 
 from widelimit import _checks
 from widelimit._descriptions.descent import MAX_STEPS
@@ -28,6 +31,31 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 AFTER_WARMUP = "_after_warmup"
 SCHEDULES |= {name + AFTER_WARMUP: SCHEDULES[name] for name in ("cosine", "linear")}
 DEFAULTS = SETTINGS | {"batch_size": None, "schedule": "constant", "warmup": 0, "loss": "auto"}
+# A schedule is taken for a function of the epoch or the step if it makes less than this share of
+# its change between 0 and 1.
+EARLY_CHANGE = 0.25
+HOW_OFTEN = (
+    "scheduler_steps_per_epoch=1 if your loop steps it after each epoch, or "
+    "scheduler_steps_per_epoch=len(loader) if after each batch"
+)
+
+
+def _counts_epochs(schedule: Callable[[float], float], epochs: int) -> bool:
+    """Return whether a schedule seems to take the epoch or the step, as LambdaLR's do."""
+    try:
+        if "share" in inspect.signature(schedule).parameters:
+            return False
+        factors = np.array(
+            [
+                float(schedule(epoch))
+                for epoch in np.linspace(0, epochs, 65).round().astype(int).tolist()
+            ]
+        )
+        early = [float(schedule(share)) for share in np.linspace(0, 1, 9).tolist()]
+    except Exception:  # a function of the share may raise anything beyond 1
+        return False
+    plausible = factors.min() >= 0 and factors.max() <= 1
+    return bool(plausible and np.ptp(early) < EARLY_CHANGE * np.ptp(factors))
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -112,6 +140,13 @@ class Recipe(Stored):
         if self.nesterov and not self.momentum:
             raise InputError(named("nesterov") + " needs a " + named("momentum") + " above 0.")
         rate_at(self, 0, 1)
+        if callable(schedule) and _counts_epochs(schedule, self.epochs):
+            raise InputError(
+                named("schedule") + " is called with the share of steps done, from 0 to 1, but "
+                "this one changes mostly beyond 1, as a function of the epoch or the step does. "
+                "Rewrite it, or pass its LambdaLR to Recipe.from_torch. If it does take the share, "
+                "name its argument share."
+            )
 
     def __repr__(self) -> str:
         defaults = DEFAULTS | {"weight_decay": optimiser_of(self).weight_decay}
@@ -158,7 +193,7 @@ class Recipe(Stored):
             raise InputError(named("scheduler_steps_per_epoch") + " needs a scheduler. Pass it.")
         recipe = cls(**settings | others, epochs=epochs, batch_size=batch_size)
         if scheduler is None:
-            check_described(optimizer, recipe.epochs, others)
+            check_described(optimizer, others)
         for group in optimizer.param_groups:
             recipe._stepped.extend(map(weakref.ref, group["params"]))
         return recipe

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import gc
-import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -24,14 +23,6 @@ from widelimit._wording import named
 if TYPE_CHECKING:
     from torch.optim import Optimizer
     from torch.optim.lr_scheduler import LRScheduler
-
-# A schedule is taken for a function of the epoch or the step if it makes less than this share of
-# its change between 0 and 1.
-EARLY_CHANGE = 0.25
-HOW_OFTEN = (
-    "scheduler_steps_per_epoch=1 if your loop steps it after each epoch, or "
-    "scheduler_steps_per_epoch=len(loader) if after each batch"
-)
 
 
 def _refusal(what: str) -> InputError:
@@ -121,19 +112,6 @@ def follow_scheduler(
     return {"lr": peak, "schedule": RateTable(type(scheduler).__name__, factors, per_epoch)}
 
 
-def _counts_epochs(schedule: Callable[[float], float], epochs: int) -> bool:
-    """Return whether a schedule seems to take the epoch or the step, as LambdaLR's do."""
-    try:
-        if "share" in inspect.signature(schedule).parameters:
-            return False
-        factors = np.array([float(schedule(epoch)) for epoch in range(epochs + 1)])
-        early = [float(schedule(share)) for share in np.linspace(0, 1, 9).tolist()]
-    except Exception:  # a function of the share may raise anything beyond 1
-        return False
-    plausible = factors.min() >= 0 and factors.max() <= 1
-    return bool(plausible and np.ptp(early) < EARLY_CHANGE * np.ptp(factors))
-
-
 def _check_rate_is_peak(optimiser: Optimizer, schedulers: list[LRScheduler]) -> None:
     """Ask for `lr` if a scheduler may have replaced it by something else than its peak."""
     group = optimiser.param_groups[0]
@@ -156,14 +134,8 @@ def _check_rate_is_peak(optimiser: Optimizer, schedulers: list[LRScheduler]) -> 
         )
 
 
-def check_described(optimiser: Optimizer, epochs: int, given: Mapping[str, Any]) -> None:
+def check_described(optimiser: Optimizer, given: Mapping[str, Any]) -> None:
     """Refuse where the user's own arguments, `given`, leave the rates of their loop in doubt."""
-    if callable(given.get("schedule")) and _counts_epochs(given["schedule"], epochs):
-        raise InputError(
-            named("schedule") + " is called with the share of steps done, from 0 to 1, but this "
-            "one changes mostly beyond 1, as a function of the epoch or the step does. Pass its "
-            "LambdaLR as scheduler=. If it does take the share, name its argument share."
-        )
     if {"schedule", "lr"} <= given.keys():
         return
     marked = "initial_lr" in optimiser.param_groups[0]  # as all but ReduceLROnPlateau do
