@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -16,17 +15,14 @@ from torch import nn
 
 from widelimit._copies.records import Record, Run, Scores
 from widelimit._errors import AccuracyWarning, DivergenceError, WidelimitError
+from widelimit._pytorch.isolation.protection import protected
 from widelimit._pytorch.narrow.model import narrow_copy
 from widelimit._pytorch.narrow.real_model import Build, RealModel, shapes_of
 from widelimit._pytorch.programs.profile import Layer, profile
 from widelimit._pytorch.programs.reports import checked_reports
 from widelimit._pytorch.programs.watcher import Watcher
-from widelimit._pytorch.random_state import own_random_state, seed_everything
+from widelimit._pytorch.random_state import seed_everything
 from widelimit._runtime.threads import CancelledError, OutOfTime, stop_if_cancelled
-
-# PyTorch has one random state for a process, which the threads of a Dask worker would share.
-_ONE_AT_A_TIME = threading.RLock()
-
 
 Train = Callable[[nn.Module], object]
 
@@ -106,7 +102,7 @@ class Program(NamedTuple):
         sequence = np.random.SeedSequence(self.entropy, spawn_key=(run.number,))
         build_seed, train_seed = sequence.generate_state(2).tolist()
         faults: dict[str, str] = {}
-        with _ONE_AT_A_TIME, own_random_state(build_seed):
+        with protected(build_seed):
             model, watcher = self._model(run.width, faults)
             if torch.initial_seed() != build_seed:
                 faults["seed"] = "build"

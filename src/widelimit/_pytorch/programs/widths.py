@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from widelimit._errors import InputError
+from widelimit._pytorch.isolation.protection import protected
 from widelimit._pytorch.narrow.axes import Shape
 from widelimit._pytorch.narrow.model import check_copy
 from widelimit._pytorch.narrow.real_model import (
@@ -16,7 +17,6 @@ from widelimit._pytorch.narrow.real_model import (
     shapes_of,
     shapes_without_values,
 )
-from widelimit._pytorch.random_state import own_random_state
 from widelimit._runtime import log
 from widelimit._wording import named
 
@@ -34,7 +34,7 @@ class Widths:
         halves = [width >> k for k in range(1, width.bit_length()) if width % (2 << k) == 0]
         usual = [each for each in COPY_WIDTHS if each < width]
         spare = [each for each in halves[::-1] if COPY_WIDTHS[0] <= each <= COPY_WIDTHS[-1]]
-        with own_random_state(0):
+        with protected(0):
             refusal = self._try(asked or usual)
             if refusal and asked:
                 raise refusal
@@ -44,7 +44,8 @@ class Widths:
             raise InputError(
                 f"{refusal} List at least two in " + named("copies") + ".", argument="build"
             ) from refusal.__cause__
-        self.real = self._real or measure_real_model(build, width, width)
+        with protected(0):
+            self.real = self._real or measure_real_model(build, width, width)
 
     def _try(self, widths: Sequence[int]) -> WidthRejectedError | None:
         """Record the widths that give sound copies, and return the last rejection, if any."""
