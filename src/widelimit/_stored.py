@@ -35,6 +35,7 @@ CLASSES = {
     "widelimit._errors": "MissingExtraError NoDeviceError NotCoveredError",
     "widelimit._pytorch.narrow.layers": "InputOrder PairedDropout TiedReadout",
     "widelimit._pytorch.narrow.units": "ParameterUnits Units",
+    "widelimit._results.adjustment": "Adjustment",
     "widelimit._solvers.regression.model": "KernelRegression",
     "widelimit._stored": "Unrecorded",
     "widelimit._tables.encoding": "Encoding Layout",

@@ -6,7 +6,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
@@ -20,8 +20,10 @@ from widelimit._pytorch.narrow.model import narrow_copy
 from widelimit._pytorch.narrow.real_model import Build, RealModel, shapes_of
 from widelimit._pytorch.programs.profile import Layer, profile
 from widelimit._pytorch.programs.reports import checked_reports
-from widelimit._pytorch.programs.watcher import Watcher
+from widelimit._pytorch.programs.watcher import EnoughSteps, Watcher
+from widelimit._pytorch.programs.widths import Widths
 from widelimit._pytorch.random_state import seed_everything
+from widelimit._results.adjustment import Adjustment
 from widelimit._runtime.threads import CancelledError, OutOfTime, stop_if_cancelled
 
 Train = Callable[[nn.Module], object]
@@ -56,6 +58,57 @@ class Program(NamedTuple):
     train: Train
     real: RealModel
     entropy: int
+    adjustments: tuple[Adjustment, ...] = ()
+
+    @classmethod
+    def traced(cls, widths: Widths, train: Train, entropy: int) -> Program:
+        """Make the program, with the `adjustments` that its copies need."""
+        return cls(widths.build, train, widths.real, entropy)
+
+    @contextmanager
+    def _users_code(self, number: int) -> Iterator[int]:
+        """Surround one call of `build` and `train`, from the seeds of a run's number.
+
+        Every call of `train` is made inside this. It yields the seed for training.
+        """
+        sequence = np.random.SeedSequence(self.entropy, spawn_key=(number,))
+        build_seed, train_seed = sequence.generate_state(2).tolist()
+        with protected(build_seed):
+            yield train_seed
+
+    @contextmanager
+    def _training(self, model: nn.Module, watcher: Watcher, width: int) -> Iterator[object]:
+        """Call `train` under the watcher, and yield what it returns."""
+        try:
+            with watcher, ExitStack() as cleanup:
+                returned = self.train(model)
+                if hasattr(returned, "close"):  # a generator that is left early
+                    cleanup.enter_context(closing(returned))
+                yield returned
+        except (WidelimitError, CancelledError, OutOfTime):
+            raise
+        except Exception as error:
+            error.add_note(f"widelimit: this came in train, on a model of width {width}.")
+            raise
+
+    def first_steps(
+        self,
+        run: Run,
+        enough: Callable[[int], bool],
+        after_report: Callable[[], None] = lambda: None,
+    ) -> int:
+        """Train one model until `enough`, which gets the count after each step, returns True.
+
+        It stops a `train` that does not yield, too. Returns the number of steps that were taken.
+        """
+        with self._users_code(run.number) as train_seed:
+            model, watcher = self._model(run.width, {})
+            watcher.enough = enough
+            seed_everything(train_seed)
+            with suppress(EnoughSteps), self._training(model, watcher, run.width) as returned:
+                for _ in checked_reports(returned):
+                    after_report()
+        return watcher.steps
 
     def _model(self, width: int, faults: dict[str, str]) -> tuple[nn.Module, Watcher]:
         """Build a model and its watcher, and note any layer that cannot be scaled in `faults`."""
@@ -99,25 +152,15 @@ class Program(NamedTuple):
         self, run: Run, most_reports: int | None = None
     ) -> tuple[Scores | DivergenceError, Checks]:
         """Build and train one model from the seeds of the run's number, and profile its layers."""
-        sequence = np.random.SeedSequence(self.entropy, spawn_key=(run.number,))
-        build_seed, train_seed = sequence.generate_state(2).tolist()
         faults: dict[str, str] = {}
-        with protected(build_seed):
+        with self._users_code(run.number) as train_seed:
+            build_seed = torch.initial_seed()
             model, watcher = self._model(run.width, faults)
             if torch.initial_seed() != build_seed:
                 faults["seed"] = "build"
             seed_everything(train_seed)
-            try:
-                with watcher, ExitStack() as cleanup:
-                    returned = self.train(model)
-                    if hasattr(returned, "close"):  # a generator that is left early
-                        cleanup.enter_context(closing(returned))
-                    scores = self._reports(returned, watcher, run.width, most_reports)
-            except (WidelimitError, CancelledError, OutOfTime):
-                raise
-            except Exception as error:
-                error.add_note(f"widelimit: this came in train, on a model of width {run.width}.")
-                raise
+            with self._training(model, watcher, run.width) as returned:
+                scores = self._reports(returned, watcher, run.width, most_reports)
             if torch.initial_seed() != train_seed:
                 faults["seed"] = "train"
             layers = {}

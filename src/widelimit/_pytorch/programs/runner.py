@@ -69,7 +69,7 @@ class ProgramRunner(CopyRunner):
         in_search: bool = False,
     ) -> None:
         self._in_search = in_search
-        self.program, self._bounds = Program(widths.build, train, widths.real, entropy), bounds
+        self.program, self._bounds = Program.traced(widths, train, entropy), bounds
         self.real_width, self.fixed_widths = widths.width, widths.fixed
         real_shapes = {} if widths.fixed else {widths.width: widths.real.shapes}
         free, every = ledger().free, sorted((widths.shapes | real_shapes).items())

@@ -31,6 +31,10 @@ PENALTIES = "PowBackward", "AbsBackward", "NormBackward", "LinalgVectorNormBackw
 RESHAPES = "ViewBackward", "CatBackward", "ReshapeAliasBackward", "ToCopyBackward"
 
 
+class EnoughSteps(BaseException):
+    """Ends a run early. It is no `Exception`, so that the user's loop does not catch it."""
+
+
 def _penalised(loss: Tensor, names: dict[int, str]) -> str | None:
     """Return the name of a parameter that the loss penalises directly, or None.
 
@@ -108,6 +112,7 @@ class Watcher:
         self._stepped: set[int] = set()
         self.other_shapes: set[tuple[int, ...]] = set()
         self._leader, self._counts = 0, False
+        self.enough: Callable[[int], bool] = lambda _: False
         self._first_step, self._second_step = ExitStack(), ExitStack()
 
     def _state(self) -> dict[str, Tensor]:
@@ -178,6 +183,8 @@ class Watcher:
             self._second_step.close()
         if self.steps <= COMPARED_STEPS:
             self.later = self._state()
+        if self.enough(self.steps):
+            raise EnoughSteps
 
     def _changed(self) -> list[str]:
         return [
