@@ -51,7 +51,7 @@ def test_one_code_for_missing_does_not_hide_another(rng, codes):
 
 def test_codes_at_the_ends_of_the_floats_are_found_without_overflow():
     assert sentinels_of(np.array([-1.7e308, -1.7e308, *range(20)])) == [-1.7e308]
-    assert sentinels_of(np.array([-1.7e308, -1.7e308, 1.7e308, *range(20)])) == []
+    assert sentinels_of(np.array([-1.7e308, -1.7e308, 1.7e308, *range(-5, 20)])) == []
 
 
 def test_skewed_amounts_and_many_zeros_are_no_sentinels(rng):

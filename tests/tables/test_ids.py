@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import widelimit as wl
+from widelimit._assessment.cautions import cautions
 from widelimit._tables.choices import checked_choices
 from widelimit._tables.files.reading import read_tables
 from widelimit._tables.samples import encode_frames, encode_tables
@@ -67,6 +68,7 @@ GROUP_IDS = {
     "SubjectID": pd.Categorical,
     "user": lambda who: [f"user-{chr(945 + i % 15)}{'ab c'[i // 15]}" for i in who],
     "customer number": lambda who: 2**60 + who,
+    "eid": lambda who: np.random.default_rng(0).integers(10**5, 10**6, 99)[who],
     "nr": lambda who: who + 1,
     "code": lambda who: [f"P{i:03}" for i in who],
 }
@@ -82,7 +84,73 @@ def test_an_id_that_repeats_groups_the_rows(name, rng):
         assert same_partition(found["_groups"], who[order])
         assert f"{name!r} group the rows" in str(found["_encoding"].notes)
     assert "_groups" not in fields(frame, group=[])
-    assert "_groups" not in fields(frame, keep=name)
+    for option in "keep", "categorical":
+        found = fields(frame, **{option: name})
+        assert found["X"].shape[1] > 3
+        assert same_partition(found["_groups"], who[order])
+        assert "_groups" not in fields(frame, group=[], **{option: name})
+
+
+@pytest.mark.parametrize("trait", ["short", "round", "telling"])
+def test_an_amount_that_a_patients_rows_share_groups_them_and_stays_a_feature(trait, rng):
+    frame, who = visits(rng, 60)
+    amounts = {
+        "short": rng.choice(9000, 60, replace=False),
+        "round": 1000 * rng.choice(9000, 60, replace=False),
+        "telling": (5e5 + 1e5 * frame["y"][::5]).to_numpy().round(),
+    }[trait]
+    frame["income"] = amounts[who]
+    found = fields(frame)
+    assert np.array_equal(found["X"][:, 3], frame["income"])
+    assert same_partition(found["_groups"], who)
+    assert fields(frame.assign(patient=who))["_encoding"].layout.groups == ("patient",)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_whole_amounts_that_repeat_by_chance_are_plain_features(seed):
+    rng, rows = np.random.default_rng(seed), 100 * 2**seed
+    y = rng.normal(size=rows)
+    amounts = {
+        "price": np.exp(12.5 + 0.4 * y).round(-3),
+        "age": rng.integers(18, 90, rows),
+        "area": (1500 + 400 * y + rng.normal(0, 100, rows)).round(),
+        "list price": rng.choice(rng.integers(10**5, 10**6, rows // 4), rows),
+    }
+    found = fields(pd.DataFrame(amounts).assign(y=y).sort_values("price"))
+    assert (found["X"].shape[1], "_groups" in found) == (4, False)
+
+
+def test_copied_rows_make_no_id_of_a_price(rng):
+    frame = visits(rng, 60, 1)[0].assign(price=rng.integers(10**5, 10**6, 60))
+    found = fields(pd.concat([frame] * 3))
+    assert (found["X"].shape[1], "_groups" in found) == (4, False)
+
+
+@pytest.mark.parametrize("loners", [0, 10])
+def test_ids_that_chain_the_rows_are_refused_with_options_that_work(loners, rng):
+    ids = np.r_[rng.integers(30, size=(300 - loners, 2)), 99 + np.arange(2 * loners).reshape(-1, 2)]
+    frame = visits(rng, 300, 1)[0].assign(user_id=ids[:, 0], item_id=ids[:, 1])
+    with pytest.raises(wl.InputError, match=r"group='user_id' or group='item_id'.*group=\[\]"):
+        wl.Dataset.from_frame(frame, "y").split()
+    for group in "user_id", "item_id", []:
+        assert 45 < len(wl.Dataset.from_frame(frame, "y", group=group).split().X_test) < 75
+
+
+@pytest.mark.parametrize(
+    ("name", "ids", "shared"),
+    [
+        ("patient_id", range(20), 20),
+        ("patient_id", range(55, 75), 5),
+        ("id", range(55, 75), 5),
+        ("id", range(60, 80), 0),
+        ("id", range(20), 0),  # each table numbers its own rows
+    ],
+)
+def test_ids_that_only_the_test_rows_repeat_get_a_caution(name, ids, shared, rng):
+    train, test = (visits(rng, len(own), 1)[0].assign(**{name: own}) for own in (range(60), ids))
+    found = cautions([wl.Dataset.from_frame(train, "y", test=test)])
+    start = f"{shared} test rows are of groups that training has too, by column(s) {name!r}"
+    assert [each.startswith(start) for each in found] == [True] * bool(shared)
 
 
 def test_names_group_the_rows_if_those_are_alike(rng):

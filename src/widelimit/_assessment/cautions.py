@@ -45,9 +45,10 @@ def cautions(folds: Sequence[Dataset]) -> list[str]:
             "repeat too."
         )
     if count := rows_in_shared_groups(data):
+        columns = f", by column(s) {', '.join(map(repr, layout.groups))}" if layout else ""
         found.append(
-            f"{count} test rows are of groups that training has too, so the test scores partly "
-            "measure memory. Remove them, unless new rows will be of known groups too."
+            f"{count} test rows are of groups that training has too{columns}, so the test scores "
+            "partly measure memory. Remove them, unless new rows will be of known groups too."
         )
     if names := leaks.telltale_features(data):
         which = (

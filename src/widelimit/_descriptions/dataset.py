@@ -511,7 +511,9 @@ def _strata(data: Dataset, y: Array) -> Array:
 def _rows(data: Dataset, X: Array, y: Array, groups: Array | None) -> Rows:
     layout = data._encoding.layout
     units = units_of(X, groups, list(layout.spans().values()) if layout else ())
-    return Rows(_strata(data, y), data.classes, units, groups is not None)
+    return Rows(
+        _strata(data, y), data.classes, units, groups is not None, layout.groups if layout else ()
+    )
 
 
 def rows_to_split(data: Dataset) -> Rows:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,6 +50,7 @@ TO_PLAIN = {
     mark: str.maketrans({mark: ".", **dict.fromkeys(" '’" + thousands)})
     for mark, thousands in ((".", ","), (",", "."))
 }
+POINTED_THOUSANDS = re.compile(r"[-+]?(?:0|[1-9]\d{0,2}(?:\.\d{3})?)")
 OTHER_WIDTHS = re.compile("[\u3000\uff00-\uffef]+")  # full-width Latin, and half-width kana
 # Unicode's minus and special spaces become ASCII's, and its invisible characters are removed.
 _TIDY = str.maketrans(
@@ -144,6 +145,37 @@ def refuse_possible_thousands(source: str, columns: Sequence[Sequence[str]]) -> 
     for cell in (tidy(cell) for column in columns for cell in column if "." in cell):
         if len(possible_decimal_marks(cell)) == 2:
             raise _ambiguous_mark(source, cell)
+
+
+def fit_points_as_thousands(cells: Iterable[str], na_values: Sequence[str] | None) -> bool:
+    """Return whether each cell is like 4.810, is a whole number below 1000, or is missing."""
+    missing = missing_marks(na_values, MISSING_AMONG_NUMBERS)
+    return all(POINTED_THOUSANDS.fullmatch(c) or c.lower() in missing for c in map(tidy, cells))
+
+
+def refuse_points_beside_hundreds(
+    source: str, name: str, cells: Collection[str], na_values: Sequence[str] | None
+) -> None:
+    """Refuse a column such as 4.810, 201, 3.755, whatever mark the other columns have.
+
+    Decimals are written either all to three places, as 201.000, or without final zeros, as 4.81.
+    """
+    if not fit_points_as_thousands(cells, na_values):
+        return
+    missing = missing_marks(na_values, MISSING_AMONG_NUMBERS)
+    numbers = [cell for cell in map(tidy, cells) if cell.lower() not in missing]
+    pointed = next((cell for cell in numbers if "." in cell), None)
+    whole = next((cell for cell in numbers if "." not in cell), None)
+    if pointed and whole:
+        raise InputError(
+            f"Column {name!r} of {source} has {pointed!r} beside {whole!r}, so its points could "
+            "stand for decimals or thousands. For decimals, pass "
+            + named("decimal", ".")
+            + ". For thousands, remove them from that column, or pass "
+            + named("decimal", ",")
+            + " if no other column has decimal points.",
+            argument="decimal",
+        )
 
 
 def sample_of(words: TextColumn) -> list[str]:

@@ -156,5 +156,11 @@ class Columns:
             if name not in self._roles.kept and all(isinstance(p, np.ndarray) for p in parts):
                 column = np.concatenate(parts) if len(parts) > 1 else parts[0]
                 codes[name] = sentinels_of(column, name in targets)
-        with self.faults.gathered():
-            refuse_sentinels(train, codes)
+        for table in self._tables:
+            own = {
+                name: [code for code in found if (table[name] == code).any()]
+                for name, found in codes.items()
+                if name in table.frame
+            }
+            with self.faults.gathered():
+                refuse_sentinels(table, own)

@@ -27,6 +27,7 @@ class Layout(NamedTuple):
         fills: Whether missing values are filled in with the training means.
         verbatim: The features in which spellings that differ in case or width are different values.
         units: For each feature that was written with a unit, its name, unit and decimal mark.
+        groups: The names of the columns that group the rows.
     """
 
     names: tuple[str, ...]
@@ -39,6 +40,7 @@ class Layout(NamedTuple):
     fills: bool
     verbatim: tuple[str, ...] = ()
     units: tuple[tuple[str, str, str], ...] = ()
+    groups: tuple[str, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced(self, *self)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from widelimit._errors import InputError
+from widelimit._tables.cells import tidy
 from widelimit._tables.table import Table
 from widelimit._types import Array
 from widelimit._wording import named
@@ -21,6 +22,32 @@ def mean_none(table: Table, name: str, known: Sequence[str]) -> bool:
     return len(known) == 1 or 2 * int(pd.isna(table[name]).sum()) >= len(table.frame)
 
 
+def _word_among_text(table: Table, name: str, gaps: Array) -> str:
+    """Return a word that was read as missing in a text column, such as "NA", or else ""."""
+    if isinstance(table[name], np.ndarray) or name not in table.raw_cells:
+        return ""
+    written = map(tidy, table.raw_cells[name]()[gaps].unique())
+    return next(filter(str.isalpha, written), "")
+
+
+def _advice(table: Table, gaps: dict[str, Array], targets: Sequence[str]) -> str:
+    """Return the options that settle these columns' gaps, with the likeliest first."""
+    if_missing = (
+        named("missing", "drop")
+        + " to leave those rows out, or "
+        + named("missing", "mean")
+        + " to fill them in."
+    )
+    if_real = named("na_values") + " with only the marks that do mean missing."
+    if gaps.keys().isdisjoint(targets):  # a missing target is never a class
+        if_real = named("missing", "category") + ", or pass " + if_real
+    for name, own in gaps.items():
+        if word := _word_among_text(table, name, own):
+            real = f"If {word!r} is a real value of column {table.label(name)}, pass " + if_real
+            return real + " Otherwise pass " + if_missing
+    return "Pass " + if_missing + " If it is a real value, pass " + if_real
+
+
 def complete_rows(
     table: Table, used: Sequence[str], targets: Sequence[str], missing: str | None, training: bool
 ) -> Array | slice:
@@ -30,10 +57,10 @@ def complete_rows(
     has one, and the others leave out only the rows whose target is missing.
     """
     wanted = {*used, *targets}
-    names = [name for name in table.names if name in wanted]
-    gaps = np.array([pd.isna(table[name]) for name in names])
-    if not gaps.any():
+    names = [name for name in table.names if name in wanted and pd.isna(table[name]).any()]
+    if not names:
         return slice(None)
+    gaps = np.array([pd.isna(table[name]) for name in names])
 
     def chosen(mask: Array | np.bool_) -> list[str]:
         return [names[place] for place in np.flatnonzero(mask)]
@@ -54,17 +81,10 @@ def complete_rows(
             + "."
         )
     if missing is None:
-        columns = table.label(*chosen(gaps.any(axis=1)))
         raise InputError(
-            f"{first} ({gaps.any(axis=0).sum()} row(s) have gaps, in column(s) {columns}). Pass "
-            + named("missing", "drop")
-            + " to leave those rows out, or "
-            + named("missing", "mean")
-            + " to fill them in. If it is a real value, pass "
-            + named("missing", "category")
-            + ", or pass "
-            + named("na_values")
-            + " with the marks that do mean missing.",
+            f"{first} ({gaps.any(axis=0).sum()} row(s) have gaps, in column(s) "
+            f"{table.label(*names)}). "
+            + _advice(table, dict(zip(names, gaps, strict=True)), targets),
             argument="missing",
         )
     if dropped.any():

@@ -31,6 +31,12 @@ def _codes(tables: Sequence[Table], name: str) -> Array:
     return np.asarray(pd.factorize(np.concatenate(keys))[0])
 
 
+def has_repeats(tables: Sequence[Table], name: str) -> bool:
+    """Return whether any value of a column occurs twice, in one table or across them."""
+    codes = _codes(tables, name)
+    return bool(np.count_nonzero(codes >= 0) > codes.max() + 1)
+
+
 def group_codes(tables: Sequence[Table], names: Sequence[str]) -> list[Array]:
     """Return, for each table, a code for each row. The tables share their codes.
 

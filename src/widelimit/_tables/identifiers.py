@@ -39,11 +39,14 @@ FEWEST_BY_FORM = 10  # distinct numbers, since fewer may count up by chance
 MOST_SEARCHED = 60  # in a wider table, such as one of pixels, only the outer columns may be ids
 # The most that are compared, to judge whether the rows with one value are alike.
 COMPARED_VALUES, COMPARED_ROWS, COMPARED_COLUMNS = 200, 20_000, 20
+SHORTEST_CODE = 1e5  # shorter numbers that do not count up are as likely to be amounts
+CHANCE_CORRELATION = 3.5  # in standard errors
 
 
 class Identifies(enum.Enum):
     ROWS = enum.auto()  # repeats are accidents, as where two numbered tables were joined
     GROUPS = enum.auto()  # the rows with one value belong together
+    TRAIT = enum.auto()  # they do too, but it may be an amount that they share, such as an income
 
 
 def _words(name: str) -> str:
@@ -57,6 +60,10 @@ def is_named_like_an_id(name: str) -> bool:
     return any(each.fullmatch(words) for each in (ROW_NUMBER_NAME, INDIVIDUAL_NAME, ID_NAME))
 
 
+def is_named_for_individuals(name: str) -> bool:
+    return bool(re.search(rf"\b({INDIVIDUAL})", _words(name)))
+
+
 def _mean_difference(table: Table, name: str, rows: Array, others: Array) -> float:
     """Return the mean squared difference of pairs of rows in a column, or the share that differ."""
     column = table[name]
@@ -67,38 +74,64 @@ def _mean_difference(table: Table, name: str, rows: Array, others: Array) -> flo
         return float(np.nansum(squares) / np.count_nonzero(~np.isnan(squares)))
 
 
+def _compared_columns(table: Table, name: str) -> list[str]:
+    """Return some of the other columns, with the last, which is often the target."""
+    others = [each for each in table.names if each != name]
+    return others[:-1][: COMPARED_COLUMNS - 1] + others[-1:]
+
+
 def share_of_columns_alike(table: Table, name: str) -> float:
     """Return the share of the other columns in which the rows with one value of this are alike.
 
     They must be far more alike than rows with neighbouring values, and those must be about as
     unlike as any two rows. That holds for patients' numbers, but not for an amount such as age.
+    Rows that are mere copies show nothing, since they agree in any column.
     """
     column = table[name]
     values = column if isinstance(column, np.ndarray) else column.codes
     rows = np.flatnonzero(~pd.isna(column))
-    rows = rows[values[rows] - values[rows].min() < COMPARED_VALUES][:COMPARED_ROWS]
+    lowest = np.sort(pd.unique(values[rows[:COMPARED_ROWS]]))[:COMPARED_VALUES]
+    rows = rows[values[rows] <= lowest[-1]][:COMPARED_ROWS]
     pairs = pd.Series(rows).groupby(values[rows]).agg(["first", "last"]).query("first != last")
     if len(pairs) < FEWEST_BY_FORM:
         return 0.0
     first, last = pairs["first"].to_numpy(), pairs["last"].to_numpy()
-    alike = []
-    for other in [each for each in table.names if each != name][:COMPARED_COLUMNS]:
+    alike, copies = [], True
+    for other in _compared_columns(table, name):
         same, neighbours, distant = (
             _mean_difference(table, other, first, np.roll(last, shift))
             for shift in (0, 1, len(last) // 2)
         )
         if distant > 0:
             alike.append(same < neighbours / 4 and neighbours > distant / 2)
-    return float(np.mean(alike)) if alike else 0.0
+            copies = copies and same == 0
+    return 0.0 if copies else float(np.mean(alike))
+
+
+def _are_round(values: Array) -> bool:
+    """Return whether most whole numbers end in 0, as amounts often do and codes do not."""
+    return bool(np.mean(values % 10 == 0) > 0.5)
+
+
+def _are_arbitrary(table: Table, name: str, values: Array) -> bool:
+    """Return whether whole numbers are long and not round, and their order tells nothing."""
+    if np.median(values) < SHORTEST_CODE or values.min() <= 0 or _are_round(values):
+        return False
+    one_each = table.frame[:COMPARED_ROWS].drop_duplicates(name)
+    others = one_each[_compared_columns(table, name)]
+    ranks = others.apply(lambda own: own if own.dtype == float else own.cat.codes).rank()
+    with np.errstate(all="ignore"):  # a constant column has no correlation
+        correlations = ranks.corrwith(one_each[name].rank()).abs()
+    return not (correlations * np.sqrt(len(ranks)) > CHANCE_CORRELATION).any()
 
 
 def _are_long_codes(table: Table, name: str, values: Array) -> bool:
     """Return whether whole numbers that are nearly all distinct are too long to be amounts."""
-    if values.min() <= 0 or np.mean(values % 10 == 0) > 0.5:  # amounts are often round
+    if values.min() <= 0 or _are_round(values):
         return False
     if values.min() >= 1e9 and len(f"{values.min():.0f}") == len(f"{values.max():.0f}"):
         return True
-    if table.has_names or name != table.names[0] or np.median(values) < 1e5:
+    if table.has_names or name != table.names[0] or np.median(values) < SHORTEST_CODE:
         return False
     # Without a header, an id comes first, and is far longer than any other number.
     others = table.frame.iloc[:100, 1:].select_dtypes(float).to_numpy()
@@ -119,9 +152,10 @@ def _by_form_of_numbers(table: Table, name: str, values: Array) -> Identifies | 
         if fills_range or (distinct > 2 * FEWEST_BY_FORM and np.mean(steps == 1) > 0.6):
             return Identifies.ROWS
         return Identifies.GROUPS if _are_long_codes(table, name, values) else None
-    if fills_range and distinct > MOST_KINDS and share_of_columns_alike(table, name) >= 0.5:
-        return Identifies.GROUPS
-    return None
+    if distinct <= MOST_KINDS or share_of_columns_alike(table, name) < 0.5:
+        return None
+    is_code = fills_range or _are_arbitrary(table, name, values)
+    return Identifies.GROUPS if is_code else Identifies.TRAIT
 
 
 def _by_name(name: str, distinct: int, count: int, coded: bool) -> Identifies | None:

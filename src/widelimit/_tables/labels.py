@@ -69,7 +69,7 @@ def look_like_classes(y: Array) -> bool:
     if y.size > len(y):
         probabilities = y.min() >= 0 and np.allclose(y.sum(axis=1), 1, rtol=0, atol=1e-5)
         return bool(probabilities or ((y == 0) | (y == 1)).all())
-    if (y % 1).any():
+    if (y[:100] % 1).any() or (y % 1).any():  # most amounts show a fraction at once
         return False
     count = len(np.unique(y))
     counted = y.min() in (0, 1) and count == y.max() - y.min() + 1

@@ -108,7 +108,7 @@ def new_matrix(value: Any, layout: Layout) -> Array:
     Columns are matched by name, or taken in order if they have no names.
     """
     frame, known = as_frame(value, "frame"), dict(layout.features)
-    table = table_of_frame("the frame", frame, layout.decimal, layout.na_values)
+    table = table_of_frame("the frame", frame, layout.decimal or ".", layout.na_values)
     unnamed = isinstance(frame.columns, pd.RangeIndex) and not hasattr(value, "columns")
     without_targets = [name for name in layout.names if name not in layout.targets]
     match_names(table, [layout.names, list(known), without_targets], layout.named and not unnamed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,14 @@ from widelimit._tables import features
 from widelimit._tables.cells import sample_of, whole_numbers
 from widelimit._tables.choices import Choices
 from widelimit._tables.faults import Faults
+from widelimit._tables.groups import has_repeats
 from widelimit._tables.identifiers import (
     CODE,
     FEWEST_IDS,
     NEARLY_ALL,
     Identifies,
     identifies,
+    is_named_for_individuals,
     is_named_like_an_id,
     share_of_columns_alike,
 )
@@ -120,24 +122,66 @@ def _is_free_text(table: Table, name: str) -> bool:
     return bool(nearly_unique and distinct > FEWEST_IDS)
 
 
-def _judge(table: Table, name: str) -> tuple[str | None, bool]:
-    """Return why a column is no feature, or None if it is one, and whether it groups the rows."""
+class Verdict(NamedTuple):
+    """What a column's name and values say of it.
+
+    Attributes:
+        reason: Why it is no feature, or None if it is one.
+        groups: Whether rows with one value belong together.
+    """
+
+    reason: str | None = None
+    groups: bool = False
+
+
+def _is_numbered_afresh(tables: Sequence[Table], name: str) -> bool:
+    """Return whether each table counts its own rows from the same start."""
+    columns = [holder[name] for table in tables if (holder := table.holder_of(name))]
+    return not is_named_for_individuals(name) and all(
+        isinstance(column, np.ndarray)
+        and column[0] == columns[0][0]
+        and (np.diff(column) == 1).all()
+        for column in columns
+    )
+
+
+def _judge(table: Table, name: str, tests: Sequence[Table]) -> Verdict:
+    """Judge a training column. An id groups the rows if it repeats, there or in `tests`."""
     if name in table.problems:
-        return None, False
+        return Verdict()
     column = table[name]
     if pd.isna(column[0]) and pd.isna(column).all():
-        return (None if "" in table.problems else EMPTY), False
+        return Verdict(None if "" in table.problems else EMPTY)
     if not table.is_declared_categorical(name) and _holds_dates(table, name):
-        return DATES, False
+        return Verdict(DATES)
     identified = identifies(table, name)
+    if identified is Identifies.TRAIT:
+        return Verdict(groups=True)
     if not identified and not _is_free_text(table, name):
-        return None, False
+        return Verdict()
     reason = ID if identified else TEXT
-    if table.count_distinct(name) == pd.notna(column).sum():
-        return reason, False
     coded = not identified and all(map(CODE.fullmatch, sample_of(column)))
-    groups = identified is Identifies.GROUPS or coded or share_of_columns_alike(table, name) > 0
-    return reason, groups
+    of_individuals = identified is Identifies.GROUPS or coded
+    if table.count_distinct(name) < pd.notna(column).sum():
+        return Verdict(reason, of_individuals or share_of_columns_alike(table, name) > 0)
+    if not (tests and of_individuals) or _is_numbered_afresh([table, *tests], name):
+        return Verdict(reason)
+    return Verdict(reason, has_repeats([table, *tests], name))
+
+
+def _default_groups(
+    train: Table, tests: Sequence[Table], roles: Roles, judged: dict[str, Verdict]
+) -> list[str]:
+    """Return the columns that group the rows, given the verdicts on the undecided candidates."""
+    # A patient's rows belong together even if the id is dropped or kept, or is the frame's index.
+    decided = {*roles.dropped, *roles.kept, *roles.categorical, ROW_NAMES} - {*roles.targets}
+    judged = judged | {name: _judge(train, name, tests) for name in train.names if name in decided}
+    if index := train.saved_index:
+        judged |= {n: _judge(index, n, tests) for n in index.names if n not in train.frame}
+    ids = [name for name, verdict in judged.items() if verdict.groups and verdict.reason]
+    traits = [name for name, verdict in judged.items() if verdict.groups and name in train.frame]
+    # Strangers may share a trait, so several of those would chain all the groups together.
+    return ids or sorted(traits, key=train.count_distinct)[-1:]
 
 
 def _is_plain_count(table: Table, name: str) -> bool:
@@ -145,13 +189,14 @@ def _is_plain_count(table: Table, name: str) -> bool:
 
 
 def features_and_groups(
-    train: Table, roles: Roles, settled: Collection[str]
+    tables: Sequence[Table], roles: Roles, settled: Collection[str]
 ) -> tuple[list[str], list[str]]:
     """Return the features and the grouping columns, and note what is left out.
 
     The columns `settled` are features whatever they look like.
     """
-    judged = {name: _judge(train, name) for name in roles.candidates if name not in settled}
+    train, tests = tables[0], [test for test in tables[1:] if roles.targets[0] in test.frame]
+    judged = {name: _judge(train, name, tests) for name in roles.candidates if name not in settled}
     left_out = {name: reason for name, (reason, _) in judged.items() if reason}
     if len(left_out) == len(roles.candidates):
         # With nothing else to learn from, a count that is not named like an id is the x of a curve.
@@ -173,14 +218,7 @@ def features_and_groups(
         if reason != EMPTY:
             note += " (" + train.option_for("keep", names[0]) + " would use it)"
         train.notes.append(note)
-    groups = roles.groups
-    if groups is None:
-        # A patient's rows belong together even if the id is dropped, or is the frame's index.
-        unused = [name for name in train.names if name in (*roles.dropped, ROW_NAMES)]
-        judged |= {n: _judge(train, n) for n in unused if n not in (*used, *roles.targets)}
-        if index := train.saved_index:
-            judged |= {name: _judge(index, name) for name in index.names if name not in train.frame}
-        groups = [name for name, (_, repeats) in judged.items() if repeats]
+    groups = _default_groups(train, tests, roles, judged) if roles.groups is None else roles.groups
     if groups:
         train.notes.append(
             f"column(s) {train.label(*groups)} group the rows: those with one value "

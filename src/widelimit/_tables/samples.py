@@ -63,7 +63,7 @@ def _encode(
     for table in tables:
         with faults.gathered():
             leave_out_totals(table, targets, choices, table is train)
-    used, grouping = features_and_groups(train, roles, columns.settled())
+    used, grouping = features_and_groups(tables, roles, columns.settled())
     for test in tables[1:]:
         with faults.gathered():
             matching.check_has_features(train, test, used)
@@ -71,13 +71,14 @@ def _encode(
     known = columns.prepare_features(used)
     columns.check_for_codes([name for name in used if known[name] is None], is_classification)
     groups = group_codes(tables, grouping) if grouping else []
-    for table in tables:
-        table.raw_cells.clear()  # so that the file's text can be freed
     needed = [name for name in used if features.GAP not in (known[name] or ())]
     rows = []
     for table in tables:
+        # A row that is only to be predicted is never dropped, since its prediction is wanted.
+        missing = "mean" if choices.missing and targets[0] not in table.frame else choices.missing
         with faults.gathered():
-            rows.append(gaps.complete_rows(table, needed, targets, choices.missing, table is train))
+            rows.append(gaps.complete_rows(table, needed, targets, missing, table is train))
+        table.raw_cells.clear()  # so that the file's text can be freed
     faults.refuse()
 
     labelled = [table for table in tables if targets[0] in table.frame]
@@ -90,7 +91,9 @@ def _encode(
             for table, kept in zip(labelled, rows, strict=False)
         ]
     X = [features.matrix(table, known, kept) for table, kept in zip(tables, rows, strict=True)]
-    fills = choices.missing in ("mean", "category")
+    fills = choices.missing in ("mean", "category") or any(
+        np.isnan(unlabelled).any() for unlabelled in X[len(labelled) :]
+    )
     layout = Layout(
         tuple(train.names),
         train.has_names,
@@ -102,6 +105,7 @@ def _encode(
         fills,
         tuple(name for name in roles.kept if known.get(name)),
         tuple((name, *unit) for name, unit in columns.units.items() if name in known),
+        tuple(grouping),
     )
     fields: dict[str, Any] = dict(zip(("X", "X_test"), X, strict=False)) | dict(
         zip(("y", "y_test"), y, strict=False)
@@ -145,8 +149,8 @@ def encode_frames(frame: Any, test: Any, choices: Choices) -> dict[str, Any]:
     fields, rows = _encode(tables, choices)
     layout = fields["_encoding"].layout
     if fields["classes"] is not None and len(layout.targets) == 1:
-        labels = original[layout.targets[0]].iloc[tables[0].first_position :]
-        codes, spellings = pd.factorize(labels.iloc[: len(tables[0].frame)].iloc[rows[0]])
+        labels = original[layout.targets[0]].iloc[tables[0].positions]
+        codes, spellings = pd.factorize(labels.iloc[rows[0]])
         # Each class takes the commonest of the original values that became it.
         class_of = np.empty(len(spellings), np.intp)
         class_of[codes] = class_indices(fields["y"])

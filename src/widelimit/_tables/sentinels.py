@@ -15,23 +15,42 @@ from widelimit._wording import named
 
 SAMPLED_ROWS = 5000  # about as many of a column's rows are examined, besides its extremes
 MOST_CODES = 3  # at each end of a column, as a survey has for "refused", "unknown" and "not asked"
-# Any negative whole number may be a code, but a positive one only if it has a usual form.
-POSITIVE_CODE = re.compile(r"9+[6-9]|8{2,}|7{2,}|32767|65535|2147483647|4294967295")
-UNMISTAKABLE = re.compile(r"-?9{3,}")  # which is suspect even in a single row
+# Any negative whole number may be a code, but another only if it has a usual form.
+USUAL_CODE = re.compile(
+    r"9+[6-9]|8{2,}|7{2,}|32767|65535|2147483647|4294967295"
+    r"|-?(9+\.9+|9{2,}\.9+[6-8]|8{3,}\.8+|7{3,}\.7+)|-9{3,}\.\d\d?"
+)
+UNMISTAKABLE = re.compile(r"-?9{3,}(\.9+)?")  # which is suspect even in a single row
 # How far a code lies from the other values, in units of their range:
 FAR = 1
 FAR_ABOVE_A_FEATURE = 2  # since a cap, such as 99999 for any larger income, is a usable number
 FAR_FROM_FEW, FEW_OTHERS = 10, 8  # since among a few distinct values a far one is less surprising
+# Where the others are never negative, a code of −9 or less stands out by its sign. It then need
+# only lie this share of their interquartile range below them.
+FAR_BELOW_POSITIVES, HIGHEST_BY_SIGN = 0.5, -9
+
+
+def _spelt(value: float) -> str:
+    """Return a number as it was typed, even if it has since been stored in single precision."""
+    return f"{value:.7g}" if value % 1 else f"{value:.0f}"
 
 
 def _has_form_of_code(value: float) -> bool:
-    return value % 1 == 0 and (value < 0 or bool(POSITIVE_CODE.fullmatch(f"{value:.0f}")))
+    return (value < 0 and value % 1 == 0) or bool(USUAL_CODE.fullmatch(_spelt(value)))
+
+
+def _stands_out_by_sign(code: float, others: Array) -> bool:
+    """Return whether a number lies well below sorted, distinct values that are never negative."""
+    if code > HIGHEST_BY_SIGN or others[0] < 0 or len(others) < FEW_OTHERS:
+        return False
+    spread = float(others[3 * len(others) // 4] - others[len(others) // 4])
+    return float(others[0]) - code > FAR_BELOW_POSITIVES * spread
 
 
 def _leading_codes(values: Array, counts: Array) -> int:
     """Return how many of the first values could be codes, by their form and their repeats."""
     suspect = (
-        _has_form_of_code(value) and (count > 1 or UNMISTAKABLE.fullmatch(f"{value:.0f}"))
+        _has_form_of_code(value) and (count > 1 or UNMISTAKABLE.fullmatch(_spelt(value)))
         for value, count in zip(values[:MOST_CODES].tolist(), counts, strict=False)
     )
     return len(list(itertools.takewhile(bool, suspect)))
@@ -64,7 +83,12 @@ def sentinels_of(column: Array, target: bool = True) -> list[float]:
         reach = (high - low) * (FAR if stop - below >= FEW_OTHERS else FAR_FROM_FEW)
         reach_above = reach if target else max(reach, FAR_ABOVE_A_FEATURE * (high - low))
         codes = values[:below].tolist() + values[stop:].tolist()
-        if all(low - code > reach or code - high > reach_above for code in codes):
+        if all(
+            low - code > reach
+            or code - high > reach_above
+            or _stands_out_by_sign(code, values[below:stop])
+            for code in codes
+        ):
             found = codes
     return found
 
@@ -74,7 +98,10 @@ def refuse_sentinels(table: Table, codes: Mapping[str, Sequence[float]]) -> None
     names = [name for name, own in codes.items() if own]
     if not names:
         return
-    values = [f"{value:.15g}" for value in sorted({v for own in codes.values() for v in own})]
+    values = [
+        repr(value).removesuffix(".0")
+        for value in sorted({v for own in codes.values() for v in own})
+    ]
     raise InputError(
         f"In column(s) {table.label(*names)} of {table.source}, the value(s) "
         f"{', '.join(values)} lie far from all the others, like a code for a missing value. If so, "

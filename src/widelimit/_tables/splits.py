@@ -13,9 +13,7 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 Split = tuple[Array, Array]  # the indices of the training rows, and of the test rows
-REGROUP = (
-    ", or give " + named("group") + " another column. " + named("keep") + " makes an id a feature."
-)
+GIANT_SHARE = 0.75  # of the rows, above which a group that several columns chain is refused
 
 
 class Rows(NamedTuple):
@@ -25,14 +23,39 @@ class Rows(NamedTuple):
         strata: Each row's place in `classes`. For regression they are all 0.
         units: Each row's unit, whose rows stay together.
         grouped: Whether a column groups the rows, besides their being identical.
+        columns: The names of the columns that do.
     """
 
     strata: Array
     classes: Array | None
     units: Array
     grouped: bool
+    columns: tuple[str, ...] = ()
+
+    def _ways_to_regroup(self) -> str:
+        """Return the sentences that end a refusal: what groups the rows, and how to change that."""
+        advice = (
+            f" Column(s) {', '.join(map(repr, self.columns))} group the rows."
+            if self.columns
+            else ""
+        )
+        if len(self.columns) > 1:
+            advice += " To test on new values of one of them, pass "
+            for name in self.columns[:-1]:
+                advice += named("group", name) + " or "
+            advice += named("group", self.columns[-1]) + "."
+        none = named("group", spelt="group=[]")
+        return advice + " If new rows will be of known groups, pass " + none + ", naming no column."
 
     def _require_units(self, count: int, purpose: str) -> None:
+        if len(self.columns) > 1:
+            largest, n = np.bincount(self.units).max(), len(self.units)
+            if largest > GIANT_SHARE * n:
+                raise InputError(
+                    f"Shared values chain {largest} of the {n} rows into one group, which leaves "
+                    f"too few for {purpose}." + self._ways_to_regroup(),
+                    argument="group",
+                )
         if (found := self.units.max() + 1) >= count:
             return
         if not self.grouped:
@@ -43,7 +66,7 @@ class Rows(NamedTuple):
         groups = "are all one group" if found == 1 else f"form only {found} groups"
         raise InputError(
             f"The rows {groups}, and {purpose} needs {count}, since a group stays on one side. "
-            "Add rows of other groups" + REGROUP,
+            "Add rows of other groups." + self._ways_to_regroup(),
             argument="group",
         )
 
@@ -53,7 +76,8 @@ class Rows(NamedTuple):
             names = ", ".join(map(repr, self.classes[lacking].tolist()))
             raise InputError(
                 f"Keeping each group on one side leaves no {side} rows of class {names}, which too "
-                "few groups have. Add more of its groups, leave the class out" + REGROUP,
+                "few groups have. Add more of its groups, or leave the class out."
+                + self._ways_to_regroup(),
                 argument="group",
             )
 

@@ -17,6 +17,7 @@ from widelimit._tables.cells import (
     TextColumn,
     as_column,
     narrowed,
+    refuse_points_beside_hundreds,
     text_from_codes,
     tidy,
     to_text_column,
@@ -74,7 +75,7 @@ class Table:
             as a title.
         applicable_options: The reading options, such as "separator", that its format uses.
         saved_index: The named index of a data frame, which is no feature but may group the rows.
-        first_position: How many of the source's first rows have been left out.
+        positions: Which of the source's rows it has, counting from 0.
     """
 
     source: str
@@ -91,7 +92,7 @@ class Table:
     skipped_title: tuple[int, Sequence[str]] = (0, ())
     applicable_options: Collection[str] = ()
     saved_index: Table | None = None
-    first_position: int = 0
+    positions: Array | slice = field(default_factory=lambda: slice(None))
     _columns: dict[str, Column] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
@@ -136,13 +137,15 @@ class Table:
         holders = self, self.saved_index
         return next((each for each in holders if each and name in each.frame), None)
 
-    def keep_rows(self, rows: slice) -> None:
+    def keep_rows(self, rows: Array) -> None:
+        """Keep only the rows at these positions."""
+
         def kept(cells: Callable[[], TextColumn]) -> TextColumn:
             return cells()[rows].remove_unused_categories()
 
         self.replace_frame(self.frame.iloc[rows].copy())
         self.raw_cells = {name: functools.partial(kept, f) for name, f in self.raw_cells.items()}
-        self.first_position += rows.start or 0
+        self.positions = rows if isinstance(self.positions, slice) else self.positions[rows]
         if self.saved_index:
             self.saved_index.keep_rows(rows)
 
@@ -233,6 +236,9 @@ def table_of_frame(
         else:
             raw_cells[name] = functools.partial(to_text_column, values)
             columns[name] = as_column(raw_cells[name](), decimal or ".", na_values)
+            if not decimal and isinstance(columns[name], np.ndarray):
+                written = raw_cells[name]().categories
+                refuse_points_beside_hundreds(source, name, written, na_values)
     found = pd.DataFrame(columns, frame.index, copy=False)
     table = Table(
         source, found, raw_cells=raw_cells, problems=problems, applicable_options=["decimal"]

@@ -1,4 +1,4 @@
-"""Rows that sum up the others, as a spreadsheet's last row often does."""
+"""Rows that sum up the others, as a spreadsheet's last row and its subtotals do."""
 
 from __future__ import annotations
 
@@ -19,6 +19,12 @@ TOTAL_LABEL = re.compile(
     r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|average|mean|合計|合计|итого):?",
     re.I,
 )
+# A subtotal's label has one of these, as in "North Total" or "Zwischensumme".
+SUBTOTAL_STEMS = "total", "totaal", "sum", "gesamt", "ergebnis", "result", "計", "计", "итог"
+SUBTOTAL_LABEL = re.compile(
+    rf"(\b|sub|zwischen|[合小総总])({'|'.join(SUBTOTAL_STEMS)})(s|e|me|о)?\b", re.I
+)
+MOST_SUBTOTALS = 0.8  # the share of the rows with such labels that must be sums
 TOLERANCE = 1e-3  # relative, since a total may be that of values with more digits than are shown
 FEWEST_TERMS = 5  # among fewer numbers, one is the sum of the others by chance
 COLUMNS_PER_SUM = 20  # a wide table needs a sum in one column of so many, for the same reason
@@ -59,47 +65,92 @@ def _sums(columns: dict[str, Array], row: int, targets: Sequence[str]) -> list[s
     return found if convincing else []
 
 
-def _find_totals(table: Table, targets: Sequence[str]) -> tuple[slice, str]:
-    """Return the rows that are samples, and in words why those at one end are not, or else ""."""
+def _sum_up_blocks(values: Array, rows: Array) -> bool:
+    """Return whether these rows hold the sums of the blocks between them, above or below each."""
+    with np.errstate(all="ignore"):
+        running = np.r_[0, np.nancumsum(values)]
+        starts, stops = np.r_[0, rows + 1], np.r_[rows, len(values)]
+        sums, sizes, own = running[stops] - running[starts], stops - starts, values[rows]
+        for side in slice(-1), slice(1, None):
+            is_sum = np.abs(sums[side] - own) < TOLERANCE * np.abs(own)
+            # A total of subtotals follows one of them, so its block is empty.
+            enough = is_sum.sum() >= MOST_SUBTOTALS * np.count_nonzero(sizes[side])
+            if enough and (sizes[side][is_sum] - 1).sum() >= FEWEST_TERMS - 1:
+                return True
+    return False
+
+
+def _find_subtotals(table: Table) -> tuple[list[int], str]:
+    """Return the positions of the rows that are labelled as sums of blocks, and are, and why."""
+    texts = [name for name in table.names if is_text_column(table, name)]
+    for name in texts:
+        words = table[name].categories.tolist()
+        together = "\n".join(words).lower()  # in which a search is far quicker than in each
+        if not any(stem in together for stem in SUBTOTAL_STEMS):
+            continue
+        labels = [code for code, word in enumerate(words) if SUBTOTAL_LABEL.search(word)]
+        rows = np.flatnonzero(np.isin(table[name].codes, labels))
+        for other in table.names if len(rows) else ():
+            if other not in texts and _sum_up_blocks(table[other], rows):
+                return rows.tolist(), f"by its label and its sum in column {table.label(other)}"
+    return [], ""
+
+
+def _find_totals(table: Table, targets: Sequence[str]) -> tuple[list[int], str]:
+    """Return the positions of the totals at one end of a table, and in words why they are."""
     columns = {name: table[name] for name in table.names}
     numeric = {name: each for name, each in columns.items() if isinstance(each, np.ndarray)}
     texts, count = [name for name in columns if name not in numeric], len(table.frame)
     if count <= FEWEST_TERMS:
-        return slice(None), ""
+        return [], ""
     stop = count
     while stop > FEWEST_TERMS and _is_labelled(table, stop - 1, texts):
         stop -= 1
     if stop < count:
-        return slice(stop), "by its label"
-    for row, samples in (count - 1, slice(-1)), (0, slice(1, None)):
+        return list(range(stop, count)), "by its label"
+    for row in count - 1, 0:
         if sums := _sums(numeric, row, targets):
             listed = table.label(*sums[:10])
-            return samples, f"since it is the sum of the others in column(s) {listed}"
-    return slice(None), ""
+            return [row], f"since it is the sum of the others in column(s) {listed}"
+    return [], ""
 
 
-def leave_out_totals(table: Table, targets: Sequence[str], choices: Choices, train: bool) -> None:
-    """Leave out a row of totals, and raise unless the user has said that it is one.
-
-    It is left out even then, so that the columns can be checked without it.
-    """
-    if choices.total_row is False:
-        return
-    samples, reason = _find_totals(table, targets)
-    if not reason and not (choices.total_row and train and len(table.frame) > 1):
-        return
-    samples = samples if reason else slice(-1)
-    rows = ", ".join(map(str, table.frame.index.delete(samples)))
-    table.keep_rows(samples)
+def _leave_out(table: Table, rows: Sequence[int], choices: Choices) -> list[str]:
+    """Remove the rows at these positions, and return the numbers that they had in the source."""
+    if not rows:
+        return []
+    numbers = list(map(str, table.frame.index[rows]))
+    table.keep_rows(np.delete(np.arange(len(table.frame)), rows))
     for name in table.names:  # a label may have been the only text among numbers
         if is_text_column(table, name) and name in table.raw_cells:
             mark = table.decimal or choices.decimal or "."
             table[name] = as_column(table.raw_cells[name](), mark, choices.na_values)
+    return numbers
+
+
+def leave_out_totals(table: Table, targets: Sequence[str], choices: Choices, train: bool) -> None:
+    """Leave out the rows of totals and subtotals, and raise unless the user has said that they are.
+
+    They are left out even then, so that the columns can be checked without them.
+    """
+    if choices.total_row is False:
+        return
+    subtotals, reason = _find_subtotals(table)
+    numbers = _leave_out(table, subtotals, choices)
+    totals, last_reason = _find_totals(table, targets)
+    if not (numbers or totals) and choices.total_row and train and len(table.frame) > 1:
+        totals = [len(table.frame) - 1]
+    numbers += _leave_out(table, totals, choices)
+    if not numbers:
+        return
+    rows = ", ".join(
+        numbers if len(numbers) <= 10 else [*numbers[:10], f"… ({len(numbers)} in all)"]
+    )
     if not choices.total_row:
         raise InputError(
-            f"Row {rows} of {table.source} looks like a total, {reason}. Pass "
+            f"Row {rows} of {table.source} looks like a total, {reason or last_reason}. Pass "
             + named("total_row", True)
-            + " to leave it out, or "
+            + " to leave out every such row, or "
             + named("total_row", False)
             + " if it is a sample.",
             argument="total_row",

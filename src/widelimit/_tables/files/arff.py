@@ -83,6 +83,8 @@ def _cells(text: str, pattern: re.Pattern[str]) -> list[Cell]:
 
 def _dense_row(line: str, width: int) -> list[Cell]:
     """Split a row at commas, or else at tabs or spaces, whichever gives `width` values."""
+    if line.count(",") == width - 1 and "'" not in line and '"' not in line:  # as most rows are
+        return [None if cell in ("?", "") else cell for cell in map(str.strip, line.split(","))]
     faults = []
     for pattern in VALUE, TABBED_VALUE, SPACED_VALUE:
         try:

@@ -269,6 +269,18 @@ def _is_index(column: Any) -> bool:
     return distinct == len(column)
 
 
+def _may_mix_points_and_hundreds(column: Any, sample: Sequence[str], options: Choices) -> bool:
+    """Return whether a column could be like 4.810, 201, without the cost of reading its text."""
+    if not isinstance(column, np.ndarray):
+        return False
+    if not grammar.fit_points_as_thousands(sample, options.na_values):
+        return False
+    whole = column == column.round()
+    has_points = "." in "".join(sample) or not (whole | np.isnan(column)).all()
+    # Of numbers with three decimals, one in a thousand is whole.
+    return has_points and (any(map(str.isdecimal, sample)) or bool(whole.mean() > 0.005))
+
+
 def read_grid(
     records: Records, options: Choices, default_decimal: str | None, notes: list[str]
 ) -> Table:
@@ -330,6 +342,11 @@ def read_grid(
     def raw_cells(place: int) -> Any:
         return cells[place] if place in cells else body.cells([place])[0]
 
+    if mark == "." and not (options.decimal or default_decimal):
+        for name, i, column in zip(names, kept, columns, strict=True):
+            if _may_mix_points_and_hundreds(column, sample[i], options):
+                written = raw_cells(i).categories
+                grammar.refuse_points_beside_hundreds(source, name, written, options.na_values)
     title = (
         records.row_on_line(records.line_numbers[start - 1]) if start and has_header else Row(0, ())
     )
