@@ -13,7 +13,6 @@ import pytest
 from replay import assert_rebuilt_from_records
 
 import widelimit as wl
-from widelimit._copies.records import Run
 from widelimit.pytorch import forecast, tune
 
 torch = pytest.importorskip("torch")
@@ -418,7 +417,7 @@ def test_nan_is_a_divergence():
         quick(train=lambda model: nan_above(model, 1))
 
 
-@pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning")
+@pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning", "ignore:The scores change so much")
 def test_tune_routes_the_grid_and_goes_past_a_divergence():
     grid = {"lr": [1e-6, 3e-4, 1.0], "dropout": [0.0], "width": [256, 2048]}
     found = tune(Residual, nan_above, None, grid, copies=[32, 64])
@@ -437,23 +436,6 @@ def test_tune_gives_a_hopeless_candidate_one_run():
     assert (last.params, last.dropped, last.scores.cost.runs) == ({"lr": 1e-8}, True, {32: 1})
     assert "one copy of width 32" in last.scores.notes[0]
     assert (np.abs(last.scores["test_loss"] - real) < last.scores.error_bar["test_loss"]).all()
-
-
-def test_the_bar_grows_where_copies_scatter_or_still_change():
-    from widelimit._pytorch.programs.allowances import allowance
-
-    def run(calm, scattered, slow):
-        return np.array([calm] * 8 + [scattered] * 4 + [calm] * 30 + [slow])
-
-    losses = {
-        Run(64, 0): run(1, 0.9, 1.5),
-        Run(64, 1): run(1, 1.1, 1.5),
-        Run(128, 0): run(1, 1, 1.2),
-    }
-    found = allowance(losses, 12_800)
-    assert found[0] == 0
-    assert found[9] > 0.1
-    assert found[-1] == pytest.approx(0.99 * 1.5 * np.log(1.5 / 1.2))
 
 
 def test_one_uncertain_report_draws_a_warning():

@@ -111,8 +111,10 @@ def estimate_scores(
         scores_start: Whether the first report is from before training.
     """
     counts = counts_by_width(records)
-    if max(counts.values()) < 2 or (len(counts) < 2 and real_width not in counts):
+    if len(counts) < 2 and real_width not in counts:
         return None
+    if real_width in counts and max(counts.values()) == 1:  # lone copies add nothing to a real run
+        records, counts = [each for each in records if each.width == real_width], {real_width: 1}
     allowance = math.hypot(*(each.allowance for each in caveats))
     trained = slice(1 if scores_start else 0, None)
     by_name, rates = {}, []

@@ -4,7 +4,8 @@ At each report, run j of width w has the score, or its logarithm,
 
     y = μ + slope·(w^−a − N^−a) + bend(w) + shared luck(j) + own luck(w, j)
 
-where the `Trend` gives a, and μ is wanted. "Luck" is the random variation between runs, of which
+where μ is wanted. The `Trend` is a prior for the power a, which the copies then sharpen, and the
+estimate is averaged over a. "Luck" is the random variation between runs, of which
 runs with the same number j share a part. The "bend" is how far the true trend in width departs from
 that straight line.
 
@@ -15,41 +16,52 @@ their number allows, and its variance has a part from luck and a part from the b
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from widelimit._copies.luck import luck_of, width_means
 from widelimit._copies.records import Run, counts_by_width
-from widelimit._copies.smoothing import denoised, jagged_share, local_mean, towards_local_mean
+from widelimit._copies.smoothing import denoised, local_mean, towards_local_mean
 from widelimit._types import Array
 
 # The bend's standard deviation at the widest copy has three parts: the bend that the copies show, a
-# share of the gap that a straight line leaves between that copy and N, and a share of the score.
-BEND_SHARE, BEND_FLOOR = 0.4, 0.015
+# share of the gap that the trend leaves between that copy and N, and a share of the score.
+BEND_SHARE, BEND_FLOOR = 0.3, 0.012
 SEEN_BEND_SHARE = 2  # the bend that is yet to come, over that between the three widest
 BEND_POWER = 0.6  # it falls with the width to this power
 ROUGH_SHARE = 0.25  # of its variance, that is independent between one width and the next
-USUAL_OWN_SHARE = 0.6  # of the luck's variance, until runs that share their number show it
+MISFIT = 0.04  # of its own gap, by which a width may miss the trend with no bearing on the power
 TREND_WINDOW = 4  # reports whose numbers are within this factor have much the same trend in width
-LEAST_FREEDOM = 2.5  # fewer degrees of freedom would give an error bar too wide to be of use
+MOST_EVIDENCE = 3  # independent reports, that those in a window may count for in judging the power
+POWER_STEPS = np.linspace(-2.5, 2.5, 11)  # the powers that are tried, in the prior's deviations
 RATE_FLOOR = 0.005  # is added to a rate, or its distance from 1, before its logarithm is taken
 
 
 class Trend(NamedTuple):
-    """How a copy's gap to the real model falls with its width: as width^−power."""
+    """A copy's gap to the real model falls as width^−a.
+
+    Attributes:
+        power, deviation: Those of a normal prior for a.
+        spikes: Where runs scatter, training is near the edge of stability, and a wider model may
+            spike. The bend gains this many times the runs' relative variance.
+    """
 
     power: float
+    deviation: float
+    spikes: float = 0.0
 
     def distances(self, widths: Array, real: int) -> Array:
-        """Return what the gap at each width is in proportion to."""
-        return np.asarray(widths**-self.power - float(real) ** -self.power)
+        """Return what the gap is in proportion to, by power tried and by width."""
+        powers = self.power + self.deviation * POWER_STEPS[:, None]
+        return np.asarray(widths**-powers - float(real) ** -powers)
 
 
-# In theory the gap falls as 1/w. At the widths of copies it falls a little more slowly.
-USUAL_TREND = Trend(power=0.9)
+# In theory the gap falls as 1/w, and plain networks come near that. Long runs are limited by their
+# capacity, and fall more slowly.
+PLAIN_TREND, ANY_TREND = Trend(0.9, 0.2), Trend(0.65, 0.2, spikes=10)
 
 
 class Scale(NamedTuple):
@@ -90,68 +102,6 @@ def student(freedom: Array) -> Array:
     return np.asarray(1.96 + 2.37 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3)
 
 
-class _Luck(NamedTuple):
-    """The random variation between runs.
-
-    `variance` is that of one run at each report, and `freedom` its degrees of freedom. `own_share`
-    is the part that runs of the same number do not share, and `jagged_share` the part that is
-    independent between reports.
-    """
-
-    variance: Array
-    freedom: Array
-    own_share: float
-    jagged_share: float
-
-
-def _luck(table: Array) -> _Luck:
-    """Estimate the variation between runs from their scores.
-
-    `table` has shape (widths, numbers, reports), with NaN for the runs that were not made.
-    """
-    made = ~np.isnan(table[:, :, 0])
-    deviations = table - np.nanmean(table, axis=1, keepdims=True)
-    freedoms = made.sum(axis=1) - 1
-    raw = np.nansum(np.square(deviations), axis=(0, 1)) / freedoms.sum()
-    # The floor is for reports whose variance is only rounding, which the local mean loses.
-    units = np.sqrt(np.maximum(local_mean(raw, 1.5), 1e-12 * raw.max())) + 1e-300
-    repeated = made & (freedoms > 0)[:, None]
-    jagged = jagged_share(deviations[repeated] / units)
-    squares, pairs = 0.0, 0
-    for narrower, wider in itertools.pairwise(table):
-        gaps = (wider - narrower)[~np.isnan(wider + narrower)[:, 0]] / units
-        if len(gaps) > 1:
-            squares += float(np.square(gaps - gaps.mean(axis=0)).mean(axis=1).sum()) / 2
-            pairs += len(gaps) - 1
-    reports = table.shape[2]
-    # The measured share counts for one run of each pair, and more where reports are independent.
-    # USUAL_OWN_SHARE counts for one.
-    evidence = pairs * (1 + jagged * (reports - 1)) ** 0.5
-    own = (USUAL_OWN_SHARE + evidence * squares / max(pairs, 1)) / (1 + evidence)
-    own = min(max(own, 0.02), 1.0)
-    # The local mean of the variance spans about 0.8·t reports at report t, and has half the weight.
-    # They add degrees of freedom as far as their luck is independent.
-    neighbours = 1 + jagged * (np.minimum(np.arange(1, reports + 1) * 0.8, reports) - 0.8) / 2
-    freedom = (freedoms.max() + own * (freedoms.sum() - freedoms.max())) * neighbours
-    return _Luck((raw + np.square(units)) / 2, freedom, own, jagged)
-
-
-def _width_means(table: Array, own_share: float) -> tuple[Array, Array]:
-    """Each width's mean, corrected for the luck that its runs share with those of other widths.
-
-    That is generalised least squares. Also returns the means' covariance, over one run's variance.
-    """
-    made = ~np.isnan(table[:, :, 0])
-    information, weighted = np.zeros((len(table), len(table))), np.zeros_like(table[:, 0])
-    for pattern in np.unique(made, axis=1).T:
-        numbers = (pattern[:, None] == made).all(axis=0)
-        inverse = np.linalg.inv(own_share * np.eye(pattern.sum()) + 1 - own_share)
-        information[np.ix_(pattern, pattern)] += numbers.sum() * inverse
-        weighted[pattern] += inverse @ table[pattern][:, numbers].sum(axis=1)
-    covariance = np.linalg.inv(information)
-    return covariance @ weighted, covariance
-
-
 def _bend_covariance(widths: Array, real: int) -> Array:
     """Return the bend's covariance between widths, scaled to variance 1 at the widest copy."""
     size = widths**-BEND_POWER - float(real) ** -BEND_POWER
@@ -161,37 +111,89 @@ def _bend_covariance(widths: Array, real: int) -> Array:
 
 
 def _weights(covariances: Array, distances: Array) -> Array:
-    """Return the weights of the widths' means in the estimate at the real width, by report.
+    """Return the weights of the widths' means in the estimate at the real width.
 
-    They are those of generalised least squares for the intercept of a line in `distances`.
+    They are those of generalised least squares for the intercept of a line in `distances`, by power
+    and by report.
     """
-    design = np.array([np.ones_like(distances), distances / distances.max()]).T
     sizes = np.trace(covariances, axis1=1, axis2=2)[:, None, None] + 1e-300
-    solved = np.linalg.solve(covariances / sizes + 1e-12 * np.eye(len(design)), design[None])
-    return np.asarray(np.linalg.solve(design.T @ solved, solved.swapaxes(1, 2))[:, 0])
-
-
-def _bend_variance(means: Array, noise: Array, distances: Array, unit: Array) -> Array:
-    """Return the variance to allow at the widest copy for a trend that is not straight.
-
-    `distances` holds the trend's for each width, and `noise` the covariances of the `means`.
-    """
-    widest = int(np.count_nonzero(distances > 0)) - 1
-    other = max(widest - 2, 0) if widest else 1
-    slope = (means[other] - means[widest]) / (distances[other] - distances[widest])
-    variance = local_mean(np.square(BEND_SHARE * slope * distances[widest]), TREND_WINDOW)
-    if len(distances) > 2:
-        # How far the widest lies from the line through the next two, where noise cannot explain it.
-        near, middle, far = distances[:-4:-1]
-        contrast = np.array([middle - near, near - far, far - middle]) / (far - middle)
-        seen = local_mean(contrast @ means[-3:], 2)
-        by_chance = local_mean(contrast @ noise[:, -3:, -3:] @ contrast, 2)
-        variance += SEEN_BEND_SHARE**2 * np.maximum(np.square(seen) - 2 * by_chance, 0)
-    return np.asarray(variance + np.square(BEND_FLOOR * unit))
+    inverse = np.linalg.inv(covariances / sizes + 1e-12 * np.eye(distances.shape[1]))
+    relative = distances / distances.max(axis=1, keepdims=True)
+    design = np.stack([np.ones_like(relative), relative], axis=1)[:, None]
+    solved = design @ inverse
+    return np.asarray(np.linalg.solve(solved @ design.swapaxes(2, 3), solved)[:, :, 0])
 
 
 def _variance_of(weights: Array, covariances: Array) -> Array:
-    return np.asarray(np.einsum("ta,tab,tb->t", weights, covariances, weights))
+    return np.asarray(np.einsum("...ta,tab,...tb->...t", weights, covariances, weights))
+
+
+def _contrasts(distances: Array) -> Array:
+    """Return, by power, the weights that give the widest's gap to the line through the next two."""
+    far, middle, near = distances[:, -3:].T
+    return np.asarray((np.array([middle - near, near - far, far - middle]) / (far - middle)).T)
+
+
+def _chances(means: Array, covariances: Array, distances: Array, jagged_share: float) -> Array:
+    """Return each power's probability at each report, given the three widest widths' means.
+
+    Neighbouring reports have nearly the same power, so they pool their evidence.
+    """
+    logs = -np.square(POWER_STEPS)[:, None] / 2 + np.zeros(means.shape[1])
+    if len(means) > 2:
+        contrasts = _contrasts(distances)
+        variances = np.einsum("pa,tab,pb->pt", contrasts, covariances[:, -3:, -3:], contrasts)
+        misses = np.square(contrasts @ means[-3:]) / (variances + 1e-300)
+        # Student's tails, so that a report that fits no power does not decide for its neighbours.
+        evidence = local_mean(-3 * np.log1p(misses / 5), TREND_WINDOW)
+        logs += evidence * min(1 + jagged_share * (means.shape[1] - 1), MOST_EVIDENCE)
+    chances = np.exp(logs - logs.max(axis=0))
+    return np.asarray(chances / chances.sum(axis=0))
+
+
+def _gaps(means: Array, distances: Array) -> Array:
+    """Return roughly the size of each width's gap to the real one, by report and by width."""
+    widest = int(np.count_nonzero(distances > 0)) - 1
+    other = max(widest - 2, 0) if widest else 1
+    slope = (means[other] - means[widest]) / (distances[other] - distances[widest])
+    return np.outer(np.sqrt(np.abs(local_mean(np.square(slope), TREND_WINDOW))), distances)
+
+
+def _seen_bend(means: Array, noise: Array, contrasts: Array) -> Array:
+    """Return the square of the three widest's departure from the trend, less what noise explains.
+
+    `contrasts` has a row for each report.
+    """
+    seen = local_mean(np.einsum("tw,wt->t", contrasts, means[-3:]), 2)
+    by_chance = local_mean(_variance_of(contrasts, noise[:, -3:, -3:]), 2)
+    return np.asarray(np.maximum(np.square(seen) - 2 * by_chance, 0))
+
+
+def _fitted_weights(
+    means: Array,
+    noise: Array,
+    jagged_share: float,
+    widths: Array,
+    real: int,
+    trend: Trend,
+    least_bend: Array,
+) -> tuple[Array, Array]:
+    """Return the means' weights in the estimate, and the variance from the bend and the power.
+
+    `noise` holds the covariances of the `means`, and `least_bend` is a variance, both by report.
+    """
+    distances = trend.distances(widths, real)
+    gaps = _gaps(means, distances[len(distances) // 2])
+    misfit = np.square(MISFIT * gaps)[:, :, None] * np.eye(len(widths))
+    chances = _chances(means, noise + misfit, distances, jagged_share)
+    size = least_bend + np.square(BEND_SHARE * gaps[:, widths < real][:, -1])
+    if len(widths) > 2:
+        size += SEEN_BEND_SHARE**2 * _seen_bend(means, noise, chances.T @ _contrasts(distances))
+    bend = size[:, None, None] * _bend_covariance(widths, real)
+    by_power = _weights(noise + bend, distances)
+    weights = np.einsum("pt,ptw->tw", chances, by_power)
+    from_power = (chances * np.square(np.einsum("ptw,wt->pt", by_power - weights, means))).sum(0)
+    return weights, _variance_of(weights, bend) + from_power
 
 
 def _at_real_width(
@@ -201,27 +203,28 @@ def _at_real_width(
 
     `unit` turns a share of the score into an amount on that scale. It is 1 for logarithms.
     """
-    luck = _luck(table)
-    means, covariance = _width_means(table, luck.own_share)
+    luck = luck_of(table, unit)
+    means, covariance = width_means(table, luck.own_share)
     noise = luck.variance[:, None, None] * covariance
     value, variance, bend_variance = means[0], noise[:, 0, 0], np.zeros_like(unit)
     if len(widths) > 1:
-        distances = trend.distances(widths, real)
-        size = _bend_variance(means, noise, distances, unit) + np.square(allowance * unit / 2)
-        bend = size[:, None, None] * _bend_covariance(widths, real)
-        weights = _weights(noise + bend, distances)
-        variance, bend_variance = _variance_of(weights, noise), _variance_of(weights, bend)
+        least_bend = np.square(unit) * (BEND_FLOOR**2 + allowance**2 / 4)
+        least_bend += np.square(trend.spikes * luck.variance / (unit + 1e-300))
+        weights, bend_variance = _fitted_weights(
+            means, noise, luck.jagged_share, widths, real, trend, least_bend
+        )
+        variance = _variance_of(weights, noise)
         # One width, usually the narrowest, has the most runs. The step from it rests on few, but it
         # changes more slowly over training than the score does.
-        anchor = int(np.diagonal(covariance).argmin())
+        anchor = int(np.diagonal(covariance).round(9).argmin())
         step_weights = weights - np.eye(len(widths))[anchor]
         step = np.einsum("tw,wt->t", step_weights, means)
         step_noise = luck.jagged_share * _variance_of(step_weights, noise)
         value = means[anchor] + towards_local_mean(step, step_noise, TREND_WINDOW)
-    value, jagged_left = denoised(value, luck.jagged_share * variance)
-    variance = (1 - luck.jagged_share) * variance + jagged_left
-    reach = student(np.maximum(luck.freedom, LEAST_FREEDOM))
-    bar = np.sqrt(np.square(reach) * variance + 4 * bend_variance)
+    if table[:, :, 0].size > 1:  # a lone run is given as it was reported
+        value, jagged_left = denoised(value, luck.jagged_share * variance)
+        variance = (1 - luck.jagged_share) * variance + jagged_left
+    bar = np.sqrt(np.square(student(luck.freedom)) * variance + 4 * bend_variance)
     stderr, bend_deviation, deviation = np.sqrt([variance, bend_variance, luck.variance])
     return Estimate(value, stderr, bar, bend_deviation, deviation, luck.own_share)
 
@@ -229,7 +232,7 @@ def _at_real_width(
 def extrapolate(
     scores: Mapping[Run, Array], real_width: int, scale: Scale, trend: Trend, allowance: float = 0.0
 ) -> Estimate:
-    """One score at the real width. Some width must have two runs, to show their scatter.
+    """One score at the real width, from runs of that width or of at least two others.
 
     Args:
         scores: Each run's score at every report.

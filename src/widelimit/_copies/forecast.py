@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 
 from widelimit._copies.estimates import BestOf, Caveat, Estimates, estimate_scores
-from widelimit._copies.estimator import USUAL_TREND, Scale
+from widelimit._copies.estimator import Scale, Trend
 from widelimit._copies.experiment import Batch, Experiment, History, Price, Runner
 from widelimit._copies.planner import MOST_RUNS, SMALL_BUDGET, Planner, Uncertainty
 from widelimit._copies.records import Record, Run, counts_by_width
@@ -27,6 +27,7 @@ class CopyRunner(Runner):
         widths: Those that it can train, ascending.
         fixed_widths: Whether the caller chose the widths, so that all must be used.
         first_run: The run whose record shows what runs cost, if that is not known beforehand.
+        trend: What is expected of the scores as copies widen.
         scores_start: Whether its first report is from before training.
         wide_bar: The share of the score beyond which a typical error bar draws a warning.
         how_to_check: The words for the way to check a forecast.
@@ -36,6 +37,7 @@ class CopyRunner(Runner):
     widths: Sequence[int]
     fixed_widths: bool = False
     first_run: Run | None = None
+    trend: Trend
     scores_start: bool
     wide_bar: float
     how_to_check: str
@@ -60,7 +62,7 @@ class CopyRunner(Runner):
 def _estimate(runner: CopyRunner, records: Sequence[Record]) -> Estimates | None:
     real = runner.real_width
     caveats = runner.caveats([each for each in records if each.width != real])
-    return estimate_scores(records, real, USUAL_TREND, runner.scale, caveats, runner.scores_start)
+    return estimate_scores(records, real, runner.trend, runner.scale, caveats, runner.scores_start)
 
 
 class Forecast(Experiment[Estimates]):

@@ -87,6 +87,10 @@ class Planner:
         unstable = max((run.width for run in history.diverged), default=0)
         widths = [width for width in self.widths if width > unstable]
         done = counts_by_width(run for run in history.done if run.width > unstable)
+        if (
+            max(done.values(), default=0) < 2
+        ):  # the first runs include a repeat, so some are missing
+            found = None
 
         def batch(counts: Mapping[int, int], reason: str) -> Batch | None:
             short = {width: count for width, count in counts.items() if count > done.get(width, 0)}

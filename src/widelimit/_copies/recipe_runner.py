@@ -13,7 +13,7 @@ import numpy as np
 
 from widelimit._backends import choose_backend
 from widelimit._copies.estimates import Caveat, Estimates
-from widelimit._copies.estimator import Scale, usual_scale
+from widelimit._copies.estimator import PLAIN_TREND, Scale, usual_scale
 from widelimit._copies.experiment import Price
 from widelimit._copies.forecast import CopyRunner
 from widelimit._copies.narrowing import copy_widths, narrowed
@@ -29,13 +29,16 @@ from widelimit._training.scored_rows import ScoredRows, rows_to_score
 from widelimit._training.stacks import run_all, usual_stack_size
 from widelimit._training.task import Task
 from widelimit._types import Array
-from widelimit._wording import TRAIN
+from widelimit._wording import TRAIN, named
 
 COPY_WIDTHS = 16, 32, 64, 128, 256, 512, 1024, 2048
 ERROR_RATES = "train_error", "test_error"
 TRIAL_WIDTH, TRIAL_STEPS, TRIAL_ROWS = 128, 16, 2048
 # Shares of the score that the error bar allows for each fault, for each unit of its measure.
 PER_EROSION, PER_BOTTLENECK, PER_INITIAL_NOISE = 0.25, 0.25, 0.1
+# The same for the square of the input's directions over the widest copy's width, up to a limit.
+PER_CROWDED_INPUT, MOST_FOR_CROWDED_INPUT = 0.08, 0.3
+SAMPLED_ROWS = 128  # from which the input's directions are counted
 
 
 class Rows(NamedTuple):
@@ -43,6 +46,17 @@ class Rows(NamedTuple):
 
     data: Dataset | GaussianMixture
     scored: ScoredRows | None
+    directions: float
+
+
+def _directions(X: Array) -> float:
+    """Count the directions in which the rows vary, as (tr C)²/tr C² for their covariance C."""
+    rows = X[:: math.ceil(len(X) / SAMPLED_ROWS)].astype(float)
+    rows /= np.abs(rows).max() or 1
+    rows -= rows.mean(axis=0)
+    gram = rows @ rows.T
+    squares = np.square(gram[~np.eye(len(gram), dtype=bool)])
+    return float(np.diagonal(gram).mean() ** 2 / squares.mean()) if squares.any() else 0.0
 
 
 def prepared_rows(data: Dataset | GaussianMixture) -> Rows:
@@ -51,13 +65,14 @@ def prepared_rows(data: Dataset | GaussianMixture) -> Rows:
     Their memory is counted as held until the `accounting` block ends.
     """
     if not isinstance(data, Dataset):
-        return Rows(data, None)
+        return Rows(data, None, data.p)
     arrays = {"X": data.X} | ({} if data.X_test is None else {"X_test": data.X_test})
     needed = 4 * sum(each.size for each in arrays.values())
     ledger().hold(needed, f"Training on {data.n} rows", "Use fewer rows")
+    directions = _directions(data.X)
     with np.errstate(over="ignore"):  # training then names the overflow
         data = altered(data, **{name: each.astype(np.float32) for name, each in arrays.items()})
-    return Rows(data, rows_to_score(data))
+    return Rows(data, rows_to_score(data), directions)
 
 
 class RecipeRunner(CopyRunner):
@@ -68,10 +83,10 @@ class RecipeRunner(CopyRunner):
     A record's one check is "erosion": how far Adam's weight decay wore the initial weights away.
     """
 
-    scores_start, wide_bar, how_to_check = True, 0.5, TRAIN
+    trend, scores_start, wide_bar, how_to_check = PLAIN_TREND, True, 0.5, TRAIN
 
     def __init__(self, task: Task, rows: Rows, entropy: int, backend: str) -> None:
-        self.task, self.real_width = task, task.width
+        self.task, self.real_width, self._directions = task, task.width, rows.directions
         whole = task._replace(data=rows.data)
         real = RecipeTraining(
             whole, entropy, np.dtype(np.float32), backend, float64_if_needed=True
@@ -185,6 +200,13 @@ class RecipeRunner(CopyRunner):
                 "or start the readout smaller",
                 "init",
             ),
+            _caveat(
+                min(PER_CROWDED_INPUT * (self._directions / widest) ** 2, MOST_FOR_CROWDED_INPUT),
+                f"The features vary in about {self._directions:.0f} directions, which is more than "
+                f"a copy of width {widest} can tell apart",
+                "or buy wider copies with " + named("rtol", 0.02),
+                "data",
+            ),
         ]
 
     def _bottleneck(self, widest: int) -> float:
@@ -210,4 +232,4 @@ class RecipeRunner(CopyRunner):
 
 def _caveat(allowance: float, cause: str, remedy: str, argument: str) -> Caveat:
     warning = f"{cause}, so the error bar allows {allowance:.0%} more. Check with "
-    return Caveat(allowance, warning + TRAIN + f", {remedy}.", argument)
+    return Caveat(allowance, warning + TRAIN + ", " + remedy + ".", argument)

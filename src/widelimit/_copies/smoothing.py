@@ -48,6 +48,20 @@ def jagged_share(deviations: Array) -> float:
     )
 
 
+def roughness(curves: Array) -> Array:
+    """Return the variance of a noise that would explain how far the curves turn at each report.
+
+    Each row is a curve, and each value is compared with the line through its neighbours, against
+    the logarithm of the report's number. A real turn counts too.
+    """
+    if curves.shape[1] < 3:
+        return np.zeros(curves.shape[1])
+    x = np.log(np.arange(1, curves.shape[1] + 1))
+    along = (x[1:-1] - x[:-2]) / (x[2:] - x[:-2])
+    turns = curves[:, 1:-1] - (1 - along) * curves[:, :-2] - along * curves[:, 2:]
+    return np.pad(np.square(turns).mean(axis=0) / (1 + along**2 + (1 - along) ** 2), 1, "edge")
+
+
 def _local_line(values: Array, half_window: int) -> tuple[Array, Array]:
     """Return a local linear regression on log(report number), and each report's leverage."""
     places = np.arange(len(values))

@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._copies.estimates import one_score
 from widelimit._copies.forecast import Forecast
-from widelimit._copies.records import Run, usable
+from widelimit._copies.records import Run
 from widelimit._copies.timer import Timer
 from widelimit._errors import AccuracyWarning, DivergenceError, InputError, RegimeWarning, warn
 from widelimit._pytorch.narrow.real_model import Build
-from widelimit._pytorch.programs.allowances import allowance
 from widelimit._pytorch.programs.program import Train, checks_of
 from widelimit._pytorch.programs.runner import ProgramRunner
 from widelimit._pytorch.programs.widths import Widths
@@ -34,17 +32,6 @@ class Options(NamedTuple):
     entropy: int
     bounds: Mapping[str, tuple[float, float]]
     timer: Timer
-
-
-def _error_bar(forecast: Forecast, name: str) -> Array:
-    """Return the estimator's error bar, which for a positive loss gains a program's allowance."""
-    found, real = forecast.estimate, forecast.runner.real_width
-    assert found
-    value, bar = found.by_name[name].value, found.by_name[name].error_bar
-    losses = one_score(usable(forecast.records), name)
-    if name in found.rates or real in found.widths or min(map(np.min, losses.values())) <= 0:
-        return bar
-    return np.asarray(np.hypot(bar, value * allowance(losses, real)))
 
 
 def _warn_of_wide_bar(forecast: Forecast, scores: Scores) -> None:
@@ -83,7 +70,7 @@ def scores_of(forecast: Forecast, seconds: float | None = None) -> Scores:
         notes.append("The real model itself was among the runs, since that fitted the budget.")
     return Scores(
         {name: each.value for name, each in found.items()},
-        {name: _error_bar(forecast, name) for name in found},
+        {name: each.error_bar for name, each in found.items()},
         {name: each.stderr for name, each in found.items()},
         forecast.runner.real_width,
         forecast.cost(forecast.real_work, seconds),

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from widelimit._copies.estimates import Caveat, Estimates
-from widelimit._copies.estimator import Scale
+from widelimit._copies.estimator import ANY_TREND, Scale
 from widelimit._copies.experiment import Price
 from widelimit._copies.forecast import CopyRunner
 from widelimit._copies.planner import SMALL_BUDGET
@@ -58,7 +58,7 @@ class ProgramRunner(CopyRunner):
     """
 
     first_run: Run
-    scores_start, how_to_check, wide_bar = False, CHECK, 0.2
+    trend, scores_start, how_to_check, wide_bar = ANY_TREND, False, CHECK, 0.2
 
     def __init__(
         self,
