@@ -212,4 +212,4 @@ def test_a_narrow_copy_follows_the_table_of_factors(optimizer, rng):
 def test_a_schedule_of_the_epoch_is_refused(schedule):
     with pytest.raises(wl.InputError, match="share of steps"):
         wl.Recipe(lr=0.01, epochs=6, schedule=schedule)
-    assert wl.Recipe(lr=0.01, epochs=6, schedule=lambda share: schedule(share)).epochs == 6
+    assert wl.Recipe(lr=0.01, epochs=6, schedule=lambda share: 0.9**share).epochs == 6

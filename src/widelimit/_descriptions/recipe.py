@@ -34,10 +34,6 @@ DEFAULTS = SETTINGS | {"batch_size": None, "schedule": "constant", "warmup": 0, 
 # A schedule is taken for a function of the epoch or the step if it makes less than this share of
 # its change between 0 and 1.
 EARLY_CHANGE = 0.25
-HOW_OFTEN = (
-    "scheduler_steps_per_epoch=1 if your loop steps it after each epoch, or "
-    "scheduler_steps_per_epoch=len(loader) if after each batch"
-)
 
 
 def _counts_epochs(schedule: Callable[[float], float], epochs: int) -> bool:
