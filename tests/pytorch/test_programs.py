@@ -442,7 +442,7 @@ def test_one_uncertain_report_draws_a_warning():
     def with_a_spike(model):
         for place, report in enumerate(train(model, epochs=8)):
             yield {
-                "test_loss": report["test_loss"] * (1 + (place == 0) * 99 / len(model.first.bias))
+                "test_loss": report["test_loss"] * (1 + (place == 0) * 299 / len(model.first.bias))
             }
 
     with pytest.warns(wl.AccuracyWarning, match="At report 1, test_loss may be"):

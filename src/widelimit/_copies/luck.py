@@ -15,7 +15,7 @@ from widelimit._types import Array
 
 USUAL_OWN_SHARE = 0.6  # of the luck's variance, until runs that share their number show it
 USUAL_JAGGED_SHARE = 0.3  # of the same, until a repeat shows it
-LEAST_OWN_SHARE = 0.1  # of the variance that is new at each report, where no repeat shows it
+LEAST_OWN_SHARE = 0.03  # of the variance that is new at each report, where no repeat shows it
 # Repeats that give fewer degrees of freedom than this are topped up with a guess from the curves.
 LEAST_FREEDOM = 3
 # The guess at a run's deviation adds to its curve's roughness a share of the score, a share of its
