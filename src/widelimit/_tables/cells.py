@@ -188,7 +188,8 @@ def sample_of(words: TextColumn) -> list[str]:
 def whole_numbers(column: Array) -> Array | None:
     """Return a column's finite values, if there are some and all are whole."""
     for part in column[:100], column:  # most columns of fractions show that at once
-        values = part[np.isfinite(part)]
+        finite = np.isfinite(part)
+        values = part if finite.all() else part[finite]
         if (values != values.round()).any():
             return None
     return values if len(values) else None

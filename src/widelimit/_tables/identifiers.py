@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from widelimit._tables.cells import sample_of, whole_numbers
+from widelimit._tables.cells import Column, sample_of, whole_numbers
 from widelimit._tables.table import ROW_NAMES, Table, name_key
 from widelimit._types import Array
 
@@ -80,6 +80,18 @@ def _compared_columns(table: Table, name: str) -> list[str]:
     return others[:-1][: COMPARED_COLUMNS - 1] + others[-1:]
 
 
+def _first_and_last_rows(column: Column) -> tuple[Array, Array]:
+    """Return the first and the last row of each of a column's lowest values that repeats."""
+    present = ~pd.isna(column)
+    values = column if isinstance(column, np.ndarray) else column.codes
+    early = values[present.argmax() :][:COMPARED_ROWS]
+    highest = np.nanmax(np.unique(early)[:COMPARED_VALUES])
+    rows = np.flatnonzero(present & (values <= highest))[:COMPARED_ROWS]
+    rows = rows[np.argsort(values[rows], kind="stable")]
+    _, starts, counts = np.unique(values[rows], return_index=True, return_counts=True)
+    return rows[starts[counts > 1]], rows[(starts + counts - 1)[counts > 1]]
+
+
 def share_of_columns_alike(table: Table, name: str) -> float:
     """Return the share of the other columns in which the rows with one value of this are alike.
 
@@ -87,15 +99,9 @@ def share_of_columns_alike(table: Table, name: str) -> float:
     unlike as any two rows. That holds for patients' numbers, but not for an amount such as age.
     Rows that are mere copies show nothing, since they agree in any column.
     """
-    column = table[name]
-    values = column if isinstance(column, np.ndarray) else column.codes
-    rows = np.flatnonzero(~pd.isna(column))
-    lowest = np.sort(pd.unique(values[rows[:COMPARED_ROWS]]))[:COMPARED_VALUES]
-    rows = rows[values[rows] <= lowest[-1]][:COMPARED_ROWS]
-    pairs = pd.Series(rows).groupby(values[rows]).agg(["first", "last"]).query("first != last")
-    if len(pairs) < FEWEST_BY_FORM:
+    first, last = _first_and_last_rows(table[name])
+    if len(first) < FEWEST_BY_FORM:
         return 0.0
-    first, last = pairs["first"].to_numpy(), pairs["last"].to_numpy()
     alike, copies = [], True
     for other in _compared_columns(table, name):
         same, neighbours, distant = (
@@ -142,14 +148,13 @@ def _by_form_of_numbers(table: Table, name: str, values: Array) -> Identifies | 
     """Judge whole numbers without their column's name."""
     distinct = len(pd.unique(values))
     fills_range = distinct >= NEARLY_ALL * (np.ptp(values) + 1)
-    steps = np.diff(values)
-    if distinct >= FEWEST_IDS and (steps == 1).all():
+    if len(values) == distinct >= FEWEST_IDS and (np.diff(values) == 1).all():
         return Identifies.ROWS
     if distinct < FEWEST_BY_FORM:
         return None
     if distinct >= NEARLY_ALL * len(values):
         # Rows may have been shuffled, or some of them removed.
-        if fills_range or (distinct > 2 * FEWEST_BY_FORM and np.mean(steps == 1) > 0.6):
+        if fills_range or (distinct > 2 * FEWEST_BY_FORM and np.mean(np.diff(values) == 1) > 0.6):
             return Identifies.ROWS
         return Identifies.GROUPS if _are_long_codes(table, name, values) else None
     if distinct <= MOST_KINDS or share_of_columns_alike(table, name) < 0.5:
