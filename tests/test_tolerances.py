@@ -102,8 +102,12 @@ def test_a_simulated_time_does_not_depend_on_the_others(model, asked, seed):
         return wl.two_layer.simulate(model, "tanh", 6, 2, 4, time=time, **sizes).total
 
     asked = [min(time, 40) if time < np.inf else time for time in asked]
-    with accuracy_warnings():
-        assert total(asked)[0] == pytest.approx(total(asked[0]), rel=1e-12)
+    try:
+        together = total(asked)
+    except wl.InputError as error:
+        assume(error.argument != "max_steps" or np.inf not in asked)  # it may not converge so soon
+        raise
+    assert together[0] == pytest.approx(total(asked[0]), rel=1e-12)
 
 
 @given(networks, dimensions, times, st.sampled_from(["dense", "lanczos"]), seeds)

@@ -177,7 +177,8 @@ def test_a_recipe_waits_for_the_device_once_in_ten_steps(stand_in, rng):
     net, data = wl.MLP(width=[8], norm="batch", dropout=0.1), random_data(rng, n=100, classes=3)
     before = fake_cupy.state.waits
     wl.train(net, data, recipe=wl.Recipe(lr=0.01, epochs=2, batch_size=2), backend="gpu")
-    assert fake_cupy.state.waits - before == 11 + 3  # and once for each epoch's scores
+    # It also waits for each epoch's scores, and at the end to see whether updates were lost.
+    assert fake_cupy.state.waits - before == 11 + 3 + 1
 
 
 def test_scale_model_and_estimator(device, rng):

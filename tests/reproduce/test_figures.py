@@ -15,7 +15,7 @@ def test_reproduce_draws_everything_and_resumes(run, monkeypatch):
         calls.append((args[:4], kwargs))
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return simulate(*args, **kwargs, max_steps=200)
+        return simulate(*args, **kwargs | ({} if args[0] == "second_layer" else {"time": 1}))
 
     monkeypatch.setattr(two_layer, "simulate", interrupted)
     run("reproduce --out figures", status=130)

@@ -23,6 +23,7 @@ from widelimit._wording import named
 if TYPE_CHECKING:
     from torch.optim import Optimizer
     from torch.optim.lr_scheduler import LRScheduler
+
 HOW_OFTEN = (
     "scheduler_steps_per_epoch=1 if your loop steps it after each epoch, or "
     "scheduler_steps_per_epoch=len(loader) if after each batch"
