@@ -26,7 +26,7 @@ CLASSES = {
         LayerScales LearningCurve MLP MarchenkoPastur MemoryBudgetError Moments Network Posterior
         Ranking Recipe RegimeWarning SignalMeasure Spectrum WidelimitError WidthCurve""",
     "widelimit.estimators": "NTKClassifier NTKClassifierCV NTKRegressor NTKRegressorCV",
-    "widelimit.pytorch": "GridCandidate GridRanking Scores",
+    "widelimit.pytorch": "GridCandidate GridRanking Plan Scores",
     "widelimit.two_layer": "Risk",
     # The parts of those.
     "widelimit._api.posterior": "Question",

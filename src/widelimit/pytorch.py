@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from widelimit import _checks, _stored
 from widelimit._copies.timer import Timer
 from widelimit._errors import InputError
+from widelimit._results.plan import Plan
 from widelimit._results.ranking import GridCandidate, GridRanking
 from widelimit._results.scores import Scores
 from widelimit._runtime.extras import import_extra
@@ -25,9 +26,20 @@ if TYPE_CHECKING:
 
     from widelimit._pytorch.programs.forecast import Options
 
-__all__ = ["GridCandidate", "GridRanking", "Scores", "forecast", "narrow", "tune"]
+__all__ = [
+    "GridCandidate",
+    "GridRanking",
+    "Plan",
+    "Scores",
+    "extrapolate",
+    "forecast",
+    "narrow",
+    "plan",
+    "tune",
+]
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
+Copies = Iterable[int] | Mapping[int, int]
 
 
 def _check_functions(purpose: str, **functions: object) -> None:
@@ -66,9 +78,29 @@ def _bounds(bounds: Bounds | None) -> dict[str, tuple[float, float]]:
     return found
 
 
+def _entropy(seed: int | None) -> int:
+    seed = _checks.seed(seed)
+    return int.from_bytes(os.urandom(16)) if seed is None else seed
+
+
+def _copies(copies: Copies, width: int) -> list[int] | dict[int, int]:
+    """Check the widths that were asked for. With their counts, the real width may be among them."""
+    asked = _checks.listed(copies, "copies", lambda each: _checks.integer(each, "copies", 2))
+    widths = sorted(set(asked))
+    if isinstance(copies, Mapping):
+        counts = [_checks.integer(each, "a count in copies") for each in copies.values()]
+        if widths and widths[-1] <= width and (len(widths) > 1 or widths == [width]):
+            return dict(sorted(zip(asked, counts, strict=True)))
+    elif len(widths) > 1 and widths[-1] < width:
+        return widths
+    raise InputError(
+        named("copies") + f" must list at least two widths below {width}, not {widths}."
+    )
+
+
 def _options(
     widths: Iterable[int],
-    copies: Iterable[int] | None,
+    copies: Copies | None,
     rtol: float | None,
     seed: int | None,
     bounds: Bounds | None,
@@ -76,22 +108,18 @@ def _options(
 ) -> Options:
     from widelimit._pytorch.programs.forecast import Options
 
-    asked = None
-    if copies is not None:
-        asked = sorted(
-            set(_checks.listed(copies, "copies", lambda each: _checks.integer(each, "copies", 2)))
+    asked = None if copies is None else _copies(copies, min(widths))
+    if rtol is not None and isinstance(asked, Mapping):
+        raise InputError(
+            named("copies")
+            + " gives the number of runs, which leaves none for "
+            + named("rtol")
+            + " to choose. List only the widths, or leave rtol out."
         )
-        if len(asked) < 2 or asked[-1] >= min(widths):
-            raise InputError(
-                named("copies")
-                + f" must list at least two widths below {min(widths)}, not {asked}."
-            )
-    seed = _checks.seed(seed)
-    entropy = int.from_bytes(os.urandom(16)) if seed is None else seed
     return Options(
         asked,
         None if rtol is None else _checks.tolerance(rtol, 0),
-        entropy,
+        _entropy(seed),
         _bounds(bounds),
         timer,
     )
@@ -131,7 +159,7 @@ def forecast(
     train: Callable[[Any], object],
     width: int,
     *,
-    copies: Iterable[int] | None = None,
+    copies: Copies | None = None,
     check: int | None = None,
     rtol: float | None = None,
     seconds: float | None = None,
@@ -140,19 +168,21 @@ def forecast(
 ) -> Scores:
     """What `train(build(width))` would report, from runs of narrow copies.
 
-    For each score and report, with w a copy's width, it fits
+    For each score and report, with w a copy's width, it fits the slope and the power a in
 
-        log score(w) = log score(width) + slope · (w^−0.9 − width^−0.9)
+        log score(w) = log score(width) + slope · (w^−a − width^−a)
 
-    A score that is not always positive is fitted without the logarithm. By default the runs cost
-    about half of one real run at most, or two seconds. A model so small that three real runs fit in
-    that is trained for real, and `notes` says so. Your random state is the same afterwards.
+    A score that is not always positive is fitted without the logarithm. The runs are chosen by
+    timing a few steps, and take about a fifth of a long real run. Where copies would save nothing,
+    the real model is trained once, and `notes` says so. Your files, random state and PyTorch
+    settings are the same afterwards.
 
     Args:
         build: Takes a width, and returns a new `nn.Module`.
         train: Takes that model, and yields a dict of numbers at each report. It may also return a
             list of such dicts, a dict of lists, or one dict.
-        copies: The widths to use. By default they are powers of two.
+        copies: The widths to use, or exactly the runs to make, as {128: 2, 256: 1}. With the same
+            seed, `copies=scores.cost.runs` gives those scores again.
         check: Also train the real model for this many reports, and compare. If it disagrees, the
             error bars widen, with a warning. It needs a `train` that yields.
         rtol: A standard error to reach at any cost, as a share of the loss.
@@ -190,6 +220,45 @@ def forecast(
     )
 
 
+def plan(
+    build: Callable[[int], nn.Module],
+    train: Callable[[Any], object],
+    width: int,
+    *,
+    seed: int | None = 0,
+) -> Plan:
+    """What `forecast` would start with, what that would cost, and how it would adjust the copies.
+
+    It takes a few steps at a few widths, and trains nothing to its end. Print the result.
+    """
+    _check_functions("plan", build=build, train=train)
+    from widelimit._pytorch.programs.forecast import plan_program
+
+    width = _checks.integer(width, "width")
+    return plan_program(build, train, width, _entropy(seed))
+
+
+def extrapolate(
+    runs: Mapping[int, Iterable[object]], width: int, *, bounds: Bounds | None = None
+) -> Scores:
+    """The scores at the real width, from narrower runs that you made. It needs no PyTorch.
+
+    The runs must be of copies from `narrow`, or of a model in μP. One at each of three widths is
+    enough. Runs in the same place of their lists may share a seed.
+
+    Args:
+        runs: By width, a list of runs. Each is in a form that `train` may return.
+        bounds: As in `forecast`.
+
+    >>> runs = {128: [{"loss": 3.92}], 256: [{"loss": 3.61}], 512: [{"loss": 3.35}]}
+    >>> print(wl.pytorch.extrapolate(runs, width=3072)["loss"].round(1))
+    [3.1]
+    """
+    from widelimit._pytorch.programs.own_runs import extrapolate_runs
+
+    return extrapolate_runs(runs, _checks.integer(width, "width"), _bounds(bounds))
+
+
 def tune(
     build: Callable[..., nn.Module],
     train: Callable[..., object],
@@ -198,7 +267,7 @@ def tune(
     *,
     score: str = "test_loss",
     maximize: bool = False,
-    copies: Iterable[int] | None = None,
+    copies: Copies | None = None,
     rtol: float | None = None,
     seconds: float | None = None,
     seed: int | None = 0,

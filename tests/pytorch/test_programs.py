@@ -202,7 +202,7 @@ def test_runs_that_stop_early_end_with_the_shortest():
     assert "shortest" in found.notes[0]
 
 
-@pytest.mark.filterwarnings("ignore:The scores change so much")
+@pytest.mark.filterwarnings("ignore::widelimit.AccuracyWarning")
 def test_a_width_that_would_not_fit_in_memory():
     found = forecast(Residual, lambda model: train(model, lr=1e-7), 2**20, rtol=0.9)
     assert found.cost.real_seconds > 1000 * found.cost.seconds
@@ -389,7 +389,7 @@ def reporting(*reports):
         ({"bounds": {"los": (0, 1)}}, "names 'los'"),
         ({"bounds": {"test_loss": (0, 0.1)}}, "Widen the bounds"),
         ({"bounds": {"test_loss": 1}}, "a low and a higher end"),
-        ({"seconds": 1e-4}, "one copy of width 32 takes longer"),
+        ({"seconds": 1e-4}, "a single run takes longer"),
     ],
 )
 def test_bad_input(options, message):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from widelimit._copies.records import Record, Run, counts_to_show, error_of, usable
+from widelimit._copies.records import ANY_WIDTH, Record, Run, counts_to_show, error_of, usable
 from widelimit._copies.timer import Timer
 from widelimit._results.cost import Cost, runs_in_words
 from widelimit._runtime import log
@@ -19,7 +19,7 @@ from widelimit._runtime.progress import work_progress
 from widelimit._runtime.threads import OutOfTime
 
 Estimate = TypeVar("Estimate")
-# The arithmetic of some runs. It depends on neither the machine nor the clock.
+# The cost of some runs: their arithmetic, which no machine changes, or else their seconds.
 Price = Callable[[Collection[Run]], float]
 
 
@@ -56,15 +56,21 @@ class History(Generic[Estimate]):
 
 
 class Runner(ABC):
-    """Trains copies, and remembers nothing. What it must know of earlier runs is in `records`."""
+    """Trains copies, and remembers nothing. What it must know of earlier runs is in `records`.
+
+    Attributes:
+        prices_in_seconds: Whether it times its own runs. If not, its prices are arithmetic.
+    """
+
+    prices_in_seconds = False
 
     @abstractmethod
     def run(self, wanted: Sequence[Run]) -> Iterator[Record]:
         """Train these runs, and yield the record of each, in any order."""
 
-    @abstractmethod
     def trial(self) -> float:
-        """Train for a few steps, to be timed, and return their arithmetic."""
+        """Train for a few steps, and return their arithmetic. It turns such prices into seconds."""
+        raise NotImplementedError
 
     @abstractmethod
     def price(self, records: Sequence[Record]) -> Price:
@@ -114,6 +120,8 @@ class Experiment(Generic[Estimate]):
 
     def seconds_for(self, work: float) -> float:
         """Estimate the time of some arithmetic, from the finished runs or else from a trial."""
+        if self._runner.prices_in_seconds:
+            return work
         finished = [each for each in self.records if not each.failure]
         if seconds := sum(each.seconds for each in finished):
             price = self._runner.price(self.records)
@@ -128,7 +136,8 @@ class Experiment(Generic[Estimate]):
 
     def make(self, batch: Batch, deadline: float | None) -> None:
         """Add the record of each run of the batch as it ends, until the deadline."""
-        log.info("Runs: %s, %s", runs_in_words(counts_to_show(batch.runs)), batch.reason)
+        runs = runs_in_words(counts_to_show(batch.runs))
+        log.info("Runs: %s, %s", "one" if batch.runs[0].width == ANY_WIDTH else runs, batch.reason)
         try:
             with using(settings()._replace(deadline=deadline)):
                 for record in self._runner.run(batch.runs):

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from widelimit._copies.estimates import BestOf, Caveat, Estimates, estimate_scores
 from widelimit._copies.estimator import Scale, Trend
-from widelimit._copies.experiment import Batch, Experiment, History, Price, Runner
-from widelimit._copies.planner import MOST_RUNS, SMALL_BUDGET, Planner, Uncertainty
+from widelimit._copies.experiment import Batch, Experiment, History, Runner
+from widelimit._copies.planner import MOST_RUNS, Planner, Uncertainty
 from widelimit._copies.records import Record, Run, counts_by_width
 from widelimit._copies.timer import Timer
 from widelimit._errors import AccuracyWarning, warn
@@ -25,7 +25,6 @@ class CopyRunner(Runner):
 
     Attributes:
         widths: Those that it can train, ascending.
-        fixed_widths: Whether the caller chose the widths, so that all must be used.
         first_run: The run whose record shows what runs cost, if that is not known beforehand.
         trend: What is expected of the scores as copies widen.
         scores_start: Whether its first report is from before training.
@@ -35,16 +34,25 @@ class CopyRunner(Runner):
 
     real_width: int
     widths: Sequence[int]
-    fixed_widths: bool = False
     first_run: Run | None = None
     trend: Trend
     scores_start: bool
     wide_bar: float
     how_to_check: str
 
-    def small_budget(self, price: Price) -> float:
-        """Return the arithmetic that a forecast may always spend."""
-        return SMALL_BUDGET
+    def plan(
+        self,
+        records: Sequence[Record],
+        history: History[Uncertainty],
+        rtol: float | None,
+        effort: float,
+    ) -> Batch | None:
+        """Return the runs that should follow these records, or None if they are enough."""
+        return Planner(self.widths, self.real_width, self.price(records), rtol, effort)(history)
+
+    def start_up(self, first: Record) -> float:
+        """Return the seconds of its first record that later runs do not pay again."""
+        return 0.0
 
     @abstractmethod
     def scale(self, name: str, lowest: float, highest: float) -> Scale:
@@ -85,7 +93,7 @@ class Forecast(Experiment[Estimates]):
 
     @property
     def real_work(self) -> float:
-        """The arithmetic of one real run."""
+        """The price of one real run."""
         return self.runner.price(self.records)([Run(self.runner.real_width, 0)])
 
     def _uncertainty(self, found: Estimates) -> Uncertainty:
@@ -98,28 +106,17 @@ class Forecast(Experiment[Estimates]):
         self, history: History[Estimates], rtol: float | None = None, effort: float = 1.0
     ) -> Batch | None:
         """Return the runs that should come next, or None if there are enough."""
-        runner, price = self.runner, self.runner.price(self.records)
-        planner = Planner(
-            runner.widths,
-            runner.real_width,
-            price,
-            rtol,
-            effort,
-            runner.fixed_widths,
-            runner.small_budget(price),
-        )
         summary = self._uncertainty(history.estimate) if history.estimate else None
-        return planner(History(history.done, history.diverged, summary, history.affordable))
+        known = History(history.done, history.diverged, summary, history.affordable)
+        return self.runner.plan(self.records, known, rtol, effort)
 
     def start(self) -> None:
         """Make the runner's first run, if it has one that has not been made."""
         if (run := self.runner.first_run) and not self.records:
             self.make(Batch([run], "to learn what runs cost", effort=0.0), self._timer.deadline)
             if not self.records:
-                raise self._timer.too_short(
-                    f"one copy of width {run.width} takes longer, and a forecast needs at least "
-                    "three"
-                )
+                raise self._timer.too_short("a single run takes longer")
+            self._timer.start_up += self.runner.start_up(self.records[0])
 
     def least_seconds(self) -> float:
         """Estimate the time of the fewest runs that give an estimate."""
@@ -157,6 +154,8 @@ class Forecast(Experiment[Estimates]):
                 f"{stderr:.1%}, above " + named("rtol", rtol) + ". Raise it.",
                 "rtol",
             )
+        elif found.widths == [self.runner.real_width] and most_runs == 1:
+            return False  # its bar is only a guess at how runs scatter, which a note says
         elif notable or 2 * math.hypot(stderr, bend) <= self.runner.wide_bar:
             return bool(notable)
         elif bend > stderr:

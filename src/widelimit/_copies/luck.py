@@ -52,7 +52,8 @@ def _lasting_variance(table: Array, unit: Array) -> Array:
     """Guess the rest of a run's variance. `unit` is the size of the score itself."""
     means = np.nanmean(table, axis=1)
     gaps, reports = np.diff(means[-3:], axis=0), np.arange(table.shape[2])
-    variance = np.square(CHANGE_SHARE * (means[-1] - means[-1, reports // 2]))
+    change = np.minimum(np.abs(means[-1] - means[-1, reports // 2]), unit)
+    variance = np.square(CHANGE_SHARE * change)
     variance += np.square(GAP_SHARE * gaps[-1] if len(gaps) else LONE_LUCK * unit)
     if len(gaps) > 1:  # a trend that turns back is more likely luck
         variance += np.maximum(-gaps[0] * gaps[1], 0)

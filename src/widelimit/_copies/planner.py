@@ -1,7 +1,8 @@
-"""Which widths to train, and how often. Every threshold of that choice is here.
+"""Which widths to train, and how often.
 
 The planner settles the widths first, and then adds repeats. It never discards a run. Its budgets
 are counted in arithmetic and not in time, so that a seed gives one answer on any machine.
+`clock_planner.py` has the one that counts time.
 """
 
 from __future__ import annotations
@@ -50,8 +51,54 @@ class Uncertainty(NamedTuple):
     own_share: float
 
 
-def _runs(counts: Mapping[int, int]) -> list[Run]:
+def runs_of(counts: Mapping[int, int]) -> list[Run]:
     return [Run(width, number) for width, count in counts.items() for number in range(count)]
+
+
+def repeats(
+    done: Mapping[int, int],
+    found: Uncertainty,
+    rtol: float | None,
+    cost: Price,
+    fits: Callable[[Mapping[int, int]], bool],
+) -> tuple[dict[int, int], str]:
+    """Add runs where they remove the most variance for their cost. Return the counts, and why.
+
+    The luck that runs of one number share is best averaged in the narrowest copies. A run's own
+    luck matters most in the widest, on which the estimate leans.
+    """
+    wanted = rtol or max(DEFAULT_RTOL / 2, ENOUGH_PRECISION * found.deviation)
+    reason = f"since the standard error is {found.stderr:.1%}, and {wanted:.1%} is wanted"
+    if found.stderr <= wanted:
+        return dict(done), reason
+    widths = list(done)[-3:]
+    variances = dict(zip(widths[::-1], (1, 0.3, 0.1), strict=False))
+    variances = {width: share * found.own_share for width, share in variances.items()}
+    variances[widths[0]] += 1 - found.own_share
+    costs = {width: cost(runs_of({width: 4})) for width in widths}
+
+    def variance(counts: Mapping[int, int]) -> float:
+        return sum(variances[width] / counts[width] for width in widths)
+
+    # The standard error is known roughly, so one batch at most quarters the variance.
+    goal = variance(done) * max((0.95 * wanted / found.stderr) ** 2, 1 / 4)
+    counts, open_widths = dict(done), [width for width in widths if done[width] < MOST_RUNS]
+    while open_widths and variance(counts) > goal:
+        width = max(
+            open_widths, key=lambda w: variances[w] / counts[w] / (counts[w] + 1) / costs[w]
+        )
+        more = counts | {width: min(counts[width] + 1 + counts[width] // 16, MOST_RUNS)}
+        if more != counts and fits(more):
+            counts = more
+        else:
+            open_widths.remove(width)
+    return counts, reason
+
+
+def exactly(counts: Mapping[int, int], history: History[Uncertainty]) -> Batch | None:
+    """The planner for runs that the caller has listed."""
+    runs = sorted(set(runs_of(counts)).difference(history.done, history.diverged))
+    return Batch(runs, "as copies asks") if runs else None
 
 
 @dataclass(frozen=True)
@@ -63,7 +110,6 @@ class Planner:
         cost: The arithmetic of some runs.
         rtol: A standard error to reach at any cost, in place of the budget.
         effort: A factor for the budget. A search gives its early rounds less than 1.
-        small_budget: The budget where a share of one real run would be less.
         fixed_widths: Whether the first runs must include every one of `widths`.
     """
 
@@ -73,12 +119,11 @@ class Planner:
     rtol: float | None = None
     effort: float = 1.0
     fixed_widths: bool = False
-    small_budget: float = SMALL_BUDGET
 
     def _budgets(self) -> list[float]:
         """Return the usual budget and the largest one, in arithmetic."""
         real_cost, shares = self.cost([Run(self.real_width, 0)]), (USUAL_SHARE, LARGEST_SHARE)
-        return [self.effort * max(share * real_cost, self.small_budget) for share in shares]
+        return [self.effort * max(share * real_cost, SMALL_BUDGET) for share in shares]
 
     def __call__(self, history: History[Uncertainty]) -> Batch | None:
         spent, found = self.cost(history.done), history.estimate
@@ -94,12 +139,12 @@ class Planner:
 
         def batch(counts: Mapping[int, int], reason: str) -> Batch | None:
             short = {width: count for width, count in counts.items() if count > done.get(width, 0)}
-            runs = sorted(set(_runs(short)).difference(history.done))
+            runs = sorted(set(runs_of(short)).difference(history.done))
             expected = most if most < math.inf else 0
             return Batch(runs, reason, expected, self.effort) if runs else None
 
         def total(counts: Mapping[int, int]) -> float:
-            return self.cost({*history.done, *_runs(counts)})
+            return self.cost({*history.done, *runs_of(counts)})
 
         if found is None and unstable:
             counts = self._beyond_divergence(widths)
@@ -119,12 +164,7 @@ class Planner:
             and total({wider[0]: 1}) <= limit
         ):
             return batch({wider[0]: 1}, f"since a bend in the trend may be worth {found.bend:.1%}")
-        wanted = self.rtol or max(DEFAULT_RTOL / 2, ENOUGH_PRECISION * found.deviation)
-        if found.stderr <= wanted:
-            return None
-        counts = self._repeats(done, found, wanted, lambda counts: total(counts) <= usual)
-        reason = f"since the standard error is {found.stderr:.1%}, and {wanted:.1%} is wanted"
-        return batch(counts, reason)
+        return batch(*repeats(done, found, self.rtol, self.cost, lambda each: total(each) <= usual))
 
     def _first_counts(self, usual: float, most: float) -> dict[int, int]:
         """Return how many runs of each width to start with.
@@ -141,16 +181,16 @@ class Planner:
             for counts in FIRST_COUNTS
             if len(counts) <= stop and (stop <= 3 or copies[stop - 1] <= FIRST_WIDEST)
         ]
-        fitting = [plan for plan in plans if self.cost(_runs(plan)) <= most]
+        fitting = [plan for plan in plans if self.cost(runs_of(plan)) <= most]
         chosen = fitting[-1] if fitting else next(iter(plans), {})
         real = {self.real_width: FEWEST_REAL_RUNS}
         if self.real_width in self.widths and (
-            len(copies) < 3 or self.cost(_runs(real)) <= max(usual, self.cost(_runs(chosen)))
+            len(copies) < 3 or self.cost(runs_of(real)) <= max(usual, self.cost(runs_of(chosen)))
         ):
             chosen = real
         for factor in CHEAP_FACTORS:
             more = {width: factor * count for width, count in chosen.items()}
-            if self.cost(_runs(more)) <= CHEAP_SHARE * usual:
+            if self.cost(runs_of(more)) <= CHEAP_SHARE * usual:
                 return more
         return chosen
 
@@ -159,38 +199,3 @@ class Planner:
         if list(widths) == [self.real_width]:
             return {self.real_width: FEWEST_REAL_RUNS}
         return dict(zip(widths, FIRST_COUNTS[0], strict=False)) if len(widths) > 1 else {}
-
-    def _repeats(
-        self,
-        done: Mapping[int, int],
-        found: Uncertainty,
-        wanted: float,
-        fits: Callable[[Mapping[int, int]], bool],
-    ) -> dict[int, int]:
-        """Add runs where they remove the most variance for their cost.
-
-        The luck that runs of one number share is best averaged in the narrowest copies. A run's own
-        luck matters most in the widest, on which the estimate leans.
-        """
-        widths = list(done)[-3:]
-        variances = dict(zip(widths[::-1], (1, 0.3, 0.1), strict=False))
-        variances = {width: share * found.own_share for width, share in variances.items()}
-        variances[widths[0]] += 1 - found.own_share
-        costs = {width: self.cost(_runs({width: 4})) for width in widths}
-
-        def variance(counts: Mapping[int, int]) -> float:
-            return sum(variances[width] / counts[width] for width in widths)
-
-        # The standard error is known roughly, so one batch at most quarters the variance.
-        goal = variance(done) * max((0.95 * wanted / found.stderr) ** 2, 1 / 4)
-        counts, open_widths = dict(done), [width for width in widths if done[width] < MOST_RUNS]
-        while open_widths and variance(counts) > goal:
-            width = max(
-                open_widths, key=lambda w: variances[w] / counts[w] / (counts[w] + 1) / costs[w]
-            )
-            more = counts | {width: min(counts[width] + 1 + counts[width] // 16, MOST_RUNS)}
-            if more != counts and fits(more):
-                counts = more
-            else:
-                open_widths.remove(width)
-        return counts

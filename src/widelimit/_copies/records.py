@@ -15,6 +15,7 @@ from widelimit._wording import named, parts_of
 
 Scores = dict[str, Array]  # of one run, by name, each with a value for every report
 INFINITE_WIDTH = 0  # that of a run on the kernel, since JSON has no infinity
+ANY_WIDTH = -1  # asks for a first run, whose width the runner chooses
 
 
 class Run(NamedTuple):

@@ -33,6 +33,7 @@ class Timer:
         self._start = time.perf_counter()
         self.limit = None if seconds is None else _checks.number(seconds, "seconds", positive=True)
         self._trial_speed: float | None = None
+        self.start_up = 0.0  # seconds that were paid once, as for a device, and cause no refusal
 
     @property
     def elapsed(self) -> float:
@@ -59,7 +60,10 @@ class Timer:
 
     def require(self, seconds: float, what: str) -> None:
         """Refuse, before it starts, work that cannot be done in the time that is left."""
-        if self.limit is not None and (needed := self.elapsed + seconds) > self.limit:
+        if (
+            self.limit is not None
+            and (needed := self.elapsed + seconds) > self.limit + self.start_up
+        ):
             raise self.too_short(f"{what} would take about {seconds_in_words(needed)}")
 
     def too_short(self, reason: str) -> InputError:

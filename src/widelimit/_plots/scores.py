@@ -12,6 +12,7 @@ from widelimit._plots import style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from widelimit._results.plan import Plan
     from widelimit._results.scores import Scores
 
 SHOWN_CANDIDATES = 20
@@ -40,6 +41,15 @@ def plot_scores(scores: Scores, ax: Axes | None, score: str | None, label: str |
     ax.set(xlabel="report", ylabel=style.literal(names[0] if len(names) == 1 else "loss"))
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     style.legend(ax)
+    return ax
+
+
+def plot_plan(plan: Plan, ax: Axes | None) -> Axes:
+    ax, widths = style.axes(ax), list(plan.step_seconds)
+    ax.loglog(widths, list(plan.step_seconds.values()), marker="o", color=style.next_colour(ax))
+    ax.set_xticks(widths, map(str, widths))
+    ax.set_xticks([], minor=True)
+    ax.set(xlabel="width", ylabel="seconds for a step")
     return ax
 
 

@@ -36,8 +36,9 @@ class Cost(Stored):
     Attributes:
         seconds: The time taken.
         runs: How many runs were made of each width. The kernel's runs have the width `inf`.
-        real_seconds: An estimate for one run of the real network: its arithmetic, at the speed
-            that these runs reached. It is `inf` for an infinitely wide network.
+        real_seconds: An estimate for one run of the real network. A PyTorch program's is from
+            timed steps, and a recipe's from its arithmetic. It is `inf` for an infinitely wide
+            network, and for runs that were made elsewhere.
 
     >>> print(wl.Cost(1.52, {64: 3, 128: 1}, 45.0))
     1.5 s, where one real run would take about 45 s (runs: 3 of width 64, 1 of width 128)

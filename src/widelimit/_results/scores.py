@@ -70,7 +70,8 @@ class Scores(Stored, Mapping[str, Array]):
             for name, values in self.items()
         )
         heading = f"Scores(width {self.width}, at the last of {len(self.reports)} reports {last})"
-        return "\n".join([heading, f"It took {self.cost}.", *self.notes])
+        took = [f"It took {self.cost}."] if self.cost.seconds else []
+        return "\n".join([heading, *took, *self.notes])
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for strict JSON."""

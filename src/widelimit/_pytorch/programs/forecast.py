@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._copies.forecast import Forecast
-from widelimit._copies.records import Run
+from widelimit._copies.records import Run, as_arrays
 from widelimit._copies.timer import Timer
 from widelimit._errors import AccuracyWarning, DivergenceError, InputError, RegimeWarning, warn
 from widelimit._pytorch.narrow.real_model import Build
+from widelimit._pytorch.programs.outcome import early_stop, scores_from, warn_of_wide_bar
 from widelimit._pytorch.programs.program import Train, checks_of
 from widelimit._pytorch.programs.runner import ProgramRunner
 from widelimit._pytorch.programs.widths import Widths
+from widelimit._results.plan import Plan
 from widelimit._results.scores import Scores
 from widelimit._runtime import log
 from widelimit._runtime.config import settings, using
@@ -23,66 +25,57 @@ from widelimit._runtime.threads import OutOfTime
 from widelimit._types import Array
 from widelimit._wording import named
 
+TRAINED_ONCE = (
+    "The real model itself was trained once, since copies would have saved no time. These are that "
+    "run's scores, and the error bars are a guess at how far other seeds would differ."
+)
+
 
 class Options(NamedTuple):
     """The checked arguments that `forecast` and `tune` share."""
 
-    copies: Sequence[int] | None
+    copies: Sequence[int] | Mapping[int, int] | None
     rtol: float | None
     entropy: int
     bounds: Mapping[str, tuple[float, float]]
     timer: Timer
 
 
-def _warn_of_wide_bar(forecast: Forecast, scores: Scores) -> None:
-    """Warn of the report at which the loss is least certain, if its error bar is wide."""
-    assert forecast.estimate
-    sizes = forecast.runner.watched(forecast.estimate)
-    by_name = {name: scores.error_bar[name] / size for name, size in sizes.items()}
-    name, shares = max(by_name.items(), key=lambda item: item[1].max())
-    if shares.max() > forecast.runner.wide_bar:
-        warn(
-            AccuracyWarning,
-            f"At report {shares.argmax() + 1}, {name} may be {shares.max():.0%} off, since the "
-            "copies still change with their width there, or their runs scatter. Heed error_bar, "
-            "or check with " + forecast.runner.how_to_check + ".",
-            "check",
-        )
-
-
-def _early_stop(forecast: Forecast) -> str | None:
-    """Return a note if some runs made fewer reports than others."""
-    lengths = [len(values) for each in forecast.records for values in each.scores.values()]
-    if min(lengths) == max(lengths):
-        return None
-    return (
-        f"The runs stopped after {min(lengths)} to {max(lengths)} reports, so the forecast ends "
-        "with the shortest."
-    )
+def runner_for(widths: Widths, train: Train, options: Options, in_search: bool) -> ProgramRunner:
+    """The clock plans a single forecast, unless `copies` or `rtol` asks for a repeatable one."""
+    counts = options.copies if isinstance(options.copies, Mapping) else None
+    by_clock = not (in_search or options.copies or options.rtol)
+    return ProgramRunner(widths, train, options.entropy, options.bounds, counts, by_clock)
 
 
 def scores_of(forecast: Forecast, seconds: float | None = None) -> Scores:
-    assert forecast.estimate
-    found, notes = forecast.estimate.by_name, []
-    if note := _early_stop(forecast):
-        notes.append(note)
-    if forecast.runner.real_width in forecast.estimate.widths:
-        notes.append("The real model itself was among the runs, since that fitted the budget.")
-    return Scores(
-        {name: each.value for name, each in found.items()},
-        {name: each.error_bar for name, each in found.items()},
-        {name: each.stderr for name, each in found.items()},
-        forecast.runner.real_width,
-        forecast.cost(forecast.real_work, seconds),
-        tuple(notes),
-    )
+    found, real = forecast.estimate, forecast.runner.real_width
+    assert found
+    cost, notes = forecast.cost(forecast.real_work, seconds), early_stop(forecast.records)
+    if found.widths == [real] and cost.runs[real] == 1:
+        notes.append(TRAINED_ONCE)
+    elif real in found.widths:
+        notes.append("The real model itself was among the runs.")
+    return scores_from(found, real, cost, notes)
+
+
+def plan_program(build: Build, train: Train, width: int, entropy: int) -> Plan:
+    runner = ProgramRunner(Widths(build, width, None), train, entropy, {}, by_clock=True)
+    probes, _ = runner.probe(patience=0)
+    if not probes:  # a run shows why
+        runner.untraced.run(Run(runner.widths[0], 0))
+        raise InputError("train failed in its first steps once, and then worked. Try again.")
+    first, times = runner.first_widths(probes), runner.times(probes=probes)
+    steps = {each: times.step(each) for each in (*first, width)}
+    share = sum(steps[each] for each in first) / steps[width]
+    return Plan(width, dict.fromkeys(first, 1), share, steps, runner.program.adjustments)
 
 
 def _real_reports(runner: ProgramRunner, count: int, timer: Timer) -> dict[str, Array]:
     log.info("The real model's first %d reports, to check the forecast", count)
     try:
         with using(settings()._replace(deadline=timer.deadline)):
-            scores, _ = runner.program.run(Run(runner.real_width, 0), count)
+            scores, _ = runner.untraced.run(Run(runner.real_width, 0), count)
     except OutOfTime:
         raise timer.too_short(
             f"the real model's first {count} reports, for check, take longer"
@@ -124,9 +117,7 @@ def _compared(forecast: Forecast, scores: Scores, real: dict[str, Array]) -> dic
 def forecast_program(
     build: Build, train: Train, width: int, check: int | None, options: Options
 ) -> Scores:
-    runner = ProgramRunner(
-        Widths(build, width, options.copies), train, options.entropy, options.bounds
-    )
+    runner = runner_for(Widths(build, width, options.copies), train, options, in_search=False)
     forecast, real = Forecast(runner, options.timer), {}
     if check:
         forecast.start()
@@ -135,12 +126,15 @@ def forecast_program(
                 named("check") + " stops the real model early, so it needs a train that yields its "
                 "reports. Write yield in place of collecting them, or leave check out."
             )
-        real = _real_reports(runner, check, options.timer)
-    forecast.improve(options.rtol)
+        if (first := forecast.records[0]).width == width:
+            real = {name: values[:check] for name, values in as_arrays(first.scores).items()}
+        else:
+            real = _real_reports(runner, check, options.timer)
+    found = forecast.improve(options.rtol)
     scores = scores_of(forecast, options.timer.elapsed)
-    if not forecast.warn_of_weaknesses(options.rtol):
-        _warn_of_wide_bar(forecast, scores)
-    if note := _early_stop(forecast):
+    if not forecast.warn_of_weaknesses(options.rtol) and width not in found.widths:
+        warn_of_wide_bar(found, "check with " + runner.how_to_check)
+    for note in early_stop(forecast.records):
         warn(RegimeWarning, note, "train")
     return (
         replace(scores, real=real, error_bar=_compared(forecast, scores, real)) if real else scores

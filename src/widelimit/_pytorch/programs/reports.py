@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,13 @@ from widelimit._copies.estimates import SMALL_SCORE, Estimates
 from widelimit._copies.estimator import RATE_FLOOR, Scale, usual_scale
 from widelimit._errors import InputError
 from widelimit._types import Array
+from widelimit._wording import named
 
 EXAMPLE = 'After each epoch, write yield {"test_loss": loss}.'
 HIGH_RATE = re.compile(r"(?<![a-z])(acc|accuracy|auc|auroc|f1|precision|recall|top\d+)(?![a-z])")
 LOW_RATE = re.compile(r"(?<![a-z])(err|error)(?![a-z])")
+HELD_OUT = re.compile(r"(?<![a-z])(test|val|valid|validation|eval|dev|holdout)(?![a-z])")
+TRAINING = re.compile(r"^loss$|(?<![a-z])(train|training|tr|batch|step|last|running)(?![a-z])")
 NO_RATE = re.compile(r"squar|abs|loss|rel|l2|recon")  # as in "mean_squared_error"
 
 
@@ -84,6 +87,10 @@ def is_loss(name: str) -> bool:
     return "loss" in name.lower()
 
 
+def _of_training(name: str) -> bool:
+    return bool(TRAINING.search(name.lower())) and not HELD_OUT.search(name.lower())
+
+
 def _vanishes(values: Array) -> bool:
     return bool(abs(values[-1]) < SMALL_SCORE * values.max())
 
@@ -92,8 +99,10 @@ def watched_sizes(found: Estimates) -> dict[str, Array]:
     """Return the scores that decide when the runs are enough, and the size of each by report.
 
     They are all the losses, or else the scores that are not rates, or else the rates. A training
-    loss shows itself by how far it falls, whatever its name:
+    loss shows itself by its name, or by how far it falls:
 
+    - One that is named as the training's gives way to one that is named as held out. It is often
+      the last batch's, and so noisy.
     - A loss that is lower than another, and has fallen further, need be known only as finely as
       that other.
     - If every loss falls to nearly zero, the rates take their place.
@@ -101,6 +110,8 @@ def watched_sizes(found: Estimates) -> dict[str, Array]:
     varying = [name for name, each in found.by_name.items() if each.error_bar.any()]
     amounts = [name for name in varying if name not in found.rates]
     names = list(filter(is_loss, amounts)) or amounts
+    if any(HELD_OUT.search(name.lower()) for name in names):
+        names = [name for name in names if not _of_training(name)]
     if all(_vanishes(found.by_name[name].value) for name in names):
         names = [name for name in varying if name in found.rates] or names or list(found.by_name)
     sizes = {name: found.size(name) for name in names}
@@ -108,6 +119,13 @@ def watched_sizes(found: Estimates) -> dict[str, Array]:
         name: np.max([other * min(1, own.max() / other.max()) for other in sizes.values()], axis=0)
         for name, own in sizes.items()
     }
+
+
+def check_bounds_named(bounds: Iterable[str], reported: Collection[str]) -> None:
+    if unknown := sorted(set(bounds).difference(reported)):
+        raise InputError(
+            named("bounds") + f" names {unknown[0]!r}, but the runs report {list(reported)}."
+        )
 
 
 def scale_of(name: str, lowest: float, highest: float, bounds: tuple[float, float] | None) -> Scale:

@@ -17,9 +17,8 @@ from widelimit._copies.records import as_arrays
 from widelimit._copies.search import Search, Standing
 from widelimit._errors import InputError, RegimeWarning, warn
 from widelimit._pytorch.narrow.real_model import Build
-from widelimit._pytorch.programs.forecast import Options, scores_of
+from widelimit._pytorch.programs.forecast import Options, runner_for, scores_of
 from widelimit._pytorch.programs.reports import HIGH_RATE, is_loss
-from widelimit._pytorch.programs.runner import ProgramRunner
 from widelimit._pytorch.programs.widths import Widths
 from widelimit._results.ranking import GridCandidate, GridRanking
 from widelimit._results.scores import Scores
@@ -114,10 +113,7 @@ def tune_program(
             own_build = functools.partial(build, **{key: params[key] for key in for_build})
             widths[model] = Widths(own_build, params.get("width", width), options.copies)
         own_train = functools.partial(train, **{key: params[key] for key in for_train})
-        runner = ProgramRunner(
-            widths[model], own_train, options.entropy, options.bounds, in_search=True
-        )
-        runners.append(runner)
+        runners.append(runner_for(widths[model], own_train, options, in_search=True))
         tables.append(params)
     search = Search(runners, tables, best_of, options.timer)
 

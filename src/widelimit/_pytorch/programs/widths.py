@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from widelimit._errors import InputError
 from widelimit._pytorch.isolation.protection import protected
@@ -27,20 +27,23 @@ BUILT_TO_TRY = 256  # wider copies are tried on the `meta` device, where `build`
 class Widths:
     """The widths at which one `build` gives sound copies, and their parameters' shapes."""
 
-    def __init__(self, build: Build, width: int, asked: Sequence[int] | None) -> None:
+    def __init__(self, build: Build, width: int, asked: Collection[int] | None) -> None:
         self.build, self.width, self.fixed = build, width, asked is not None
+        self.asked = sorted(each for each in asked or () if each < width)
         self.shapes: dict[int, dict[str, Shape]] = {}
         self._real: RealModel | None = None
         halves = [width >> k for k in range(1, width.bit_length()) if width % (2 << k) == 0]
         usual = [each for each in COPY_WIDTHS if each < width]
         spare = [each for each in halves[::-1] if COPY_WIDTHS[0] <= each <= COPY_WIDTHS[-1]]
         with protected(0):
-            refusal = self._try(asked or usual)
-            if refusal and asked:
-                raise refusal
+            # The real model is measured and traced from these, whichever widths are asked for.
+            refusal = self._try(usual)
             if refusal and len(self.shapes) < 3:  # as with 12 heads, which divide no power of two
                 self._try([each for each in spare if each not in usual])
-        if refusal and len(self.shapes) < 2:
+            self.usual = list(self.shapes)
+            if rejected := self._try([each for each in self.asked if each not in self.shapes]):
+                raise rejected
+        if refusal and len(self.shapes) < 2 and not self.fixed:
             raise InputError(
                 f"{refusal} List at least two in " + named("copies") + ".", argument="build"
             ) from refusal.__cause__
