@@ -33,7 +33,12 @@ CLASSES = {
     "widelimit._descriptions.functions": "BuiltIn",
     "widelimit._descriptions.rate_table": "RateTable",
     "widelimit._errors": "MissingExtraError NoDeviceError NotCoveredError",
-    "widelimit._pytorch.narrow.layers": "InputOrder PairedDropout TiedReadout",
+    "widelimit._pytorch.narrow.calls": "CannotFollowError",
+    "widelimit._pytorch.narrow.layers": "FirstShares InputOrder PairedDropout TiedReadout",
+    "widelimit._pytorch.narrow.model": "NoReplicas",
+    "widelimit._pytorch.trace.corrector": "CorrectedForward Corrector",
+    "widelimit._pytorch.trace.first_call": "FirstCall PlainBuilds",
+    "widelimit._pytorch.trace.rules": "Case Growth Rule Term",
     "widelimit._pytorch.narrow.units": "ParameterUnits Units",
     "widelimit._results.adjustment": "Adjustment",
     "widelimit._solvers.regression.model": "KernelRegression",
@@ -193,6 +198,8 @@ def _upgrade_format_2(kinds: set[str], fields: Fields) -> None:
 
 
 def _upgrade_format_3(kinds: set[str], fields: Fields) -> None:
+    if "TiedReadout" in kinds:
+        _add(fields, _tokens=None)  # with no hook to note them, so no token is treated apart
     if "Spectrum" in kinds:
         fields["_coefficients"] = _find("coefficients")(fields["net"])
     if kinds & {"NTKClassifier", "NTKClassifierCV", "NTKRegressor", "NTKRegressorCV"}:

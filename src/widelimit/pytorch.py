@@ -133,8 +133,9 @@ def narrow(build: Callable[[int], nn.Module], width: int, to: int) -> nn.Module:
     at the real width. With r = to/width, its scores differ from the real ones by a term of order
     1/to. Use it in Optuna, Ray Tune, or any search of your own.
 
-    It draws from PyTorch's generator as `build(to)` does. Only `forecast` and `tune` check that the
-    copies scale as they should, so run one of them first on a new kind of model.
+    It draws from PyTorch's generator as `build(to)` does. On its first call, it traces that call on
+    plain builds, and from then on corrects what depends on the width, or refuses it. It cannot see
+    your loop: a rate or a loss that depends on the width needs `forecast` or `tune`.
 
     Args:
         build: Takes a width, and returns a new `nn.Module`.
@@ -146,12 +147,11 @@ def narrow(build: Callable[[int], nn.Module], width: int, to: int) -> nn.Module:
     Linear(in_features=8, out_features=128, bias=True)
     """
     _check_functions("narrow", build=build)
-    from widelimit._pytorch.narrow.model import narrow_copy
-    from widelimit._pytorch.narrow.real_model import measure_real_model
+    from widelimit._pytorch.trace.first_call import narrow_copy
 
     width = _checks.integer(width, "width")
     to = _checks.integer(to, "to", min(2, width), width)
-    return narrow_copy(build, measure_real_model(build, width, to), to)
+    return narrow_copy(build, width, to)
 
 
 def forecast(

@@ -284,12 +284,6 @@ def test_muon_takes_the_real_shapes_steps(scaling):
     assert (steps(model, own, count=1) - expected).norm() < 0.05 * (expected - start).norm()
 
 
-def test_an_optimiser_that_is_not_elementwise_draws_a_warning():
-    model = a_copy()
-    with pytest.warns(wl.AccuracyWarning, match="Adafactor does not step each weight"):
-        steps(model, torch.optim.Adafactor(model.parameters()))
-
-
 class Joined(nn.Module):
     def __init__(self, d, place):
         super().__init__()
@@ -424,16 +418,6 @@ def test_a_width_that_would_not_fit_in_memory(on_meta):
     assert sizes == pytest.approx(
         [(2 / (50 + width)) ** 0.5, real * (width / 64) ** 0.5, real * width / 64], rel=0.1
     )
-
-
-def test_weight_norm_draws_a_warning_by_name():
-    def build(d):
-        return nn.Sequential(
-            nn.Linear(6, d), nn.utils.parametrizations.weight_norm(nn.Linear(d, 2))
-        )
-
-    with pytest.warns(wl.AccuracyWarning, match="'1.parametrizations.weight.original1' is behind"):
-        narrow(build, 256, 32)
 
 
 @pytest.mark.parametrize(

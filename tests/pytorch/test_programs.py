@@ -5,7 +5,6 @@ import itertools
 import json
 import pickle
 import random
-import re
 import warnings
 
 import numpy as np
@@ -178,7 +177,7 @@ def test_a_count_of_epochs_does_not_stand_in_for_a_noisy_rate():
         lambda: quick(FunctionalDropout),
         lambda: tune(Residual, nan_above, 2048, {"lr": [1e-8, 1e-4, 2e-4, 3e-4, 1]}, copies=COPIES),
     ],
-    ids=["stopped early", "a fault", "search"],
+    ids=["stopped early", "corrected", "search"],
 )
 def test_a_programs_records_are_its_only_state(call, monkeypatch):
     assert_rebuilt_from_records(call, monkeypatch)
@@ -229,82 +228,9 @@ def test_check_widens_the_bar_where_the_real_model_disagrees():
     assert found.error_bar["test_loss"][2] > 2 * quick().error_bar["test_loss"][2]
 
 
-class TimesRootOfWidth(Residual):
-    def forward(self, x):
-        x = self.first(x) * self.first.out_features**0.5
-        return self.last(self.block(x) + 0.01 * self.skip(x))
-
-    def __init__(self, d):
-        super().__init__(d)
-        self.skip = nn.Identity()
-
-
-class BareReadout(Residual):
-    def __init__(self, d):
-        super().__init__(d)
-        self.matrix = nn.Parameter(torch.randn(d, 4) / d**0.5)
-
-    def forward(self, x):
-        return self.block(self.first(x)) @ self.matrix
-
-
 class FunctionalDropout(Residual):
     def forward(self, x):
         return self.last(F.dropout(self.block(self.first(x)), 0.05, self.training))
-
-
-def seeding(model):
-    torch.manual_seed(5)
-    return train(model)
-
-
-def shrink_by_hand(model):
-    model.block[1].weight.data *= 0.99
-
-
-@pytest.mark.parametrize(
-    ("build", "loop", "message"),
-    [
-        (TimesRootOfWidth, train, "the output of Identity 'skip' is [12]"),
-        (BareReadout, train, "the model itself is"),
-        (FunctionalDropout, train, "calls F.dropout"),
-        (
-            Residual,
-            lambda m: train(m, extra_loss=lambda m: 1e-6 * m.last.weight.square().sum()),
-            "penalty.*'last.weight'",
-        ),
-        (
-            Residual,
-            lambda m: train(m, extra_loss=lambda m: 1e-6 * m.first.weight.abs().sum()),
-            "penalty.*'first.weight'",
-        ),
-        (
-            Residual,
-            lambda m: train(m, after_step=shrink_by_hand),
-            "'block.1.weight' outside optimizer",
-        ),
-        (Residual, seeding, "train sets its own seed"),
-    ],
-    ids=["constant", "bare matrix", "F.dropout", "L2", "L1", "by hand", "seed"],
-)
-def test_what_leaves_the_scaling_is_named(build, loop, message):
-    with pytest.warns(wl.AccuracyWarning) as warned:
-        quick(build, loop)
-    assert re.search(message, " ".join(str(each.message) for each in warned))
-
-
-def test_a_loop_with_two_optimisers_is_checked_too():
-    def with_two(model):
-        optimizers = [torch.optim.Adam(part.parameters(), 1e-4) for part in model.children()]
-        for _ in range(4):
-            model.zero_grad()
-            (F.cross_entropy(model(X), Y) + 1e-6 * model.last.weight.square().sum()).backward()
-            for each in optimizers:
-                each.step()
-        return {"loss": F.cross_entropy(model(X), Y)}
-
-    with pytest.warns(wl.AccuracyWarning, match="penalty"):
-        quick(train=with_two)
 
 
 def test_a_loss_that_is_not_the_models_draws_a_warning():

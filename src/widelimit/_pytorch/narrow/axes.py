@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -40,6 +40,11 @@ class Axes(NamedTuple):
     fixed_inputs: int = 0
 
     @property
+    def to_real_size(self) -> float:
+        """The factor that makes the initial entries as large as the real ones."""
+        return self.r_in if self.is_readout else math.sqrt(self.r_in)
+
+    @property
     def is_readout(self) -> bool:
         return self.summed is not None and self.fed is None
 
@@ -58,20 +63,37 @@ def uses_in(model: nn.Module) -> Iterator[Use]:
             yield Use(name, module, parameter)
 
 
-def _input_axes(use: Use, wide: list[int]) -> list[int]:
-    """Return the parameter's wide axes that its layer sums over."""
+def first_uses(uses: Iterable[Use]) -> list[Use]:
+    """Return one use of each parameter. For tied weights it is the embedding's."""
+    first: dict[int, Use] = {}
+    for use in sorted(uses, key=lambda use: not isinstance(use.module, EMBEDDINGS)):
+        first.setdefault(id(use.parameter), use)
+    return list(first.values())
+
+
+def declared_inputs(use: Use) -> Shape | None:
+    """Return the parameter's axes that its layer sums over, or None if its type does not say."""
     module, last_name = use.module, use.name.rpartition(".")[2]
-    is_matrix = use.parameter.ndim > 1 and "weight" in last_name
+    if isinstance(module, EMBEDDINGS):
+        return ()
+    if use.parameter.ndim < 2 or "weight" not in last_name:
+        return None
+    if isinstance(module, TRANSPOSED_CONVOLUTIONS):
+        is_depthwise = 1 < module.groups == module.in_channels
+        return () if is_depthwise else (0,)
     # Hugging Face's Conv1D is a linear layer that keeps its matrix transposed.
-    if is_matrix and (
-        isinstance(module, TRANSPOSED_CONVOLUTIONS) or type(module).__name__ == "Conv1D"
-    ):
-        return [axis for axis in wide if axis == 0]
-    if is_matrix and isinstance(module, OUTPUTS_FIRST):
-        return [axis for axis in wide if axis > 0]
-    # For other layers, guess that the first wide axis is the output and the others are summed over.
-    # The coordinate check in programs/profile.py tests that guess.
-    return wide[1:]
+    if type(module).__name__ == "Conv1D":
+        return (0,)
+    return tuple(range(1, use.parameter.ndim)) if isinstance(module, OUTPUTS_FIRST) else None
+
+
+def _input_axes(use: Use, wide: list[int], traced: Mapping[str, Shape]) -> list[int]:
+    """Return the parameter's wide axes that are summed over."""
+    inputs = declared_inputs(use)
+    if inputs is None:
+        # If the trace did not see it in a product, its first wide axis is taken for the output.
+        inputs = traced.get(use.name, tuple(wide[1:]))
+    return [axis for axis in wide if axis in inputs]
 
 
 def _with_fixed_inputs(axes: Axes, own: int, real: int, fed_sizes: set[tuple[int, int]]) -> Axes:
@@ -88,13 +110,18 @@ def _with_fixed_inputs(axes: Axes, own: int, real: int, fed_sizes: set[tuple[int
     return axes
 
 
-def find_axes(copy: nn.Module, real_shapes: Mapping[str, Shape]) -> dict[str, Axes]:
-    """Return the `Axes` of every parameter by name. A tied one appears under each of its names."""
+def find_axes(
+    copy: nn.Module, real_shapes: Mapping[str, Shape], traced: Mapping[str, Shape]
+) -> dict[str, Axes]:
+    """Return the `Axes` of every parameter by name. A tied one appears under each of its names.
+
+    `traced` has the axes of bare parameters that the model was seen to sum over.
+    """
     found, uses = {}, list(uses_in(copy))
     for use in uses:
         own, real = use.parameter.shape, real_shapes[use.name]
         wide = [axis for axis in range(len(real)) if own[axis] != real[axis]]
-        summed = _input_axes(use, wide)
+        summed = _input_axes(use, wide, traced)
         fed = [axis for axis in wide if axis not in summed]
         ratios = (math.prod(own[axis] / real[axis] for axis in each) for each in (summed, fed))
         found[use.name] = Axes(next(iter(summed), None), next(iter(fed), None), *ratios)

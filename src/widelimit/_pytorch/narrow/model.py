@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from widelimit._errors import AccuracyWarning, InputError, warn
+from widelimit._errors import InputError
 from widelimit._pytorch.narrow.axes import (
     CONVOLUTIONS,
-    EMBEDDINGS,
     Axes,
     Shape,
     Use,
     find_axes,
+    first_uses,
     uses_in,
 )
 from widelimit._pytorch.narrow.layers import DROPOUTS, InputOrder, PairedDropout, TiedReadout
-from widelimit._pytorch.narrow.pairs import paired_values, repeated_in_pairs, tied_offset
+from widelimit._pytorch.narrow.pairs import paired_values, repeated_in_pairs
 from widelimit._pytorch.narrow.real_model import (
-    Build,
     RealModel,
     WidthRejectedError,
-    built,
     check_same_layers,
     root_mean_square,
     shapes_of,
 )
 from widelimit._pytorch.narrow.units import Factor, ParameterUnits, Units
+from widelimit._stored import Stored
 
 FEWEST_IN_A_GROUP = 4  # channels. A group norm over one pair, at one position, gives zero
 
@@ -56,24 +56,7 @@ def check_copy(copy: nn.Module, to: int, real: RealModel) -> None:
             )
 
 
-def _warn_of_parametrised(uses: Sequence[Use], axes: Mapping[str, Axes]) -> None:
-    """Warn of weights computed by weight norm or spectral norm, which undoes their scaling."""
-    for use in uses:
-        computed = ".parametrizations." in f".{use.name}" or use.name.endswith(
-            ("weight_v", "weight_orig")
-        )
-        if computed and axes[use.name] != Axes():
-            warn(
-                AccuracyWarning,
-                f"{use.name!r} is behind a parametrisation, such as weight norm, which a copy "
-                "cannot scale. The copy may not follow the real model. Use a plain layer there, or "
-                "compare with the real model's first reports.",
-                "build",
-            )
-            return
-
-
-def _units(axes: Axes, shape: Shape, real_shape: Shape) -> Units:
+def units_of(axes: Axes, shape: Shape, real_shape: Shape) -> Units:
     r_in: Factor = axes.r_in
     if axes.fixed_inputs:
         r_in = torch.full([shape[1], *[1] * (len(shape) - 2)], r_in, dtype=torch.float64)
@@ -81,48 +64,66 @@ def _units(axes: Axes, shape: Shape, real_shape: Shape) -> Units:
     return Units(r_in, axes.r_out, real_shape)
 
 
-def _first_uses(uses: Sequence[Use]) -> list[Use]:
-    """Return one use of each parameter. For tied weights it is the embedding's."""
-    first: dict[int, Use] = {}
-    for use in sorted(uses, key=lambda use: not isinstance(use.module, EMBEDDINGS)):
-        first.setdefault(id(use.parameter), use)
-    return list(first.values())
+def initial_values(parameter: Tensor, axes: Axes, real_size: float) -> Tensor:
+    """Return a plain build's values at the real root mean square, with their units in pairs."""
+    size = root_mean_square(parameter)
+    if not size:
+        return parameter
+    return paired_values(parameter if size == real_size else parameter * (real_size / size), axes)
 
 
 def _set_initial_values(
     copy: nn.Module, uses: Sequence[Use], axes: Mapping[str, Axes], real: RealModel
 ) -> None:
-    """Rescale each parameter from the real one's root mean square, and pair up its units."""
     for name, _, parameter in uses:
-        if size := root_mean_square(parameter):
-            values = (
-                parameter if size == real.sizes[name] else parameter * (real.sizes[name] / size)
-            )
-            parameter.copy_(paired_values(values, axes[name]))
+        parameter.copy_(initial_values(parameter, axes[name], real.sizes[name]))
     for name, buffer in copy.named_buffers():  # such as a table of positions
         wide = [axis for axis, size in enumerate(real.shapes[name]) if buffer.shape[axis] != size]
         if len(wide) == 1 and buffer.is_floating_point():
             buffer.copy_(repeated_in_pairs(buffer, wide[0]))
 
 
+def wide_channels(uses: Sequence[Use], axes: Mapping[str, Axes]) -> list[int]:
+    """Return the numbers of channels that the wide convolutions give."""
+    convolutions = (use for use in uses if isinstance(use.module, CONVOLUTIONS))
+    return sorted(
+        {use.module.out_channels for use in convolutions if axes[use.name].fed is not None}
+    )
+
+
+def embeddings_of(parameter: Tensor, uses: Sequence[Use]) -> list[nn.Module]:
+    return [
+        use.module
+        for use in uses
+        if use.parameter is parameter and isinstance(use.module, nn.Embedding)
+    ]
+
+
+class NoReplicas(Stored):
+    """Refuses `nn.DataParallel`, whose replicas would all run the original's own `forward`."""
+
+    def __call__(self) -> NoReturn:
+        raise InputError(
+            "nn.DataParallel cannot replicate this narrow copy, since the replicas would compute "
+            "with the original's weights. Train it on one device, or use DistributedDataParallel.",
+            argument="train",
+        )
+
+
+def replace_forward(module: nn.Module, forward: Callable[..., object]) -> None:
+    vars(module).update(forward=forward, _replicate_for_data_parallel=NoReplicas())
+
+
 def _adapt_layers(copy: nn.Module, uses: Sequence[Use], axes: Mapping[str, Axes]) -> None:
     """Adapt tied readouts, dropouts, and layers after a flatten or a concatenation, to pairs."""
-    first_names = {id(use.parameter): use.name for use in _first_uses(uses)}
-    channels = sorted(
-        {
-            use.module.out_channels
-            for use in uses
-            if isinstance(use.module, CONVOLUTIONS) and axes[use.name].fed is not None
-        }
-    )
+    first_names = {id(use.parameter): use.name for use in first_uses(uses)}
+    channels = wide_channels(uses, axes)
     for name, module, parameter in uses:
         own = axes[name]
         if own.summed != 1 or not isinstance(module, (nn.Linear, *CONVOLUTIONS)):
             continue
         if own.is_readout and not axes[first_names[id(parameter)]].is_readout:
-            module.forward = TiedReadout(
-                module, tied_offset(parameter.detach(), own.r_in), own.r_in
-            )
+            replace_forward(module, TiedReadout(module, own.r_in, embeddings_of(parameter, uses)))
             continue
         wide, spacings = parameter.shape[1] - own.fixed_inputs, {1}
         if isinstance(module, nn.Linear):
@@ -134,26 +135,41 @@ def _adapt_layers(copy: nn.Module, uses: Sequence[Use], axes: Mapping[str, Axes]
             module.forward = PairedDropout(module, channels)
 
 
-def narrow_copy(build: Build, real: RealModel, to: int) -> nn.Module:
-    """Build the model at width `to`, and scale it to train as the real model would.
-
-    It draws from PyTorch's generator just as `build(to)` does.
-    """
-    copy = built(build, to)
-    uses = list(uses_in(copy))
-    if to == real.width:
-        axes = {use.name: Axes() for use in uses}
-    else:
-        check_copy(copy, to, real)
-        axes = find_axes(copy, real.shapes)
-        _warn_of_parametrised(uses, axes)
-        with torch.no_grad():
-            _set_initial_values(copy, _first_uses(uses), axes, real)
-            _adapt_layers(copy, uses, axes)
+def attach_units(model: nn.Module, axes: Mapping[str, Axes], shapes: Mapping[str, Shape]) -> None:
     units = {
-        name: _units(axes[name], parameter.shape, real.shapes[name])
-        for name, _, parameter in _first_uses(uses)
+        name: units_of(axes[name], parameter.shape, shapes[name])
+        for name, _, parameter in first_uses(uses_in(model))
         if parameter.is_floating_point()
     }
-    copy.widelimit_units = ParameterUnits(copy, units)
-    return copy
+    model.widelimit_units = ParameterUnits(model, units)
+
+
+def leave_unscaled(model: nn.Module) -> None:
+    """Give a plain build units that change nothing, so that its steps can be watched."""
+    attach_units(model, {use.name: Axes() for use in uses_in(model)}, shapes_of(model))
+
+
+def make_copy(
+    plain: nn.Module, to: int, real: RealModel, traced: Mapping[str, Shape]
+) -> dict[str, Axes]:
+    """Scale a plain build of width `to` in place, to train as the real model would.
+
+    `traced` is as in `find_axes`, whose result is returned.
+    """
+    check_copy(plain, to, real)
+    uses, axes = list(uses_in(plain)), find_axes(plain, real.shapes, traced)
+    with torch.no_grad():
+        _set_initial_values(plain, first_uses(uses), axes, real)
+        _adapt_layers(plain, uses, axes)
+    attach_units(plain, axes, real.shapes)
+    return axes
+
+
+def check_own_parameters(copy: nn.Module) -> None:
+    """Refuse a copy whose parameters were replaced, since the new ones have no units."""
+    if name := copy.widelimit_units.replaced_in(copy):
+        raise InputError(
+            f"{name!r} was replaced by another parameter after build, as FSDP does, so the copy "
+            "has lost its scaling. Make every layer in build, and train copies without sharding.",
+            argument="train",
+        )

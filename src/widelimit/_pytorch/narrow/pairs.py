@@ -63,7 +63,10 @@ def paired_values(values: Tensor, axes: Axes) -> Tensor:
     return torch.cat([_paired_hidden(wide, axes), rest], axes.summed)
 
 
-def tied_offset(embedding: Tensor, ratio: float) -> Tensor:
-    """C, such that (E + C)/r is a paired readout, for a paired embedding E of shape (tokens, d)."""
-    sign = 1 - 2 * _parity(embedding, 1)
-    return embedding * (sign * math.sqrt(1 - ratio / 2) + math.sqrt(ratio / 2) - 1).to(embedding)
+def offset_pattern(like: Tensor, shared: float) -> Tensor:
+    """Return c, such that E∘(1 + c) has the columns s + a and s − a, for a paired embedding E.
+
+    s is `shared` times E, and together they are as large as E. Its length is `like`'s last axis.
+    """
+    sign = 1 - 2 * (torch.arange(like.shape[-1], device=like.device) % 2)
+    return (sign * math.sqrt(1 - shared**2) + shared - 1).to(like)

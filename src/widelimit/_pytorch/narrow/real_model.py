@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from widelimit._errors import InputError
 from widelimit._pytorch.narrow.axes import Shape
+from widelimit._pytorch.narrow.draws import Draws, loaded_weights_error
 from widelimit._pytorch.random_state import own_random_state
 
 Build = Callable[[int], nn.Module]
@@ -37,6 +38,8 @@ def built(build: Build, width: int) -> nn.Module:
     except Warning:  # which the user's filters made an error, and is no fault of the width
         raise
     except Exception as error:  # whatever the user's code raises
+        if "size mismatch" in str(error):  # load_state_dict's words
+            raise loaded_weights_error(f"weights that do not fit at width {width}") from error
         raise WidthRejectedError(
             f"build({width}) failed with {type(error).__name__}: {error}. It must accept the "
             "widths of the copies too. Let whatever divides the width, such as the number of "
@@ -91,14 +94,19 @@ def check_same_layers(one: dict[str, Shape], other: dict[str, Shape], widths: st
         )
 
 
-def shapes_without_values(build: Build, width: int) -> dict[str, Shape] | None:
-    """From the `meta` device, or None for a `build` that needs values or picks its own device."""
+def built_without_values(build: Build, width: int) -> nn.Module | None:
+    """On the `meta` device, or None for a `build` that needs values or picks its own device."""
     try:
         # Loading weights on that device draws warnings, which are not the user's doing.
         with torch.device("meta"), warnings.catch_warnings(action="ignore"):
-            return shapes_of(build(width))
+            return built(build, width)
     except Exception:  # a real build then shows whether it is the width that is at fault
         return None
+
+
+def shapes_without_values(build: Build, width: int) -> dict[str, Shape] | None:
+    model = built_without_values(build, width)
+    return None if model is None else shapes_of(model)
 
 
 def _on_line(near: tuple[int, float], far: tuple[int, float], width: int) -> float:
@@ -133,12 +141,18 @@ def measure_real_model(build: Build, width: int, narrow_width: int) -> RealModel
     """
     with own_random_state(0):
         # This comes first so that whatever `build` caches is not made on the `meta` device.
-        small = built(build, narrow_width)
-        narrow, shapes = shapes_of(small), shapes_without_values(build, width)
+        with Draws() as draws:
+            small = built(build, narrow_width)
+            hollow = built_without_values(build, width)
+        narrow, shapes = shapes_of(small), None if hollow is None else shapes_of(hollow)
         growth = (width / narrow_width) ** 2
         if (element_count(shapes) if shapes else growth * element_count(narrow)) <= BUILT_WHOLE:
-            whole = built(build, width)
+            with draws:
+                whole = built(build, width)
+            draws.refuse_loaded(small, whole)
             return RealModel(width, shapes_of(whole), _sizes(whole))
+        if hollow is not None:
+            draws.refuse_loaded(small, hollow)
         builds = [(narrow_width, narrow, _sizes(small))]
         while len(builds) < 2 or 4 * element_count(builds[-1][1]) <= BUILT_WHOLE / 2:
             wider = min(2 * builds[-1][0], width)

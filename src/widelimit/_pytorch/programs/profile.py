@@ -1,52 +1,30 @@
-"""A copy's layers on its first batch: their outputs, how those change in training, and their work.
-
-In a right copy, neither the size of a layer's output nor that of its change over the first steps
-depends on the copy's width. In a wrong one, some layer's grows or shrinks as a power of it. That is
-the coordinate check of the maximal-update parameterisation.
-"""
+"""The work of a training step, estimated from what each layer gave in one step of a small build."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple, TypedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypedDict
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook
 
 from widelimit._pytorch.narrow.axes import CONVOLUTIONS, EMBEDDINGS, TRANSPOSED_CONVOLUTIONS, Shape
-from widelimit._pytorch.narrow.real_model import root_mean_square
-from widelimit._pytorch.random_state import own_random_state
 
-# A measure is at fault if it changes with the width by more than this power and this factor. An
-# output of a fixed size, and any change, rest on fewer random numbers and so are allowed more.
-LIMITS = {"wide output": (0.4, 1.5), "fixed output": (0.4, 1.9), "change": (0.7, 2.5)}
 # Arithmetic that stands for other work, in the units of `_training/arithmetic.py`.
 PER_CALL, PER_PARAMETER_TENSOR, PER_OUTPUT_VALUE, PER_UPDATE = 8e6, 8e6, 250, 150
 SCORING = 1.15  # the usual share that evaluation adds
-
-
-class Call(NamedTuple):
-    """A call that the user's loop made to the model, or directly to one of its parts."""
-
-    name: str
-    arguments: tuple[object, ...]
-    keywords: dict[str, object]
 
 
 class Layer(TypedDict):
     """What one module gave, summed over its calls in one step.
 
     Attributes:
-        size, change: Root mean squares of its first output, and of that output's change. They are 0
-            where they are not finite.
         rows: How many vectors its matrices multiplied.
     """
 
-    kind: str
-    size: float
-    change: float
     values: int
     rows: int
     calls: int
@@ -62,93 +40,32 @@ def _first_tensor(output: object) -> Tensor | None:
     return next((each for each in found if each is not None), None)
 
 
-def _outputs(
-    model: nn.Module, state: Mapping[str, Tensor], calls: Sequence[Call]
-) -> dict[str, list[Tensor]]:
-    """Each module's outputs in these calls, in the order in which they finish."""
-    outputs: dict[str, list[Tensor]] = {}
-    names = {module: name for name, module in model.named_modules()}
+@contextmanager
+def profiling(model: nn.Module, in_first_step: Callable[[], bool]) -> Iterator[dict[str, Layer]]:
+    """Yield the model's layers by name, which fill in as it is called with gradients on."""
+    layers: dict[str, Layer] = {}
+    names = {id(module): name for name, module in model.named_modules()}
 
-    def keep(module: nn.Module, _: object, output: object) -> None:
-        if (tensor := _first_tensor(output)) is not None:
-            outputs.setdefault(names[module], []).append(tensor.detach().float().clone())
+    def count(module: nn.Module, _: object, output: object) -> None:
+        wanted = id(module) in names and torch.is_grad_enabled() and in_first_step()
+        if wanted and (tensor := _first_tensor(output)) is not None and not tensor.is_nested:
+            layer = layers.setdefault(names[id(module)], Layer(values=0, rows=0, calls=0))
+            channels_first = isinstance(module, (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS))
+            layer["values"] += tensor.numel()
+            layer["calls"] += 1
+            if not isinstance(module, EMBEDDINGS):
+                layer["rows"] += tensor.numel() // tensor.shape[1 if channels_first else -1]
 
-    model.load_state_dict(state)
-    handles = [module.register_forward_hook(keep) for module in names]
-    try:
-        with own_random_state(0), torch.no_grad():  # so that dropout has the same masks each time
-            for name, arguments, keywords in calls:
-                model.get_submodule(name)(*arguments, **keywords)
-    finally:
-        for handle in handles:
-            handle.remove()
-    return outputs
+    # A hook on the model itself would be saved and copied with it.
+    with register_module_forward_hook(count):
+        yield layers
 
 
-def _finite_size(tensor: Tensor) -> float:
-    size = root_mean_square(tensor)
-    return size if math.isfinite(size) else 0.0
-
-
-def profile(
-    model: nn.Module,
-    calls: Sequence[Call],
-    initial: Mapping[str, Tensor],
-    later: Mapping[str, Tensor],
-) -> dict[str, Layer]:
-    """Measure each module's output at the `initial` state, and its change by the `later` one.
-
-    It replays the calls with each state loaded. That overwrites the weights, so training must be
-    over.
-    """
-    model.train().to(next(iter(later.values())).device)
-    before, after, layers = _outputs(model, initial, calls), _outputs(model, later, calls), {}
-    for name, own in before.items():
-        module, first = model.get_submodule(name), own[0]
-        moved = after.get(name, own)[0]
-        channels_first = isinstance(module, (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS))
-        values = sum(each.numel() for each in own)
-        channels = first.shape[1 if channels_first else -1]
-        layers[name] = Layer(
-            kind=type(module).__name__,
-            # The part that all rows share rests on too few random numbers to compare.
-            size=_finite_size(first - first.mean(0) if len(first) > 1 else first),
-            change=_finite_size(moved - first) if moved.shape == first.shape else 0.0,
-            values=values,
-            rows=0 if isinstance(module, EMBEDDINGS) else values // channels,
-            calls=len(own),
-        )
-    return layers
-
-
-def _faults(
-    narrow: Sequence[dict[str, Layer]], wide: Sequence[dict[str, Layer]], ratio: float
-) -> Iterator[str]:
-    """Yield a description of each layer whose output or change depends too much on the width."""
-    for name, layer in narrow[0].items():
-        if not all(name in each for each in (*narrow, *wide)):
-            continue
-        is_wide = layer["values"] != wide[0][name]["values"]
-        measures: dict[Literal["size", "change"], tuple[str, tuple[float, float]]] = {
-            "size": ("the output of {}", LIMITS["wide output" if is_wide else "fixed output"]),
-            "change": ("the first steps' change in {}", LIMITS["change"]),
-        }
-        for field, (what, limits) in measures.items():
-            low, high = (np.mean([each[name][field] for each in runs]) for runs in (narrow, wide))
-            if not (low and high):
-                continue
-            if max(high / low, low / high) > max(ratio ** limits[0], limits[1]):
-                place = f"{layer['kind']} {name!r}" if name else "the model itself"
-                yield f"{what.format(place)} is {high / low:.2g} times as large"
-
-
-def first_fault(profiles: Mapping[int, Sequence[dict[str, Layer]]]) -> str | None:
-    """Describe the first layer that scales wrongly, or return None. `profiles` is by width."""
-    if len(profiles) < 2:
-        return None
-    narrowest, widest = min(profiles), max(profiles)
-    fault = next(_faults(profiles[narrowest], profiles[widest], widest / narrowest), None)
-    return fault and f"At width {widest}, {fault} as at width {narrowest}"
+def widened(layers: Mapping[str, Layer], growth: float) -> dict[str, Layer]:
+    """Return the layers of a model that is `growth` times as wide."""
+    return {
+        name: each | {"values": round(each["values"] * growth)} for name, each in layers.items()
+    }
 
 
 def step_arithmetic(

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
-import torch
 from torch import nn
 
 from widelimit._copies.records import Record, Run, Scores
-from widelimit._errors import AccuracyWarning, DivergenceError, WidelimitError
+from widelimit._errors import DivergenceError, InputError, WidelimitError
 from widelimit._pytorch.isolation.protection import protected
-from widelimit._pytorch.narrow.model import narrow_copy
-from widelimit._pytorch.narrow.real_model import Build, RealModel, shapes_of
-from widelimit._pytorch.programs.profile import Layer, profile
+from widelimit._pytorch.narrow.draws import IndependentDraws
+from widelimit._pytorch.narrow.model import leave_unscaled, make_copy
+from widelimit._pytorch.narrow.real_model import Build, RealModel, built
+from widelimit._pytorch.programs.profile import Layer, widened
 from widelimit._pytorch.programs.reports import checked_reports
+from widelimit._pytorch.programs.tracer import Traced, trace_program
 from widelimit._pytorch.programs.watcher import EnoughSteps, Watcher
 from widelimit._pytorch.programs.widths import Widths
 from widelimit._pytorch.random_state import seed_everything
+from widelimit._pytorch.trace.corrector import correcting_a_run
+from widelimit._pytorch.trace.rules import Corrections
 from widelimit._results.adjustment import Adjustment
 from widelimit._runtime.threads import CancelledError, OutOfTime, stop_if_cancelled
 
@@ -34,15 +36,13 @@ class Checks(TypedDict):
 
     Attributes:
         steps: How many optimiser steps it took.
-        layers: The profile of its first batch. It is empty if that could not be repeated.
-        faults: By kind, what may take a copy out of its scaling.
+        layers: What each module gives in one step, as the trace showed.
         other_shapes: Those of the parameters that were stepped, but are not the model's.
         yields: Whether `train` gave its reports one by one.
     """
 
     steps: int
     layers: dict[str, Layer]
-    faults: dict[str, str]
     yields: bool
     other_shapes: list[list[int]]
 
@@ -58,15 +58,20 @@ class Program(NamedTuple):
     train: Train
     real: RealModel
     entropy: int
-    adjustments: tuple[Adjustment, ...] = ()
+    trace: Traced = Traced()
 
     @classmethod
     def traced(cls, widths: Widths, train: Train, entropy: int) -> Program:
         """Make the program, with the `adjustments` that its copies need."""
-        return cls(widths.build, train, widths.real, entropy)
+        plain = cls(widths.build, train, widths.real, entropy)
+        return plain._replace(trace=trace_program(plain, list(widths.shapes)))
+
+    @property
+    def adjustments(self) -> tuple[Adjustment, ...]:
+        return self.trace.corrections.adjustments
 
     @contextmanager
-    def _users_code(self, number: int) -> Iterator[int]:
+    def users_code(self, number: int) -> Iterator[int]:
         """Surround one call of `build` and `train`, from the seeds of a run's number.
 
         Every call of `train` is made inside this. It yields the seed for training.
@@ -77,7 +82,7 @@ class Program(NamedTuple):
             yield train_seed
 
     @contextmanager
-    def _training(self, model: nn.Module, watcher: Watcher, width: int) -> Iterator[object]:
+    def training(self, model: nn.Module, watcher: Watcher, width: int) -> Iterator[object]:
         """Call `train` under the watcher, and yield what it returns."""
         try:
             with watcher, ExitStack() as cleanup:
@@ -101,30 +106,32 @@ class Program(NamedTuple):
 
         It stops a `train` that does not yield, too. Returns the number of steps that were taken.
         """
-        with self._users_code(run.number) as train_seed:
-            model, watcher = self._model(run.width, {})
+        with self._model(run) as (model, watcher):
             watcher.enough = enough
-            seed_everything(train_seed)
-            with suppress(EnoughSteps), self._training(model, watcher, run.width) as returned:
+            with suppress(EnoughSteps), self.training(model, watcher, run.width) as returned:
                 for _ in checked_reports(returned):
                     after_report()
         return watcher.steps
 
-    def _model(self, width: int, faults: dict[str, str]) -> tuple[nn.Module, Watcher]:
-        """Build a model and its watcher, and note any layer that cannot be scaled in `faults`."""
-        # Warnings are collected so that the user sees each once, and not for every run.
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always", AccuracyWarning)
-            model = narrow_copy(self.build, self.real, width)
-        for each in warned:
-            if each.category is AccuracyWarning:
-                faults["layer"] = str(each.message)
+    @contextmanager
+    def _model(self, run: Run) -> Iterator[tuple[nn.Module, Watcher]]:
+        """Yield a run's model and its watcher, with its corrections on and its seeds set."""
+        found, widths = self.trace.corrections, (run.width, self.real.width)
+        with self.users_code(run.number) as train_seed, ExitStack() as correcting:
+            with IndependentDraws():
+                model = built(self.build, run.width)
+            if run.width == self.real.width:
+                leave_unscaled(model)
+                found = Corrections()
             else:
-                warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
-        own, real = shapes_of(model), self.real.shapes
-        wide = [name for name in self.real.sizes if own[name] != real[name]]
-        sizes = {a for name in wide for a, b in zip(own[name], real[name], strict=True) if a != b}
-        return model, Watcher(model, wide, sizes)
+                axes = make_copy(model, run.width, self.real, found.summed)
+                correcting.enter_context(correcting_a_run(model, found, axes, widths))
+            factors = {
+                parameter: {name: growth.ratio(*widths) for name, growth in settings.items()}
+                for parameter, settings in found.settings.items()
+            }
+            seed_everything(train_seed)
+            yield model, Watcher(model, factors)
 
     def _reports(
         self, returned: object, watcher: Watcher, width: int, most: int | None
@@ -151,31 +158,21 @@ class Program(NamedTuple):
     def run(
         self, run: Run, most_reports: int | None = None
     ) -> tuple[Scores | DivergenceError, Checks]:
-        """Build and train one model from the seeds of the run's number, and profile its layers."""
-        faults: dict[str, str] = {}
-        with self._users_code(run.number) as train_seed:
-            build_seed = torch.initial_seed()
-            model, watcher = self._model(run.width, faults)
-            if torch.initial_seed() != build_seed:
-                faults["seed"] = "build"
-            seed_everything(train_seed)
-            with self._training(model, watcher, run.width) as returned:
-                scores = self._reports(returned, watcher, run.width, most_reports)
-            if torch.initial_seed() != train_seed:
-                faults["seed"] = "train"
-            layers = {}
-            try:
-                layers = profile(model, watcher.calls, watcher.initial, watcher.later)
-            except Warning:  # which the user's filters made an error, and is no fault of the model
-                raise
-            except Exception as error:  # whatever the user's forward raises, outside its own loop
-                faults["unchecked"] = f"{type(error).__name__}: {error}"
-        if not layers:
-            faults.setdefault("unchecked", "the loop calls no module with gradients on")
+        """Build and train one model from the seeds of the run's number."""
+        with (
+            self._model(run) as (model, watcher),
+            self.training(model, watcher, run.width) as given,
+        ):
+            scores = self._reports(given, watcher, run.width, most_reports)
+        if self.trace.corrections.failure and run.width != self.real.width:
+            raise InputError(
+                "The program trains a copy, but could not be traced on plain builds of three small "
+                f"widths ({self.trace.corrections.failure}). Let build and train accept those.",
+                argument="train",
+            )
         return scores, Checks(
             steps=watcher.steps,
-            layers=layers,
-            faults=faults | watcher.faults,
-            yields=isinstance(returned, Iterator),
+            layers=widened(self.trace.layers, run.width / self.trace.width),
+            yields=isinstance(given, Iterator),
             other_shapes=sorted(map(list, watcher.other_shapes)),
         )

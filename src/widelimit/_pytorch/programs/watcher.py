@@ -1,218 +1,144 @@
-"""Watching the user's loop as it trains one copy, for anything that breaks the copy's scaling."""
+"""Watching the steps of the user's loop as it trains one model."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+from torch.optim import Optimizer
 
 from widelimit._errors import InputError
-from widelimit._pytorch.narrow.units import OPEN_STEPS
-from widelimit._pytorch.programs.profile import Call
+from widelimit._pytorch.narrow.model import check_own_parameters
+from widelimit._pytorch.narrow.steps import STEPPING, UNITS
+from widelimit._pytorch.random_state import seed_everything
 from widelimit._runtime.threads import stop_if_cancelled
 
-COMPARED_STEPS = 3  # after which the layers' changes are measured
-MOST_CALLS = 64  # the most calls to the model that are kept, to be replayed for the profile
-SAMPLED_WEIGHTS = 256  # of the largest parameter, by which its values are recognised
+CHECKED_STEPS = 3  # the first steps, before each of which the weights must be the run's own
+SAMPLED_WEIGHTS = 256  # of a parameter, by which its values are recognised
 RELATED = 0.5  # the cosine between two such samples, below which they are from different models
-FUNCTIONAL_DROPOUTS = (
-    functional.dropout,
-    functional.dropout1d,
-    functional.dropout2d,
-    functional.dropout3d,
-    torch.dropout,
-)
-PENALTIES = "PowBackward", "AbsBackward", "NormBackward", "LinalgVectorNormBackward", "DotBackward"
-RESHAPES = "ViewBackward", "CatBackward", "ReshapeAliasBackward", "ToCopyBackward"
 
 
 class EnoughSteps(BaseException):
     """Ends a run early. It is no `Exception`, so that the user's loop does not catch it."""
 
 
-def _penalised(loss: Tensor, names: dict[int, str]) -> str | None:
-    """Return the name of a parameter that the loss penalises directly, or None.
-
-    It searches the autograd graph for a power, an absolute value or a norm of a parameter.
-    """
-    waiting, seen = [(loss.grad_fn, False)], set()
-    while waiting:
-        node, inside = waiting.pop()
-        if node is None or (node, inside) in seen:
-            continue
-        seen.add((node, inside))
-        if inside and id(getattr(node, "variable", None)) in names:
-            return names[id(node.variable)]
-        kind, inputs = type(node).__name__, [each for each, _ in node.next_functions]
-        squares = kind == "MulBackward0" and len(inputs) == 2 and inputs[0] is inputs[1]
-        inside = squares or kind.startswith(PENALTIES) or (inside and kind.startswith(RESHAPES))
-        waiting += [(each, inside) for each in inputs]
-    return None
-
-
-class _Operations(TorchFunctionMode):  # type: ignore[misc]
-    """Looks for functional dropout and weight penalties among the PyTorch calls of one step."""
-
-    def __init__(
-        self, wide_names: dict[int, str], wide_sizes: set[int], faults: dict[str, str]
-    ) -> None:
-        super().__init__()
-        self._names, self._sizes, self._faults = wide_names, wide_sizes, faults
-
-    def is_wide(self, parameter: Tensor) -> bool:
-        return id(parameter) in self._names
-
-    def __torch_function__(
-        self,
-        function: Callable[..., Tensor],
-        types: object,
-        arguments: Sequence[object] = (),
-        keywords: dict[str, object] | None = None,
-    ) -> object:
-        result = function(*arguments, **(keywords or {}))
-        if torch.compiler.is_compiling() or not arguments:
-            return result
-        if function in FUNCTIONAL_DROPOUTS and result is not arguments[0]:
-            if self._sizes & set(result.shape[1:]) and not torch.equal(result, arguments[0]):
-                self._faults["dropout"] = f"F.{function.__name__}"
-        elif function is Tensor.backward and (name := _penalised(arguments[0], self._names)):
-            self._faults["penalty"] = name
-        return result
+def _sample(parameter: Tensor) -> Tensor:
+    """Return evenly spaced entries of a parameter."""
+    values = parameter.detach().flatten()
+    spaced = values[:: len(values) // SAMPLED_WEIGHTS | 1][:SAMPLED_WEIGHTS]
+    return spaced.to(torch.float32, copy=True)
 
 
 class Watcher:
-    """A context manager that watches one run, through hooks on the model and the optimisers.
+    """A context manager that watches one run, from inside the optimisers' steps.
+
+    It counts the steps, refuses weights that are not the run's own, and keeps runs independent.
+
+    Args:
+        settings: By the name of a group's first parameter, factors for the group's settings.
 
     Attributes:
-        steps: How many optimiser steps were taken.
-        calls: The calls to the model or its parts before the first step, to be replayed.
-        initial, later: The model's state before training, and after its first steps.
-        faults: By kind, the name of a function or a parameter that is at fault.
+        other_shapes: Those of the parameters that were stepped, but are not the model's.
+        enough: Gets the count after each step, and ends the run with `EnoughSteps` if it is true.
+        on_step: Gets each optimiser that is about to step the model.
     """
 
-    def __init__(self, model: nn.Module, wide_names: Sequence[str], wide_sizes: set[int]) -> None:
-        self._model, self._parameters = model, dict(model.named_parameters())
-        self.steps, self._depth = 0, 0
-        self.calls: list[Call] = []
-        self.faults: dict[str, str] = {}
-        self.initial = self.later = self._state()
-        names = {
-            id(self._parameters[name]): name for name in wide_names if name in self._parameters
+    def __init__(self, model: nn.Module, settings: Mapping[str, Mapping[str, float]]) -> None:
+        self._model, parameters = model, dict(model.named_parameters())
+        self._settings = {id(model.get_parameter(name)): own for name, own in settings.items()}
+        self._wide = {
+            name: each
+            for name, each in parameters.items()
+            if hasattr(each, UNITS) and each.shape != getattr(each, UNITS).real_shape
         }
-        self._operations = _Operations(names, wide_sizes, self.faults)
-        self._largest = max(
-            names.values() or self._parameters, key=lambda name: self._parameters[name].numel()
-        )
-        self._samples, self._check_due = [self._sample()], False
-        self._stepped: set[int] = set()
+        self._initial = {name: _sample(each) for name, each in self._wide.items()}
+        self._largest = max(self._wide, key=lambda name: self._wide[name].numel(), default=None)
+        self._samples = [self._initial[self._largest]] if self._largest else []
+        self._leader, self._counts, self._check_due, self._seed = 0, False, False, 0
+        self._unstepped = {id(each) for each in parameters.values() if each.requires_grad}
+        self.steps = 0
         self.other_shapes: set[tuple[int, ...]] = set()
-        self._leader, self._counts = 0, False
         self.enough: Callable[[int], bool] = lambda _: False
-        self._first_step, self._second_step = ExitStack(), ExitStack()
-
-    def _state(self) -> dict[str, Tensor]:
-        state = self._model.state_dict()
-        return {
-            name: each.clone() if isinstance(each, Tensor) else each for name, each in state.items()
-        }
-
-    def _sample(self) -> Tensor:
-        """Return evenly spaced entries of the largest parameter, to recognise the weights by."""
-        values = self._parameters[self._largest].detach().flatten()
-        return values[:: len(values) // SAMPLED_WEIGHTS | 1][:SAMPLED_WEIGHTS].to(
-            torch.float32, copy=True
-        )
+        self.on_step: Callable[[Optimizer], None] = lambda _: None
 
     def __enter__(self) -> Watcher:
-        names = {module: name for name, module in self._model.named_modules()}
-
-        def entering(
-            module: nn.Module, arguments: tuple[object, ...], keywords: dict[str, object]
-        ) -> None:
-            wanted = (
-                not self._depth and not self.steps and torch.is_grad_enabled() and module in names
-            )
-            if wanted and len(self.calls) < MOST_CALLS:
-                self.calls.append(Call(names[module], arguments, keywords))
-            self._depth += 1
-
-        def leaving(*_: object) -> None:
-            self._depth -= 1
-
-        for module in names:
-            for handle in (
-                module.register_forward_pre_hook(entering, prepend=True, with_kwargs=True),
-                module.register_forward_hook(leaving, always_call=True),
-            ):
-                self._first_step.callback(handle.remove)
-        OPEN_STEPS.observer, OPEN_STEPS.other_shapes = self._observe, self.other_shapes
+        self._run_seed, STEPPING.observer = torch.initial_seed(), self
         return self
 
     def __exit__(self, *_: object) -> None:
-        OPEN_STEPS.observer = OPEN_STEPS.other_shapes = None
-        self._first_step.close()
-        self._second_step.close()
+        STEPPING.observer = None
 
-    def _observe(self, parameters: Sequence[Tensor] | None) -> None:
-        """Handle an optimiser's step. It gets the parameters before the step, and None after it."""
-        if parameters is not None:
-            stop_if_cancelled()
-            # A loop may have several optimisers. Only the first one's steps are counted.
-            self._leader = self._leader or id(parameters[0])
-            self._counts = any(id(each) == self._leader for each in parameters)
-            self._stepped.update(map(id, parameters))
-            if not self.steps:
-                self._check_untouched()
-            elif self._check_due or self.steps <= COMPARED_STEPS:
-                self._check_own_weights(exactly=True)
-            self._check_due = False
-            return
-        self._samples.append(self._sample())
-        if not self._counts:
-            return
-        self.steps += 1
-        if self.steps == 1:
-            self._first_step.close()
-            self._second_step.enter_context(self._operations)
-        elif self.steps == 2:
-            self._second_step.close()
-        if self.steps <= COMPARED_STEPS:
-            self.later = self._state()
-        if self.enough(self.steps):
-            raise EnoughSteps
+    @property
+    def has_stepped_all(self) -> bool:
+        return not self._unstepped
 
-    def _changed(self) -> list[str]:
-        return [
-            name
-            for name, parameter in self._parameters.items()
-            if name in self.initial
-            and not torch.equal(parameter.detach(), self.initial[name].to(parameter))
-        ]
+    def settings_for(self, parameter: Tensor) -> Mapping[str, float]:
+        return self._settings.get(id(parameter), {})
+
+    def _keep_independent(self) -> None:
+        """Go on from a seed of the run's own, at the first step and after the loop has set one.
+
+        What the loop drew from its seed until then, such as a split of the data, stays its own.
+        """
+        if torch.initial_seed() != self._seed or not self.steps:
+            self._seed = int(
+                np.random.SeedSequence([self._run_seed, self.steps]).generate_state(1)[0]
+            )
+            seed_everything(self._seed)
+
+    def before_step(self, optimiser: Optimizer, parameters: Sequence[Tensor]) -> None:
+        stop_if_cancelled()
+        if self.steps < CHECKED_STEPS:
+            every = (each for group in optimiser.param_groups for each in group["params"])
+            self.other_shapes |= {tuple(each.shape) for each in every if not hasattr(each, UNITS)}
+        if not self.steps and self._wide:
+            check_own_parameters(self._model)
+        if not parameters:
+            return
+        # A loop may have several optimisers. Only the first one's steps are counted.
+        if not self._leader:
+            self._leader = id(parameters[0])
+            self._check_untouched()
+        elif self._check_due or self.steps <= CHECKED_STEPS:
+            self._check_own_weights()
+        self._check_due, self._counts = False, self._leader in map(id, parameters)
+        self._unstepped.difference_update(map(id, parameters))
+        self._keep_independent()
+        self.on_step(optimiser)
+
+    def after_step(self) -> None:
+        if self._largest:
+            self._samples.append(_sample(self._wide[self._largest]))
+        if self._counts:
+            self.steps += 1
+            if self.enough(self.steps):
+                raise EnoughSteps
 
     def _check_untouched(self) -> None:
         """Refuse a loop that changed a parameter with a wide axis before its first step."""
         # A loop may well set a bias of a fixed size, such as the readout's to the targets' mean.
-        if changed := [
-            name for name in self._changed() if self._operations.is_wide(self._parameters[name])
-        ]:
-            raise InputError(
-                f"train draws or loads {changed[0]!r} again before its first step, which undoes "
-                "the copy's scaling. Set all the initial weights in build.",
-                argument="train",
-            )
+        for name, parameter in self._wide.items():
+            initial = self._initial[name].to(parameter)
+            if not torch.allclose(
+                _sample(parameter).to(parameter), initial, atol=0, equal_nan=True
+            ):
+                raise InputError(
+                    f"train draws or loads {name!r} again before its first step, which undoes "
+                    "the copy's scaling. Set all the initial weights in build.",
+                    argument="train",
+                )
 
-    def _check_own_weights(self, exactly: bool) -> None:
+    def _check_own_weights(self) -> None:
         """Refuse weights that are unrelated to those after every earlier step of this run.
 
-        Restoring one of the run's own checkpoints therefore passes. With `exactly`, weights that
-        are related but equal to none of those are recorded as changed by hand.
+        Restoring one of the run's own checkpoints therefore passes.
         """
-        now = self._sample()
+        if not self._largest:
+            return
+        now = _sample(self._wide[self._largest])
         if torch.equal(now, self._samples[-1].to(now)):
             return
         earlier = torch.stack([each.to(now) for each in self._samples])
@@ -223,18 +149,13 @@ class Watcher:
                 "checkpoint is fine.",
                 argument="train",
             )
-        if exactly and not (earlier == now).all(dim=1).any():
-            self.faults["by hand"] = self._largest
 
     def after_report(self) -> None:
-        if not self.steps:
-            return
-        # A loop may score an average of its weights, and put the last ones back before it goes on.
-        self._check_own_weights(exactly=False)
-        self._check_due = True
+        if self.steps:
+            self._check_own_weights()
+            self._check_due = True
 
     def check_stepped(self) -> None:
-        """After training, refuse a loop that moved weights without an optimiser, or moved none."""
         if not self.steps:
             raise InputError(
                 "train never stepped a torch.optim optimiser on the model that it was given. "
@@ -242,11 +163,3 @@ class Watcher:
                 "model.parameters() in train. One of your own must subclass torch.optim.Optimizer.",
                 argument="train",
             )
-        for name in itertools.filterfalse(
-            lambda name: id(self._parameters[name]) in self._stepped, self._changed()
-        ):
-            if (
-                self._operations.is_wide(self._parameters[name])
-                and self._parameters[name].requires_grad
-            ):
-                self.faults["by hand"] = name
