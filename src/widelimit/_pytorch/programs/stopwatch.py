@@ -6,13 +6,15 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from widelimit._copies.records import Record, Run, record_of
-from widelimit._pytorch.narrow.units import OPEN_STEPS
+from widelimit._pytorch.narrow.steps import STEPPING, Observer
 from widelimit._pytorch.programs.program import Program
 from widelimit._pytorch.programs.run_times import Timing
 from widelimit._pytorch.programs.watcher import EnoughSteps
@@ -47,6 +49,7 @@ class Stopwatch:
         self._ends: list[float] = []  # of the steps
         self._stepping: Sequence[Tensor] = ()
         self._leader = 0
+        self._watcher: Observer | None = None
 
     def _now(self) -> float:
         return time.perf_counter() - self._ours
@@ -82,27 +85,37 @@ class Stopwatch:
             raise EnoughSteps
         self._probe = False
 
-    def _observe(
-        self, watch: Callable[[Sequence[Tensor] | None], None], parameters: Sequence[Tensor] | None
-    ) -> None:
-        """Time a step around the watcher's turn. `parameters` is None after the step."""
-        self._stepping = parameters or self._stepping
+    @contextmanager
+    def _our_turn(self) -> Iterator[Observer]:
+        """Yield the watcher, and leave its time out."""
+        assert self._watcher
         if len(self._ends) < AWAITED_STEPS:
             _wait_for_devices(self._stepping)
         before = time.perf_counter()
-        watch(parameters)
+        yield self._watcher
         self._ours += time.perf_counter() - before
+
+    def before_step(self, optimiser: Optimizer, parameters: Sequence[Tensor]) -> None:
+        self._stepping = parameters or self._stepping
+        with self._our_turn() as watcher:
+            watcher.before_step(optimiser, parameters)
+
+    def after_step(self) -> None:
+        with self._our_turn() as watcher:
+            watcher.after_step()
         # A loop may have several optimisers. Only the first one's steps are counted.
         self._leader = self._leader or id(self._stepping[0])
-        if parameters is None and any(id(each) == self._leader for each in self._stepping):
+        if any(id(each) == self._leader for each in self._stepping):
             self._ends.append(self._now())
             if self._probe:
                 self._stop_if_timed()
 
+    def settings_for(self, parameter: Tensor) -> Mapping[str, float]:
+        assert self._watcher
+        return self._watcher.settings_for(parameter)
+
     def _train(self, model: nn.Module) -> object:
-        watch = OPEN_STEPS.observer
-        assert watch
-        OPEN_STEPS.observer = lambda parameters: self._observe(watch, parameters)
+        self._watcher, STEPPING.observer = STEPPING.observer, self
         self._built = self._now()
         return self._program.train(model)
 
