@@ -217,6 +217,8 @@ def _upgrade_format_3(kinds: set[str], fields: Fields) -> None:
         fields.pop("sentinels", None)
         if layout := fields["layout"]:  # whose categories were told apart by case and width
             fields["layout"] = layout._replace(verbatim=layout.as_written)
+    if kinds & {"Candidate", "GridCandidate"}:
+        _add(fields, error=None)
     if "Candidate" in kinds and (curve := fields["curve"]):
         best, errors = curve.best_epoch, curve.test_error
         fields["test_loss"] = float(curve.test_loss[best])

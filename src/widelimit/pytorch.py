@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from widelimit import _checks, _stored
+from widelimit._copies.store import Store
 from widelimit._copies.timer import Timer
 from widelimit._errors import InputError
 from widelimit._results.plan import Plan
@@ -40,6 +41,7 @@ __all__ = [
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 Copies = Iterable[int] | Mapping[int, int]
+Path = str | os.PathLike[str]
 
 
 def _check_functions(purpose: str, **functions: object) -> None:
@@ -105,6 +107,7 @@ def _options(
     seed: int | None,
     bounds: Bounds | None,
     timer: Timer,
+    store: Path | None = None,
 ) -> Options:
     from widelimit._pytorch.programs.forecast import Options
 
@@ -122,6 +125,7 @@ def _options(
         _entropy(seed),
         _bounds(bounds),
         timer,
+        None if store is None else Store(store, seed),
     )
 
 
@@ -165,6 +169,7 @@ def forecast(
     seconds: float | None = None,
     seed: int | None = 0,
     bounds: Bounds | None = None,
+    store: Path | None = None,
 ) -> Scores:
     """What `train(build(width))` would report, from runs of narrow copies.
 
@@ -189,9 +194,11 @@ def forecast(
         seconds: A limit on the time. The best estimate so far is returned.
         bounds: By name, the range (low, high) that a score keeps to, with None for no end. One
             that is named like an accuracy or an error rate, and lies in [0, 1], stays there anyway.
+        store: A file that keeps each run as it ends. The same call later makes only the missing
+            runs.
 
     Raises:
-        DivergenceError: If the copies report NaN or infinity.
+        DivergenceError: If the copies report NaN or infinity, or their loss blows up.
 
     >>> import torch
     >>> X = torch.linspace(-1, 1, 64)[:, None]
@@ -216,7 +223,7 @@ def forecast(
     width = _checks.integer(width, "width")
     check = None if check is None else _checks.integer(check, "check")
     return forecast_program(
-        build, train, width, check, _options([width], copies, rtol, seed, bounds, timer)
+        build, train, width, check, _options([width], copies, rtol, seed, bounds, timer, store)
     )
 
 
@@ -266,24 +273,27 @@ def tune(
     grid: Mapping[str, Iterable[Any]],
     *,
     score: str = "test_loss",
-    maximize: bool = False,
+    maximize: bool | None = None,
     copies: Copies | None = None,
     rtol: float | None = None,
     seconds: float | None = None,
     seed: int | None = 0,
     bounds: Bounds | None = None,
+    store: Path | None = None,
 ) -> GridRanking:
     """Rank every combination of the grid's values by the best report of its forecast `score`.
 
     All get a rough forecast from the same batches. The best third get a better one, and the best
-    three a full one. A candidate that reports NaN is marked as diverged, and the rest go on. On
-    Ctrl-C, the `KeyboardInterrupt` has the ranking so far as its `ranking`, or None.
+    three a full one. A candidate whose loss blows up is marked as `diverged`, one that raises an
+    exception gets an `error`, and the rest go on. If none is left, the first exception is raised.
+    On Ctrl-C, the `KeyboardInterrupt` has the ranking so far as its `ranking`, or None.
 
     Args:
         width: The real width. It may be None if `grid` has "width".
         grid: Values by name, such as {"lr": [1e-4, 3e-4, 1e-3]}. Each goes as a keyword to
             whichever of `build` and `train` names it. "width" takes the place of `width`.
-        maximize: Whether a higher `score` is better.
+        maximize: Whether a higher `score` is better. By default its name tells, as "accuracy" and
+            "val_loss" do. A name that does not is refused.
         seconds: A limit on the time of the whole search.
 
     The other arguments are those of `forecast`.
@@ -291,6 +301,7 @@ def tune(
     _check_functions("tune", build=build, train=train)
     timer = Timer(seconds)
     from widelimit._copies.estimates import BestOf
+    from widelimit._pytorch.programs.directions import sign_to_rank_by
     from widelimit._pytorch.programs.tune import tune_program
 
     if not (isinstance(grid, Mapping) and grid and all(isinstance(key, str) for key in grid)):
@@ -307,9 +318,9 @@ def tune(
     widths = [_checks.integer(each, "width") for each in values.get("width", [width])]
     if "width" in values:
         values["width"] = widths
-    sign = -1 if _checks.flag(maximize, "maximize") else 1
-    best_of = BestOf(_checks.instance(score, "score", str), sign)
-    options = _options(widths, copies, rtol, seed, bounds, timer)
+    maximize = None if maximize is None else _checks.flag(maximize, "maximize")
+    best_of = BestOf(_checks.instance(score, "score", str), sign_to_rank_by(score, maximize))
+    options = _options(widths, copies, rtol, seed, bounds, timer, store)
     return tune_program(build, train, widths[0], values, best_of, options)
 
 

@@ -383,14 +383,29 @@ def test_tune_notes_a_winning_score_that_is_uncertain():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", wl.AccuracyWarning)
         found = tune(
-            Residual, noisy, WIDTH, grid={"lr": [1e-4]}, score="luck", copies=[64, 128, 256]
+            Residual,
+            noisy,
+            WIDTH,
+            grid={"lr": [1e-4]},
+            score="luck",
+            maximize=False,
+            copies=[64, 128, 256],
         )
     assert any("The best luck is known only roughly" in note for note in found.notes)
 
 
 def test_tune_warns_of_ranking_the_lowest_accuracy_first():
     with pytest.warns(wl.RegimeWarning, match="give maximize=True"):
-        tune(Residual, train, WIDTH, {"lr": [1e-4]}, score="accuracy", copies=[32, 64], rtol=0.9)
+        tune(
+            Residual,
+            train,
+            WIDTH,
+            {"lr": [1e-4]},
+            score="accuracy",
+            maximize=False,
+            copies=[32, 64],
+            rtol=0.9,
+        )
 
 
 def test_tune_can_maximise():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterable
 
 from widelimit import _checks
 from widelimit._api.judging import judge_best_loss, judge_recipe, then
 from widelimit._api.recipes import Net, task_of
+from widelimit._copies.store import Store
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.mixture import GaussianMixture
@@ -29,18 +31,21 @@ def tune(
     seed: int | None = 0,
     backend: str | None = None,
     seconds: float | None = None,
+    store: str | os.PathLike[str] | None = None,
 ) -> Ranking:
     """Rank every network under every recipe by its lowest forecast test loss.
 
     All get a rough forecast from the same batches. The best third get a better one, and the best
-    three a full one, to `rtol` if that is given. A candidate that diverges is marked, and the rest
-    go on. If all do, that is a `DivergenceError`. A warning says when the best rate lies at the
-    edge of the grid or of stability.
+    three a full one, to `rtol` if that is given. A candidate that diverges or raises an exception
+    is marked, and the rest go on. If all do, that is the first exception, or a `DivergenceError`.
+    A warning says when the best rate lies at the edge of the grid or of stability.
 
     Args:
         nets: An `MLP`, a PyTorch module or a `Network` with a width, or several of them.
         data: It needs test labels.
         seconds: A limit on the time of the whole search.
+        store: A file that keeps each run as it ends. The same call later makes only the missing
+            runs.
 
     On Ctrl-C, the `KeyboardInterrupt` has the ranking so far as its `ranking`, or None.
 
@@ -76,7 +81,8 @@ def tune(
         for net, task in tasks:
             judge_recipe(net, task)
 
+    kept = None if store is None else Store(store, request.seed)
     with then(judge_tasks), accounting():
-        ranking = rank_recipes(tasks, request.entropy(), request.backend, request.rtol, timer)
+        ranking = rank_recipes(tasks, request.entropy(), request.backend, request.rtol, timer, kept)
     judge_best_loss(data, ranking[0].test_loss)
     return ranking

@@ -59,7 +59,8 @@ def label(net: Network | MLP) -> str:
 
 
 def check_outputs(args: argparse.Namespace) -> None:
-    names = {f"--{name}": getattr(args, name, None) for name in ("csv", "plot", "predictions")}
+    outputs = "csv", "plot", "predictions", "store"
+    names = {f"--{name}": getattr(args, name, None) for name in outputs}
     _output.check_destinations(
         names, [getattr(args, name, None) for name in ("file", "test", "labels", "test_labels")]
     )

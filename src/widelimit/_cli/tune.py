@@ -48,6 +48,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--rtol", type=float, help="the standard error wanted of the finalists")
     add("--seconds", type=float, help="a limit on the time of the whole search")
+    add("--store", metavar="FILE", help="keep each run here, so that the search can be resumed")
     recipes.add_options(parser, "recipes", axes=True)
     options.add_summary(parser)
     options.add_running(parser)
@@ -118,7 +119,7 @@ def _table(found: Ranking) -> list[dict[str, Any]]:
     for each, own in zip(found[:SHOWN], tables, strict=False):
         row = {name.replace("_", " "): own.get(name, "") for name in names}
         if each.curve is None:
-            rows.append(row | {"test loss": "diverged"})
+            rows.append(row | {"test loss": "diverged" if each.diverged else "failed"})
             continue
         best = each.curve.best_epoch or 0
         scores = {"test loss": Score(each.test_loss, each.error_bar, False)}
@@ -137,10 +138,10 @@ def _print(found: Ranking, curves: list[Curve], test_rows: float) -> None:
     report.print_table(_table(found))
     print()
     search = (
-        f"{len(found)} tried, of which {len(found) - len(curves)} diverged. Those marked rough "
-        f"were dropped early. For the best, {report.BY_HALVES} candidate and epoch. In the table, "
-        "± is the forecast's own error, which --csv calls error_bar. All were tested on the same "
-        "rows, so that is what tells them apart"
+        f"{len(found)} tried, of which {sum(each.diverged for each in found)} diverged. Those "
+        f"marked rough were dropped early. For the best, {report.BY_HALVES} candidate and epoch. "
+        "In the table, ± is the forecast's own error, which --csv calls error_bar. All were tested "
+        "on the same rows, so that is what tells them apart"
     )
     choice = best_choice(curves)
     names = [name for name in ("test_loss", "test_error") if getattr(curves[0], name) is not None]
@@ -155,10 +156,12 @@ def run(args: argparse.Namespace) -> None:
     data = loaded.data
     nets = _networks(args, data.n * (data.p + 64) <= SMALL_TABLE)
     try:
-        found = tune(nets, data, ways, rtol=args.rtol, seed=args.seed, seconds=args.seconds)
+        found = tune(
+            nets, data, ways, rtol=args.rtol, seed=args.seed, seconds=args.seconds, store=args.store
+        )
     except KeyboardInterrupt as interrupt:
         so_far = getattr(interrupt, "ranking", None)
-        if so_far and not so_far[0].diverged:
+        if so_far and so_far[0].curve is not None:
             _report(args, loaded, so_far)
         raise
     _report(args, loaded, found)

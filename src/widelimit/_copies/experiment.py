@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from widelimit._copies.records import ANY_WIDTH, Record, Run, counts_to_show, error_of, usable
+from widelimit._copies.store import Origin, Store, StoredRuns
 from widelimit._copies.timer import Timer
+from widelimit._errors import BackendError
 from widelimit._results.cost import Cost, runs_in_words
 from widelimit._runtime import log
 from widelimit._runtime.config import settings, using
 from widelimit._runtime.progress import work_progress
-from widelimit._runtime.threads import OutOfTime
+from widelimit._runtime.threads import CancelledError, OutOfTime
 
 Estimate = TypeVar("Estimate")
 # The cost of some runs: their arithmetic, which no machine changes, or else their seconds.
@@ -87,6 +89,10 @@ class Experiment(Generic[Estimate]):
         estimator: Reads the `usable` records, and returns None if they are too few.
         settings: What tells its records from those of a search's other candidates.
         records: Those to start from. It keeps the ones that have its settings.
+
+    Attributes:
+        error: The exception that came out of one of its runs, if one did.
+        may_be_late: Whether its first estimate may pass the deadline, as the only thing to return.
     """
 
     def __init__(
@@ -101,6 +107,25 @@ class Experiment(Generic[Estimate]):
         self._settings = settings or {}
         self.records = [each for each in records if each.settings == self._settings]
         self._estimates: dict[int, Estimate | None] = {}  # a cache, by the number of records
+        self._stored: StoredRuns | None = None
+        self.error: Exception | None = None
+        self.may_be_late = True
+
+    def keep_in(self, store: Store, origin: Origin) -> None:
+        """From now on, take runs from the store where it has them, and add the others to it."""
+        self._stored = StoredRuns(store, origin, self._settings)
+
+    def _train(self, runs: Sequence[Run]) -> Iterator[Record]:
+        try:
+            yield from self._runner.run(runs)
+        except (OutOfTime, CancelledError, BackendError):  # which say nothing of this experiment
+            raise
+        except Exception as error:
+            self.error = error
+            raise
+
+    def _records_of(self, runs: Sequence[Run]) -> Iterator[Record]:
+        return self._stored.records(runs, self._train) if self._stored else self._train(runs)
 
     def estimate_from(self, count: int) -> Estimate | None:
         """Return the estimate from the first `count` records."""
@@ -140,7 +165,7 @@ class Experiment(Generic[Estimate]):
         log.info("Runs: %s, %s", "one" if batch.runs[0].width == ANY_WIDTH else runs, batch.reason)
         try:
             with using(settings()._replace(deadline=deadline)):
-                for record in self._runner.run(batch.runs):
+                for record in self._records_of(batch.runs):
                     self._runner.check(record, self.records)
                     if record.failure:
                         log.info("A run of width %s diverged", record.width)
@@ -160,17 +185,23 @@ class Experiment(Generic[Estimate]):
 
         Raises:
             DivergenceError: That of the widest copy, if no estimate could be made.
+            OutOfTime: If the deadline came before a first estimate, unless that `may_be_late`.
         """
         timer, limited = self._timer, self._timer.limit is not None
         with work_progress("Forecast") as bar:
             while batch := planner(self.history(time_share * timer.affordable(self.seconds_for))):
-                price, is_first = self._runner.price(self.records), self.estimate is None
+                price = self._runner.price(self.records)
+                is_first = self.estimate is None and self.may_be_late
                 if is_first and limited:
                     timer.require(self.seconds_for(price(batch.runs)), "even the roughest forecast")
                 spent = price([each.run for each in self.records])
                 bar.show(spent, max(batch.most, spent + price(batch.runs)))
-                # A first estimate may come late, since there is nothing else to return.
+                known = len(self.records)
                 self.make(batch, None if is_first else timer.deadline)
+                if len(self.records) < known + len(batch.runs):  # the time is up
+                    if self.estimate is None:
+                        raise OutOfTime
+                    break
                 if limited and time_share < 1 and self.estimate is not None:
                     break  # its share of the time went into that batch
         if self.estimate is None:

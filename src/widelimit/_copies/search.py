@@ -7,19 +7,22 @@ before it, so a search that is given its own records makes only the runs that ar
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 from widelimit._copies.estimates import BestOf
 from widelimit._copies.forecast import CopyRunner, Forecast
 from widelimit._copies.records import Record, counts_to_show
+from widelimit._copies.store import Origin, Store
 from widelimit._copies.timer import Timer
 from widelimit._errors import DivergenceError, RegimeWarning, warn
 from widelimit._results.cost import Cost
 from widelimit._results.grids import Settings, label_of, line_through, plain_settings, varying_in
 from widelimit._runtime import log
 from widelimit._runtime.progress import progress
+from widelimit._runtime.threads import OutOfTime
 
 FINALISTS = 3
 KEPT_SHARE = 1 / 3  # after the first round, unless more are surely hopeless
@@ -36,9 +39,10 @@ class Standing(NamedTuple):
 
     Attributes:
         place: The candidate's index in the search.
-        score: Its best, signed so that lower is better. It is inf if it diverged.
+        score: Its best, signed so that lower is better. It is inf if it diverged or failed.
         one_run: Whether it has had only its first run, whose score that is.
         final: Whether it has had a whole forecast's budget.
+        error: The text of the exception that ended it.
     """
 
     place: int
@@ -46,19 +50,33 @@ class Standing(NamedTuple):
     bar: float = 0.0
     one_run: bool = False
     final: bool = False
+    error: str | None = None
 
     @property
-    def diverged(self) -> bool:
+    def lost(self) -> bool:
         return self.score == math.inf
 
     @property
     def dropped(self) -> bool:
-        return not (self.final or self.diverged)
+        return not (self.final or self.lost)
+
+
+def text_of(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def note_of_failures(failed: Sequence[tuple[Settings, str]], names: Sequence[str]) -> list[str]:
+    """Return a note on the candidates that ended with an exception, if there are any."""
+    if not failed:
+        return []
+    table, error = failed[0]
+    more = f", and so did {len(failed) - 1} more" if len(failed) > 1 else ""
+    return [f"{label_of(table, names) or 'A candidate'} failed{more}. {error.splitlines()[0]}"]
 
 
 def _hopeful(ranked: Sequence[Standing], most: int) -> list[int]:
     """Return the places of those of the best `most` whose error bars overlap the leader's."""
-    field = [each for each in ranked[:most] if not (each.diverged or each.one_run)]
+    field = [each for each in ranked[:most] if not (each.lost or each.one_run)]
     return [each.place for each in field if each.score - each.bar <= field[0].score + field[0].bar]
 
 
@@ -90,10 +108,32 @@ class Search:
             Forecast(runner, timer, best_of, settings, records)
             for runner, settings in zip(runners, plain_settings(tables), strict=True)
         ]
+        for forecast in self.forecasts:
+            forecast.may_be_late = False
+        self._errors: list[Exception] = []
+
+    def keep_in(self, store: Store, origins: Sequence[Origin]) -> None:
+        store.check_program(origins)
+        for forecast, origin in zip(self.forecasts, origins, strict=True):
+            forecast.keep_in(store, origin)
+
+    @contextmanager
+    def _going_on(self, forecast: Forecast) -> Iterator[None]:
+        """Let the search go on after an exception in one of this candidate's runs."""
+        try:
+            yield
+        except Exception as error:
+            if error is not forecast.error:
+                raise
+            log.info("A candidate failed with %s", text_of(error))
+            traceback.clear_frames(error.__traceback__)  # which hold its model's memory
+            self._errors.append(error)
 
     def _standing(self, place: int, before: float) -> Standing | None:
         """Judge a candidate by its records of less effort than `before`, if they are enough."""
         forecast, (name, sign) = self.forecasts[place], self._best_of
+        if forecast.error:
+            return Standing(place, math.inf, error=text_of(forecast.error))
         records = [each for each in forecast.records if each.effort < before]
         if found := forecast.estimate_from(len(records)):
             own, report = found.of(name), found.best_report(self._best_of)
@@ -102,14 +142,14 @@ class Search:
             return Standing(place, score, bar, final=final)
         if any(each.failure for each in records):
             return Standing(place, math.inf)
-        if len(records) == 1 and name in records[0].scores:
+        if records and forecast.runner.first_run and name in records[0].scores:
             score = min(sign * value for value in records[0].scores[name])
             return Standing(place, score, one_run=True)
         return None
 
     def _ranked(self, before: float = math.inf) -> list[Standing]:
         found = filter(None, (self._standing(each, before) for each in range(len(self.forecasts))))
-        return sorted(found, key=lambda each: (each.diverged, each.one_run, each.score))
+        return sorted(found, key=lambda each: (each.lost, each.one_run, each.score))
 
     def _hopeless(self) -> set[int]:
         """Return the places of the candidates whose first run is far behind the best first run."""
@@ -127,8 +167,9 @@ class Search:
                 # Each round before the last leaves half of the time for those that follow it.
                 time_share = (1 if effort == FULL_EFFORT else 0.5) / (len(field) - turn)
                 forecast = self.forecasts[place]
-                if all(each.effort <= effort for each in forecast.records):
-                    with suppress(DivergenceError):  # which its records show
+                if not forecast.error and all(each.effort <= effort for each in forecast.records):
+                    # Its records show a divergence.
+                    with suppress(DivergenceError), self._going_on(forecast):
                         forecast.improve(rtol, effort, time_share)
                 advance()
 
@@ -138,10 +179,15 @@ class Search:
         if screen:
             with progress("First runs", len(everyone), "candidates") as advance:
                 for forecast in self.forecasts:
-                    forecast.start()
+                    if not forecast.error:
+                        with self._going_on(forecast):
+                            forecast.start()
                     advance()
         hopeless = self._hopeless() if screen else set()
-        self._round("First round", [k for k in everyone if k not in hopeless], FIRST_EFFORT, None)
+        # The most promising go first, in case the time runs out.
+        order = [each.place for each in self._ranked(FIRST_EFFORT) if screen]
+        field = [k for k in dict.fromkeys([*order, *everyone]) if k not in hopeless]
+        self._round("First round", field, FIRST_EFFORT, None)
         field = _hopeful(self._ranked(SECOND_EFFORT), self._kept)
         self._round("Second round", field, SECOND_EFFORT, None)
         field = _hopeful(self._ranked(FULL_EFFORT), FINALISTS)
@@ -180,10 +226,11 @@ class Search:
                 continue
             above = line[line.index(0) + 1]
             higher = ranked[above]  # its bar counts, since a rough forecast can be high by luck
-            if higher.diverged or 0 < EXPLODED * best.score <= higher.score - higher.bar:
+            how = "fails" if higher.error else "diverges" if higher.lost else "is far worse"
+            if higher.lost or 0 < EXPLODED * best.score <= higher.score - higher.bar:
                 text = (
                     f"The best lr, {value:g}, may be at the edge of stability: "
-                    f"{tables[above][name]:g} {'diverges' if higher.diverged else 'is far worse'}. "
+                    f"{tables[above][name]:g} {how}. "
                     "The real network diverges a little sooner than its copies, so check it with "
                     + self.forecasts[best.place].runner.how_to_check
                     + ", or use a lower rate."
@@ -209,9 +256,19 @@ class Search:
             f"Every candidate diverged{even}. Try lower rates.", argument="lr", lr=lowest
         )
 
+    def _require_time(self) -> None:
+        if self._timer.limit is None:
+            return
+        least = 0.0
+        for forecast in self.forecasts:
+            with self._going_on(forecast):
+                least += forecast.least_seconds()
+        count = len(self.forecasts)
+        self._timer.require(least, f"even a rough forecast of each of {count} candidates")
+
     def cost(self, best: Standing) -> Cost | None:
         """Return the cost of the whole search, or None if every candidate diverged."""
-        if best.diverged:
+        if best.lost:
             return None
         runs = counts_to_show(record for each in self.forecasts for record in each.records)
         leader = self.forecasts[best.place]
@@ -227,26 +284,31 @@ class Search:
         """Rank the candidates, and `report` them, best first, with notes on the winner.
 
         `axes` names the settings whose values are ordered, so that the best may lie at an edge.
+        An exception in a candidate's run marks it. If no candidate is left, the first is raised.
         With `screen`, one run of each comes first, and the hopeless get no more.
         On Ctrl-C, the KeyboardInterrupt carries the report so far as its `ranking`.
         """
-        count = len(self.forecasts)
+        count, notes = len(self.forecasts), []
         try:
-            if self._timer.limit is not None:
-                least = sum(each.least_seconds() for each in self.forecasts)
-                self._timer.require(least, f"even a rough forecast of each of {count} candidates")
+            self._require_time()
             ranked = self._rounds(rtol, screen)
+        except OutOfTime:
+            ranked = self._ranked()
+            if not ranked or ranked[0].one_run or ranked[0].lost:
+                raise self._timer.too_short("no candidate had a rough forecast by then") from None
+            tried = [each for each in ranked if not each.one_run]
+            notes.append(f"The time ran out, with {len(tried)} of {count} candidates tried.")
         except KeyboardInterrupt as interrupt:
             tried = [each for each in self._ranked() if not each.one_run]
             note = f"The search was interrupted, with {len(tried)} of {count} candidates tried."
             vars(interrupt)["ranking"] = report(tried, [note]) if tried else None
             interrupt.add_note("widelimit: this exception's `ranking` holds the candidates so far.")
             raise
-        if ranked[0].diverged:
-            raise self._all_diverged()
+        if ranked[0].lost:
+            raise self._errors[0] if self._errors else self._all_diverged()
         self.forecasts[ranked[0].place].warn_of_weaknesses(rtol)
         edges = self._edges(ranked, axes)
         for name, text, danger in edges:
             if danger:
                 warn(RegimeWarning, text, name)
-        return report(ranked, [*(text for _, text, _ in edges), *self._ties(ranked)])
+        return report(ranked, [*notes, *(text for _, text, _ in edges), *self._ties(ranked)])

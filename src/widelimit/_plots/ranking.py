@@ -32,7 +32,7 @@ def plot_families(families: Sequence[tuple[str, list[Candidate]]], ax: Axes | No
     ax = style.axes(ax)
     losses: list[tuple[float, float, ColorType]] = []
     for (name, family), colour in zip(families, style.shades(len(families)), strict=True):
-        alive = [each for each in family if not each.diverged]
+        alive = [each for each in family if each.curve is not None]
         rates, own = [each.recipe.lr for each in alive], list(map(_lowest_loss, alive))
         bars = [0 if each.dropped else each.error_bar for each in alive]  # rough ones would clutter
         ax.errorbar(

@@ -57,17 +57,16 @@ def plot_grid_ranking(ranking: dict[str, Any], ax: Axes | None) -> Axes:
     """Draw each candidate's best score. `ranking` is the result of `GridRanking.to_dict()`."""
     ax, name, shown = style.axes(ax), ranking["score"], ranking["candidates"][:SHOWN_CANDIDATES]
     for row, each in enumerate(shown):
-        if each["diverged"]:
-            ax.text(
-                0.98, row, "diverged", ha="right", va="center", transform=ax.get_yaxis_transform()
-            )
+        if each["scores"] is None:
+            word = "diverged" if each["diverged"] else "failed"
+            ax.text(0.98, row, word, ha="right", va="center", transform=ax.get_yaxis_transform())
         elif each["dropped"]:  # a rough forecast's bar would only clutter
             ax.plot(each[name], row, "o", color=style.COLOURS[0], mfc="white")
         else:
             ax.errorbar(each[name], row, xerr=each["error_bar"], fmt="o", color=style.COLOURS[0])
     if any(each["dropped"] for each in shown):
         ax.plot([], [], "o", color=style.COLOURS[0], mfc="white", label="dropped early, and rough")
-    values = [each[name] for each in shown if not each["diverged"]]
+    values = [each[name] for each in shown if each["scores"] is not None]
     if values and 0 < 20 * min(values) < max(values):
         ax.set_xscale("log")
     labels = [

@@ -18,7 +18,13 @@ _ONE_AT_A_TIME = threading.RLock()
 
 def seed_everything(seed: int) -> None:
     """Seed PyTorch on every device, and also NumPy and Python, which data loaders draw from."""
-    torch.manual_seed(seed)
+    # torch.manual_seed takes milliseconds for each kind of device, even one that is not there.
+    torch.default_generator.manual_seed(seed)
+    for device in torch.cuda, torch.xpu:
+        if device.device_count():
+            device.manual_seed_all(seed)
+    if torch.backends.mps.is_available():
+        torch.mps.manual_seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002 (the user's code draws from this one)
     random.seed(seed)
 

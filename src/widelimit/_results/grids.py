@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from widelimit._results.curve import json_ready
 
 Settings = Mapping[str, Any]  # whose values are the user's own
+ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 def varying_in(tables: Sequence[Settings]) -> list[str]:
@@ -32,12 +34,14 @@ def _same(one: object, other: object) -> bool:
 
 
 def plain_value(value: object) -> object:
-    """A setting as JSON can hold it. Classes and functions become their names."""
+    """A setting as JSON can hold it, alike in any process. Classes and functions become names."""
     if isinstance(value, list | tuple):
         return list(map(plain_value, value))
     if value is None or isinstance(value, str | int | float | np.generic):
         return json_ready(value)
-    return getattr(value, "__name__", None) or repr(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(plain_value, value), key=repr)
+    return getattr(value, "__name__", None) or ADDRESS.sub("", repr(value))
 
 
 def plain_settings(tables: Sequence[Settings]) -> list[dict[str, object]]:
@@ -47,6 +51,17 @@ def plain_settings(tables: Sequence[Settings]) -> list[dict[str, object]]:
         each | {"#": twins + 1} if (twins := plain[:place].count(each)) else each
         for place, each in enumerate(plain)
     ]
+
+
+def named_apart(ours: Mapping[str, object], users: Collection[str]) -> dict[str, Any]:
+    """Return our columns, with an underscore after any name that the user has taken."""
+    found = {}
+    for name, value in ours.items():
+        free = name
+        while free in users:
+            free += "_"
+        found[free] = value
+    return found
 
 
 def label_of(table: Settings, names: Sequence[str]) -> str:

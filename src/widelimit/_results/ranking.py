@@ -18,7 +18,7 @@ from widelimit._errors import DivergenceError
 from widelimit._results.choosing import best_choice
 from widelimit._results.cost import Cost
 from widelimit._results.curve import Curve, as_frame, json_ready
-from widelimit._results.grids import label_of, line_through, plain_value, varying_in
+from widelimit._results.grids import label_of, line_through, named_apart, plain_value, varying_in
 from widelimit._results.scores import Scores
 from widelimit._stored import Stored
 
@@ -32,13 +32,14 @@ class Candidate(Stored):
     """One network under one recipe.
 
     Attributes:
-        curve: Its forecast, or None if it diverged.
+        curve: Its forecast, or None if it diverged or failed.
         dropped: Whether the search left it early, so that its curve is rougher than `forecast`'s.
         test_loss, test_error: Its scores at its best epoch. The loss is inf if it diverged. Each
             half of the test rows is scored at the epoch that the other half chose, and for the
             best candidate, on the candidate that the other half chose. No loss is given as lower
             than those that are ranked above it.
         error_bar: The forecast's own error in `test_loss`.
+        error: The text of the exception that ended it, or None.
     """
 
     net: MLP | Network
@@ -48,10 +49,11 @@ class Candidate(Stored):
     test_loss: float = math.inf
     test_error: float | None = None
     error_bar: float = 0.0
+    error: str | None = None
 
     @property
     def diverged(self) -> bool:
-        return self.curve is None
+        return self.curve is None and self.error is None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for strict JSON."""
@@ -90,6 +92,10 @@ def settings(candidate: Candidate) -> dict[str, Any]:
     return {name: value for name, value in found.items() if name not in foreign}
 
 
+def _fate(candidate: Candidate | GridCandidate) -> dict[str, object]:
+    return {"diverged": candidate.diverged, "dropped": candidate.dropped, "error": candidate.error}
+
+
 def summary(candidate: Candidate) -> dict[str, Any]:
     curve, own = candidate.curve, settings(candidate)
     row = {"net": repr(candidate.net), "recipe": repr(candidate.recipe)}
@@ -98,7 +104,7 @@ def summary(candidate: Candidate) -> dict[str, Any]:
     if curve is not None:
         found = candidate.test_loss, candidate.error_bar, candidate.test_error, curve.best_epoch
         scores = dict(zip(scores, found, strict=True))
-    return row | scores | {"diverged": candidate.diverged, "dropped": candidate.dropped}
+    return row | scores | _fate(candidate)
 
 
 def settings_of_all(candidates: Sequence[Candidate]) -> list[dict[str, Any]]:
@@ -122,17 +128,19 @@ class GridCandidate(Stored):
 
     Attributes:
         params: Its value for each key of the grid.
-        scores: Its forecast, or None if it diverged.
+        scores: Its forecast, or None if it diverged or failed.
         dropped: Whether the search left it early, so that its scores are rougher than `forecast`'s.
+        error: The text of the exception that ended it, or None.
     """
 
     params: dict[str, Any]
     scores: Scores | None = field(repr=False)
     dropped: bool = False
+    error: str | None = None
 
     @property
     def diverged(self) -> bool:
-        return self.scores is None
+        return self.scores is None and self.error is None
 
 
 Entry = TypeVar("Entry", Candidate, GridCandidate)
@@ -176,12 +184,14 @@ class _Ranked(Stored, ABC, Generic[Entry]):
 
     @property
     def best(self) -> Entry:
-        if self[0].diverged:
+        if self[0].diverged or self[0].error:
             raise self._all_diverged()
         return self[0]
 
     def __repr__(self) -> str:
-        found = "all diverged" if self[0].diverged else f"best {self._in_words(self[0])}"
+        found = "all diverged" if self[0].diverged else "all failed"
+        if not (self[0].diverged or self[0].error):
+            found = f"best {self._in_words(self[0])}"
         return "\n".join([f"{type(self).__name__}({len(self)} candidates, {found})", *self.notes])
 
     def to_frame(self) -> DataFrame:
@@ -252,10 +262,10 @@ class GridRanking(_Ranked[GridCandidate]):
             place = int((np.argmax if self.maximize else np.argmin)(scores[self.score]))
             found = float(scores[self.score][place]), float(scores.error_bar[self.score][place])
             row = dict(zip(row, (*found, place + 1), strict=True))
-        return row | {"diverged": candidate.diverged, "dropped": candidate.dropped}
+        return row | named_apart(_fate(candidate), [self.score])
 
     def _row(self, candidate: GridCandidate) -> dict[str, object]:
-        return candidate.params | self._at_best(candidate)
+        return candidate.params | named_apart(self._at_best(candidate), candidate.params)
 
     def _plain(self, candidate: GridCandidate) -> dict[str, object]:
         params = {key: plain_value(value) for key, value in candidate.params.items()}

@@ -10,6 +10,7 @@ import numpy as np
 
 from widelimit._results.cost import Cost
 from widelimit._results.curve import as_frame, json_ready
+from widelimit._results.grids import named_apart
 from widelimit._stored import Stored
 from widelimit._types import Array
 
@@ -81,11 +82,10 @@ class Scores(Stored, Mapping[str, Array]):
 
     def to_frame(self) -> DataFrame:
         """A pandas data frame with a row for each report."""
-        columns = {"report": self.reports} | self.means
-        columns |= {f"{name}_error_bar": values for name, values in self.error_bar.items()}
-        return as_frame(
-            columns | {f"{name}_stderr": values for name, values in self.stderr.items()}
-        )
+        errors = {f"{name}_error_bar": values for name, values in self.error_bar.items()}
+        errors |= {f"{name}_stderr": values for name, values in self.stderr.items()}
+        numbers = named_apart({"report": self.reports}, self.means)
+        return as_frame(numbers | self.means | named_apart(errors, self.means))
 
     def plot(
         self, ax: Axes | None = None, *, score: str | None = None, label: str | None = None

@@ -44,5 +44,18 @@ class Losses:
     @contextmanager
     def watching(self) -> Iterator[None]:
         stand_in = StandIn(torch.autograd.backward, self._backward)
-        with replaced(torch.autograd, "backward", stand_in):
-            yield
+        _WATCHING.append(self)
+        try:
+            with replaced(torch.autograd, "backward", stand_in):
+                yield
+        finally:
+            _WATCHING.pop()
+
+
+_WATCHING: list[Losses] = []  # one thread at a time runs the user's code
+
+
+def first_and_last_loss() -> list[float]:
+    """Return those of the run that is under way, or an empty list if it has had none."""
+    losses = _WATCHING[-1]
+    return [] if losses.last is None else [float(losses.first[0]), float(losses.last)]

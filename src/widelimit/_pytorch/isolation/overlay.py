@@ -45,6 +45,11 @@ def os_error(code: int, path: str) -> OSError:
     return OSError(code, os.strerror(code), path)
 
 
+def _exists(path: str) -> bool:
+    """`os.path.lexists`, without the time of an exception for a path that is not there."""
+    return os.access(path, os.F_OK, follow_symlinks=False)
+
+
 def _remove_whole(path: str) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path, ignore_errors=True)
@@ -69,6 +74,7 @@ class Overlay:
         self.folders: dict[int, str] = {}
         self.environment: dict[str, str | None] = {}
         self._hidden: set[str] = set()
+        self._resolved_folders: dict[str, str] = {}  # a cache, which any change empties
         self._downloads: set[str] = set()
         self._temporary: list[str] = []
         self._caches = exemptions.cache_folders()
@@ -113,7 +119,7 @@ class Overlay:
             return path
         if self._is_hidden(path):
             return shadow
-        return shadow if os.path.lexists(shadow) and not os.path.isdir(path) else path
+        return shadow if _exists(shadow) and not os.path.isdir(path) else path
 
     def resolve(self, path: str, follow: bool = True) -> str:
         """Return the absolute path without links, but for its last part unless `follow`."""
@@ -122,8 +128,14 @@ class Overlay:
         whole = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         if is_within(whole, self.root):
             whole = whole.removeprefix(self.root)
-        waiting = [part for part in reversed(whole.split(os.sep)) if part]
-        done, links = os.sep, 0
+        folder, name = os.path.split(whole.rstrip(os.sep))
+        start = self._resolved_folders.get(folder) or self._walk(os.sep, folder, True)
+        self._resolved_folders[folder] = start
+        return self._walk(start, name, follow)
+
+    def _walk(self, start: str, path: str, follow: bool) -> str:
+        waiting = [part for part in reversed(path.split(os.sep)) if part]
+        done, links = start, 0
         while waiting:
             step = os.path.normpath(os.path.join(done, waiting.pop()))
             place = self.place_of(step)
@@ -154,6 +166,7 @@ class Overlay:
 
     def to_write(self, path: str, keep: bool = False) -> str:
         """Return where to write a resolved path. With `keep`, its present content is put there."""
+        self._resolved_folders.clear()
         if self.is_exempt(path):
             if not os.path.lexists(parent := os.path.dirname(path)) and path in self._caches:
                 os.makedirs(parent, exist_ok=True)  # which the run may have made as a shadow
@@ -198,6 +211,7 @@ class Overlay:
         return os.path.lexists(self.root + path) or self._is_hidden(path)
 
     def remove(self, path: str, folder: bool) -> None:
+        self._resolved_folders.clear()
         if self.is_exempt(path):
             (os.rmdir if folder else os.unlink)(path)
             return

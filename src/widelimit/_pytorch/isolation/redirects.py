@@ -33,7 +33,7 @@ def _resolved(overlay: Overlay, path: Any, folder: int | None, follow: bool) -> 
 def _mapped(
     overlay: Overlay, path: Any, use: Use, folder: int | None = None, follow: bool = True
 ) -> Any:
-    """Return the path to use in place of `path`, which is itself if the overlay has no say."""
+    """Return the path to use in place of `path`."""
     if not _is_path(path):
         return path
     with viewing(None):
@@ -46,10 +46,9 @@ def _mapped(
             place = overlay.to_create(resolved)
         else:
             place = overlay.to_write(resolved, keep=use == "update")
-        if place == resolved and (folder is None and os.path.lexists(path)):
-            return path
-        if place == resolved and use in ("look", "read") and not os.path.lexists(place):
-            return path  # so that the error names it as the program did
+        name = os.fsdecode(path)
+        if folder is None and os.pardir not in name and place == os.path.abspath(name):
+            return path  # as the program spelt it, which its messages then show
     return os.fsencode(place) if isinstance(path, bytes) else place
 
 

@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widelimit._copies.digest import digest
 from widelimit._copies.forecast import Forecast
 from widelimit._copies.records import Run, as_arrays
+from widelimit._copies.store import Store
 from widelimit._copies.timer import Timer
 from widelimit._errors import AccuracyWarning, DivergenceError, InputError, RegimeWarning, warn
 from widelimit._pytorch.narrow.real_model import Build
+from widelimit._pytorch.programs.origins import origin_of
 from widelimit._pytorch.programs.outcome import early_stop, scores_from, warn_of_wide_bar
 from widelimit._pytorch.programs.program import Train, checks_of
 from widelimit._pytorch.programs.runner import ProgramRunner
@@ -39,6 +42,7 @@ class Options(NamedTuple):
     entropy: int
     bounds: Mapping[str, tuple[float, float]]
     timer: Timer
+    store: Store | None = None
 
 
 def runner_for(widths: Widths, train: Train, options: Options, in_search: bool) -> ProgramRunner:
@@ -117,8 +121,12 @@ def _compared(forecast: Forecast, scores: Scores, real: dict[str, Array]) -> dic
 def forecast_program(
     build: Build, train: Train, width: int, check: int | None, options: Options
 ) -> Scores:
+    code = digest(build, train) if options.store else ""
     runner = runner_for(Widths(build, width, options.copies), train, options, in_search=False)
     forecast, real = Forecast(runner, options.timer), {}
+    if options.store:
+        options.store.check_program([origin := origin_of(runner, code, {})])
+        forecast.keep_in(options.store, origin)
     if check:
         forecast.start()
         if not checks_of(forecast.records[0])["yields"]:

@@ -13,10 +13,12 @@ from torch import nn
 
 from widelimit._copies.records import Record, Run, Scores
 from widelimit._errors import DivergenceError, InputError, WidelimitError
+from widelimit._pytorch.isolation.losses import first_and_last_loss
 from widelimit._pytorch.isolation.protection import protected
 from widelimit._pytorch.narrow.draws import IndependentDraws
 from widelimit._pytorch.narrow.model import leave_unscaled, make_copy
 from widelimit._pytorch.narrow.real_model import Build, RealModel, built
+from widelimit._pytorch.programs.directions import blow_up
 from widelimit._pytorch.programs.profile import Layer, widened
 from widelimit._pytorch.programs.reports import checked_reports
 from widelimit._pytorch.programs.tracer import Traced, trace_program
@@ -153,6 +155,8 @@ class Program(NamedTuple):
             reports.append(report)
         if most is None:
             watcher.check_stepped()
+        if error := blow_up(reports, width, first_and_last_loss()):
+            return error
         return {name: np.array([each[name] for each in reports]) for name in reports[0]}
 
     def run(

@@ -6,7 +6,7 @@ import math
 import numbers
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -22,6 +22,8 @@ LOW_RATE = re.compile(r"(?<![a-z])(err|error)(?![a-z])")
 HELD_OUT = re.compile(r"(?<![a-z])(test|val|valid|validation|eval|dev|holdout)(?![a-z])")
 TRAINING = re.compile(r"^loss$|(?<![a-z])(train|training|tr|batch|step|last|running)(?![a-z])")
 NO_RATE = re.compile(r"squar|abs|loss|rel|l2|recon")  # as in "mean_squared_error"
+# What Trainer logs of its speed, and of gradients, which are in a copy's own units.
+NO_SCORE = re.compile(r"(runtime|_per_second|_time|grad_norm)$")
 
 
 def _refusal(what: str, remedy: str = EXAMPLE) -> InputError:
@@ -44,7 +46,34 @@ def _is_series(value: object) -> bool:
     return isinstance(value, list | tuple) or len(getattr(value, "shape", ())) == 1
 
 
+def _is_log_history(returned: object) -> TypeGuard[list[Mapping[str, object]]]:
+    """Return whether this is `state.log_history` of Hugging Face's `Trainer`."""
+    return (
+        isinstance(returned, list)
+        and all(isinstance(each, Mapping) and "step" in each for each in returned)
+        and any(str(name).endswith("_runtime") for each in returned for name in each)
+    )
+
+
+def _from_log_history(history: list[Mapping[str, object]]) -> list[dict[str, object]]:
+    """Make a report of each evaluation, with the latest training loss, or else of each log."""
+    logs: list[dict[str, object]] = []
+    evaluations: dict[object, dict[str, object]] = {}
+    for entry in history:
+        scores = {name: value for name, value in entry.items() if not NO_SCORE.search(name)}
+        if any(name.startswith("eval_") for name in entry):
+            evaluations.setdefault(entry["step"], dict(logs[-1] if logs else {})).update(scores)
+        elif "loss" in entry:
+            logs.append(scores)
+    summary = [{"train_loss": each["train_loss"]} for each in history if "train_loss" in each]
+    reports = list(evaluations.values()) or logs or summary
+    shared = set.intersection(*map(set, reports)) if reports else set()
+    return [{name: each[name] for name in each if name in shared} for each in reports]
+
+
 def _as_reports(returned: object) -> Iterable[object]:
+    if _is_log_history(returned):
+        return _from_log_history(returned)
     if isinstance(returned, Mapping) and returned and all(map(_is_series, returned.values())):
         lengths = {name: len(values) for name, values in returned.items()}
         if len(set(lengths.values())) > 1:
@@ -66,7 +95,8 @@ def _as_reports(returned: object) -> Iterable[object]:
 def checked_reports(returned: object) -> Iterator[dict[str, float]]:
     """Yield each report of `train` as a dict of floats, checking that all have the same names.
 
-    `returned` may be a generator or a list of dicts, a dict of lists, or one dict.
+    `returned` may be a generator or a list of dicts, a dict of lists, one dict, or the
+    `log_history` of a `Trainer`.
     """
     names: set[object] = set()
     for number, report in enumerate(_as_reports(returned), 1):

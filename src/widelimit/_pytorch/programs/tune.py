@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from widelimit._copies.digest import digest
 from widelimit._copies.estimates import BestOf
 from widelimit._copies.forecast import Forecast
 from widelimit._copies.records import as_arrays
-from widelimit._copies.search import Search, Standing
-from widelimit._errors import InputError, RegimeWarning, warn
+from widelimit._copies.search import Search, Standing, note_of_failures, text_of
+from widelimit._errors import InputError
 from widelimit._pytorch.narrow.real_model import Build
 from widelimit._pytorch.programs.forecast import Options, runner_for, scores_of
-from widelimit._pytorch.programs.reports import HIGH_RATE, is_loss
+from widelimit._pytorch.programs.origins import origin_of
 from widelimit._pytorch.programs.widths import Widths
 from widelimit._results.ranking import GridCandidate, GridRanking
 from widelimit._results.scores import Scores
@@ -97,25 +98,30 @@ def tune_program(
 ) -> GridRanking:
     for_build, for_train = _keys_for(build, train, list(grid))
     name, sign = best_of
-    if (HIGH_RATE.search(name.lower()) and sign > 0) or (is_loss(name) and sign < 0):
-        warn(
-            RegimeWarning,
-            f"This ranks the {'lowest' if sign > 0 else 'highest'} {name!r} first. For the "
-            "reverse, give " + named("maximize", sign > 0) + ".",
-            "maximize",
-        )
+    code = digest(build, train) if options.store else ""
     runners, tables, widths = [], [], {}
+    unbuilt: list[tuple[dict[str, Any], Exception]] = []
     for places in itertools.product(*(range(len(values)) for values in grid.values())):
         chosen = dict(zip(grid, places, strict=True))
         params = {key: grid[key][place] for key, place in chosen.items()}
         model = tuple(chosen.get(key) for key in ("width", *for_build))
-        if model not in widths:
-            own_build = functools.partial(build, **{key: params[key] for key in for_build})
-            widths[model] = Widths(own_build, params.get("width", width), options.copies)
+        own_build = functools.partial(build, **{key: params[key] for key in for_build})
         own_train = functools.partial(train, **{key: params[key] for key in for_train})
-        runners.append(runner_for(widths[model], own_train, options, in_search=True))
-        tables.append(params)
+        try:
+            if model not in widths:
+                widths[model] = Widths(own_build, params.get("width", width), options.copies)
+            runner = runner_for(widths[model], own_train, options, in_search=True)
+        except Exception as error:
+            unbuilt.append((params, error))
+        else:
+            runners.append(runner)
+            tables.append(params)
+    if not runners:
+        raise unbuilt[0][1]
     search = Search(runners, tables, best_of, options.timer)
+    if options.store:
+        origins = [origin_of(each, code, own) for each, own in zip(runners, tables, strict=True)]
+        search.keep_in(options.store, origins)
 
     def ranking(ranked: Sequence[Standing], notes: Sequence[str]) -> GridRanking:
         leader, candidates = search.forecasts[ranked[0].place], []
@@ -123,9 +129,12 @@ def tune_program(
             forecast, scores = search.forecasts[each.place], None
             if each.one_run:
                 scores = _scores_of_first_run(forecast, leader)
-            elif not each.diverged:
+            elif not each.lost:
                 scores = scores_of(forecast)
-            candidates.append(GridCandidate(tables[each.place], scores, each.dropped))
+            candidates.append(GridCandidate(tables[each.place], scores, each.dropped, each.error))
+        candidates += [GridCandidate(own, None, error=text_of(error)) for own, error in unbuilt]
+        failed = [(each.params, each.error) for each in candidates if each.error]
+        notes = [*notes, *note_of_failures(failed, list(grid))]
         if (best := candidates[0].scores) is not None:
             notes = [*notes, *best.notes, *_note_of_wide_bar(best, best_of, leader.runner.wide_bar)]
         return GridRanking(tuple(candidates), name, sign < 0, tuple(notes), search.cost(ranked[0]))
