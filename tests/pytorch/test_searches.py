@@ -14,7 +14,7 @@ from widelimit._pytorch.programs.directions import blow_up, sign_of
 from widelimit._pytorch.programs.reports import checked_reports
 
 torch = pytest.importorskip("torch")
-from widelimit._pytorch.programs.program import Program  # noqa: E402
+from widelimit._pytorch.programs.runner import ProgramRunner  # noqa: E402
 
 nn = torch.nn
 pytestmark = pytest.mark.filterwarnings(
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 X = torch.randn(160, 6, generator=torch.Generator().manual_seed(0))
 Y = torch.sin(X[:, :1]) + X[:, 1:2] * X[:, 2:3] / 2
-QUICK = {"copies": [32, 64], "rtol": 0.9}
+QUICK = {"copies": {32: 2, 64: 1}}
 
 
 @pytest.fixture(autouse=True)
@@ -37,14 +37,13 @@ def in_empty_folder_on_one_thread(tmp_path, monkeypatch):
 @pytest.fixture
 def made(monkeypatch):
     """The whole runs that were made."""
-    run, made = Program.run, []
+    run, made = ProgramRunner.run, []
 
-    def counted(self, which, *others):
-        found = run(self, which, *others)
-        made.append(which)
-        return found
+    def counted(self, wanted):
+        made.extend(wanted)
+        return run(self, wanted)
 
-    monkeypatch.setattr(Program, "run", counted)
+    monkeypatch.setattr(ProgramRunner, "run", counted)
     return made
 
 
@@ -193,12 +192,12 @@ def test_a_search_stops_at_its_limit_with_what_it_has(monkeypatch):
 
     def slowing(model, lr):
         for report in train(model, lr):
-            clock.now += 50 if lr < 1e-4 and len(model[0].bias) > 32 else 1
+            clock.now += 50 if lr < 1e-4 and len(model[0].bias) == 64 else 1
             yield report
 
-    found = tune(slowing, [1e-5, 2e-5, 3e-4], seconds=80)
+    found = tune(slowing, [1e-5, 2e-5, 3e-4], seconds=100)
     assert found.best.params == {"lr": 3e-4}
-    assert clock.now < 80 + 50
+    assert clock.now < 100 + 50
     assert "The time ran out, with 1 of 3" in repr(found)
 
 
@@ -224,6 +223,13 @@ def test_a_store_serves_the_same_program_only(made):
     with pytest.raises(wl.InputError, match="another program"):
         forecast(lambda model: train(model, 1e-3), store="runs.jsonl")
     assert (Path("runs.jsonl").read_bytes(), made) == (before, [])
+
+
+def test_a_forecast_that_the_clock_planned_is_found_whole(made):
+    first = forecast(train, copies=None, store="runs.jsonl")
+    made.clear()
+    again = forecast(train, copies=None, store="runs.jsonl")
+    assert (again["test_loss"].tolist(), made) == (first["test_loss"].tolist(), [])
 
 
 def test_the_first_losses_show_a_change_that_no_code_does(monkeypatch):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._copies.records import Record, Run
+from widelimit._copies.records import ANY_WIDTH, Record, Run
 from widelimit._errors import InputError
 from widelimit._runtime import log
 from widelimit._wording import named
@@ -32,7 +32,11 @@ MakeRuns = Callable[[Sequence[Run]], Iterator[Record]]
 
 
 class Entry(NamedTuple):
-    """One line of a store: a record, and the fields of its `Origin`."""
+    """One line of a store: a record, and the fields of its `Origin`.
+
+    Attributes:
+        any_width: Whether it was a first run, whose width the runner chose.
+    """
 
     program: str
     digest: str
@@ -40,6 +44,12 @@ class Entry(NamedTuple):
     seed: int
     real_width: int
     record: Record
+    any_width: bool = False
+
+    def by_request(self) -> dict[Run, Record]:
+        """Return its record under each run that it answers."""
+        chosen = [Run(ANY_WIDTH, self.record.number)] if self.any_width else []
+        return dict.fromkeys([self.record.run, *chosen], self.record)
 
 
 @dataclass(frozen=True)
@@ -169,7 +179,7 @@ class StoredRuns:
         by_digest: dict[str, dict[Run, Record]] = defaultdict(dict)
         for entry in self._store.entries:
             if entry.record.settings == self._settings and self._origin.starts_like(entry):
-                by_digest[entry.digest][entry.record.run] = entry.record
+                by_digest[entry.digest] |= entry.by_request()
         self._ready, self._is_read = by_digest.pop(self._origin.digest, {}), True
         for records in by_digest.values():
             scored = [each for each in records.values() if each.scores]
@@ -178,7 +188,7 @@ class StoredRuns:
             witness = min(scored, key=lambda each: (each.run not in self._ready, each.run))
             [again] = self.records([witness.run], make)
             if _same_scores(witness, again):
-                self._ready = records | self._ready
+                self._ready |= records
             else:
                 log.info("%d stored runs are of a program that has since changed", len(records))
 
@@ -190,6 +200,7 @@ class StoredRuns:
         fields = origin.program, origin.digest, origin.first_losses, origin.seed, origin.real_width
         yield from [self._ready[run] for run in wanted if run in self._ready]
         for record in make(missing) if missing else ():
-            self._ready[record.run] = record
-            self._store.append(Entry(*fields, record._replace(settings=self._settings)))
+            own = record._replace(settings=self._settings)
+            self._store.append(entry := Entry(*fields, own, record.run not in missing))
+            self._ready |= entry.by_request()
             yield record

@@ -31,7 +31,7 @@ def _first_losses(program: Program, width: int) -> list[float]:
 
 def origin_of(runner: ProgramRunner, code: str, params: Mapping[str, object]) -> Origin:
     """Describe a candidate's program. `code` is the `digest` of the user's two functions."""
-    program = runner.program
+    program = runner.untraced
     layers = digest(" ".join(program.real.shapes))
     return Origin(
         f"{name_of(program.build)} and {name_of(program.train)}, with layers {layers}",
