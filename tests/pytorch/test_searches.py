@@ -1,5 +1,6 @@
 """Programs that write files, fail, blow up or are interrupted, and their stores."""
 
+import itertools
 import os
 import signal
 import time
@@ -188,7 +189,8 @@ def test_what_is_no_blow_up(series):
 
 def test_a_search_stops_at_its_limit_with_what_it_has(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(time, "perf_counter", lambda: clock.now)
+    ticks = itertools.count(0, 1e-6)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock.now + next(ticks))
 
     def slowing(model, lr):
         for report in train(model, lr):
