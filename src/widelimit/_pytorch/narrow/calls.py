@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
@@ -17,8 +18,8 @@ Slot: TypeAlias = int | str  # an argument's position or keyword
 Site: TypeAlias = tuple[str, str, int, int, int]  # see `site_of`
 Place: TypeAlias = tuple[str, int]  # a file and a line
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_TORCH_LAYERS = _TORCH + os.sep.join(["nn", "modules", ""])
+_TORCH, _TORCH_LAYERS = (f"{Path(each.__file__).parent}{os.sep}" for each in (torch, torch.nn))
+_PLUMBING_OF_LAYERS = torch.nn.functional.__file__, torch.nn.modules.module.__file__
 _OPERATORS = {"truediv": "div", "true_divide": "div", "multiply": "mul", "divide": "div"}
 
 
@@ -81,8 +82,9 @@ def calling_frame(frame: FrameType) -> FrameType:
     """
     while frame.f_back:
         code = frame.f_code
-        in_torch = code.co_filename.startswith(_TORCH)
-        is_plumbing = in_torch and not code.co_filename.startswith(_TORCH_LAYERS)
+        file = code.co_filename
+        is_layer = file.startswith(_TORCH_LAYERS) and file not in _PLUMBING_OF_LAYERS
+        is_plumbing = file.startswith(_TORCH) and not is_layer
         if not is_plumbing and code.co_name != "__torch_function__":
             break
         frame = frame.f_back
@@ -112,4 +114,4 @@ def site_of(frame: FrameType) -> Site:
 def _site(file: str, code: CodeType, instruction: int) -> Site:
     _, line, start, end = next(itertools.islice(code.co_positions(), instruction // 2, None))
     within = (line or 0) - code.co_firstlineno
-    return os.path.basename(file), code.co_qualname, within, start or 0, end or 0
+    return Path(file).name, code.co_qualname, within, start or 0, end or 0

@@ -190,7 +190,7 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
     """While it is entered, it adds the calls that are made outside optimisers to its `trace`.
 
     Attributes:
-        first_call: The first call to the model or a part of it.
+        first_call: The first call to the model, or failing that, to a part of it.
         only_scoring: Whether to pass over the calls that are made with gradients on.
     """
 
@@ -229,12 +229,15 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
 
     def _note_first_call(self, frame: FrameType | None) -> None:
         """Read it from the stack, since a hook would be saved and copied with the model."""
+        outermost = None
         while frame:
             if frame.f_code.co_name == "_call_impl":
                 own = frame.f_locals
                 if (name := self._modules.get(id(own["self"]))) is not None:
-                    self.first_call = ModelCall(name, own["args"], own["kwargs"])
+                    outermost = ModelCall(name, own["args"], own["kwargs"])
             frame = frame.f_back
+        if outermost and not (self.first_call and outermost.name):
+            self.first_call = outermost
 
     def _origin_of_result(self, call: Call, result: Tensor) -> Origin:
         operands = [(tensor, self._origin(tensor)) for _, tensor in call.tensors()]
@@ -277,7 +280,7 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
             if isinstance(value, float | int) and math.isfinite(value)
         }
         first, owner = results[0], self._owner(frame)
-        if owner and not self.first_call:
+        if owner and (not self.first_call or self.first_call.name):
             self._note_first_call(frame)
         self.trace.events.append(
             Event(
