@@ -389,7 +389,7 @@ def test_wrappers_that_replace_or_share_parameters_are_refused():
     with pytest.raises(wl.InputError, match="DataParallel cannot replicate"):
         model._replicate_for_data_parallel()
     model.hidden.weight = nn.Parameter(model.hidden.weight.detach())
-    with pytest.raises(wl.InputError, match="'hidden.weight' was replaced"):
+    with pytest.raises(wl.InputError, match=r"'hidden\.weight' was replaced"):
         model(X)
 
 
@@ -404,7 +404,7 @@ def test_weights_that_fit_the_real_width_only_are_refused(how):
         model.load_state_dict(fitting, strict=False, assign=how == "assigned")
         return model
 
-    with pytest.raises(wl.InputError, match="build loads .* fit the real width only"):
+    with pytest.raises(wl.InputError, match=r"build loads .* fit the real width only"):
         narrow(build, WIDTH, TO)
 
 
