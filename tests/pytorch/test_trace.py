@@ -222,6 +222,25 @@ def test_a_sum_in_the_scoring_alone_follows_the_one_in_training():
     assert losses(traced(Net, loop))[0] == pytest.approx(48 * WIDTH)
 
 
+@pytest.mark.parametrize("foreach", [False, True])
+def test_clipping_by_value_limits_what_the_optimiser_sees(foreach):
+    def loop(model):
+        optimizer = torch.optim.SGD(model.parameters(), 1.0)
+        for _ in range(2):
+            before = model.hidden.weight.detach().clone()
+            F.mse_loss(model(X), Y).backward()
+            nn.utils.clip_grad_value_(model.parameters(), 1e-5, foreach=foreach)
+            optimizer.step()
+            yield {"loss": (model.hidden.weight - before).abs().max().item() * model.d / WIDTH}
+
+    np.testing.assert_allclose(losses(traced(Net, loop)), 1e-5, rtol=0.01)
+
+
+def test_a_first_call_that_cannot_be_traced_is_refused():
+    with pytest.raises(wl.InputError, match="its inputs must fit any of them"):
+        narrow(lambda d: nn.Linear(d, 3), WIDTH, TO)(torch.ones(2, TO))
+
+
 def weight_normed(d):
     model = Net(d)
     for layer in model.first, model.hidden, model.last:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +47,8 @@ def moved(value: object, device: torch.device | str) -> object:
     if type(value) in (list, tuple):
         assert isinstance(value, list | tuple)
         return type(value)(moved(each, device) for each in value)
+    with suppress(Exception):  # such as a cache, to which a call would add
+        return copy.deepcopy(value)
     return value
 
 

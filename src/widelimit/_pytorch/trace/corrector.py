@@ -21,7 +21,7 @@ from widelimit._pytorch.narrow.calls import Call, calling_frame, name_of, site_o
 from widelimit._pytorch.narrow.layers import Layout, TiedReadout, find_layout, paired_dropout
 from widelimit._pytorch.narrow.model import embeddings_of, replace_forward, wide_channels
 from widelimit._pytorch.narrow.pairs import repeated_in_pairs
-from widelimit._pytorch.narrow.steps import STEPPING
+from widelimit._pytorch.narrow.steps import STEPPING, UNITS, beside
 from widelimit._pytorch.trace.operations import FUNCTIONAL_DROPOUTS
 from widelimit._pytorch.trace.rules import Corrections, Key, Rule, marks_of
 from widelimit._stored import Stored
@@ -78,6 +78,7 @@ class Corrector(Stored):
         uses = list(uses_in(copy))
         names = {rule.parameter for rule in rules if rule.parameter}
         self._scales = {name: (axes[name].to_real_size, axes[name].r_in) for name in names}
+        self._parameters = [each for each in copy.parameters() if hasattr(each, UNITS)]
         self._channels = wide_channels(uses, axes)
         self._layouts: dict[tuple[Key, int], Layout] = {}
         self._nearest: dict[tuple[Key, tuple[float, ...]], list[tuple[Rule, ...]]] = {}
@@ -131,6 +132,20 @@ class Corrector(Stored):
         dropped = paired_dropout(x, rate, own_axes, self._layouts[key, x.ndim])
         return x.copy_(dropped) if call.arguments.get("inplace") else dropped
 
+    def _clip(self, call: Call) -> object:
+        """Clamp each gradient in place. Its entries are 1/√(r_in·r_out) times the real ones."""
+        given = call.arguments[0]
+        graded = (each for each in self._parameters if each.grad is not None)
+        units = {each.grad.data_ptr(): getattr(each, UNITS) for each in graded}
+        for gradient in [given] if isinstance(given, Tensor) else given:
+            own = units.get(gradient.data_ptr())
+            factor = beside((own.r_in * own.r_out) ** 0.5, gradient) if own else 1.0
+            call.arguments[0] = gradient if gradient is given else [gradient]
+            gradient.mul_(factor)
+            call.run()
+            gradient.div_(factor)
+        return given
+
     def corrected(self, key: Key, call: Call) -> Any:
         """Make a call, as the real model would have."""
         if key not in self._cases:
@@ -158,6 +173,8 @@ class Corrector(Stored):
                     shifts.append(self._readouts[rule.parameter].offset_logits(operand))
                 case "dropout":
                     run = functools.partial(self._dropout, key, call, operand)
+                case "clip":
+                    run = functools.partial(self._clip, call)
                 case "recurrent":
                     run = functools.partial(_recurrent_by_layers, call)
         result = run()

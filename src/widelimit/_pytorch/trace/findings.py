@@ -39,6 +39,7 @@ ATTENTION = "scaled_dot_product_attention"
 SPLITS = {"split", "split_with_sizes", "chunk", "unbind", "tensor_split"}
 # Changes of a weight in place that mean something else in a copy's units.
 NOT_IN_ANY_UNITS = re.compile(r"^(_foreach_)?(clamp|clip|renorm|sign|round)\w*_$")
+CLIPS = re.compile(r"^(_foreach_)?(clamp|clip)\w*_$")
 ADDITIONS = re.compile(r"^(_foreach_)?(add|sub|addcmul|addcdiv)_$|^i(add|sub)$")
 MANY_ENTRIES = 64  # of a random constant, from which its size shows its power
 ROUGHLY = 0.15  # how far that power may lie from a multiple of 1/2
@@ -51,6 +52,7 @@ DESCRIPTIONS = {
     "weight": "{name} measures weights, and sees them at their real size",
     "direction": "{name} divides weights by their norm, and takes the real norm",
     "tied": "{name} uses the embedding {parameter!r} as a readout, and is scaled as one",
+    "clip": "{name} clips gradients by value, and its limits are put in the copy's units",
     "table": "{name} takes a table or noise along a wide axis, whose entries are repeated in pairs",
     "dropout": "{name} drops wide units, which share their masks in pairs",
     "recurrent": "{name} drops wide units between its layers, which share their masks in pairs",
@@ -260,10 +262,17 @@ class _Findings:
                 yield Rule("weight", each.slot, parameter=name)
 
     def _check_change_in_place(self, event: Event) -> None:
-        name = event.operands[0].origin.parameter if event.operands else None
-        if not (name and self._comparison.wide_axes(name)):
+        changed = event.operands[0].origin
+        name, others = changed.parameter, [each.origin.kind for each in event.operands if each.slot]
+        if changed.kind == "gradient" and "weight" in others and ADDITIONS.search(event.name):
+            raise refusal(
+                event.place,
+                f"{event.name} adds weights to their gradients",
+                "Use the optimiser's weight_decay, or a penalty in the loss.",
+                "train",
+            )
+        if not (name and changed.is_view and self._comparison.wide_axes(name)):
             return
-        others = [each.origin.kind for each in event.operands if each.slot != 0]
         adds_other_units = ADDITIONS.search(event.name) and set(others) != {"weight"}
         if adds_other_units or "gradient" in others or NOT_IN_ANY_UNITS.search(event.name):
             raise refusal(
@@ -291,8 +300,10 @@ class _Findings:
 
     def _rules_at(self, place: int, call: Aligned) -> list[Rule]:
         event = call.event
-        if event.name.endswith("_") or event.name in ("iadd", "isub"):
+        if event.operands and (event.name.endswith("_") or event.name in ("iadd", "isub")):
             self._check_change_in_place(event)
+        if event.kind == "gradient" and CLIPS.search(event.name) and event.shape:
+            return [Rule("clip")]
         rules = [*_number_rules(call, self._comparison.widths), *_pairing_rules(call)]
         rules += self._weight_rules(place, event)
         # A copy's gradients have the real norm already.

@@ -76,8 +76,16 @@ class PlainBuilds(Stored):
                 order = torch.randperm(parameter.numel(), device=parameter.device)
                 parameter.data = parameter.data.flatten()[order].view_as(parameter)
             recorder = Recorder(model, width)
-            for training in True, False:
-                recorder.try_replay(moved_call(call, like.device), training)
+            errors = [
+                recorder.try_replay(moved_call(call, like.device), on) for on in (True, False)
+            ]
+        # A part's inputs may be wide, and then fit no other build. The model's own must fit all.
+        if all(errors) and not call.name:
+            raise InputError(
+                f"The copy's first call fails on build({width}), with {errors[0]!r}. It is traced "
+                "on plain builds of several widths, so its inputs must fit any of them.",
+                argument="build",
+            ) from errors[0]
         return recorder.trace
 
     def corrections(self, call: ModelCall, like: Tensor) -> Corrections:

@@ -6,7 +6,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
@@ -51,12 +51,14 @@ class Origin(NamedTuple):
         event: The place in the trace of the call that gave it.
         parameter: The name of the parameter in which it is linear, if it is.
         axes: For each axis of a weight, the parameters' axes that it runs along.
+        is_view: Whether it shares that parameter's memory.
     """
 
     kind: Kind
     event: int | None = None
     parameter: str | None = None
     axes: WeightAxes = ()
+    is_view: bool = False
 
 
 class Operand(NamedTuple):
@@ -203,7 +205,7 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         declared = {}
         for use in first_uses(uses_in(model)):
             axes = tuple(frozenset([(use.name, axis)]) for axis in range(use.parameter.ndim))
-            self._origins[use.parameter] = Origin("weight", None, use.name, axes)
+            self._origins[use.parameter] = Origin("weight", None, use.name, axes, is_view=True)
             if (inputs := declared_inputs(use)) is not None:
                 declared[use.name] = inputs
         for buffer in model.buffers():
@@ -258,7 +260,8 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         is_square = name in ("mul", "div") and len(weights) > 1
         is_linear = name in LINEAR or name in OF_THE_FIRST or _is_view(result, weights[0][0])
         parameter = weights[0][1].parameter if is_linear and not is_square else None
-        return Origin("weight", event, parameter, _axes_of_weight(call, result, weights))
+        is_view = weights[0][1].is_view and _is_view(result, weights[0][0])
+        return Origin("weight", event, parameter, _axes_of_weight(call, result, weights), is_view)
 
     def _record(self, call: Call, results: list[Tensor], frame: FrameType) -> None:
         key = call.name, site_of(frame)
@@ -343,7 +346,10 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         with torch.set_grad_enabled(training), self.recording():
             module(*call.arguments, **call.keywords)
 
-    def try_replay(self, call: ModelCall, training: bool) -> None:
-        """Record as much of a call as runs, since it may need values, or the other mode."""
-        with suppress(Exception):
+    def try_replay(self, call: ModelCall, training: bool) -> Exception | None:
+        """Record as much of a call as runs, and return its error. It may need the other mode."""
+        try:
             self.replay(call, training)
+        except Exception as error:  # whatever the user's code raises
+            return error
+        return None

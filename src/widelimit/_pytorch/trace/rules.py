@@ -20,6 +20,7 @@ Action: TypeAlias = Literal[
     "weight",  # show a weight at its real size
     "direction",  # a weight over its norm: put the result in the copy's units
     "tied",  # a product with an embedding's table: add what a tied readout adds
+    "clip",  # clamp gradients at limits in their own units
     "table",  # repeat a constant's entries in pairs
     "dropout",  # share masks between pairs
     "recurrent",  # the same, between a recurrent network's layers
