@@ -227,8 +227,14 @@ class Caching(torch.utils.data.Dataset):
 @pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
 def test_a_loaders_workers_are_redirected_even_in_a_daemon(work, monkeypatch):
     monkeypatch.setitem(vars(multiprocessing.current_process())["_config"], "daemon", True)
+    spawn = multiprocessing.get_context("spawn")
+    monkeypatch.setattr(multiprocessing.context._default_context, "_actual_context", spawn)
+
+    class Local(Caching):
+        """Like a class of the user's script on a Dask worker, it cannot be pickled."""
+
     with protected(0):
-        [batch] = torch.utils.data.DataLoader(Caching(), num_workers=1)
+        [batch] = torch.utils.data.DataLoader(Local(), num_workers=1)
         assert (batch.sum(), Path("log.txt").read_text()) == (2, "from a worker")
     assert multiprocessing.current_process().daemon
 

@@ -95,6 +95,20 @@ def restore_environment(before: Mapping[str, str | None]) -> None:
             os.environ[name] = value
 
 
+def _allow_children(undo: ExitStack) -> None:
+    """Let a Dask worker start a DataLoader's workers as the user's own process would.
+
+    It is a daemon, which may start none. And it was spawned, so it would spawn them too, which
+    fails for the classes of the user's script.
+    """
+    options = vars(multiprocessing.current_process())["_config"]
+    undo.callback(options.update, daemon=True)
+    options["daemon"] = False
+    method = multiprocessing.get_start_method(allow_none=True)
+    undo.callback(multiprocessing.set_start_method, method, force=True)
+    multiprocessing.set_start_method(None, force=True)
+
+
 @contextmanager
 def own_process_state() -> Iterator[None]:
     """Start with gradients on, and afterwards put back every setting that has changed."""
@@ -103,10 +117,7 @@ def own_process_state() -> Iterator[None]:
             undo.callback(_restore_setting, setting, _read(setting[0]))
         for table in _global_hooks():
             undo.callback(_restore_hooks, table, dict(table))
-        # A Dask worker is a daemon, which may not start a DataLoader's workers.
-        options = vars(multiprocessing.current_process())["_config"]
-        if options.get("daemon"):
-            undo.callback(options.update, daemon=True)
-            options["daemon"] = False
+        if multiprocessing.current_process().daemon:
+            _allow_children(undo)
         with torch.inference_mode(False), torch.enable_grad():
             yield
