@@ -95,21 +95,20 @@ def programs():
 
 
 def _ten_programs(kind):
-    missed, unexcused = [], []
+    missed, outside = [], []
     for name, real in some(real_runs.saved(kind), 1):
         program = _warmed_up(name)
-        took, scores, warned = _forecast(program, program.width, 0)
+        _, scores, warned = _forecast(program, program.width, 0)
         gap, inside = _worst_gap(scores["test_loss"], real), _inside(scores, real)
         if gap > 10 and name not in HUGGING_FACE:
             missed.append(name)
-            if not (warned and inside.all()):
-                unexcused.append(name)
+        if not inside.all():
+            outside.append(name)
         detail = f"plain model {_plain_gap(program, real):.0f}%; {inside.sum()} of {len(inside)} "
-        detail += f"inside the bar; {seconds(took)}{'; warned' if warned else ''}"
+        detail += f"inside the bar; {scores.cost}{'; warned' if warned else ''}"
         yield Row(f"{name}: worst test loss, in %", gap, "<= 10", detail)
     yield Row("Of the ten, those that miss 10%", len(missed), "<= 2", ", ".join(missed))
-    what = "Those that miss without both a warning and a bar that holds"
-    yield Row(what, len(unexcused), "<= 0", ", ".join(unexcused))
+    yield Row("Those whose bar does not hold everywhere", len(outside), "<= 0", ", ".join(outside))
 
 
 def further_programs():
@@ -133,6 +132,10 @@ def far_wider_program():
     yield Row(
         f"{what}: worst of the last three epochs, in %", np.abs(gaps[-3:]).max(), "<= 10", detail
     )
+    outside = np.abs(scores["test_loss"] - FAR_TEST_LOSS) > scores.error_bar["test_loss"]
+    yield Row(f"{what}: epochs outside their bar", outside.sum(), "<= 0")
+    factor = max(scores.cost.real_seconds / one_run, one_run / scores.cost.real_seconds)
+    yield Row(f"{what}: factor by which real_seconds is off", factor, "<= 1.5")
 
 
 def tune_programs():

@@ -130,6 +130,9 @@ def _named_cases(kind, seeds):
                 for each in outcomes
             ]
         everything += outcomes
+        if name == "mixture":
+            outside = sum(not each.inside["test_loss"].all() for each in outcomes)
+            yield Row("mixture: forecasts whose test loss is outside its bar", outside, "<= 0")
         over_time[name] = _time_over_allowance(kind, name, outcomes)
         if name in GAINS:
             one_run, times = seconds_of_real_run(kind, name), [each.seconds for each in outcomes]

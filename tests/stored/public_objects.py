@@ -190,6 +190,9 @@ OBJECTS |= {
     "torch ranking": lambda: wl.pytorch.tune(
         image_model, train, grid={"lr": [1e-3, 1e20]}, **COPIES
     ),
+    "torch plan": lambda: wl.pytorch.Plan(
+        256, {8: 1, 16: 1}, 0.2, {8: 1.0, 16: 1.0, 256: 10.0}, ()
+    ),
     "torch recipe with a scheduler": scheduled_recipe,
     "torch copy of a language model": lambda: wl.pytorch.narrow(language_model, 64, 8),
     "torch copy of an image model": lambda: wl.pytorch.narrow(image_model, 64, 8),

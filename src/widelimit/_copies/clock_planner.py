@@ -19,7 +19,7 @@ FIRST_WIDTHS = 3
 # long as that is within these seconds.
 FIRST_SHARE, LONG_SHARE, SHORT_SHARE, SHORT_SECONDS = 0.25, 0.2, 0.8, 10.0
 # Far wider models do not need more than this many runs of a middling width, or else this share.
-AMPLE_RUNS, MIDDLING_WIDTH, AMPLE_SHARE = 25, 128, 0.01
+AMPLE_RUNS, MIDDLING_WIDTH, AMPLE_SHARE = 20, 128, 0.01
 NEARLY_FREE = 1.2  # wider copies are taken in any case if they cost no more than this factor
 NO_SAVING = 0.8  # of one real run, from which copies are not worth their error
 # A forecast turns to the real model only while it can end within this many real runs, or seconds.

@@ -46,7 +46,8 @@ class Trend(NamedTuple):
     Attributes:
         power, deviation: Those of a normal prior for a.
         spikes: Where runs scatter, training is near the edge of stability, and a wider model may
-            spike. The bend gains this many times the runs' relative variance.
+            spike. The bend gains this many times the runs' relative variance, and as much again
+            for each doubling up to the real width.
     """
 
     power: float
@@ -61,7 +62,7 @@ class Trend(NamedTuple):
 
 # In theory the gap falls as 1/w, and plain networks come near that. Long runs are limited by their
 # capacity, and fall more slowly.
-PLAIN_TREND, ANY_TREND = Trend(0.9, 0.2), Trend(0.65, 0.2, spikes=10)
+PLAIN_TREND, ANY_TREND = Trend(0.9, 0.2), Trend(0.65, 0.2, spikes=5)
 
 
 class Scale(NamedTuple):
@@ -209,7 +210,8 @@ def _at_real_width(
     value, variance, bend_variance = means[0], noise[:, 0, 0], np.zeros_like(unit)
     if len(widths) > 1:
         least_bend = np.square(unit) * (BEND_FLOOR**2 + allowance**2 / 4)
-        least_bend += np.square(trend.spikes * luck.variance / (unit + 1e-300))
+        scatter = np.maximum(luck.variance, local_mean(luck.variance, 2)) / (unit + 1e-300)
+        least_bend += np.square(trend.spikes * math.log2(2 * real / widths[-1]) * scatter)
         weights, bend_variance = _fitted_weights(
             means, noise, luck.jagged_share, widths, real, trend, least_bend
         )
@@ -256,6 +258,8 @@ def extrapolate(
         logs = np.log(means) + table / means - 1
         found = _at_real_width(logs, sizes, real_width, trend, np.ones(table.shape[2]), allowance)
         distance = np.exp(found.value)
+        # A bar in the logarithm reaches further above the value than below it.
+        found = found._replace(error_bar=found.error_bar * (1 + found.error_bar.clip(max=1) / 2))
         value = scale.origin + (distance if scale.origin <= scale.low else -distance)
         found = Estimate._make([value, *(distance * each for each in found[1:-1]), found.own_share])
     return found._replace(

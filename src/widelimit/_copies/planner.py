@@ -152,10 +152,13 @@ class Planner:
             if not counts or (unstable >= SURELY_UNSTABLE and too_dear):
                 return None
             return batch(counts, f"since a copy of width {unstable} diverged")
+        first = self._first_counts(*(min(each, in_time) for each in self._budgets()))
         if found is None:
-            counts = self._first_counts(*(min(each, in_time) for each in self._budgets()))
             cheaper = "real training is cheaper than copies"
-            return batch(counts, f"since {cheaper}" if len(counts) == 1 else "for a first trend")
+            return batch(first, f"since {cheaper}" if len(first) == 1 else "for a first trend")
+        # A search's earlier rounds had narrower copies, on which repeats would be wasted.
+        if not unstable and max(first) > max(done) and total(first) <= in_time:
+            return batch(first, "for a trend from wider copies")
         wider = [width for width in widths if width > max(done)]
         limit = most if found.bend > POOR_ABOVE else usual
         if (
