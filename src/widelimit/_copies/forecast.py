@@ -27,6 +27,7 @@ class CopyRunner(Runner):
         widths: Those that it can train, ascending.
         first_run: The run whose record shows what runs cost, if that is not known beforehand.
         trend: What is expected of the scores as copies widen.
+        affords_run_off: Whether its runs are so cheap that a search may add a round for a tie.
         scores_start: Whether its first report is from before training.
         wide_bar: The share of the score beyond which a typical error bar draws a warning.
         how_to_check: The words for the way to check a forecast.
@@ -36,6 +37,7 @@ class CopyRunner(Runner):
     widths: Sequence[int]
     first_run: Run | None = None
     trend: Trend
+    affords_run_off: bool = False
     scores_start: bool
     wide_bar: float
     how_to_check: str

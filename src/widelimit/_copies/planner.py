@@ -167,7 +167,9 @@ class Planner:
             and total({wider[0]: 1}) <= limit
         ):
             return batch({wider[0]: 1}, f"since a bend in the trend may be worth {found.bend:.1%}")
-        return batch(*repeats(done, found, self.rtol, self.cost, lambda each: total(each) <= usual))
+        # More than a whole forecast's effort is for a tie, however little one real run would show.
+        rtol = self.rtol or (DEFAULT_RTOL / 2 if self.effort > 1 else None)
+        return batch(*repeats(done, found, rtol, self.cost, lambda each: total(each) <= usual))
 
     def _first_counts(self, usual: float, most: float) -> dict[int, int]:
         """Return how many runs of each width to start with.

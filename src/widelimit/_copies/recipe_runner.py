@@ -84,6 +84,7 @@ class RecipeRunner(CopyRunner):
     """
 
     trend, scores_start, wide_bar, how_to_check = PLAIN_TREND, True, 0.5, TRAIN
+    affords_run_off = True
 
     def __init__(self, task: Task, rows: Rows, entropy: int, backend: str) -> None:
         self.task, self.real_width, self._directions = task, task.width, rows.directions

@@ -27,6 +27,8 @@ from widelimit._runtime.threads import OutOfTime
 FINALISTS = 3
 KEPT_SHARE = 1 / 3  # after the first round, unless more are surely hopeless
 FIRST_EFFORT, SECOND_EFFORT, FULL_EFFORT = 0.1, 0.4, 1.0  # shares of a whole forecast's budget
+# The two leaders get this effort if the first may still be behind by more than this share.
+RUN_OFF_EFFORT, TOLERABLE_LOSS = 3.0, 0.05
 # A candidate outside the kept share is dropped after one run if that is this far behind the best.
 HOPELESS_SHARE = 0.15
 EXPLODED = 3  # times the best loss, at which a higher rate counts as unstable
@@ -137,7 +139,7 @@ class Search:
         records = [each for each in forecast.records if each.effort < before]
         if found := forecast.estimate_from(len(records)):
             own, report = found.of(name), found.best_report(self._best_of)
-            final = records[-1].effort == FULL_EFFORT
+            final = records[-1].effort >= FULL_EFFORT
             score, bar = sign * float(own.value[report]), float(own.error_bar[report])
             return Standing(place, score, bar, final=final)
         if any(each.failure for each in records):
@@ -165,7 +167,7 @@ class Search:
         with progress(name, len(field), "candidates") as advance:
             for turn, place in enumerate(field):
                 # Each round before the last leaves half of the time for those that follow it.
-                time_share = (1 if effort == FULL_EFFORT else 0.5) / (len(field) - turn)
+                time_share = (1 if effort >= FULL_EFFORT else 0.5) / (len(field) - turn)
                 forecast = self.forecasts[place]
                 if not forecast.error and all(each.effort <= effort for each in forecast.records):
                     # Its records show a divergence.
@@ -197,11 +199,22 @@ class Search:
             final.update(field)
             if not (field := self._late_leaders(final)):
                 break
+        if not rtol and (field := self._run_off()):
+            self._round("Run-off", field, RUN_OFF_EFFORT, None)
         return [each._replace(final=each.final or each.place in final) for each in self._ranked()]
+
+    def _run_off(self) -> list[int]:
+        """Return the places of the two leaders, if choosing the wrong one could cost much."""
+        leaders = [each for each in self._ranked(RUN_OFF_EFFORT)[:2] if each.final]
+        if len(leaders) < 2 or not self.forecasts[leaders[0].place].runner.affords_run_off:
+            return []
+        best, rival = leaders
+        at_worst = math.hypot(best.bar, rival.bar) - (rival.score - best.score)
+        return [best.place, rival.place] if at_worst > TOLERABLE_LOSS * abs(best.score) else []
 
     def _late_leaders(self, final: Collection[int]) -> list[int]:
         """Return who leads on a rough estimate, now that the finalists are known better."""
-        ranked = self._ranked()
+        ranked = self._ranked(RUN_OFF_EFFORT)
         if ranked[0].one_run:  # all its betters have diverged
             return [each.place for each in ranked if each.one_run]
         return [place for place in _hopeful(ranked, 1) if place not in final]

@@ -66,7 +66,7 @@ class Program(NamedTuple):
     def traced(cls, widths: Widths, train: Train, entropy: int) -> Program:
         """Make the program, with the `adjustments` that its copies need."""
         plain = cls(widths.build, train, widths.real, entropy)
-        return plain._replace(trace=trace_program(plain, list(widths.shapes)))
+        return plain._replace(trace=trace_program(plain, widths.for_tracing))
 
     @property
     def adjustments(self) -> tuple[Adjustment, ...]:

@@ -40,9 +40,10 @@ class Widths:
             refusal = self._try(usual)
             if refusal and len(self.shapes) < 3:  # as with 12 heads, which divide no power of two
                 self._try([each for each in spare if each not in usual])
-            self.usual = list(self.shapes)
+            sound = list(self.shapes)
             if rejected := self._try([each for each in self.asked if each not in self.shapes]):
                 raise rejected
+        self.for_tracing = sound if len(sound) >= 3 else list(self.shapes)
         if refusal and len(self.shapes) < 2 and not self.fixed:
             raise InputError(
                 f"{refusal} List at least two in " + named("copies") + ".", argument="build"
