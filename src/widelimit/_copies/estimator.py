@@ -30,7 +30,7 @@ from widelimit._types import Array
 # The bend's standard deviation at the widest copy has three parts: the bend that the copies show, a
 # share of the gap that the trend leaves between that copy and N, and a share of the score.
 BEND_SHARE, BEND_FLOOR = 0.3, 0.012
-SEEN_BEND_SHARE = 2  # the bend that is yet to come, over that between the three widest
+SEEN_BEND_SHARE = 2  # the bend yet to come, over that between the three widest, if N is far
 BEND_POWER = 0.6  # it falls with the width to this power
 ROUGH_SHARE = 0.25  # of its variance, that is independent between one width and the next
 MISFIT = 0.04  # of its own gap, by which a width may miss the trend with no bearing on the power
@@ -189,7 +189,8 @@ def _fitted_weights(
     chances = _chances(means, noise + misfit, distances, jagged_share)
     size = least_bend + np.square(BEND_SHARE * gaps[:, widths < real][:, -1])
     if len(widths) > 2:
-        size += SEEN_BEND_SHARE**2 * _seen_bend(means, noise, chances.T @ _contrasts(distances))
+        to_come = SEEN_BEND_SHARE * (1 - widths[widths < real][-1] / real)
+        size += to_come**2 * _seen_bend(means, noise, chances.T @ _contrasts(distances))
     bend = size[:, None, None] * _bend_covariance(widths, real)
     by_power = _weights(noise + bend, distances)
     weights = np.einsum("pt,ptw->tw", chances, by_power)
