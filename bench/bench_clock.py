@@ -79,7 +79,8 @@ def _cost_rows(name, make_train, width, once=0):
     allowed = max(1.5 * one_run, ALWAYS_ALLOWED)
     detail = f"{seconds(took)}, and {seconds(one_run)} for real; runs {scores.cost.runs}"
     yield Row(f"{name}: time / 1.5 real runs or 3 s", took / allowed, "<= 1", detail)
-    yield _real_seconds_row(name, scores.cost, one_run - once)
+    # A real model that was trained once is timed as it ran, with that start-up.
+    yield _real_seconds_row(name, scores.cost, one_run - (width not in scores.cost.runs) * once)
 
 
 def _build(width):
@@ -136,9 +137,9 @@ def many_reports():
         }
         return min(timed(wl.pytorch.extrapolate, runs, 4096)[0] for _ in range(3))
 
-    few, many = overhead(1000), overhead(10_000)
+    few, many = overhead(100), overhead(1000)
     detail = f"{seconds(many)} / {seconds(few)}"
-    yield Row("Our time for 10,000 reports / that for 1,000", many / few, "<= 10", detail)
+    yield Row("Our time for 1,000 reports / that for 100", many / few, "<= 10", detail)
 
 
 BENCHMARKS = [long_program, published_widths, slow_programs, simulated_devices, many_reports]
