@@ -455,7 +455,7 @@ def test_a_train_that_does_not_yield_is_stopped_and_may_save_its_model():
 
     program = traced(lambda d: nn.Sequential(nn.Linear(6, d), Scaled(d, 3)), loop)
     assert len(steps) <= 6
-    assert program.first_steps(Run(TO, 0), lambda count: count == 4) == 4
+    assert len(losses(program)) == 50
 
 
 def test_hooks_on_the_step_and_an_interrupted_step_see_the_copys_own_weights():

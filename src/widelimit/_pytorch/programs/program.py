@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
@@ -22,7 +22,7 @@ from widelimit._pytorch.programs.directions import blow_up
 from widelimit._pytorch.programs.profile import Layer, widened
 from widelimit._pytorch.programs.reports import checked_reports
 from widelimit._pytorch.programs.tracer import Traced, trace_program
-from widelimit._pytorch.programs.watcher import EnoughSteps, Watcher
+from widelimit._pytorch.programs.watcher import Watcher
 from widelimit._pytorch.programs.widths import Widths
 from widelimit._pytorch.random_state import seed_everything
 from widelimit._pytorch.trace.corrector import correcting_a_run
@@ -97,23 +97,6 @@ class Program(NamedTuple):
         except Exception as error:
             error.add_note(f"widelimit: this came in train, on a model of width {width}.")
             raise
-
-    def first_steps(
-        self,
-        run: Run,
-        enough: Callable[[int], bool],
-        after_report: Callable[[], None] = lambda: None,
-    ) -> int:
-        """Train one model until `enough`, which gets the count after each step, returns True.
-
-        It stops a `train` that does not yield, too. Returns the number of steps that were taken.
-        """
-        with self._model(run) as (model, watcher):
-            watcher.enough = enough
-            with suppress(EnoughSteps), self.training(model, watcher, run.width) as returned:
-                for _ in checked_reports(returned):
-                    after_report()
-        return watcher.steps
 
     @contextmanager
     def _model(self, run: Run) -> Iterator[tuple[nn.Module, Watcher]]:
