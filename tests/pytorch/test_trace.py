@@ -451,7 +451,8 @@ def test_a_train_that_does_not_yield_is_stopped_and_may_save_its_model():
 
     def loop(model):
         torch.save(model, io.BytesIO())
-        return list(train(model, after_step=steps.append, count=50))
+        optimizer = torch.optim.SGD(model.parameters(), 1e-7)
+        return list(train(model, lambda _: optimizer, after_step=steps.append, count=50))
 
     program = traced(lambda d: nn.Sequential(nn.Linear(6, d), Scaled(d, 3)), loop)
     assert len(steps) <= 6
