@@ -46,8 +46,8 @@ class Trend(NamedTuple):
     Attributes:
         power, deviation: Those of a normal prior for a.
         spikes: Where runs scatter, training is near the edge of stability, and a wider model may
-            spike. The bend gains this many times the runs' relative variance, and as much again
-            for each doubling up to the real width.
+            spike. The bend gains this many times the runs' relative variance for each doubling
+            from the widest copy to the real width.
     """
 
     power: float
@@ -62,7 +62,7 @@ class Trend(NamedTuple):
 
 # In theory the gap falls as 1/w, and plain networks come near that. Long runs are limited by their
 # capacity, and fall more slowly.
-PLAIN_TREND, ANY_TREND = Trend(0.9, 0.2), Trend(0.65, 0.2, spikes=5)
+PLAIN_TREND, ANY_TREND = Trend(0.9, 0.2), Trend(0.65, 0.2, spikes=7)
 
 
 class Scale(NamedTuple):
@@ -211,12 +211,13 @@ def _at_real_width(
     value, variance, bend_variance = means[0], noise[:, 0, 0], np.zeros_like(unit)
     if len(widths) > 1:
         least_bend = np.square(unit) * (BEND_FLOOR**2 + allowance**2 / 4)
-        scatter = np.maximum(luck.variance, local_mean(luck.variance, 2)) / (unit + 1e-300)
-        least_bend += np.square(trend.spikes * math.log2(2 * real / widths[-1]) * scatter)
         weights, bend_variance = _fitted_weights(
             means, noise, luck.jagged_share, widths, real, trend, least_bend
         )
         variance = _variance_of(weights, noise)
+        # A spike at the real width leaves no trace in the copies' trend, so it moves no weights.
+        scatter = np.maximum(luck.variance, local_mean(luck.variance, 2)) / (unit + 1e-300)
+        bend_variance += np.square(trend.spikes * math.log2(real / widths[-1]) * scatter)
         # One width, usually the narrowest, has the most runs. The step from it rests on few, but it
         # changes more slowly over training than the score does.
         anchor = int(np.diagonal(covariance).round(9).argmin())
