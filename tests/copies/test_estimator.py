@@ -79,7 +79,7 @@ def test_with_no_repeat_the_reports_show_the_scatter(counts, luck, rng):
 
 
 def test_the_bar_allows_for_spikes_where_runs_scatter(rng):
-    calm, wild = (runs(rng, np.ones(8), shared=0, own=luck) for luck in (0.01, 0.15))
+    calm, wild = (runs(rng, np.ones(8), shared=0, own=luck) for luck in (0.01, 0.08))
     for made, least, most in (calm, 0.99, 1.05), (wild, 1.3, 5):
         bars = [
             extrapolate(made, REAL, POSITIVE, trend).error_bar.mean()

@@ -48,11 +48,13 @@ class Trend(NamedTuple):
         spikes: Where runs scatter, training is near the edge of stability, and a wider model may
             spike. The bend gains this many times the runs' relative variance for each doubling
             from the widest copy to the real width.
+        least_bend: The share of the score that is allowed for the bend in any case.
     """
 
     power: float
     deviation: float
     spikes: float = 0.0
+    least_bend: float = 0.0
 
     def distances(self, widths: Array, real: int) -> Array:
         """Return what the gap is in proportion to, by power tried and by width."""
@@ -62,7 +64,7 @@ class Trend(NamedTuple):
 
 # In theory the gap falls as 1/w, and plain networks come near that. Long runs are limited by their
 # capacity, and fall more slowly.
-PLAIN_TREND, ANY_TREND = Trend(0.9, 0.2), Trend(0.65, 0.2, spikes=7)
+PLAIN_TREND, ANY_TREND = Trend(0.9, 0.2), Trend(0.65, 0.2, spikes=7, least_bend=0.0175)
 
 
 class Scale(NamedTuple):
@@ -218,6 +220,8 @@ def _at_real_width(
         # A spike at the real width leaves no trace in the copies' trend, so it moves no weights.
         scatter = np.maximum(luck.variance, local_mean(luck.variance, 2)) / (unit + 1e-300)
         bend_variance += np.square(trend.spikes * math.log2(real / widths[-1]) * scatter)
+        if widths[-1] < real:
+            bend_variance = np.maximum(bend_variance, np.square(trend.least_bend * unit))
         # One width, usually the narrowest, has the most runs. The step from it rests on few, but it
         # changes more slowly over training than the score does.
         anchor = int(np.diagonal(covariance).round(9).argmin())
@@ -249,6 +253,8 @@ def extrapolate(
     for run, values in scores.items():
         table[widths.index(run.width), column[run.number]] = values
     sizes = np.array(widths, float)
+    if math.isfinite(scale.high - scale.low):  # it is losses that spike, and not rates
+        trend = trend._replace(spikes=0)
     if scale.origin is None:
         unit = np.abs(np.nanmean(table[-1], axis=0))
         unit = np.maximum(unit, unit.mean())
