@@ -21,7 +21,8 @@ _generator = torch.Generator().manual_seed(0)
 X = torch.randn(384, 8, generator=_generator)
 Y = (X[:, :4] + X[:, 4:].square()).argmax(1)
 
-rough = pytest.mark.filterwarnings("ignore:At report")  # a few tiny copies give wide bars
+# A few tiny copies give wide bars.
+rough = pytest.mark.filterwarnings("ignore:At report", "ignore:The scores change so much")
 
 
 @pytest.fixture(autouse=True)
