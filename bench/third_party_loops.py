@@ -121,6 +121,11 @@ def _continue_text(model, optimizer, steps, reports):
     return fit(model, optimizer, batch_loss, lambda: loss(test), steps, reports)
 
 
+def train_encoder_decoder(model, steps=STEPS, reports=REPORTS, lr=2e-4):
+    optimizer = torch.optim.AdamW(model.parameters(), lr, fused=True)
+    return _continue_text(model, optimizer, steps, reports)
+
+
 def train_with_adafactor(model, steps=STEPS, reports=REPORTS, lr=1e-3):
     """Adafactor, with the settings that Hugging Face recommends for T5."""
     from transformers import Adafactor

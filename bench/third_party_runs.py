@@ -1,7 +1,8 @@
 """Real runs of the third-party models: python bench/third_party_runs.py [NAME ...]
 
 It gives each model as many steps as take a little over a minute on one thread, runs it once, and
-fills data/third_party_runs.json. With --again, it adds a run from another seed to those there.
+fills data/third_party_runs.json. With --draw SEED it does the same for four models drawn from the
+pool, in data/drawn_third_party_runs.json. The runs make no use of widelimit.
 """
 
 import argparse
@@ -13,10 +14,11 @@ import numpy as np
 import real_runs
 import torch
 from third_party_loops import REPORTS
+from third_party_pool import drawn
 from third_party_programs import PROGRAMS
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-AIM_SECONDS = 66
+LEAST_SECONDS, AIM_SECONDS = 60, 66
 SMALL_WIDTH = 128
 
 
@@ -76,26 +78,43 @@ def _real_run(program, seed):
     }
 
 
+def _first_run(program, steps):
+    """A few steps can misjudge the time, so a run that falls short is made again, with more."""
+    run = _real_run(with_steps(program, steps), seed=0)
+    if run["seconds"] < LEAST_SECONDS:
+        return _first_run(program, REPORTS * round(steps / REPORTS * AIM_SECONDS / run["seconds"]))
+    return {"width": program.width, "steps": steps, "seeds": 1, "runs": [run]}
+
+
 def record(kind, name, program, again):
     warm_up(program)
     if again:
         found = real_runs.saved(kind)[name]
+        found["runs"].append(_real_run(with_steps(program, found["steps"]), seed=found["seeds"]))
+        found["seeds"] += 1
     else:
-        steps = _steps_for_a_minute(program)
-        found = {"width": program.width, "steps": steps, "seeds": 0, "runs": []}
-    found["runs"].append(_real_run(with_steps(program, found["steps"]), seed=found["seeds"]))
-    found["seeds"] += 1
+        found = _first_run(program, _steps_for_a_minute(program))
     real_runs.save(kind, name, found)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(PROGRAMS)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="only these models")
     parser.add_argument("--again", action="store_true", help="add a run from another seed")
+    parser.add_argument("--draw", type=int, metavar="SEED", help="draw four from the pool")
     arguments = parser.parse_args()
+    if arguments.draw is None:
+        kind, programs = "third_party", PROGRAMS
+    else:
+        kind, programs = "drawn_third_party", drawn(arguments.draw)
+        if real_runs.saved(kind).keys() - programs.keys():
+            parser.error(f"data/{kind}_runs.json has another draw. Delete it to draw anew")
+        print("Drawn:", ", ".join(programs), flush=True)
+    if unknown := set(arguments.names) - programs.keys():
+        parser.error(f"{', '.join(sorted(unknown))}: choose among {', '.join(programs)}")
     torch.set_num_threads(1)
-    for name in arguments.names or PROGRAMS:
-        record("third_party", name, PROGRAMS[name], arguments.again)
+    for name in arguments.names or programs:
+        record(kind, name, programs[name], arguments.again)
 
 
 if __name__ == "__main__":
