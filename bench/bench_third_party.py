@@ -94,6 +94,7 @@ def _rows_of_model(name, real, found):
     yield Row(f"{name}: worst test loss, in %", np.abs(found.gaps).max(), detail=detail)
 
     detail = f"{seconds(found.real_seconds)} / {seconds(found.forecast_seconds)}; "
+    detail += f"recorded on one thread {seconds(real['runs'][0]['seconds'])}; "
     detail += f"real_seconds {seconds(found.cost.real_seconds)}; runs by width {found.cost.runs}"
     yield Row(f"{name}: one real run / the forecast", found.speed_up, detail=detail)
 
