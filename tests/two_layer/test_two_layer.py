@@ -230,5 +230,5 @@ def test_times_share_one_run_and_do_not_depend_on_one_another(model, monkeypatch
 
 
 def test_more_times_do_not_raise_the_limit_on_steps():
-    with pytest.raises(wl.InputError, match="max_steps=100"):
-        simulate("vanishing", "tanh", 20, 5, 4, time=[0, 0.1, 0.2, 4], max_steps=100)
+    with pytest.raises(wl.InputError, match="max_steps=40"):
+        simulate("vanishing", "tanh", 20, 5, 4, time=[0, 0.1, 0.2, 4], max_steps=40)

@@ -26,7 +26,7 @@ STALLED = 1e-6  # training has stalled if the loss falls by under this share bet
 # The run to a finite time starts with FINE_STEPS steps of FINE_STEP/k. Its steps then double
 # whenever the time has, as far as stability allows.
 FINE_STEP = 0.025
-FINE_STEPS = 200
+FINE_STEPS = 40
 TRAJECTORY_POINTS = 200  # the most snapshots that are kept of a neuron's path
 
 
