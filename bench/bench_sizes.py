@@ -189,7 +189,9 @@ def _judged(half, by_name):
 
 def rows_forecast():
     for half, cases in ("Development", size_data.DEVELOPMENT), ("Held out", size_data.HELD_OUT):
-        found = {name: _forecasts(name, sized(rows, min(rows, 100))) for name, rows in cases.items()}
+        found = {
+            name: _forecasts(name, sized(rows, min(rows, 100))) for name, rows in cases.items()
+        }
         yield from _judged(half, found)
 
 
