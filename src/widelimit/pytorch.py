@@ -213,7 +213,7 @@ def forecast(
     ...         loss.backward()
     ...         optimizer.step()
     ...         yield {"loss": loss}
-    >>> wl.pytorch.forecast(build, train, width=16384, copies=[64, 256])["loss"].shape
+    >>> wl.pytorch.forecast(build, train, width=4096, copies=[256, 512, 1024])["loss"].shape
     (3,)
     """
     _check_functions("forecast", build=build, train=train)

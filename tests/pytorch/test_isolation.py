@@ -52,13 +52,17 @@ def fill(folder):
 def work(tmp_path, monkeypatch):
     """A working folder. The test fails if it or the temporary folder is left changed."""
     fill(tmp_path / "work")
-    (tmp_path / "tmp").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
     monkeypatch.chdir(tmp_path / "work")
     before = snapshot(tmp_path / "work")
+    # A loader's workers put a socket there, whose path would be too long below tmp_path.
+    temporary = tempfile.mkdtemp()
+    monkeypatch.setattr(tempfile, "tempdir", temporary)
     yield tmp_path / "work"
     assert snapshot(tmp_path / "work") == before
-    assert not [x for x in os.listdir(tmp_path / "tmp") if not x.startswith(("pymp", "torchind"))]
+    left = os.listdir(temporary)
+    assert not [name for name in left if not name.startswith(("pymp", "torchind"))]
+    if not left:  # or else a library has kept the name
+        os.rmdir(temporary)
 
 
 def append():
@@ -234,7 +238,7 @@ def test_a_loaders_workers_are_redirected_even_in_a_daemon(work, monkeypatch):
         """Like a class of the user's script on a Dask worker, it cannot be pickled."""
 
     with protected(0):
-        [batch] = torch.utils.data.DataLoader(Local(), num_workers=1)
+        [batch] = torch.utils.data.DataLoader(Local(), num_workers=1, timeout=120)
         assert (batch.sum(), Path("log.txt").read_text()) == (2, "from a worker")
     assert multiprocessing.current_process().daemon
 

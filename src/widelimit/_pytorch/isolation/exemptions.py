@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shlex
 import sys
@@ -69,9 +70,12 @@ def called_by(packages: Sequence[str]) -> bool:
 
 
 def library_is_loading() -> bool:
+    """Return whether an installed module is being imported. One that is run as a script is not."""
     return any(
-        each.f_code.co_name == "<module>" and f"-packages{os.sep}" in each.f_code.co_filename
-        for each in _callers()
+        frame.f_code.co_name == "<module>"
+        and f"-packages{os.sep}" in frame.f_code.co_filename
+        and caller.f_globals.get("__name__") == "importlib._bootstrap"
+        for frame, caller in itertools.pairwise(_callers())
     )
 
 
