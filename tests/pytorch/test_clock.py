@@ -101,6 +101,26 @@ def test_a_long_run_is_forecast_from_one_run_at_each_of_three_widths(size, timed
     assert cost.seconds < loop.real_seconds() / 3
 
 
+def test_a_dear_third_width_is_left_out(timed_loop):
+    def from_256(d):
+        assert d >= 256
+        return build(d)
+
+    loop = timed_loop(work=10, loader=0.3)
+    assert plan(from_256, loop, 3 * WIDTH // 2).runs == {256: 1, 512: 1}
+    cost = forecast(from_256, loop, 3 * WIDTH // 2).cost
+    assert cost.runs == {256: 1, 512: 1}
+    assert cost.seconds < cost.real_seconds / 3
+
+
+def test_a_very_short_program_may_have_two_seconds_for_repeats(timed_loop):
+    loop = timed_loop(work=0.02, launch=0.0005)
+    cost = forecast(build, loop, WIDTH).cost
+    assert WIDTH not in cost.runs
+    assert sum(cost.runs.values()) > 3
+    assert cost.seconds <= 2
+
+
 def test_wider_copies_are_taken_where_they_are_free(timed_loop):
     loop = timed_loop(work=5, launch=1.3)
     assert list(plan(build, loop, 8 * WIDTH).runs) == [256, 512, 1024]

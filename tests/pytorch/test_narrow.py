@@ -428,7 +428,6 @@ def test_a_width_that_would_not_fit_in_memory(on_meta):
         (lambda d: chain(*[d] * (2 + d // 100)), "other layers"),
         (lambda d: None, "must return a new nn.Module"),
         (nn.LazyLinear, "is lazy"),
-        (lambda d: nn.GroupNorm(16, d), "2 channels in a group.*wider copies"),
         (Net(8), "build must be a function"),
     ],
 )

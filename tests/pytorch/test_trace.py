@@ -495,3 +495,31 @@ def test_a_depthwise_transposed_convolution_sums_over_no_wide_axis():
     model = narrow(lambda d: nn.ConvTranspose1d(d, d, 3, groups=d), WIDTH, TO)
     torch.testing.assert_close(model.weight[0::2], model.weight[1::2])
     assert model.weight.std().item() == pytest.approx(1 / 3, rel=0.15)
+
+
+class Grouped(nn.Module):
+    def __init__(self, d, groups, functional=False):
+        super().__init__()
+        self.first = nn.Linear(6, 4 * d)
+        self.norm, self.functional = nn.GroupNorm(groups(d), d), functional
+
+    def forward(self, x):
+        h = self.first(x).unflatten(1, (4, -1)).mT
+        return F.group_norm(h, num_groups=self.norm.num_groups) if self.functional else self.norm(h)
+
+
+@pytest.mark.parametrize("functional", [False, True])
+@pytest.mark.parametrize(
+    ("groups", "in_the_copy"),
+    [
+        (lambda d: 1, 1),
+        (lambda d: 32, 2),  # 24 real channels in a group, and 32 in the copy
+        (lambda d: 2, 1),
+        (lambda d: d // 2, TO // 4),
+        (lambda d: d, TO),
+    ],
+)
+def test_a_group_norm_keeps_the_size_of_its_groups(groups, in_the_copy, functional):
+    model = narrow(lambda d: Grouped(d, groups, functional), WIDTH, TO)
+    h = model.first(X).unflatten(1, (4, -1)).mT
+    torch.testing.assert_close(model(X), F.group_norm(h, in_the_copy))

@@ -22,15 +22,12 @@ from widelimit._pytorch.narrow.layers import DROPOUTS, InputOrder, PairedDropout
 from widelimit._pytorch.narrow.pairs import paired_values, repeated_in_pairs
 from widelimit._pytorch.narrow.real_model import (
     RealModel,
-    WidthRejectedError,
     check_same_layers,
     root_mean_square,
     shapes_of,
 )
 from widelimit._pytorch.narrow.units import Factor, ParameterUnits, Units
 from widelimit._stored import Stored
-
-FEWEST_IN_A_GROUP = 4  # channels. A group norm over one pair, at one position, gives zero
 
 
 def check_copy(copy: nn.Module, to: int, real: RealModel) -> None:
@@ -43,17 +40,6 @@ def check_copy(copy: nn.Module, to: int, real: RealModel) -> None:
             "same shapes. Use its argument for the sizes of the hidden layers.",
             argument="build",
         )
-    for name, module in copy.named_modules():
-        if not isinstance(module, nn.GroupNorm):
-            continue
-        group, weight = module.num_channels // module.num_groups, f"{name}.weight".lstrip(".")
-        is_wide = not module.affine or shapes[weight] != real.shapes[weight]
-        if is_wide and module.num_groups > 1 and (group < FEWEST_IN_A_GROUP or group % 2):
-            raise WidthRejectedError(
-                f"At width {to}, GroupNorm {name!r} has {group} channels in a group. A copy needs "
-                f"an even number, of at least {FEWEST_IN_A_GROUP}. Choose wider copies.",
-                argument="to",
-            )
 
 
 def units_of(axes: Axes, shape: Shape, real_shape: Shape) -> Units:

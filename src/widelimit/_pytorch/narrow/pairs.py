@@ -7,6 +7,7 @@ the output, but not in the gradient, so the first step parts the two units.
 
 from __future__ import annotations
 
+import functools
 import math
 
 import torch
@@ -21,6 +22,20 @@ def repeated_in_pairs(values: Tensor, axis: int) -> Tensor:
     pair = torch.arange(size, device=values.device) // 2
     # Taking the first and the second by turns keeps both the sines and the cosines of a table.
     return values.index_select(axis, (2 * pair + pair % 2).clamp(max=size - 1))
+
+
+@functools.lru_cache(256)
+def group_size(channels: int, real_size: int) -> int:
+    """Return how many of a copy's channels a group norm should take together.
+
+    What a unit feels of its norm depends on the size of its group, and not on the number of groups.
+    A group must not part a pair. Pairs count as one unit at first and as two later, so it aims
+    between the real size and twice that.
+    """
+    if real_size == 1:
+        return 1
+    sizes = [size for size in range(4, channels, 2) if channels % size == 0] + [channels]
+    return min(sizes, key=lambda size: abs(math.log(size / real_size / math.sqrt(2))))
 
 
 def _along(vector: Tensor, axis: int, dimensions: int) -> Tensor:

@@ -20,7 +20,7 @@ from widelimit._pytorch.narrow.axes import Axes, uses_in
 from widelimit._pytorch.narrow.calls import Call, calling_frame, name_of, site_of
 from widelimit._pytorch.narrow.layers import Layout, TiedReadout, find_layout, paired_dropout
 from widelimit._pytorch.narrow.model import embeddings_of, replace_forward, wide_channels
-from widelimit._pytorch.narrow.pairs import repeated_in_pairs
+from widelimit._pytorch.narrow.pairs import group_size, repeated_in_pairs
 from widelimit._pytorch.narrow.steps import STEPPING, UNITS, beside
 from widelimit._pytorch.trace.operations import FUNCTIONAL_DROPOUTS
 from widelimit._pytorch.trace.rules import Corrections, Key, Rule, marks_of
@@ -175,6 +175,10 @@ class Corrector(Stored):
                     run = functools.partial(self._dropout, key, call, operand)
                 case "clip":
                     run = functools.partial(self._clip, call)
+                case "groups":
+                    slot, channels = 1 if 1 in call.arguments else "num_groups", operand.shape[1]
+                    real_size = round(channels * factor / call.arguments[slot])
+                    call.arguments[slot] = channels // group_size(channels, real_size)
                 case "recurrent":
                     run = functools.partial(_recurrent_by_layers, call)
         result = run()

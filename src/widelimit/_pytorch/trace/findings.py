@@ -56,6 +56,7 @@ DESCRIPTIONS = {
     "table": "{name} takes a table or noise along a wide axis, whose entries are repeated in pairs",
     "dropout": "{name} drops wide units, which share their masks in pairs",
     "recurrent": "{name} drops wide units between its layers, which share their masks in pairs",
+    "groups": "{name} splits a wide axis into groups, which get about their real size",
 }
 
 
@@ -125,6 +126,18 @@ def _pairing_rules(call: Aligned) -> Iterator[Rule]:
             enters = event.name in ("add", "add_", "linear") or operand.origin.kind == "noise"
             if enters and call.is_wide(operand.slot, [-1]):
                 yield Rule("table", operand.slot)
+
+
+def _group_rules(call: Aligned) -> Iterator[Rule]:
+    """Yield rules that give a group norm its real number of groups, and then of channels."""
+    event = call.event
+    slot = 1 if 1 in event.numbers else "num_groups"
+    if event.name != "group_norm" or all(each.numbers[slot] == 1 for each in call.events):
+        return
+    if terms := _terms(call, event.operands[0].slot, (1,), 1):
+        if growth := call.growth(functools.partial(_number, slot)):
+            yield Rule("number", slot, (Term(growth),))
+        yield Rule("groups", event.operands[0].slot, terms)
 
 
 class _Findings:
@@ -305,7 +318,7 @@ class _Findings:
         if event.kind == "gradient" and CLIPS.search(event.name) and event.shape:
             return [Rule("clip")]
         rules = [*_number_rules(call, self._comparison.widths), *_pairing_rules(call)]
-        rules += self._weight_rules(place, event)
+        rules += [*_group_rules(call), *self._weight_rules(place, event)]
         # A copy's gradients have the real norm already.
         if event.summing and event.kind in ("activation", "weight"):
             rules += self._summing_rules(place, call, event.summing)
@@ -380,7 +393,7 @@ def corrections_from(comparison: Comparison) -> Corrections:
     for call, rules in findings.rules():
         event = call.event
         by_key[event.key].append((call, rules))
-        for rule in rules[:1] if rules and rules[0].action == "tied" else rules:
+        for rule in [each for each in rules if each.action in ("tied", "groups")] or rules:
             owners.add(event.owner[0] if event.owner else None)
             growth = rule.terms[0].growth if rule.terms else None
             words = {"name": event.name, "growth": growth, "parameter": rule.parameter}

@@ -24,6 +24,7 @@ Action: TypeAlias = Literal[
     "table",  # repeat a constant's entries in pairs
     "dropout",  # share masks between pairs
     "recurrent",  # the same, between a recurrent network's layers
+    "groups",  # give a group norm's groups about as many channels as the real ones have
 ]
 EXACT = 1e-5  # the relative error up to which values follow a law. Some were rounded to float32
 
