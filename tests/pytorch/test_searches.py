@@ -3,6 +3,8 @@
 import itertools
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
+from widelimit._copies.store import Store
 from widelimit._pytorch.programs.directions import blow_up, sign_of
 from widelimit._pytorch.programs.reports import checked_reports
 
@@ -347,3 +350,58 @@ def test_runs_on_a_dask_worker_may_save_to_one_path():
         found = forecast(restoring)
     np.testing.assert_allclose(found["test_loss"], forecast(train)["test_loss"], rtol=1e-5)
     assert os.listdir() == []
+
+
+KILLED_SEARCH = """
+import os, signal
+from widelimit._copies.store import Store
+from test_searches import train, tune
+
+append = Store.append
+
+def killed_at_the_fourth(store, entry):
+    if len(open("runs.jsonl").readlines()) == 4:
+        os.kill(os.getpid(), signal.SIGKILL)
+    append(store, entry)
+
+Store.append = killed_at_the_fourth
+tune(train, [1e-5, 3e-4], store="runs.jsonl")
+"""
+
+
+def test_a_killed_process_loses_only_the_run_that_it_was_making(made, tmp_path):
+    paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    environment = os.environ | {"PYTHONPATH": paths, "TMPDIR": str(tmp_path)}
+    killed = subprocess.run([sys.executable, "-c", KILLED_SEARCH], env=environment, check=False)
+    assert killed.returncode == -signal.SIGKILL
+    whole, count = tune(train, [1e-5, 3e-4]), len(made)
+    resumed = tune(train, [1e-5, 3e-4], store="runs.jsonl")
+    assert len(made) - count == count - 3
+    np.testing.assert_allclose(
+        resumed.to_frame()["test_loss"], whole.to_frame()["test_loss"], rtol=1e-4
+    )
+
+
+def test_a_search_survives_a_lost_dask_worker(monkeypatch):
+    from distributed import Client
+
+    options = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    append, workers = Store.append, []
+
+    def losing_a_worker(store, entry):
+        append(store, entry)
+        if len(workers) == 2:  # while it holds the shared program, and perhaps a run
+            client.sync(workers.pop().close, executor_wait=False)
+
+    monkeypatch.setattr(Store, "append", losing_a_worker)
+    with (
+        Client(processes=False, n_workers=2, set_as_default=False, **options) as client,
+        wl.config(client=client),
+    ):
+        workers += client.cluster.workers.values()
+        found = tune(train, [1e-5, 3e-4], store="runs.jsonl")
+        assert len(client.scheduler_info()["workers"]) == 1
+    for other in tune(train, [1e-5, 3e-4]), tune(train, [1e-5, 3e-4], store="runs.jsonl"):
+        np.testing.assert_allclose(
+            found.to_frame()["test_loss"], other.to_frame()["test_loss"], rtol=1e-4
+        )

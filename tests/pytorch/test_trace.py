@@ -523,3 +523,27 @@ def test_a_group_norm_keeps_the_size_of_its_groups(groups, in_the_copy, function
     model = narrow(lambda d: Grouped(d, groups, functional), WIDTH, TO)
     h = model.first(X).unflatten(1, (4, -1)).mT
     torch.testing.assert_close(model(X), F.group_norm(h, in_the_copy))
+
+
+PARTING = {
+    "maxout": lambda m, h: m.last(h.unflatten(1, (-1, 2)).amax(2).repeat(1, 2)),
+    "stride": lambda m, h: m.last((h[:, ::2] * h[:, 1::2]).repeat(1, 2)),
+    "roll": lambda m, h: m.last(h.roll(1, 1)),
+}
+
+
+@pytest.mark.parametrize("name", PARTING)
+def test_code_that_parts_pairs_is_refused_with_its_line(name):
+    build, line = ending_with(PARTING[name]), PARTING[name].__code__.co_firstlineno
+    message = rf"test_trace\.py.*{line}.*neighbouring wide units.*'last'"
+    with pytest.raises(wl.InputError, match=message):
+        narrow(build, WIDTH, TO)(X)
+    with pytest.raises(wl.InputError, match=message):
+        losses(traced(build, train))
+
+
+def test_pairs_that_training_has_parted_are_not_refused():
+    trained, fresh = (narrow(Net, WIDTH, TO) for _ in range(2))
+    list(train(trained, lambda model: torch.optim.Adam(model.parameters(), 1e-2)))
+    fresh.load_state_dict(trained.state_dict())
+    torch.testing.assert_close(fresh(X), trained(X))

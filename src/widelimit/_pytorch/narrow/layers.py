@@ -19,7 +19,7 @@ from widelimit._stored import Stored
 
 # By class, how many leading axes a mask has. The others share one value.
 DROPOUTS = {nn.Dropout: None, nn.Dropout1d: 2, nn.Dropout2d: 2, nn.Dropout3d: 2}
-SAME = 1e-3  # two units count as a pair if their `_mismatch` is below this
+SAME = 1e-3  # two units count as a pair if their `mismatch` is below this
 # The names of three buffers. Being buffers, they are saved in the state_dict.
 ORDER, OFFSET, PLAIN_SHARES = "widelimit_input_order", "widelimit_offset", "widelimit_plain_shares"
 STEEPNESS = 8  # of the power by which a tied readout goes over to the plain one
@@ -27,7 +27,7 @@ STEEPNESS = 8  # of the power by which a tied readout goes over to the plain one
 Layout: TypeAlias = tuple[int, int] | None  # the axis along which pairs lie, and their spacing
 
 
-def _mismatch(first: Tensor, second: Tensor) -> float:
+def mismatch(first: Tensor, second: Tensor) -> float:
     """Return a relative squared distance: 0 for equal tensors, and about 1 for unrelated ones."""
     total = float(first.square().sum() + second.square().sum())
     return float((first - second).square().sum()) / total if total else 1.0
@@ -45,7 +45,7 @@ def find_layout(x: Tensor, channels: Sequence[int]) -> Layout:
     for axis, spacing in layouts:
         paired = x.shape[axis] // (2 * spacing) * 2 * spacing
         units = x.detach().float().narrow(axis, 0, paired).unflatten(axis, (-1, 2, spacing))
-        if paired and _mismatch(*units.unbind(axis + 1)) < SAME:
+        if paired and mismatch(*units.unbind(axis + 1)) < SAME:
             return axis, spacing
     return None
 
@@ -217,10 +217,10 @@ class InputOrder(Stored):
         rows = x.detach().movedim(self._axis, -1).reshape(-1, self._size)[:64].float().cpu()
         paired = (self._size - self._fixed) // 2 * 2
 
-        def mismatch(order: Tensor) -> float:
-            return _mismatch(rows[:, order[0:paired:2]], rows[:, order[1:paired:2]])
+        def apart(order: Tensor) -> float:
+            return mismatch(rows[:, order[0:paired:2]], rows[:, order[1:paired:2]])
 
-        return min(self._candidates(), key=mismatch)
+        return min(self._candidates(), key=apart)
 
     def __call__(self, module: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         order = getattr(module, ORDER)

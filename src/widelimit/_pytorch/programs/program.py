@@ -17,6 +17,7 @@ from widelimit._pytorch.isolation.losses import first_and_last_loss
 from widelimit._pytorch.isolation.protection import protected
 from widelimit._pytorch.narrow.draws import IndependentDraws
 from widelimit._pytorch.narrow.model import leave_unscaled, make_copy
+from widelimit._pytorch.narrow.parting import check_pairs, checksum
 from widelimit._pytorch.narrow.real_model import Build, RealModel, built
 from widelimit._pytorch.programs.directions import blow_up
 from widelimit._pytorch.programs.profile import Layer, widened
@@ -105,18 +106,23 @@ class Program(NamedTuple):
         with self.users_code(run.number) as train_seed, ExitStack() as correcting:
             with IndependentDraws():
                 model = built(self.build, run.width)
+            pair_check = None
             if run.width == self.real.width:
                 leave_unscaled(model)
                 found = Corrections()
             else:
                 axes = make_copy(model, run.width, self.real, found.summed)
                 correcting.enter_context(correcting_a_run(model, found, axes, widths))
+                pair_check = correcting.enter_context(check_pairs(model, axes, checksum(model)))
             factors = {
                 parameter: {name: growth.ratio(*widths) for name, growth in settings.items()}
                 for parameter, settings in found.settings.items()
             }
             seed_everything(train_seed)
-            yield model, Watcher(model, factors)
+            watcher = Watcher(model, factors)
+            if pair_check:
+                watcher.on_step = lambda _: pair_check.remove()
+            yield model, watcher
 
     def _reports(
         self, returned: object, watcher: Watcher, width: int, most: int | None

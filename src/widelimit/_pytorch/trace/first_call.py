@@ -10,7 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from widelimit._errors import InputError
-from widelimit._pytorch.narrow.axes import Shape, declared_inputs, find_axes, first_uses, uses_in
+from widelimit._pytorch.narrow.axes import (
+    Shape,
+    declared_inputs,
+    find_axes,
+    first_uses,
+    uses_in,
+)
 from widelimit._pytorch.narrow.model import (
     check_own_parameters,
     initial_values,
@@ -19,6 +25,7 @@ from widelimit._pytorch.narrow.model import (
     replace_forward,
     units_of,
 )
+from widelimit._pytorch.narrow.parting import check_pairs, checksum
 from widelimit._pytorch.narrow.real_model import (
     Build,
     RealModel,
@@ -118,13 +125,19 @@ class FirstCall(Stored):
     Args:
         name: That of the part, or "" for the copy itself.
         plain_values: The bare parameters before they were scaled by a guess at their axes.
+        initial: The `checksum` of the copy's initial weights.
     """
 
     def __init__(
-        self, copy: nn.Module, name: str, builds: PlainBuilds, plain_values: Mapping[str, Tensor]
+        self,
+        copy: nn.Module,
+        name: str,
+        builds: PlainBuilds,
+        plain_values: Mapping[str, Tensor],
+        initial: float,
     ) -> None:
         self._copy, self._name = copy, name
-        self._builds, self._plain_values = builds, plain_values
+        self._builds, self._plain_values, self._initial = builds, plain_values, initial
 
     @property
     def __wrapped__(self) -> Callable[..., object]:
@@ -164,7 +177,8 @@ class FirstCall(Stored):
             self._rescale(found.summed)
             axes = find_axes(copy, real.shapes, found.summed)
             correct(copy, found, axes, (self._builds.to, real.width))
-        return copy.get_submodule(self._name).forward(*arguments, **keywords)
+        with check_pairs(copy, axes, self._initial):
+            return copy.get_submodule(self._name).forward(*arguments, **keywords)
 
 
 def _entrances(module: nn.Module, prefix: str = "") -> Sequence[str]:
@@ -191,7 +205,9 @@ def narrow_copy(build: Build, width: int, to: int) -> nn.Module:
         if declared_inputs(use) is None
     }
     make_copy(copy, to, real, {})
-    builds = PlainBuilds(build, real, to)
+    builds, initial = PlainBuilds(build, real, to), checksum(copy)
     for name in [""] * ("forward" not in vars(copy)) + list(_entrances(copy)):
-        replace_forward(copy.get_submodule(name), FirstCall(copy, name, builds, plain_values))
+        replace_forward(
+            copy.get_submodule(name), FirstCall(copy, name, builds, plain_values, initial)
+        )
     return copy
