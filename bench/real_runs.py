@@ -104,6 +104,7 @@ RATES = {
         | {"weight_decay": 0.01, "schedule": "cosine", "batch_size": 256, "fewest_runs": 2},
         [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3],
     ),
+    "mnist-adam": ({"data": "mnist", "batch_size": 128}, [3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2]),
     "mnist-sgd": (SGD | {"data": "mnist", "batch_size": 128}, [3e-3, 1e-2, 3e-2, 0.1, 0.3, 1]),
 }
 FEWEST_RUNS, MOST_RUNS, STDERR = 10, 200, 0.025

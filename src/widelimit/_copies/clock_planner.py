@@ -103,7 +103,8 @@ class ClockPlanner:
 
     def _missing_first_runs(self, history: History[Uncertainty]) -> Batch | None:
         done = counts_by_width(history.done)
-        missing = [width for width in self.first if width not in done]
+        span = (width for width in self.widths if self.first[0] <= width <= self.first[-1])
+        missing = [width for width in span if width not in done]
         if len(done) >= 2 or not missing:
             return None
         real = self._seconds(self.real_width)
