@@ -102,3 +102,14 @@ def test_a_last_batchs_loss_beside_a_test_loss_draws_no_warning(name, rng):
 def test_bad_input(given, options, message):
     with pytest.raises(wl.InputError, match=message):
         extrapolate(given, 4096, **options)
+
+
+def test_reports_at_different_steps_are_refused():
+    runs = {w: [[{"step": k * w, "loss": 4 - k / 10} for k in (1, 2)]] for w in (100, 200, 400)}
+    with pytest.raises(wl.InputError, match=r"by position.*step=100 where.* has 200"):
+        wl.pytorch.extrapolate(runs, 1000)
+
+
+def test_a_bare_number_is_answered_with_the_form_of_a_run():
+    with pytest.raises(wl.InputError, match=r"returned float, and no scores\. Give \{128"):
+        wl.pytorch.extrapolate({128: [3.9], 256: [3.6]}, 1000)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -405,3 +406,63 @@ def test_a_search_survives_a_lost_dask_worker(monkeypatch):
         np.testing.assert_allclose(
             found.to_frame()["test_loss"], other.to_frame()["test_loss"], rtol=1e-4
         )
+
+
+def test_a_file_that_outlives_its_run_is_closed_and_not_lost_in_silence():
+    log = SimpleNamespace(file=None)
+
+    def program(model):
+        log.file = log.file or open("metrics.csv", "a")  # noqa: SIM115
+        log.file.write("a line")
+        return train(model)
+
+    with pytest.raises(wl.InputError, match="Open it anew in each call"):
+        forecast(program)
+    assert (log.file.closed, os.listdir()) == (True, [])
+
+
+def test_lenient_loading_in_train_is_refused():
+    saved = build(1024).state_dict()
+
+    def program(model):
+        own = model.state_dict()
+        fitting = {name: each for name, each in saved.items() if each.shape == own[name].shape}
+        model.load_state_dict(fitting, strict=False)
+        return train(model)
+
+    with pytest.raises(wl.InputError, match=r"load_state_dict on '0\.weight'.*from scratch"):
+        forecast(program)
+
+
+def test_a_store_notices_an_environment_variable(monkeypatch):
+    def program(model):
+        return train(model, epochs=int(os.environ["EPOCHS"]))
+
+    for epochs in 2, 3:
+        monkeypatch.setenv("EPOCHS", str(epochs))
+        assert len(forecast(program, store="runs.jsonl")["test_loss"]) == epochs
+
+
+def test_a_score_that_is_not_reported_is_refused_after_one_run(made):
+    def program(model, lr):
+        return [{"val_loss": each["test_loss"], "r2": 0} for each in train(model, lr)]
+
+    with pytest.raises(wl.InputError, match="as in score='val_loss'"):
+        tune(program, [1e-5, 1e-4, 1e-3])
+    assert len(made) == 1
+
+
+@pytest.mark.parametrize(("kind", "warns"), [("Adam", True), ("AdamW", False)])
+def test_decay_that_wears_the_weights_away_widens_the_bar(kind, warns):
+    def program(model):
+        optimizer = getattr(torch.optim, kind)(model.parameters(), 1e-3, weight_decay=10)
+        for _ in range(20):
+            optimizer.zero_grad()
+            (loss := (model(X) - Y).square().mean()).backward()
+            optimizer.step()
+        return {"loss": loss.item()}
+
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        found = forecast(program)
+    assert any("wears away" in str(each.message) for each in warned) == warns
+    assert not warns or found.error_bar["loss"][0] > 0.3 * found["loss"][0]

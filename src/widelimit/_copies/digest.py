@@ -63,7 +63,9 @@ class _Hasher(pickle.Pickler):
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
         if isinstance(value, CodeType):
-            return [value.co_code, value.co_consts, value.co_names]
+            names = (each for each in value.co_consts if isinstance(each, str) and each.isupper())
+            variables = [os.environ.get(name) for name in names if name.isidentifier()]
+            return [value.co_code, value.co_consts, value.co_names, *filter(None, variables)]
         if isinstance(value, ModuleType):
             return [value.__name__]
         if isinstance(value, FunctionType | type):

@@ -28,6 +28,15 @@ class Caveat(NamedTuple):
     always_told: bool = False  # or else only if the allowance is notable
 
 
+def check_reported(name: str, reported: Collection[str]) -> None:
+    if name not in reported:
+        likeliest = max(reported, key=lambda each: ("loss" in each, "val" in each))
+        raise InputError(
+            named("score", name) + f" is not among those reported, {list(reported)}. Name one, as "
+            "in " + named("score", likeliest) + "."
+        )
+
+
 class BestOf(NamedTuple):
     """The score whose best report ranks a candidate. `sign` is 1 if low is good, and −1 if high."""
 
@@ -51,10 +60,7 @@ class Estimates(NamedTuple):
     trained: slice
 
     def of(self, name: str) -> Estimate:
-        if name not in self.by_name:
-            raise InputError(
-                named("score", name) + f" is not among those reported, {list(self.by_name)}."
-            )
+        check_reported(name, self.by_name)
         return self.by_name[name]
 
     def size(self, name: str, may_vanish: bool = False) -> Array:

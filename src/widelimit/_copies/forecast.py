@@ -7,7 +7,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 
-from widelimit._copies.estimates import BestOf, Caveat, Estimates, estimate_scores
+from widelimit._copies.estimates import BestOf, Caveat, Estimates, check_reported, estimate_scores
 from widelimit._copies.estimator import Scale, Trend
 from widelimit._copies.experiment import Batch, Experiment, History, Runner
 from widelimit._copies.planner import MOST_RUNS, Planner, Uncertainty
@@ -118,6 +118,8 @@ class Forecast(Experiment[Estimates]):
             self.make(Batch([run], "to learn what runs cost", effort=0.0), self._timer.deadline)
             if not self.records:
                 raise self._timer.too_short("a single run takes longer")
+            if self.best_of and self.records[0].scores:
+                check_reported(self.best_of.name, self.records[0].scores)
             self._timer.start_up += self.runner.start_up(self.records[0])
 
     def least_seconds(self) -> float:

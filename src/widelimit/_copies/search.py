@@ -315,7 +315,8 @@ class Search:
             tried = [each for each in self._ranked() if not each.one_run]
             note = f"The search was interrupted, with {len(tried)} of {count} candidates tried."
             vars(interrupt)["ranking"] = report(tried, [note]) if tried else None
-            interrupt.add_note("widelimit: this exception's `ranking` holds the candidates so far.")
+            if tried:
+                interrupt.add_note("widelimit: its `ranking` holds the candidates so far.")
             raise
         if ranked[0].lost:
             raise self._errors[0] if self._errors else self._all_diverged()

@@ -143,3 +143,13 @@ def muting_open_files() -> Iterator[Function]:
         write = functools.partial(_write, {descriptor for descriptor, _ in opened})
         undo.enter_context(replaced(os, "write", StandIn(os.write, write)))
         yield lambda: list(map(_flush, files))
+
+
+def close_with_its_files(overlay: Overlay) -> None:
+    """Delete a run's files, and close any that it left open, so that no later lines vanish."""
+    before = _open_for_writing()
+    overlay.close()
+    if deleted := {descriptor for descriptor, _ in before - _open_for_writing()}:
+        for file in filter(None, (each() for each in _search_for_files(deleted))):
+            with suppress(OSError, ValueError):
+                file.close()

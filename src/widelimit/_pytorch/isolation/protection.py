@@ -11,7 +11,7 @@ from threading import Thread
 
 from widelimit._errors import InputError, WidelimitError
 from widelimit._pytorch.isolation.losses import Losses
-from widelimit._pytorch.isolation.open_files import muting_open_files
+from widelimit._pytorch.isolation.open_files import close_with_its_files, muting_open_files
 from widelimit._pytorch.isolation.overlay import CHECKPOINT_SUFFIXES, CURRENT, Overlay
 from widelimit._pytorch.isolation.patches import redirecting
 from widelimit._pytorch.isolation.process_state import own_process_state, restore_environment
@@ -46,6 +46,12 @@ def _explaining_errors(overlay: Overlay) -> Iterator[None]:
             raise
         raise RuntimeError(f"The program called sys.exit({leaving.code!r}).") from leaving
     except Exception as error:
+        if isinstance(error, ValueError) and "closed file" in str(error):
+            raise InputError(
+                "train uses a closed file. One that it opens is closed when its run ends, since it "
+                "is that run's own. Open it anew in each call, or else before the forecast.",
+                argument="train",
+            ) from error
         if loaded := sorted(each for each in overlay.inputs if each.endswith(CHECKPOINT_SUFFIXES)):
             text = f"The program read {loaded[0]}, which was there before the forecast"
             if "size mismatch" in str(error) and not isinstance(error, WidelimitError):
@@ -70,7 +76,7 @@ def protected(seed: int) -> Iterator[Losses]:
             yield losses
             return
         overlay = Overlay()
-        stack.callback(overlay.close)
+        stack.callback(close_with_its_files, overlay)
         stack.callback(restore_environment, overlay.environment)
         with own_process_state(), muting_open_files() as flush, redirecting(overlay) as threads:
             try:

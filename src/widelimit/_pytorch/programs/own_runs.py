@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -20,12 +22,15 @@ from widelimit._pytorch.programs.outcome import (
     scores_from,
     warn_of_wide_bar,
 )
+from widelimit._pytorch.programs.reports import EXAMPLE as ADVICE
 from widelimit._pytorch.programs.reports import check_bounds_named, checked_reports
 from widelimit._results.cost import Cost
 from widelimit._results.scores import Scores
 from widelimit._wording import named
 
 EXAMPLE = "{128: [run, run], 256: [run], 512: [run]}, where a run is like [{'test_loss': 2.1}, ...]"
+CLOCKS = re.compile(r"(global_|num_|n_)?(step|epoch|iter|iteration|token)s?", re.IGNORECASE)
+SAME_TIME = 0.02  # counts of tokens may differ a little between runs
 
 
 def _record(run: Run, given: object) -> Record:
@@ -34,7 +39,9 @@ def _record(run: Run, given: object) -> Record:
         reports = list(checked_reports(given))
     except InputError as error:
         raise InputError(
-            f"{place} is in no form that train may return. It is as if {error}", argument="runs"
+            f"{place} is in no form that train may return. It is as if "
+            f"{str(error).removesuffix(ADVICE)}Give {EXAMPLE}.",
+            argument="runs",
         ) from None
     scores = {name: np.array([each[name] for each in reports]) for name in reports[0]}
     for name, values in scores.items():
@@ -73,6 +80,20 @@ def _check_same_scores(records: Sequence[Record]) -> None:
             )
 
 
+def _check_same_times(records: Sequence[Record]) -> None:
+    """Refuse runs whose own counts of steps show that their reports do not line up."""
+    first = records[0]
+    for name, each in itertools.product(filter(CLOCKS.fullmatch, first.scores), records):
+        for own, other in zip(first.scores[name], each.scores[name], strict=False):
+            if not math.isclose(own, other, rel_tol=SAME_TIME):
+                raise InputError(
+                    f"Reports are matched by position, but runs[{first.width}][{first.number}] has "
+                    f"{name}={own:g} where runs[{each.width}][{each.number}] has {other:g}. Make "
+                    "each run a list of reports, and keep only the reports that all runs made.",
+                    argument="runs",
+                )
+
+
 def extrapolate_runs(runs: Mapping[int, Iterable[object]], width: int, bounds: Bounds) -> Scores:
     given = list(_records(runs, width))
     if len(widths := counts_by_width(given)) < 2:
@@ -92,6 +113,7 @@ def extrapolate_runs(runs: Mapping[int, Iterable[object]], width: int, bounds: B
             )
         notes.append(f"{reason}, so only the wider runs are used.")
     _check_same_scores(records)
+    _check_same_times(records)
     check_bounds_named(bounds, records[0].scores)
     found = estimate_scores(records, width, ANY_TREND, scales(bounds), instability(records, bounds))
     assert found

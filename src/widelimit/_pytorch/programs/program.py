@@ -42,12 +42,14 @@ class Checks(TypedDict):
         layers: What each module gives in one step, as the trace showed.
         other_shapes: Those of the parameters that were stepped, but are not the model's.
         yields: Whether `train` gave its reports one by one.
+        erosion: The share of its initial weights that a penalty wore away.
     """
 
     steps: int
     layers: dict[str, Layer]
     yields: bool
     other_shapes: list[list[int]]
+    erosion: float
 
 
 def checks_of(record: Record) -> Checks:
@@ -168,4 +170,5 @@ class Program(NamedTuple):
             layers=widened(self.trace.layers, run.width / self.trace.width),
             yields=isinstance(given, Iterator),
             other_shapes=sorted(map(list, watcher.other_shapes)),
+            erosion=watcher.erosion.share(),
         )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +13,10 @@ from torch.nn import functional
 from torch.optim import Optimizer
 
 from widelimit._errors import InputError
+from widelimit._pytorch.isolation.patches import StandIn, replaced
 from widelimit._pytorch.narrow.model import check_own_parameters
 from widelimit._pytorch.narrow.steps import STEPPING, UNITS
+from widelimit._pytorch.programs.erosion import Erosion
 from widelimit._pytorch.random_state import seed_everything
 from widelimit._runtime.threads import stop_if_cancelled
 
@@ -57,6 +61,9 @@ class Watcher:
         self._initial = {name: _sample(each) for name, each in self._wide.items()}
         self._largest = max(self._wide, key=lambda name: self._wide[name].numel(), default=None)
         self._samples = [self._initial[self._largest]] if self._largest else []
+        self.erosion = Erosion(self._wide.get(self._largest or ""))
+        self._loaded: list[str] = []
+        self._undo = ExitStack()
         self._leader, self._counts, self._check_due, self._seed = 0, False, False, 0
         self._unstepped = {id(each) for each in parameters.values() if each.requires_grad}
         self.steps = 0
@@ -66,10 +73,22 @@ class Watcher:
 
     def __enter__(self) -> Watcher:
         self._run_seed, STEPPING.observer = torch.initial_seed(), self
+        loading = StandIn(nn.Module.load_state_dict, self._load, is_method=True)
+        self._undo.enter_context(replaced(nn.Module, "load_state_dict", loading))
         return self
 
     def __exit__(self, *_: object) -> None:
         STEPPING.observer = None
+        self._undo.close()
+
+    def _load(
+        self, _: object, load: Callable[..., object], module: nn.Module, *given: Any, **named: Any
+    ) -> object:
+        """Note a load before the first step, since a lenient one changes only the real model."""
+        if not self.steps:
+            own = set(map(id, module.parameters()))
+            self._loaded += [name for name, each in self._wide.items() if id(each) in own]
+        return load(module, *given, **named)
 
     @property
     def has_stepped_all(self) -> bool:
@@ -107,6 +126,7 @@ class Watcher:
         self._check_due, self._counts = False, self._leader in map(id, parameters)
         self._unstepped.difference_update(map(id, parameters))
         self._keep_independent()
+        self.erosion.note_step(optimiser)
         self.on_step(optimiser)
 
     def after_step(self) -> None:
@@ -119,6 +139,13 @@ class Watcher:
 
     def _check_untouched(self) -> None:
         """Refuse a loop that changed a parameter with a wide axis before its first step."""
+        if self._loaded:
+            raise InputError(
+                f"train calls load_state_dict on {self._loaded[0]!r} before its first step. A "
+                "narrow copy cannot start from weights that fit the real width only. Forecast "
+                "training from scratch, or load a part that keeps its full size, in build.",
+                argument="train",
+            )
         # A loop may well set a bias of a fixed size, such as the readout's to the targets' mean.
         for name, parameter in self._wide.items():
             initial = self._initial[name].to(parameter)

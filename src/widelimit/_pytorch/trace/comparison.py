@@ -101,6 +101,7 @@ class Comparison:
         repeated: Callable[[], Sequence[float | None]],
         real: Callable[[], float | None] | None,
         place: Place,
+        what: str = "a number",
     ) -> Growth | None:
         """Return how values follow the width, or None if they do not.
 
@@ -123,7 +124,7 @@ class Comparison:
         listed = ", ".join(f"{each:.4g}" for each in values)
         raise refusal(
             place,
-            f"a number is {listed} at the widths {self.widths}. That is no power of the width",
+            f"{what} is {listed} at the widths {self.widths}. That is no power of the width",
             "Compute it from the real width, in every build.",
         )
 

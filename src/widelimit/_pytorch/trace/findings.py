@@ -381,6 +381,7 @@ def _settings(comparison: Comparison) -> Iterator[tuple[str, str, Growth, Place]
                 lambda key=key: [_setting(each, key) for each in comparison.repeats],  # type: ignore[misc]
                 lambda: None,
                 place,
+                f"the optimiser's {key[1]}, after any scheduler's step,",
             )
             if growth:
                 yield *key, growth, place
