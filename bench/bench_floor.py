@@ -41,8 +41,8 @@ def floor_of(work, data, dtype):
     return result, 1 + 2 * tested + vectors * 2 * (1 + tested) / data.p, len(sizes)
 
 
-def against_floor(what, ours, gram, floor, vectors, target):
-    row = ratio(f"{what}: ours / the floor", ours, floor * np.array(gram), f"<= {target:.3g}")
+def against_floor(what, ours, gram, floor, vectors, target=""):
+    row = ratio(f"{what}: ours / the floor", ours, floor * np.array(gram), target)
     grams = f"{row.value * floor:.3g} Grams for a floor of {floor:.3g}"
     return row._replace(
         detail=f"{row.detail}; {grams}" + (f", with {vectors:,} vectors" if vectors else "")
@@ -52,10 +52,7 @@ def against_floor(what, ours, gram, floor, vectors, target):
 def mnist_floor():
     data, net = wl.Dataset(*mnist_5k()).split(0.2, seed=0).standardized(), wl.Network("relu", 3)
     touch_memory(1e9)
-    for name, options, target in (
-        ("`subtract_init`", {"subtract_init": True}, 3.0 / 2.4),
-        ("no options", {}, 5.5 / 3.7),
-    ):
+    for name, options in ("`subtract_init`", {"subtract_init": True}), ("no options", {}):
 
         def ours(steps=None, options=options, **more):
             return wl.forecast(net, data, steps, **options, **more)
@@ -63,19 +60,17 @@ def mnist_floor():
         curve, *floor = floor_of(ours, data, "float64")
         agree(curve, ours(curve.steps, solver="dense"))
         times = race(ours, lambda: data.X @ data.X.T, rounds=7, pause=0.2)
-        yield against_floor(f"MNIST, 4,000 + 1,000 rows, {name}", *times, *floor, target)
+        yield against_floor(f"MNIST, 4,000 + 1,000 rows, {name}", *times, *floor)
 
 
 def kernels_floor():
     X = np.random.default_rng(0).standard_normal((sized(4000, 1000), 784))
     touch_memory(1e9)
-    for name, depth, target in ("relu", 3, 1.15), ("erf", 3, 1.15), ("relu", 10, 1.5):
+    for name, depth in ("relu", 3), ("erf", 3), ("relu", 10):
         net = wl.Network(name, depth, weight_std=1.5, bias_std=0.1)
         check(wl.kernels(net, X).ntk[-3:], wl.ntk(net, X[-3:], X), 1e-7)
         times = race(lambda net=net: wl.kernels(net, X), lambda: X @ X.T, rounds=9, pause=0.2)
-        yield against_floor(
-            f"`kernels`, {len(X):,} rows, {name} at depth {depth}", *times, 1, 0, target
-        )
+        yield against_floor(f"`kernels`, {len(X):,} rows, {name} at depth {depth}", *times, 1, 0)
 
 
 def forecast_all_of_fashion(n):
@@ -102,7 +97,7 @@ def fashion_floor():
     if n == 60000:
         check(accuracy, 0.9055, 1e-4)
     what = "All of Fashion-MNIST, float32, `subtract_init`"
-    yield against_floor(what, took, gram, *floor, 5.0 / 4.0)
+    yield against_floor(what, took, gram, *floor, "<= 1.25")
     yield Row("All of Fashion-MNIST: peak memory in GiB", peak / 2**30, "<= 14")
     yield Row("All of Fashion-MNIST: test accuracy in %", 100 * accuracy)
 

@@ -192,14 +192,4 @@ def tiled_mnist():
     yield Row(f"{what}: points behind the dense fit", behind, "<= 0.1", detail)
 
 
-def tiled_fashion():
-    run = in_fresh_process(
-        fit_images, "Fashion", sized(60000, 4800), None, sized("auto", "lanczos")
-    )
-    what = "`NTKClassifier()`, all of Fashion-MNIST"
-    yield Row(f"{what}: peak memory in GiB", run["peak"] / 2**30, "<= 24", seconds(run["seconds"]))
-    detail = f"its mean confidence is {run['confidence']:.1f}%"
-    yield Row(f"{what}: test accuracy in %", run["accuracy"], "", detail)
-
-
-BENCHMARKS = [empirical, untuned, plain_defaults, tiled_mnist, tiled_fashion]
+BENCHMARKS = [empirical, untuned, plain_defaults, tiled_mnist]

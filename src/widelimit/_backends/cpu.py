@@ -163,12 +163,16 @@ class Backend:
             factor, failure = dpotrf(matrix.T, lower=True, overwrite_a=True)
         return None if failure else factor
 
-    def solve_lower(self, factor: DeviceArray, right: DeviceArray) -> DeviceArray:
-        """Return L⁻¹ @ right, which it may overwrite, for a factor from `cholesky`."""
+    def solve_lower(
+        self, factor: DeviceArray, right: DeviceArray, transposed: bool = False
+    ) -> DeviceArray:
+        """Return L⁻¹ @ right or L⁻ᵀ @ right, for L from `cholesky`. It may overwrite `right`."""
         from scipy.linalg import solve_triangular
 
         with blas_threads(thread_limit()):
-            return solve_triangular(factor, right, lower=True, overwrite_b=True, check_finite=False)
+            return solve_triangular(
+                factor, right, int(transposed), lower=True, overwrite_b=True, check_finite=False
+            )
 
     def advance(self, layers: Array, table: DeviceArray, tile: TileState, last: bool) -> None:
         """Apply the kernel recursion of some layers to a tile, in place.

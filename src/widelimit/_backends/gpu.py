@@ -178,11 +178,14 @@ class GpuBackend(Backend):
         except np.linalg.LinAlgError:
             return None
 
-    def solve_lower(self, factor: DeviceArray, right: DeviceArray) -> DeviceArray:
+    def solve_lower(
+        self, factor: DeviceArray, right: DeviceArray, transposed: bool = False
+    ) -> DeviceArray:
         # CuPy copies a factor that is not in Fortran's order, so this solves with the transpose of
         # the upper triangular Lᵀ, which is.
         solve = importlib.import_module("cupyx.scipy.linalg").solve_triangular
-        return solve(factor.T, right, trans="T", lower=False, overwrite_b=True)
+        trans = "N" if transposed else "T"
+        return solve(factor.T, right, trans=trans, lower=False, overwrite_b=True)
 
     def _launch(self, name: str, like: DeviceArray, *arguments: Any, items: int = 0) -> None:
         """Launch the CUDA kernel `name`, compiled for the dtype of `like`.

@@ -26,6 +26,7 @@ from widelimit._runtime.threads import map_in_threads, stop_if_cancelled
 from widelimit._types import Array, DeviceArray
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+ROUNDED_ERROR = 2 * float(np.finfo(FLOAT32).eps)  # of an entry, with that of the products' sums
 FEW_TILES = 12  # along a kernel's side, up to which tiles are kept at the back end's usual size
 
 
@@ -116,7 +117,8 @@ class ExactKernel(Kernel):
 
     samples: LayeredSamples
     tangent: bool
-    lenders: Sequence[ExactKernel] = ()  # set by `as_float32`; with any, tiles are float32
+    lenders: Sequence[ExactKernel] | None = None  # set by `as_float32`, and then tiles are float32
+    offset: float = 0.0  # is taken from such tiles, so that they lose less to rounding
     _store: TileStore | ClusterStore | None = field(default=None, init=False)
     _side: int = field(default=0, init=False)  # of the tiles in a local store
     # The CK's tiles in float32, after `keep_ck_tiles`.
@@ -124,10 +126,12 @@ class ExactKernel(Kernel):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return FLOAT32 if self.lenders else self.samples.dtype
+        return self.samples.dtype if self.lenders is None else FLOAT32
 
     @property
     def entry_error(self) -> float:
+        if self.is_rounded:
+            return ROUNDED_ERROR
         if self.samples.has_series:
             return 8 * series.truncation_error(self.dtype)
         return super().entry_error
@@ -155,7 +159,7 @@ class ExactKernel(Kernel):
         """One tile, copied from a lender that has it, or else computed."""
         xp, precise = self.backend.xp, self.samples.dtype
         out = xp.empty(tile.shape, self.dtype) if out is None else out
-        loans = (lender._lend(tile, self.tangent) for lender in self.lenders)
+        loans = (lender._lend(tile, self.tangent) for lender in self.lenders or ())
         values = next((loan for loan in loans if loan is not None), None)
         if values is None:
             values = out if self.dtype == precise else xp.empty(tile.shape, precise)
@@ -164,7 +168,7 @@ class ExactKernel(Kernel):
             if self._ck_tiles is not None:
                 self._ck_tiles[tile] = other.astype(FLOAT32, copy=False)
         if values is not out:
-            out[...] = values
+            xp.subtract(values, self.offset, out=out)
         return out
 
     def _lend(self, tile: Tile, tangent: bool) -> DeviceArray | None:
@@ -181,8 +185,14 @@ class ExactKernel(Kernel):
     def keep_ck_tiles(self) -> None:
         self._ck_tiles = {} if self.tangent else None
 
-    def as_float32(self, lenders: Sequence[Self]) -> Self:
-        return replace(self, lenders=lenders)
+    def as_float32(self, lenders: Sequence[Self] = ()) -> Self:
+        in_range = 1e-20 < self.diagonal().max() < 1e20
+        if self.dtype == FLOAT32:
+            return replace(self, lenders=lenders)
+        if not in_range or settings().client is not None:
+            return self
+        typical = float(self.tile(self.tiles(max(*self.shape, 2048) // 32)[0]).mean())
+        return replace(self, lenders=lenders, offset=typical)
 
     def rounding_errors(self, rows: Array, own: Array, vectors: Array) -> Array:
         backend, X, total = self.backend, self.samples.parts[OWN], 0
@@ -264,6 +274,9 @@ class ExactKernel(Kernel):
         self._side = side
         return TileStore(self, self.tiles(side), memory - workers * self.scratch_bytes(side))
 
+    def whole_store(self) -> TileStore | None:
+        return self._store if isinstance(self._store, TileStore) and self._store.is_whole else None
+
     def keep_within(self, memory: int) -> None:
         scratch = self.backend.workers() * self.scratch_bytes(self._side)
         if not isinstance(self._store, TileStore) or self._store.nbytes + scratch <= memory:
@@ -289,7 +302,8 @@ class ExactKernel(Kernel):
 
     def matmul(self, block: DeviceArray) -> DeviceArray:
         store = self._store or TileStore(self, self.tiles(self.backend.tile_side), 0)
-        return store.multiply(block)
+        product = store.multiply(block)
+        return product + self.offset * block.sum(axis=0) if self.offset else product
 
 
 def exact_kernel(net: Layers, name: str, X: Array, backend: Backend) -> ExactKernel:

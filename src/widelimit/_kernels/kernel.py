@@ -13,6 +13,7 @@ import numpy as np
 
 from widelimit._backends import Backend
 from widelimit._checks import is_sparse
+from widelimit._kernels.tiles import TileStore
 from widelimit._types import Array, DeviceArray, Rows
 
 OWN, NEW = 0, 1  # indices into `Samples.parts`
@@ -121,6 +122,11 @@ class Kernel(ABC):
         """The error of an entry, relative to the diagonal."""
         return 8 * float(np.finfo(self.dtype).eps)
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether it is computed in float64, but multiplies in float32."""
+        return self.dtype != self.samples.dtype
+
     def cross(self, X: Array) -> Self:
         """The kernel between m new rows and its own n, of shape (m, n)."""
         return replace(self, samples=self.samples.joined(X), row_parts=(NEW,))
@@ -158,6 +164,10 @@ class Kernel(ABC):
         """
         yield
 
+    def whole_store(self) -> TileStore | None:
+        """Its tiles, if it is prepared and keeps them all on this host."""
+        return None
+
     def keep_within(self, memory: int) -> None:  # noqa: B027 (most kernels keep nothing)
         """While the kernel is prepared, release whatever it uses beyond `memory` bytes."""
 
@@ -167,8 +177,8 @@ class Kernel(ABC):
         The CK is a by-product of computing the NTK.
         """
 
-    def as_float32(self, lenders: Sequence[Self]) -> Self:
-        """A version of this kernel that may multiply in float32.
+    def as_float32(self, lenders: Sequence[Self] = ()) -> Self:
+        """A version of this kernel that multiplies in float32, if it can, for twice the speed.
 
         It copies the tiles that the prepared `lenders` hold, instead of computing them again.
         """

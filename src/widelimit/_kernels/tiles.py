@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from widelimit._backends.cpu import Backend, Placed
 from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads
-from widelimit._types import DeviceArray
+from widelimit._types import Array, DeviceArray
 
 SMALLEST_SIDE = 64  # rows, below which tiles are not shrunk to save memory
 
@@ -133,6 +133,31 @@ class TileStore:
 
     def kept(self, tile: Tile) -> DeviceArray | None:
         return self._kept.get(tile)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it keeps every tile, on the host."""
+        return self._slab is not None and len(self._kept) == len(self._tiles)
+
+    def submatrices(self, rows: Array) -> Array:
+        """A whole symmetric kernel's entries among each row of `rows`, which must descend."""
+        assert self._slab is not None
+        starts = sorted({tile.rows.start for tile in self._tiles})
+        sides, places = np.diff([*starts, self._source.shape[0]]), np.zeros((len(starts),) * 2, int)
+        for tile, place in zip(self._tiles, self._ends, strict=False):
+            places[starts.index(tile.rows.start), starts.index(tile.columns.start)] = place
+        owners = np.searchsorted(starts, rows, side="right") - 1
+        within, (i, j) = rows - np.array(starts)[owners], np.triu_indices(rows.shape[1])
+        flat = (
+            places[owners[:, i], owners[:, j]] + within[:, i] * sides[owners][:, j] + within[:, j]
+        )
+        found = np.empty((*rows.shape, rows.shape[1]))
+        found[:, i, j] = found[:, j, i] = self._slab[flat]
+        return found
+
+    def __iter__(self) -> Iterator[tuple[Tile, DeviceArray]]:
+        """The tiles that it keeps, with their values."""
+        return iter(self._kept.items())
 
     def evict(self, memory: float) -> None:
         """Let the last tiles go, until the rest fit in `memory`."""

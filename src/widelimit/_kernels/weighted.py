@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,6 +21,10 @@ class WeightedKernel(Kernel):
 
     plain: Kernel
     roots: Array  # √s, for each of its own rows
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.plain.dtype
 
     @property
     def entry_error(self) -> float:

@@ -6,13 +6,18 @@ import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from widelimit import _core
 from widelimit._kernels.kernel import Kernel
-from widelimit._solvers.krylov import basis_bytes
+from widelimit._solvers.krylov import FREE_VECTORS, basis_bytes
 from widelimit._solvers.modes import CHUNK_ARRAYS, chunk_values
+from widelimit._types import Array
 from widelimit._wording import named
 
 FEWEST_BLOCKS = 8  # the solver refuses to start without memory for a basis of this many blocks
+LARGE = 4000  # rows, from which a kernel is too large for the cache
+MANY_BLOCKS = 300  # for which there must be room twice over
 RESERVED_BYTES = 24_000_000  # left free of tiles, for what BLAS and the allocator hold on to
 
 
@@ -21,6 +26,25 @@ def lanczos_bytes(kernel: Kernel, block: int, test_rows: int, blocks: float) -> 
     dimension, threads = min(round(blocks * block), len(kernel)), kernel.backend.workers()
     working = 8 * CHUNK_ARRAYS * max(chunk_values(), block * max(dimension, test_rows))
     return working + basis_bytes(len(kernel), test_rows, block, dimension, threads)
+
+
+def is_large(kernel: Kernel) -> bool:
+    return len(kernel) >= LARGE
+
+
+def is_large_with_room(kernel: Kernel) -> bool:
+    """Whether products with the kernel are dear, and there is memory to spend on saving some."""
+    free = kernel.backend.memory().free - kernel.product_bytes()[1]
+    return is_large(kernel) and lanczos_bytes(kernel, FREE_VECTORS, 0, MANY_BLOCKS) < free / 2
+
+
+def spare_vectors(kernel: Kernel, columns: int) -> Array:
+    """Random columns to add to a start block of so few that a product would wait for memory.
+
+    They find the large eigenvalues sooner, which saves over a third of the products for one column.
+    """
+    count = max(FREE_VECTORS - columns, 0) if is_large_with_room(kernel) else 0
+    return np.random.default_rng(1).standard_normal((len(kernel), count))
 
 
 class KrylovBudget:

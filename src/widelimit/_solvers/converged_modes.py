@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from widelimit._kernels.kernel import Kernel
-from widelimit._solvers.budget import KrylovBudget, lanczos_bytes
-from widelimit._solvers.krylov import Krylov, RitzPairs
-from widelimit._solvers.modes import Modes
+from widelimit._runtime import log
+from widelimit._solvers.budget import KrylovBudget, is_large, lanczos_bytes
+from widelimit._solvers.krylov import RitzPairs, Subspace
+from widelimit._solvers.modes import Modes, NeedsFloat64, SlowConvergence
 from widelimit._solvers.spectral import grow, report_full_memory, ritz_modes
 from widelimit._types import Array
 
@@ -18,34 +20,57 @@ WIDEST_BLOCK = 48  # the most right-hand sides to solve for together
 USUAL_BLOCKS = 60  # how many blocks a solve is expected to need
 CONVERGED = 1e-4  # a Ritz pair has converged when ‖Θu − λu‖/λ is below this
 
+Result = TypeVar("Result")
 ErrorEstimate = Callable[[Modes, RitzPairs], float]
 
 
 class _ErrorMonitor:
     """The `SpectralFunction` that settles when `error_of` the modes is within `rtol`."""
 
-    def __init__(self, error_of: ErrorEstimate, rtol: float) -> None:
-        self._error_of, self._rtol = error_of, rtol
+    def __init__(self, error_of: ErrorEstimate, rtol: float, patience: float) -> None:
+        self._error_of, self._rtol, self._patience = error_of, rtol, patience
         self.error = math.inf
 
-    def blocks_until_check(self, krylov: Krylov) -> int:
+    def blocks_until_check(self, krylov: Subspace) -> int:
         """How many blocks to add next: more while the error is far from the tolerance."""
         return max(2, krylov.iterations // (8 if self.error < 10 * self._rtol else 3))
 
-    def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
+    def settled(self, krylov: Subspace, pairs: RitzPairs) -> bool:
         self.modes = ritz_modes(krylov, pairs)
         self.error = self._error_of(self.modes, pairs)
+        if self.error > self._rtol and krylov.flops > self._patience:
+            raise SlowConvergence
         return self.error <= self._rtol
 
 
 def converged_modes(
-    krylov: Krylov, budget: KrylovBudget, error_of: ErrorEstimate, rtol: float, remedy: str
+    krylov: Subspace,
+    budget: KrylovBudget,
+    error_of: ErrorEstimate,
+    rtol: float,
+    remedy: str,
+    patience: float = math.inf,
 ) -> Modes:
-    """Grow the space until the error is within `rtol`, or report that memory is full."""
-    function = _ErrorMonitor(error_of, rtol)
+    """Grow the space until the error is within `rtol`, or report that memory is full.
+
+    Raises:
+        SlowConvergence: If it has a finite `patience`, and takes more flops, or fills its memory.
+    """
+    function = _ErrorMonitor(error_of, rtol, patience)
     if not grow(krylov, function, budget.max_dimension, "Lanczos", budget.make_room_for):
+        if patience < math.inf:
+            raise SlowConvergence
         report_full_memory(function.error, rtol, remedy)
     return function.modes
+
+
+def rounded_if_possible(kernel: Kernel, work: Callable[[Kernel], Result]) -> Result:
+    """Work on float32 tiles if the kernel is large, and on its own if those do not resolve it."""
+    try:
+        return work(kernel.as_float32() if is_large(kernel) else kernel)
+    except NeedsFloat64:
+        log.info("Float32 tiles do not resolve this kernel, so float64 ones take over")
+    return work(kernel)
 
 
 def relative_residual(modes: Modes, gains: Array) -> float:

@@ -5,20 +5,27 @@ from __future__ import annotations
 import functools
 import math
 from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from widelimit._descriptions.descent import Clock
 from widelimit._kernels.kernel import Kernel
-from widelimit._solvers.budget import KrylovBudget
-from widelimit._solvers.krylov import Krylov, RitzPairs
-from widelimit._solvers.modes import Modes, slices
+from widelimit._runtime import log
+from widelimit._solvers.budget import KrylovBudget, is_large_with_room
+from widelimit._solvers.davidson import MOST_DIMENSIONS, Davidson
+from widelimit._solvers.krylov import Krylov, RitzPairs, Subspace
+from widelimit._solvers.modes import Modes, SlowConvergence, slices
+from widelimit._solvers.neighbours import Neighbours
 from widelimit._solvers.problem import Problem
 from widelimit._solvers.spectral import grow, report_full_memory, ritz_modes
 from widelimit._types import Array, DeviceArray
 
 CHECKED_STEPS = 12  # about how many steps of a curve are checked for convergence
+# Davidson's method takes over from this many blocks on, if the error is still this many times the
+# tolerance, for up to this many outputs. Its error is less smooth in time, so it checks more steps.
+DAVIDSON_FROM, FAR_OFF, MOST_COLUMNS, DAVIDSON_STEPS = 20, 500, 2, 80
 TOP_RTOL = 1e-3  # the tolerance of the largest eigenvalue, when it gives max_lr but not lr
 NOISE_SHARE = 0.5  # between two checks, a loss may also move by this share of its standard error
 # Pairs of (dimension/n, estimated error). A run whose error is still higher at that dimension is
@@ -27,8 +34,8 @@ NOISE_SHARE = 0.5  # between two checks, a loss may also move by this share of i
 MILESTONES = (1 / 20, 0.3), (1 / 8, 0.02), (1 / 2, 0.0)
 
 
-class SlowConvergence(Exception):
-    """The dense solver would be done sooner."""
+class _OtherSpace(Exception):
+    """An `Iteration` should go on in its other space."""
 
 
 class MonitoredLoss(NamedTuple):
@@ -62,13 +69,13 @@ class MonitoredLoss(NamedTuple):
         return result
 
 
-def _checked_steps(steps: Array) -> Array:
+def _checked_steps(steps: Array, count: int) -> Array:
     """A few of the steps, evenly spread in their logarithm, with the last among them."""
     steps = np.unique(steps)
     finite = steps[(steps > 0) & (steps < np.inf)]
-    if len(finite) <= CHECKED_STEPS:
+    if len(finite) <= count:
         return steps
-    places = np.searchsorted(finite, np.geomspace(finite[0], finite[-1], CHECKED_STEPS))
+    places = np.searchsorted(finite, np.geomspace(finite[0], finite[-1], count))
     return np.unique(np.r_[steps[0], finite[places.clip(max=len(finite) - 1)], steps[-1]])
 
 
@@ -129,7 +136,7 @@ def _test_loss_error(
 class CrossTimesBasis:
     """The product Θ*Q of the test kernel and the Krylov basis, extended as the basis grows."""
 
-    def __init__(self, krylov: Krylov, cross: Kernel) -> None:
+    def __init__(self, krylov: Subspace, cross: Kernel) -> None:
         self._krylov, self._cross = krylov, cross
         self._product = krylov.backend.xp.zeros((len(cross), 0), np.float64)
 
@@ -160,21 +167,19 @@ class Iteration:
     ) -> None:
         self._problem, self._budget = problem, budget
         self._may_give_up = may_give_up
-        self.krylov = Krylov(kernel, start)
+        self._krylov = Krylov(kernel, start)
+        self.space: Subspace = self._krylov
+        self._may_precondition = is_large_with_room(kernel)
         self._pairs: deque[RitzPairs] = deque(maxlen=2)
+        self._modes: deque[Modes] = deque(maxlen=2)
+        self._cross_basis: CrossTimesBasis | None = None
         self._error = math.inf
 
     def modes(self, monitored: MonitoredLoss) -> Modes:
         """Grow the space until the `monitored` loss has converged, and return its modes."""
-        krylov, budget, self._monitored = self.krylov, self._budget, monitored
-        self._cross_basis = (
-            None if monitored.cross is None else CrossTimesBasis(krylov, monitored.cross)
-        )
-        self._modes = deque(map(self._modes_of, self._pairs), maxlen=2)
-        settled = bool(self._pairs) and self._has_converged()
-        if not (
-            settled or grow(krylov, self, budget.max_dimension, "Lanczos", budget.make_room_for)
-        ):
+        self._monitored = monitored
+        self._watch(self.space)
+        if not ((bool(self._pairs) and self._has_converged()) or self._grow()):
             if self._may_give_up:
                 raise SlowConvergence
             report_full_memory(self._error, self._problem.rtol, "add a ridge, or use fewer steps")
@@ -182,19 +187,46 @@ class Iteration:
         self._modes.clear()
         return found
 
+    def _watch(self, space: Subspace) -> None:
+        if space is not self.space:
+            self._pairs.clear()
+        cross, self.space = self._monitored.cross, space
+        self._cross_basis = None if cross is None else CrossTimesBasis(space, cross)
+        self._modes = deque(map(self._modes_of, self._pairs), maxlen=2)
+
+    def _grow(self) -> bool:
+        """Return whether it settled. Where Davidson's method does not, Lanczos takes over again."""
+        budget, krylov = self._budget, self._krylov
+        if self.space is krylov:
+            with suppress(_OtherSpace):
+                return grow(krylov, self, budget.max_dimension, "Lanczos", budget.make_room_for)
+            log.info("Lanczos converges slowly here, so near neighbours precondition it")
+            store, self._may_precondition = krylov.kernel.whole_store(), False
+            assert store
+            neighbours = Neighbours(store, krylov.kernel.diagonal())
+            self._watch(Davidson(krylov, neighbours, self._monitored.labels))
+        with suppress(_OtherSpace):
+            if grow(self.space, self, MOST_DIMENSIONS, "Davidson"):
+                return True
+        self._watch(krylov)
+        return self._grow()
+
     def _modes_of(self, pairs: RitzPairs) -> Modes:
         coordinates, cross_basis = (
             pairs.coordinates[:, : len(self._monitored.weights)],
             self._cross_basis,
         )
-        modes = ritz_modes(self.krylov, pairs).with_coordinates(coordinates)
+        modes = ritz_modes(self.space, pairs).with_coordinates(coordinates)
         if cross_basis is None or self._monitored.cross is None:
             return modes
         test_map = functools.cache(functools.partial(cross_basis.times, pairs.vectors))
         return modes.with_test_rows(len(self._monitored.cross), test_map)
 
-    def blocks_until_check(self, krylov: Krylov) -> int:
+    def blocks_until_check(self, krylov: Subspace) -> int:
         """How many blocks to add next: more when they are cheap beside a check's `eigh`."""
+        if isinstance(krylov, Davidson):
+            krylov.aim_at(*self._aim)
+            return 3
         check_cost = 10 * krylov.dimension**3
         block_cost = 2 * self._problem.n**2 * max(krylov.block_size, 16)
         growth = 0.3 if check_cost > block_cost * krylov.iterations / 8 else 0.12
@@ -203,8 +235,8 @@ class Iteration:
     def _has_converged(self) -> bool:
         """Update the estimated error, and say whether it is within the tolerance."""
         problem, monitored, (*older, new) = self._problem, self._monitored, self._modes
-        if not (self.krylov.block_size and older):
-            return not self.krylov.block_size
+        if not (self.space.block_size and older):
+            return not self.space.block_size
         old, clock, self._error = older[0], monitored.clock, 0.0
         if clock is None:
             clock = new.with_coordinates(new.coordinates[:, : monitored.labels]).clock(
@@ -212,7 +244,11 @@ class Iteration:
             )
             top_rtol = problem.rtol if problem.descent.lr is None else max(TOP_RTOL, problem.rtol)
             self._error = abs(1 - old.top / (new.top or 1)) * problem.rtol / top_rtol
-        steps = _checked_steps(clock.steps)
+        count = CHECKED_STEPS if self.space is self._krylov else DAVIDSON_STEPS
+        steps = _checked_steps(clock.steps, count)
+        self._aim = clock, _checked_steps(clock.steps, DAVIDSON_STEPS)
+        if self.space is not self._krylov and not new.resolves(clock):
+            return False  # the eigenvalue of repeated rows may still be on its way to zero
         if not clock.diverges:
             self._error = max(self._error, _training_loss_error(monitored, old, new, clock, steps))
             # The test rows cost far more to check, so they wait for the training loss.
@@ -222,15 +258,33 @@ class Iteration:
 
     def _is_behind(self) -> bool:
         """Whether the error has missed a milestone. Before ten blocks, only the last counts."""
-        share, early = self.krylov.dimension / self._problem.n, self.krylov.iterations < 10
+        share, early = self.space.dimension / self._problem.n, self.space.iterations < 10
         milestones = MILESTONES[-1:] if early else MILESTONES
         return any(share >= reached and self._error > most for reached, most in milestones)
 
-    def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
+    def settled(self, krylov: Subspace, pairs: RitzPairs) -> bool:
         self._pairs.append(pairs)
         self._modes.append(self._modes_of(pairs))
+        if clock := self._monitored.clock:
+            self._modes[-1].require_resolved(clock)
+        if isinstance(krylov, Davidson) and krylov.is_stuck:
+            raise _OtherSpace
         if self._has_converged():
             return True
         if self._may_give_up and self._is_behind():
             raise SlowConvergence
+        if self._wants_davidson():
+            raise _OtherSpace
         return False
+
+    def _wants_davidson(self) -> bool:
+        monitored, krylov = self._monitored, self._krylov
+        return (
+            self._may_precondition
+            and 0 < monitored.labels == len(monitored.weights) <= MOST_COLUMNS
+            and krylov.iterations >= DAVIDSON_FROM
+            and krylov.dimension < MOST_DIMENSIONS / 2
+            and self._error > FAR_OFF * self._problem.rtol
+            and self._aim[1].max() > 0
+            and krylov.kernel.whole_store() is not None
+        )

@@ -8,7 +8,7 @@ from widelimit._kernels.exact import ExactKernel
 from widelimit._results.data_spectrum import DataSpectrum
 from widelimit._solvers import dense
 from widelimit._solvers.budget import KrylovBudget
-from widelimit._solvers.choice import dense_or_lanczos
+from widelimit._solvers.choice import by_eigenvectors, cheapest
 from widelimit._solvers.converged_modes import (
     CONVERGED,
     converged_modes,
@@ -73,10 +73,9 @@ def data_spectrum(
     kernel: ExactKernel, targets: Array, solver: str, seed: int | None
 ) -> DataSpectrum:
     targets = targets / (np.abs(targets).max() or 1)
-    return dense_or_lanczos(
+    return cheapest(
         kernel,
         "lanczos" if solver == "auto" and len(kernel) > DENSE_ROWS else solver,
-        dense.dense_bytes(len(kernel)),
-        lambda: _by_dense(kernel, targets),
-        lambda: _by_lanczos(kernel, targets, seed),
+        [by_eigenvectors(len(kernel), lambda: _by_dense(kernel, targets))],
+        lambda _: _by_lanczos(kernel, targets, seed),
     )

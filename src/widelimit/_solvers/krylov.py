@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._backends.cpu import Placed, turned
+from widelimit._backends.cpu import Backend, Placed, turned
 from widelimit._kernels.kernel import Kernel
 from widelimit._runtime.blas import blas_threads_for
 from widelimit._solvers.modes import EPSILON
@@ -20,6 +21,7 @@ PAGE_ROWS = 256
 # A block is factored through its Gram matrix, which is far cheaper than QR, if the ratio of that
 # matrix's smallest eigenvalue to its largest is above this.
 WELL_CONDITIONED = 1e-8
+FREE_VECTORS = 5  # a product with up to this many takes about as long as reading the kernel does
 NARROW_BLOCK = 64  # vectors, up to which BLAS is held to one thread for the work on a block
 
 
@@ -29,7 +31,7 @@ class RitzPairs(NamedTuple):
     values: Array
     vectors: DeviceArray  # as columns of coefficients in the basis Q
     coordinates: Array  # of the start block, along each pair
-    ritz_residuals: Array  # Au − λu for each pair, as columns of coefficients in the next block
+    ritz_residuals: Array  # Au − λu for each pair, as columns in an orthonormal basis
 
 
 def basis_bytes(rows: int, extra_rows: int, block: int, dimension: int, threads: int) -> int:
@@ -44,7 +46,54 @@ def basis_bytes(rows: int, extra_rows: int, block: int, dimension: int, threads:
     )
 
 
-class Krylov:
+def lanczos_flops(rows: int, block: float, blocks: int, itemsize: int = 8) -> float:
+    """The time of a Krylov space, as the arithmetic that BLAS does in it.
+
+    That is the products with the kernel, the orthogonalisation, and the checks of convergence.
+    """
+    dimension = block * blocks
+    products = 2 * rows**2 * max(block, FREE_VECTORS * 1.5) * blocks * itemsize / 8
+    return products + 4 * rows * dimension**2 + 30 * dimension**3
+
+
+class Subspace(ABC):
+    """A growing orthonormal basis Q, on which a kernel A is projected."""
+
+    kernel: Kernel
+    backend: Backend
+    dimension: int
+
+    @property
+    @abstractmethod
+    def block_size(self) -> int:
+        """The most vectors that `extend` will add. It is 0 once the answers are exact."""
+
+    @property
+    @abstractmethod
+    def iterations(self) -> int: ...
+
+    @property
+    def flops(self) -> float:
+        block, itemsize = self.dimension / (self.iterations or 1), self.kernel.dtype.itemsize
+        return lanczos_flops(len(self.kernel), block, self.iterations, itemsize)
+
+    @abstractmethod
+    def extend(self) -> None:
+        """Add the next block to the basis."""
+
+    @abstractmethod
+    def ritz_pairs(self) -> RitzPairs: ...
+
+    @abstractmethod
+    def vectors_from(self, first: int) -> Iterator[DeviceArray]:
+        """The columns of Q from `first` on, some at a time."""
+
+    @abstractmethod
+    def combine(self, weights: DeviceArray) -> DeviceArray:
+        """Q @ weights."""
+
+
+class Krylov(Subspace):
     """An orthonormal basis Q of span{S, AS, A²S, …}, with T = QᵀAQ.
 
     A is the kernel and S the start block. Linearly dependent directions are dropped, so blocks can
@@ -82,6 +131,11 @@ class Krylov:
     @property
     def iterations(self) -> int:
         return len(self._bands)
+
+    @property
+    def next_block(self) -> DeviceArray:
+        """The rows in which `RitzPairs.ritz_residuals` are coefficients."""
+        return self._block
 
     def _project_out(self, block: DeviceArray, basis: list[Placed]) -> DeviceArray:
         """Orthogonalise `block` in place against `basis`, and return the coefficients removed."""
@@ -143,7 +197,6 @@ class Krylov:
         self.dimension += count
 
     def extend(self) -> None:
-        """Add the next block to the basis."""
         backend = self.backend
         remainder = backend.xp.ascontiguousarray(self.kernel.matmul(self._block.T).T)
         remainder /= self._unit
@@ -170,13 +223,11 @@ class Krylov:
         return RitzPairs(values, vectors, first.T @ self._start, self._coupling @ last)
 
     def vectors_from(self, first: int) -> Iterator[DeviceArray]:
-        """The columns of Q from `first` on, a page at a time."""
         for page in self._pages:
             if first < page.row + len(page.values):
                 yield page.values[max(first - page.row, 0) :].T
 
     def combine(self, weights: DeviceArray) -> DeviceArray:
-        """Q @ weights."""
         xp = self.backend.xp
         result = xp.zeros((weights.shape[1], len(self.kernel)), np.float64)
         self.backend.multiply_tiles(turned(self._pages), xp.ascontiguousarray(weights.T), result)

@@ -12,15 +12,16 @@ import numpy as np
 
 from widelimit._descriptions.descent import Clock
 from widelimit._errors import AccuracyWarning, warn
+from widelimit._kernels.kernel import Kernel
 from widelimit._results.curve import Curve
 from widelimit._runtime.config import settings
-from widelimit._solvers.budget import KrylovBudget, lanczos_bytes
-from widelimit._solvers.convergence import Iteration, MonitoredLoss, SlowConvergence
+from widelimit._solvers.budget import KrylovBudget, lanczos_bytes, spare_vectors
+from widelimit._solvers.convergence import Iteration, MonitoredLoss
 from widelimit._solvers.curves import InitialModes, MeanOfGroups, curve_parts
 from widelimit._solvers.initial import DEFLATED, PROBES, draw_initial_outputs
-from widelimit._solvers.modes import Modes
+from widelimit._solvers.modes import Modes, NeedsFloat64, SlowConvergence
 from widelimit._solvers.problem import Problem
-from widelimit._solvers.rounding import check_rounding, float32_suffices_for_probes
+from widelimit._solvers.rounding import check_rounding
 from widelimit._types import Array
 from widelimit._wording import MEMORY, named
 
@@ -31,11 +32,14 @@ APART_FROM = 1000  # training rows, above which it pays to give the probes their
 
 
 def _label_start(problem: Problem) -> Array:
-    """The start block for the labels' Krylov space: the labels and one random vector.
+    """The start block for the labels' Krylov space: the labels and at least one random vector.
 
     The labels alone might miss the top eigenvector, which sets max_lr.
     """
-    return np.column_stack([problem.targets, np.random.default_rng(0).standard_normal(problem.n)])
+    random = np.random.default_rng(0).standard_normal(problem.n)
+    return np.column_stack(
+        [problem.targets, random, spare_vectors(problem.ntk, problem.outputs + 1)]
+    )
 
 
 def _label_loss(group: Problem, clock: Clock | None) -> MonitoredLoss:
@@ -57,9 +61,10 @@ def _check_rtol(problem: Problem) -> None:
 def lanczos_modes(problem: Problem, may_give_up: bool) -> Modes:
     """The labels' Ritz pairs, converged on all the problem's test rows together."""
     _check_rtol(problem)
-    budget = KrylovBudget(problem.ntk, problem.outputs + 1, problem.m, has_probes=False)
+    start = _label_start(problem)
+    budget = KrylovBudget(problem.ntk, start.shape[1], problem.m, has_probes=False)
     with budget.holding(problem.ntk), budget.holding(problem.cross):
-        labels = Iteration(problem, problem.ntk, _label_start(problem), budget, may_give_up)
+        labels = Iteration(problem, problem.ntk, start, budget, may_give_up)
         return labels.modes(_label_loss(problem, None))
 
 
@@ -94,7 +99,7 @@ class _CurveEstimate:
         """The labels' part of `modes`, and the clock, which the first group fixes for all."""
         labels = modes.with_coordinates(modes.coordinates[:, : group.outputs])
         self.clock = self.clock or labels.checked_clock(group.descent)
-        self.blocks = max(self.blocks, iteration.krylov.iterations)
+        self.blocks = max(self.blocks, iteration.space.iterations)
         return labels, self.clock
 
     def _together(self) -> Iterator[tuple[Problem, Modes, InitialModes]]:
@@ -127,39 +132,49 @@ class _CurveEstimate:
         Each group's probes, if there are any, get a space of their own, since they need less
         accuracy.
         """
-        problem, ntk = self._problem, self._problem.ntk
+        problem, ntk, start = self._problem, self._problem.ntk, _label_start(self._problem)
         budget = KrylovBudget(
-            ntk, problem.outputs + 1, self._group_size, 1 / 2 if self._effort else 1, False
+            ntk, start.shape[1], self._group_size, 1 / 2 if self._effort else 1, False
         )
         if self._effort:
             ntk.keep_ck_tiles()
         with budget.holding(ntk):
-            iteration = Iteration(problem, ntk, _label_start(problem), budget, self._may_give_up)
+            iteration = Iteration(problem, ntk, start, budget, self._may_give_up)
             for group in problem.groups(self._group_size):
                 if self._effort and group.cross:
                     group.cross.keep_ck_tiles()
                 with budget.holding(group.cross):
                     modes = iteration.modes(_label_loss(group, self.clock))
                     labels, clock = self._labels(group, modes, iteration)
-                    yield group, labels, self._probe(group, labels, clock) if self._effort else None
+                    yield group, labels, self._probe(group, clock) if self._effort else None
                 del modes, labels
 
-    def _probe(self, group: Problem, labels: Modes, clock: Clock) -> InitialModes:
+    def _probe(self, group: Problem, clock: Clock) -> InitialModes:
         """Draw a group's probes and find their modes, in float32 if that is accurate enough."""
-        ck, ntk, cross = group.whole_ck, group.ntk, group.cross
-        if float32_suffices_for_probes(group, labels, clock):
-            lenders = [ntk] if cross is None else [ntk, cross]
-            ck, ntk, cross = (
-                ck.as_float32(lenders),
-                ntk.as_float32(lenders),
-                cross and cross.as_float32(lenders),
-            )
+        kernels = ck, ntk, cross = group.whole_ck, group.ntk, group.cross
+        lenders = [ntk] if cross is None else [ntk, cross]
+        rounded = (
+            ck.as_float32(lenders),
+            ntk.as_float32(lenders),
+            cross and cross.as_float32(lenders),
+        )
+        try:
+            return self._probe_with(*rounded, group, clock)
+        except NeedsFloat64:
+            pass  # its tiles are let go before the second try
+        return self._probe_with(*kernels, group, clock)
+
+    def _probe_with(
+        self, ck: Kernel, ntk: Kernel, cross: Kernel | None, group: Problem, clock: Clock
+    ) -> InitialModes:
         initial = draw_initial_outputs(ck, self._rng, self._effort, share=1 / 4)
         start, targets = np.split(initial.columns, [group.n])
         monitored = MonitoredLoss(cross, targets, initial.weights, 0, initial.probes, clock)
         budget = KrylovBudget(ntk, start.shape[1], group.m, share=1 / 4)
-        fresh = ntk is not group.ntk  # the group's own kernels are prepared already
-        with budget.holding(ntk if fresh else None), budget.holding(cross if fresh else None):
+        with (  # the group's own kernels are prepared already
+            budget.holding(None if ntk is group.ntk else ntk),
+            budget.holding(None if cross is group.cross else cross),
+        ):
             modes = Iteration(group, ntk, start, budget, self._may_give_up).modes(monitored)
         return InitialModes(initial, modes)
 

@@ -24,6 +24,24 @@ FEW_FEATURES = 10  # up to this many, any smooth kernel has tiny eigenvalues, ho
 INACCURATE_SHARE = 1e6 * EPSILON
 
 
+# Tiles that are rounded to float32 serve while their noise, times the largest gain, is below this.
+ROUNDED_SHARE = 0.2
+
+
+class SlowConvergence(Exception):
+    """A dense solver would be done sooner."""
+
+
+class NeedsFloat64(Exception):
+    """The answer depends on eigenvalues that tiles in float32 do not resolve."""
+
+
+def entry_noise(kernel: Kernel) -> float:
+    """How far the errors in the kernel's entries can move an eigenvalue."""
+    diagonal = kernel.diagonal()
+    return kernel.entry_error * math.sqrt(diagonal.max()) * math.sqrt(diagonal.sum())
+
+
 def chunk_values() -> int:
     """The number of float64 entries in one working array, however many steps there are."""
     return min(2**20, (settings().memory or 2**40) // (8 * 8 * CHUNK_ARRAYS))
@@ -68,11 +86,11 @@ class Modes:
         self.test_rows = 0
         self._make_test_map: Callable[[], DeviceArray] | None = None
         self._kernel = kernel
-        diagonal = kernel.diagonal()
         self.top = max(float(eigenvalues[-1]), 0.0)
-        entry_noise = kernel.entry_error * math.sqrt(diagonal.max()) * math.sqrt(diagonal.sum())
         noise = max(
-            min(len(kernel), 16) * EPSILON * self.top, entry_noise, -2 * float(eigenvalues[0])
+            min(len(kernel), 16) * EPSILON * self.top,
+            entry_noise(kernel),
+            -2 * float(eigenvalues[0]),
         )
         self.cutoff = max(len(kernel) * EPSILON * self.top, noise)
         self._accurate_above = max(10 * self.cutoff, INACCURATE_SHARE * self.top)
@@ -178,6 +196,14 @@ class Modes:
         gains[:nulls][dropped] = 0
         return residuals, gains
 
+    def require_resolved(self, clock: Clock) -> None:
+        """Raise `NeedsFloat64` if the kernel is rounded, and training magnifies its noise."""
+        if self._kernel.is_rounded:
+            least = np.maximum(self.raw_eigenvalues[:1], 1e-3 * self.cutoff)
+            gain = clock.filter(least, clock.steps.max(keepdims=True))[1].item()
+            if not abs(gain) * self.cutoff < ROUNDED_SHARE:
+                raise NeedsFloat64
+
     def last_gains(self, clock: Clock) -> Array:
         """g at the latest step, of shape (d,)."""
         return self.filter(clock, clock.steps.max(keepdims=True))[1][:, 0]
@@ -260,9 +286,14 @@ class Modes:
             + (", or fewer layers." if self._kernel.samples.p > FEW_FEATURES else ".")
         )
 
+    def resolves(self, clock: Clock) -> bool:
+        """Whether training ends before it depends on eigenvalues at the level of rounding."""
+        return bool(clock.steps.max() <= self._resolved_time(clock.penalty) / clock.rate)
+
     def check_resolution(self, clock: Clock, argument: str = "steps") -> None:
         """Warn if training comes to depend on eigenvalues at the level of rounding."""
-        if clock.steps.max() > (onset := self._resolved_time(clock.penalty) / clock.rate):
+        if not self.resolves(clock):
+            onset = self._resolved_time(clock.penalty) / clock.rate
             warn(AccuracyWarning, self._unresolved_message(onset, argument), argument)
 
     def require_limit(self, clock: Clock) -> None:

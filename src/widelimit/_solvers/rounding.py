@@ -26,19 +26,6 @@ LOSS_MARGIN, PREDICTION_MARGIN = 3, 10
 FLOAT32 = np.finfo(np.float32)
 
 
-def float32_suffices_for_probes(problem: Problem, modes: Modes, clock: Clock) -> bool:
-    """Whether the probes can use float32 kernels, given that they need only 1% accuracy.
-
-    The kernels must be well within float32's range, and the largest gain times their rounding noise
-    must stay below 1%.
-    """
-    diagonals = problem.ntk.diagonal(), problem.whole_ck.diagonal()
-    if not all(1e-20 < each.max() < 1e20 for each in diagonals):
-        return False
-    noise = 8 * float(FLOAT32.eps) * math.sqrt(diagonals[0].max() * diagonals[0].sum())
-    return bool(noise * np.abs(modes.last_gains(clock)).max() < 1e-2)
-
-
 class OutputErrors(NamedTuple):
     """The errors that rounding the kernel causes in the outputs."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from widelimit._errors import MemoryBudgetError, report_inaccuracy
 from widelimit._runtime.blas import blas_threads_for
 from widelimit._runtime.progress import progress
-from widelimit._solvers.krylov import NARROW_BLOCK, Krylov, RitzPairs
+from widelimit._solvers.krylov import NARROW_BLOCK, RitzPairs, Subspace
 from widelimit._solvers.modes import Modes
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import MEMORY
@@ -21,14 +21,14 @@ SMALL_BASIS = 700  # vectors, up to which BLAS is held to one thread for a check
 class SpectralFunction(Protocol):
     """A quantity that is estimated from the Ritz pairs. It keeps its latest estimate."""
 
-    def blocks_until_check(self, krylov: Krylov) -> int: ...
+    def blocks_until_check(self, krylov: Subspace) -> int: ...
 
-    def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
+    def settled(self, krylov: Subspace, pairs: RitzPairs) -> bool:
         """Take a new estimate, and say whether it is good enough."""
 
 
 def grow(
-    krylov: Krylov,
+    krylov: Subspace,
     function: SpectralFunction,
     max_dimension: int,
     label: str,
@@ -67,7 +67,7 @@ def report_full_memory(error: float, rtol: float, remedy: str) -> None:
     )
 
 
-def ritz_modes(krylov: Krylov, pairs: RitzPairs) -> Modes:
+def ritz_modes(krylov: Subspace, pairs: RitzPairs) -> Modes:
     def combine(weights: DeviceArray) -> DeviceArray:
         return krylov.combine(pairs.vectors @ weights)
 
@@ -85,10 +85,10 @@ class MatrixFunction:
         self._f, self._rtol, self._ignored = f, rtol, ignored
         self._weights: Array | None = None  # of the result, in the basis
 
-    def blocks_until_check(self, krylov: Krylov) -> int:
+    def blocks_until_check(self, krylov: Subspace) -> int:
         return max(2, krylov.iterations // 4)
 
-    def settled(self, krylov: Krylov, pairs: RitzPairs) -> bool:
+    def settled(self, krylov: Subspace, pairs: RitzPairs) -> bool:
         along = self._f(pairs.values)[:, None] * pairs.coordinates
         previous, self._weights = self._weights, krylov.backend.host(pairs.vectors) @ along
         change = self._weights.copy()
@@ -97,6 +97,6 @@ class MatrixFunction:
         size = np.linalg.norm(along[: -self._ignored or None])
         return bool(np.linalg.norm(change) <= self._rtol * size)
 
-    def result(self, krylov: Krylov) -> DeviceArray:
+    def result(self, krylov: Subspace) -> DeviceArray:
         assert self._weights is not None
         return krylov.combine(krylov.backend.asarray(self._weights))

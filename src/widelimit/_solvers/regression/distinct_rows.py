@@ -67,10 +67,14 @@ class DistinctRows(NamedTuple):
         """All the rows, or a random `most` of them, each with all its repeats."""
         if self.n <= most:
             return self
-        chosen = np.sort(np.random.default_rng(0).choice(self.n, most, replace=False))
-        kept = np.isin(self.given.places, chosen)
-        places, weights, deviations = (each[kept] for each in self.given)
-        given = GivenRows(np.searchsorted(chosen, places), weights, deviations)
+        return self.take(np.sort(np.random.default_rng(0).choice(self.n, most, replace=False)))
+
+    def take(self, chosen: Array) -> DistinctRows:
+        """These rows, in this order, each with all its repeats."""
+        new_places = np.full(self.n, -1)
+        new_places[chosen] = np.arange(len(chosen))
+        given = self.given._replace(places=new_places[self.given.places])
+        given = GivenRows(*(each[given.places >= 0] for each in given))
         return self._replace(
             X=self.X[chosen],
             targets=self.targets[chosen],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -10,30 +11,63 @@ import numpy as np
 from widelimit._backends import Backend
 from widelimit._checks import is_sparse
 from widelimit._descriptions.network import Network, lower
-from widelimit._kernels.exact import exact_kernels
+from widelimit._kernels.exact import ExactKernel, exact_kernels
 from widelimit._kernels.kernel import Kernel, KernelPair
 from widelimit._kernels.weighted import weighted
 from widelimit._runtime.memory import accounting, ledger
 from widelimit._solvers import dense
 from widelimit._solvers.budget import KrylovBudget
-from widelimit._solvers.choice import dense_or_lanczos
+from widelimit._solvers.choice import by_eigenvectors, by_factors, cheapest
+from widelimit._solvers.cholesky import MOST_LEFT_OUT, accurate_factor
 from widelimit._solvers.converged_modes import converged_modes, relative_residual, solve_width
-from widelimit._solvers.krylov import Krylov
+from widelimit._solvers.krylov import Krylov, lanczos_flops
 from widelimit._solvers.problem import DEFAULT_RTOL
 from widelimit._solvers.regression import calibration
 from widelimit._solvers.regression.distinct_rows import DistinctRows
-from widelimit._solvers.regression.fitting import REMEDY, Fit, fit_dense, fit_tiled, flow
+from widelimit._solvers.regression.fitting import (
+    Fit,
+    Wanted,
+    fit_by_eigenvectors,
+    fit_by_factors,
+    flow,
+)
 from widelimit._solvers.regression.scaling import FeatureScaling
+from widelimit._solvers.regression.tiled_fit import REMEDY, fit_tiled
 from widelimit._solvers.variance import InitialVariance
 from widelimit._stored import Stored
 from widelimit._types import Array, DeviceArray, Rows
 
 ENTRIES_PER_BATCH = 2**24  # the most kernel entries in a batch of new rows
 ARRAYS_FOR_DEVIATION = 6  # how many arrays of a batch's size the standard deviations need
+EXHAUSTIVE_ROWS = 1500  # up to which a fit leaves every row out, and is exact
+USUAL_FACTORS, USUAL_BLOCKS = 4, 60  # that a choice of ridge takes, and that a Lanczos solve does
 FLOAT64 = np.dtype(np.float64)
 
 # Maps Θ*, K* and diag K** to each new row's variance between initialisations.
 Variances = Callable[[DeviceArray, DeviceArray, Array], Array]
+# Fills in and returns the predictions, given that and the most rows in a batch.
+Stream = Callable[[Variances, int], Array]
+
+
+def _variances(ck: Kernel, learned: DeviceArray, cross_ck: DeviceArray, prior: Array) -> Array:
+    """Each new row's variance, where `learned` is g(Θ) Θ*ᵀ."""
+    change = (learned * (ck.matmul(learned) - 2 * cross_ck.T)).sum(axis=0)
+    return np.asarray(np.maximum(prior + ck.backend.host(change), 0))
+
+
+def _fit(kernel: Kernel, wanted: Wanted, solver: str) -> Fit:
+    assert isinstance(kernel, ExactKernel)
+    (n, k), chooses = wanted.rows.targets.shape, wanted.ridge is None
+    ways = [by_eigenvectors(n, lambda: fit_by_eigenvectors(kernel, wanted))]
+    # Eigenvectors score every ridge on every row, so they choose where they are cheap or asked for.
+    is_exhaustive = chooses and (n <= EXHAUSTIVE_ROWS or solver == "dense")
+    if wanted.time == math.inf and not is_exhaustive:
+        count = (USUAL_FACTORS if chooses else 1) * (
+            1 + wanted.leaves_out * min(1, MOST_LEFT_OUT / n) ** 3
+        )
+        ways.insert(0, by_factors(kernel, lambda: fit_by_factors(kernel, wanted), count))
+    usual = math.inf if n <= EXHAUSTIVE_ROWS else lanczos_flops(n, k, USUAL_BLOCKS, 4)
+    return cheapest(kernel, solver, ways, functools.partial(fit_tiled, kernel, wanted), usual)
 
 
 def _calibrated_slopes(kernel: Kernel, rows: DistinctRows, fit: Fit) -> Array:
@@ -75,13 +109,10 @@ class KernelRegression(Stored):
         self._net, self._kernel, self._X = net, kernel, rows.X
         self._row_weights, self._time, self._solver = rows.weights, time, solver
         with accounting(), backend.running():
-            problem = self._kernels(backend).ntk, rows, time, ridge, classes
-            needed = dense.dense_bytes(rows.n)
-            fit = dense_or_lanczos(
-                problem[0], solver, needed, lambda: fit_dense(*problem), lambda: fit_tiled(*problem)
-            )
+            trained = self._kernels(backend).ntk
+            fit = _fit(trained, Wanted(rows, time, ridge, classes), solver)
             if classes:
-                self.slopes = _calibrated_slopes(problem[0], rows, fit)
+                self.slopes = _calibrated_slopes(trained, rows, fit)
         self.ridge, self.weights, self.solver = fit.ridge, fit.weights, fit.solver
 
     def _kernels(self, backend: Backend) -> KernelPair:
@@ -126,7 +157,7 @@ class KernelRegression(Stored):
             if scaling and not is_sparse(self._X):  # and copied to be scaled
                 row_bytes += 8 * X.shape[1]
 
-            def stream(variances: Variances | None, most: int = ENTRIES_PER_BATCH // n) -> None:
+            def stream(variances: Variances | None, most: int = ENTRIES_PER_BATCH // n) -> Array:
                 for rows in backend.memory().batches(m, row_bytes, most):
                     with accounting():
                         new = self._in_training_format(X[rows])
@@ -139,18 +170,28 @@ class KernelRegression(Stored):
                             found = variances(cross[0], cross[1], ck.diagonal())
                             results[1, rows] = np.sqrt(found)[:, None]
                     del cross, trained, ck
+                return results
 
             if not with_deviation:
-                stream(None)
-            else:
-                dense_or_lanczos(
-                    pair.ntk,
-                    self._solver,
-                    dense.dense_bytes(n),
-                    lambda: stream(self._by_decomposition(pair)),
-                    lambda: self._by_solves(pair, stream),
-                )
-        return results
+                return stream(None)
+            ways = [by_eigenvectors(n, lambda: stream(self._by_decomposition(pair)))]
+            if self._time == math.inf:
+                ways.insert(0, by_factors(pair.ntk, lambda: self._by_factor(pair, stream), m=2 * m))
+            return cheapest(pair.ntk, self._solver, ways, lambda _: self._by_solves(pair, stream))
+
+    def _by_factor(self, pair: KernelPair, stream: Stream) -> Array | None:
+        """Run `stream` with variances from a Cholesky factor, if there is an accurate one."""
+        backend, kernel = pair.ck.backend, weighted(pair.ntk, self._row_weights)
+        if (factor := accurate_factor(kernel, self.ridge)) is None:
+            return None
+        backend.memory().hold(factor.lower.nbytes, "The deviations", "Leave return_std out")
+        roots = backend.asarray(kernel.roots[:, None])
+
+        def variances(cross: DeviceArray, cross_ck: DeviceArray, prior: Array) -> Array:
+            learned = roots * factor.unwhiten(factor.whiten(roots * cross.T))
+            return _variances(pair.ck, learned, cross_ck, prior)
+
+        return stream(variances, ENTRIES_PER_BATCH // len(kernel))
 
     def _by_decomposition(self, pair: KernelPair) -> Variances:
         """A function for the new rows' variances, from a dense eigendecomposition."""
@@ -163,7 +204,7 @@ class KernelRegression(Stored):
         initial = InitialVariance(pair.ck, vectors)
         return lambda cross, cross_ck, prior: initial.by_row(cross, cross_ck, prior, gains)
 
-    def _by_solves(self, pair: KernelPair, stream: Callable[[Variances, int], None]) -> None:
+    def _by_solves(self, pair: KernelPair, stream: Stream) -> Array:
         """Run `stream` with variances that come from one Lanczos solve for each batch."""
         kernel, clock = weighted(pair.ntk, self._row_weights), flow(self._time, self.ridge)
         backend, roots, width = kernel.backend, kernel.roots[:, None], solve_width(pair.ntk)
@@ -179,8 +220,7 @@ class KernelRegression(Stored):
                 REMEDY,
             )
             learned = backend.asarray(roots * modes.dual_weights(modes.last_gains(clock)))
-            change = (learned * (pair.ck.matmul(learned) - 2 * cross_ck.T)).sum(axis=0)
-            return np.asarray(np.maximum(prior + backend.host(change), 0))
+            return _variances(pair.ck, learned, cross_ck, prior)
 
         with budget.holding(pair.ntk):
-            stream(variances, width)
+            return stream(variances, width)

@@ -15,11 +15,13 @@ from widelimit._kernels.depths import MATRICES, kernels_by_depth
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads
+from widelimit._solvers.cholesky import MOST_LEFT_OUT
 from widelimit._solvers.dense import dense_bytes
 from widelimit._solvers.regression.distinct_rows import DistinctRows
-from widelimit._solvers.regression.left_out import LeftOut
+from widelimit._solvers.regression.left_out import candidate_ridges, decomposed, fits_near_the_best
 from widelimit._types import Array, DeviceArray
 
+EVERY_RIDGE_ROWS = 600  # with more, a few factors are quicker than one eigendecomposition
 FEWEST_ROWS = 100  # a lack of memory may not shrink a search below this many rows
 
 Setting = tuple[int, float, float, str]  # a depth, weight_std, bias_std and kernel
@@ -81,12 +83,21 @@ class Found(NamedTuple):
 
 
 def _errors(matrix: DeviceArray, rows: DistinctRows, backend: Backend) -> _Errors:
+    """Ridges that were not tried get an infinite error."""
     roots = backend.asarray(np.sqrt(rows.weights))
-    values, vectors = backend.fetch(*backend.eigh(roots[:, None] * matrix * roots))
-    left_out, total = LeftOut(rows, np.maximum(values, 0), vectors), rows.weights.sum()
-    shuffled = left_out.errors()[np.random.default_rng(0).permutation(rows.n)]
+    matrix, fits = roots[:, None] * matrix * roots, {}
+    ridges = candidate_ridges(float(backend.host(matrix.diagonal()).sum()), rows)
+    if EVERY_RIDGE_ROWS < rows.n <= MOST_LEFT_OUT:
+        fits = fits_near_the_best(matrix.copy, rows, ridges, backend)
+    errors, recurring = np.full((rows.n, len(ridges)), np.inf), np.zeros(len(ridges))
+    for place, fit in fits.items():
+        errors[:, place], recurring[place] = fit.errors, fit.recurring
+    if not fits:
+        left_out = decomposed(matrix, rows, backend)
+        errors, recurring = left_out.errors(), left_out.recurring_errors()
+    shuffled, total = errors[np.random.default_rng(0).permutation(rows.n)], rows.weights.sum()
     halves = np.array([shuffled[::2].sum(axis=0), shuffled[1::2].sum(axis=0)])
-    return _Errors(left_out.ridges, halves / total, left_out.recurring_errors() / total)
+    return _Errors(ridges, halves / total, recurring / total)
 
 
 def _choose(settings: Sequence[Setting], errors: Sequence[_Errors]) -> Found:

@@ -22,9 +22,11 @@ from widelimit._runtime import log
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.progress import progress
 from widelimit._solvers import dense
+from widelimit._solvers.cholesky import Factor, factor_of
 from widelimit._solvers.regression.distinct_rows import distinct_rows
-from widelimit._solvers.regression.fitting import fit_tiled
+from widelimit._solvers.regression.fitting import Wanted
 from widelimit._solvers.regression.left_out import LeftOut
+from widelimit._solvers.regression.tiled_fit import fit_tiled
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import named
 
@@ -75,11 +77,13 @@ class Prefixes:
         right = best[np.arange(len(best)), targets.argmax(axis=1)] / best.sum(axis=1)
         return np.array([loss, (1 - right).sum()])
 
-    def _factor(self, matrix: DeviceArray, ridge: float, scale: float) -> DeviceArray:
+    def _factor(self, matrix: DeviceArray, ridge: float, scale: float) -> Factor:
         backend = self._backend
-        backend.xp.fill_diagonal(matrix, matrix.diagonal() + ridge)
-        factor = backend.cholesky(matrix)
-        if factor is None or not backend.host(factor.diagonal()).min() ** 2 > LEAST_PIVOT * scale:
+        factor = factor_of(matrix, ridge, backend)
+        if (
+            factor is None
+            or not backend.host(factor.lower.diagonal()).min() ** 2 > LEAST_PIVOT * scale
+        ):
             raise InputError(
                 named("ridge", ridge) + " is too small, since the kernel is singular to rounding, "
                 "as repeated rows make it. Use " + named("ridge", "auto") + ", or at least "
@@ -91,13 +95,15 @@ class Prefixes:
         backend, order = self._backend, order[: sizes[-1]]
         kernel = exact_kernel(self._layers, self._name, self._data.X[order], backend)
         factor = self._factor(kernel.dense(), ridge, float(kernel.diagonal().max()))
-        backend.memory().hold(factor.nbytes, f"The factor of {len(order)} rows", "Use fewer rows")
-        labels = backend.solve_lower(factor, backend.asarray(self._y[order]))
+        backend.memory().hold(
+            factor.lower.nbytes, f"The factor of {len(order)} rows", "Use fewer rows"
+        )
+        labels = factor.whiten(backend.asarray(self._y[order]))
         sums, k = np.zeros((len(sizes), 2)), self._y.shape[1]
         row_bytes = 8 * (3 * len(order) + 2 * k * len(sizes)) + kernel.samples.row_bytes
         for rows in backend.memory().batches(len(self._X_test), row_bytes, MOST_ROWS):
             with accounting():
-                solved = backend.solve_lower(factor, kernel.cross(self._X_test[rows]).dense().T)
+                solved = factor.whiten(kernel.cross(self._X_test[rows]).dense().T)
                 spans = map(slice, [0, *sizes], sizes)
                 gains = backend.fetch(*(solved[span].T @ labels[span] for span in spans))
                 sums += [self._sums(each, rows) for each in np.cumsum(gains, axis=0)]
@@ -108,7 +114,7 @@ class Prefixes:
         rows = distinct_rows(self._data.X[chosen], self._y[chosen], np.ones(len(chosen)))
         kernel = exact_kernel(self._layers, self._name, rows.X, backend)
         with accounting():
-            weights = backend.asarray(fit_tiled(kernel, rows, math.inf, ridge, False).weights)
+            weights = backend.asarray(fit_tiled(kernel, Wanted(rows, math.inf, ridge)).weights)
         row_bytes = 8 * 4 * self._y.shape[1] + kernel.samples.row_bytes
         for part in backend.memory().batches(len(self._X_test), row_bytes, MOST_ROWS):
             with accounting():

@@ -21,6 +21,7 @@ from widelimit._backends import Backend
 from widelimit._descriptions.layers import Layers
 from widelimit._kernels.exact import exact_kernel
 from widelimit._runtime.memory import accounting
+from widelimit._solvers.cholesky import factor_of
 from widelimit._theory.coefficients import centres
 from widelimit._types import Array
 
@@ -53,10 +54,8 @@ def _preactivations(layers: Layers, X: Array, backend: Backend) -> Array:
         kernel, factor = exact_kernel(earlier, "ck", X, backend), None
         jitter = JITTER * float(kernel.diagonal().sum()) + 1e-300
         while factor is None:
-            matrix = kernel.dense()
-            backend.xp.fill_diagonal(matrix, matrix.diagonal() + jitter)
-            factor, jitter = backend.cholesky(matrix), 100 * jitter
-        return backend.host(factor @ backend.asarray(rng.standard_normal((len(X), UNITS))))
+            factor, jitter = factor_of(kernel.dense(), jitter, backend), 100 * jitter
+        return backend.host(factor.lower @ backend.asarray(rng.standard_normal((len(X), UNITS))))
 
 
 def sample_units(layers: Layers, X: Array, backend: Backend) -> Array:
