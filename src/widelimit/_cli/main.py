@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import widelimit
-from widelimit._cli import forecast, info, reproduce, risk, scaling, train, tune
+from widelimit._cli import check_gpu, forecast, info, reproduce, risk, scaling, train, tune
 from widelimit._cli.spelling import options_of, spelt
 from widelimit._errors import (
     AccuracyWarning,
@@ -35,6 +35,7 @@ COMMANDS: dict[str, Any] = {
     "risk": risk,
     "reproduce": reproduce,
     "info": info,
+    "check-gpu": check_gpu,
 }
 
 
@@ -71,7 +72,7 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _run(args: argparse.Namespace, options: dict[str, str]) -> None:
+def _run(args: argparse.Namespace, options: dict[str, str]) -> int:
     told = set()
 
     def show(message: object, *_: object, **__: object) -> None:
@@ -99,19 +100,23 @@ def _run(args: argparse.Namespace, options: dict[str, str]) -> None:
         )
         if given.get("memory"):  # which then covers the table too
             stack.enter_context(accounting())
-        COMMANDS[args.command].run(args)
+        status: int | None = COMMANDS[args.command].run(args)
         sys.stdout.flush()
+    return status or 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0, 2 for anything that the user must change, or 130 for Ctrl-C."""
+    """Returns the exit status.
+
+    That is 0, 1 for a failed check, 2 for anything that the user must change, or 130 for Ctrl-C.
+    """
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # for consoles that lack ± and ×
     options: dict[str, str] = {}
     try:
         args = _parser().parse_args(arguments)
         options = options_of(args) | getattr(COMMANDS[args.command], "OPTIONS_FOR", {})
-        _run(args, options)
+        return _run(args, options)
     except WidelimitError as error:
         _tell("error", error, options)
         return 2
