@@ -49,28 +49,26 @@ def risk_grid():
     )
 
 
-def second_layer_simulation():
-    n, d, widths, repeats = 1000, 500, np.arange(100, 3001, sized(100, 1000)), 2
-
-    def by_pinv(seed):
+def by_pinv(n, d, widths, repeats, m=1000):
+    risks = np.empty((repeats, len(widths)))
+    for row, seed in zip(risks, np.random.SeedSequence(0).spawn(repeats), strict=True):
         rng = np.random.default_rng(seed)  # in the simulator's order, so the draws are the same
         X, _, W = (
-            rng.standard_normal((2 * n, d)),
+            rng.standard_normal((n + m, d)),
             rng.standard_normal(n),
             rng.standard_normal((widths[-1], d)) / d**0.5,
         )
-        y, risks = -X.sum(axis=1) / d**0.5, []
-        for h in widths:
+        y = -X.sum(axis=1) / d**0.5
+        for i, h in enumerate(widths):
             features = np.maximum(X @ W[:h].T, 0)
             learner = features[n:] @ np.linalg.pinv(features[:n])
-            risks.append(np.square(learner @ y[:n] - y[n:]).mean() + np.square(learner).sum() / n)
-        return risks
+            row[i] = np.square(learner @ y[:n] - y[n:]).mean() + np.square(learner).sum() / m
+    return risks.mean(axis=0)
 
-    slow, expected = timed(
-        lambda: np.mean(
-            [by_pinv(seed) for seed in np.random.SeedSequence(0).spawn(repeats)], axis=0
-        )
-    )
+
+def second_layer_simulation():
+    n, d, widths, repeats = 1000, 500, np.arange(100, 3001, sized(100, 1000)), 2
+    slow, expected = timed(by_pinv, n, d, widths, repeats)
     fast, found = timed(
         lambda: two_layer.simulate("second_layer", "relu", n, d, widths, repeats=repeats)
     )
