@@ -21,6 +21,7 @@ from harness import (
 from recipe_data import load
 
 import widelimit as wl
+from widelimit._backends import CPU
 
 NET, TEST_ROWS = wl.Network("relu", 3, bias_std=0.5), 1000
 
@@ -38,7 +39,7 @@ def by_cholesky(kernel, data, ridge):
     """The mean prediction, and the variance that the training rows explain."""
     matrix = kernel(NET, data.X)
     matrix[np.diag_indices(data.n)] += ridge
-    factor = scipy.linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    factor = CPU.cholesky(matrix)  # SciPy's, in panels at the sizes at which it can crash
     cross, labels = (
         scipy.linalg.solve_triangular(factor, each, lower=True, check_finite=False)
         for each in (kernel(NET, data.X_test, data.X).T, data.y)
@@ -128,7 +129,7 @@ def table_forecast_speed():
     ours, curve = timed(wl.forecast, NET, data)
     # Repeated rows make the kernel singular, and a tiny ridge stands for the end of training.
     plain, (mean, _) = timed(by_cholesky, wl.ntk, data, 1e-7)
-    check(curve.terms["test_labels"][-1], np.square(mean - data.y_test).mean() / 2, 1e-2)
+    check(curve.ensemble_loss[-1], np.square(mean - data.y_test).mean() / 2, 1e-2)
     yield ratio(f"`forecast` / Cholesky for its end alone, {data.n:,} diamonds", ours, plain)
 
 

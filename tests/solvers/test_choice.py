@@ -64,6 +64,16 @@ def test_a_given_ridge_takes_a_factor(ridge, no_eigenvectors):
     assert_near(deviation**2, wl.ck(NET, Z).diagonal() + (learned * change).sum(axis=1), 1e-7)
 
 
+def test_a_factor_in_panels_is_the_whole_one(monkeypatch):
+    monkeypatch.setattr("widelimit._backends.cpu.WHOLE_FACTOR", 50)
+    monkeypatch.setattr("widelimit._backends.cpu.PANEL", 32)
+    for n in 96, 110:
+        matrix = wl.ntk(NET, table(n)[0])
+        assert_near(CPU.cholesky(matrix.copy()), np.linalg.cholesky(matrix), 1e-12)
+    matrix[-1, -1] = 0
+    assert CPU.cholesky(matrix) is None
+
+
 def test_a_singular_kernel_goes_on_to_the_eigenvectors(told):
     X, y, Z, _ = table(300)
     fitted = NTKRegressor("linear", 1, bias_std=0, ridge=0, **PLAIN).fit(X, y)

@@ -16,6 +16,9 @@ from widelimit._runtime.memory import Ledger, describe_bytes, ledger
 from widelimit._types import Array, DeviceArray
 
 MAX_HELPERS = 15  # extra threads in training; a minibatch's product has too little work for more
+# A Cholesky factor of more rows is made in panels. On two threads, OpenBLAS's own has crashed
+# at 20,000 rows, and Ctrl-C would have to wait for it.
+WHOLE_FACTOR, PANEL = 10_000, 1024
 
 
 class TileState(NamedTuple):
@@ -159,9 +162,19 @@ class Backend:
         from scipy.linalg.lapack import dpotrf
 
         # The transpose of a symmetric matrix is the same one, in the order that LAPACK wants.
-        with blas_threads(thread_limit()):
-            factor, failure = dpotrf(matrix.T, lower=True, overwrite_a=True)
-        return None if failure else factor
+        if len(matrix) <= WHOLE_FACTOR:
+            with blas_threads(thread_limit()):
+                factor, failure = dpotrf(matrix.T, lower=True, overwrite_a=True)
+            return None if failure else factor
+        for start in range(0, len(matrix), PANEL):  # the matrix becomes Lᵀ, from the top down
+            above, panel = matrix[:start, start:], matrix[start : start + PANEL]
+            rest, rows = panel[:, start:], len(panel)
+            rest -= above[:, :rows].T @ above
+            if (corner := self.cholesky(rest[:, :rows].copy())) is None:
+                return None
+            rest[:, rows:] = self.solve_lower(corner, rest[:, rows:])
+            panel[:, :start], rest[:, :rows] = 0, corner.T
+        return matrix.T
 
     def solve_lower(
         self, factor: DeviceArray, right: DeviceArray, transposed: bool = False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._backends import Backend
+from widelimit._backends.cpu import PANEL, WHOLE_FACTOR, Backend
 from widelimit._kernels.kernel import Kernel
 from widelimit._solvers.modes import (
     CHUNK_ARRAYS,
@@ -27,7 +27,8 @@ INVERSE_ITERATIONS, TRIED_VECTORS = 3, 4  # which find the least eigenvalue to a
 def factor_bytes(kernel: Kernel) -> int:
     """The memory for a factor and the work with it. Only the CPU factors a matrix in place."""
     n, copies = len(kernel), 1 if kernel.backend.name == "cpu" else 2
-    return 8 * (copies * n * n + 3 * min(n, MOST_LEFT_OUT) ** 2 + CHUNK_ARRAYS * chunk_values())
+    working = 2 * PANEL * n if n > WHOLE_FACTOR else 3 * min(n, MOST_LEFT_OUT) ** 2
+    return 8 * (copies * n * n + working + CHUNK_ARRAYS * chunk_values())
 
 
 def least_safe_ridge(kernel: Kernel) -> float:
