@@ -28,11 +28,13 @@ from widelimit._api.train import train
 from widelimit._api.tune import tune
 from widelimit._descriptions.activation import Activation
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.gaussian import GaussianClasses, GaussianRegression
 from widelimit._descriptions.measures import MarchenkoPastur, SignalMeasure
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
+from widelimit._descriptions.sphere import Sphere
 from widelimit._errors import (
     AccuracyWarning,
     BackendError,
@@ -72,7 +74,9 @@ __all__ = [
     "CurveGrid",
     "Dataset",
     "DivergenceError",
+    "GaussianClasses",
     "GaussianMixture",
+    "GaussianRegression",
     "InputError",
     "MarchenkoPastur",
     "MemoryBudgetError",
@@ -80,6 +84,7 @@ __all__ = [
     "Recipe",
     "RegimeWarning",
     "SignalMeasure",
+    "Sphere",
     "WidelimitError",
     "activations",
     "assess",

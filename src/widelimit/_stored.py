@@ -24,7 +24,8 @@ CLASSES = {
     "widelimit": """AccuracyWarning Activation Assessment BackendError Candidate Coefficients Cost
         Curve CurveGrid DataSpectrum Dataset DivergenceError GaussianMixture InputError Kernels
         LayerScales LearningCurve MLP MarchenkoPastur MemoryBudgetError Moments Network Posterior
-        Ranking Recipe RegimeWarning SignalMeasure Spectrum WidelimitError WidthCurve""",
+        Ranking Recipe RegimeWarning SignalMeasure Spectrum WidelimitError WidthCurve
+        GaussianClasses GaussianRegression Sphere""",
     "widelimit.estimators": "NTKClassifier NTKClassifierCV NTKRegressor NTKRegressorCV",
     "widelimit.pytorch": "GridCandidate GridRanking Plan Scores",
     "widelimit.two_layer": "Risk",

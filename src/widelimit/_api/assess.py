@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from widelimit import _checks
 from widelimit._descriptions.dataset import Dataset
-from widelimit._descriptions.mixture import GaussianMixture, check_data
+from widelimit._descriptions.described import Described, check_data
 from widelimit._errors import InputError
 from widelimit._results.assessment import Assessment
 from widelimit._results.curve import Curve, is_of_other_data
@@ -15,7 +15,7 @@ from widelimit._wording import named
 
 
 def assess(
-    curve: Curve | Iterable[Curve], data: Dataset | GaussianMixture, *, trees: bool = True
+    curve: Curve | Iterable[Curve], data: Dataset | Described, *, trees: bool = True
 ) -> Assessment:
     """Set a curve's best test score beside simple baselines, and look for leaks in the data.
 

@@ -22,8 +22,8 @@ from widelimit._descriptions.dataset import (
     with_rows,
 )
 from widelimit._descriptions.descent import CONVERGED, DescentOptions, check_steps
+from widelimit._descriptions.described import Described, check_data
 from widelimit._descriptions.layers import KERNELS, Layers
-from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.mlp import MLP, is_module
 from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.recipe import Recipe
@@ -55,7 +55,7 @@ def _trained(net: Net, kernel: str, method: Method) -> Layers:
 
 def forecast(
     net: Net,
-    data: Dataset | GaussianMixture,
+    data: Dataset | Described,
     steps: ArrayLike | None = None,
     *,
     lr: float | None = None,
@@ -171,7 +171,7 @@ def _step_chosen_on_held_out_rows(
 
 def predict(
     net: Network,
-    data: Dataset | GaussianMixture,
+    data: Dataset | Described,
     X: ArrayLike,
     step: float | None = None,
     *,
@@ -234,7 +234,7 @@ def predict(
 
 def sweep(
     nets: Network | Iterable[Network],
-    data: Dataset | GaussianMixture | Iterable[Dataset | GaussianMixture],
+    data: Dataset | Described | Iterable[Dataset | Described],
     steps: ArrayLike | None = None,
     *,
     lr: float | None = None,

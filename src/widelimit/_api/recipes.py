@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from widelimit import _checks
-from widelimit._descriptions.mixture import check_data
+from widelimit._descriptions.described import check_data
 from widelimit._descriptions.mlp import MLP, as_network, is_module
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe, check_covers

@@ -17,8 +17,8 @@ from widelimit._assessment import regime
 from widelimit._backends import choose_backend
 from widelimit._descriptions.dataset import Dataset, altered
 from widelimit._descriptions.descent import Clock, DescentOptions
+from widelimit._descriptions.described import Described, check_data
 from widelimit._descriptions.layers import Layers
-from widelimit._descriptions.mixture import GaussianMixture, check_data
 from widelimit._descriptions.network import lower
 from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import DivergenceError, RegimeWarning, warn
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 def _clock(layers: Layers, data: Data, request: Request) -> Clock:
     """The learning rate, and the limit on it that infinite width sets."""
-    if isinstance(data, GaussianMixture):
+    if isinstance(data, Described):
         return mixture_clock(layers, data, request.descent)
     from widelimit._solvers.choice import kernel_modes
 
@@ -54,7 +54,7 @@ def _clock(layers: Layers, data: Data, request: Request) -> Clock:
 
 def train(
     net: Net,
-    data: Dataset | GaussianMixture,
+    data: Dataset | Described,
     steps: ArrayLike | None = None,
     *,
     lr: float | None = None,

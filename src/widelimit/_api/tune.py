@@ -12,7 +12,7 @@ from widelimit._api.recipes import Net, task_of
 from widelimit._copies.store import Store
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.dataset import Dataset
-from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.described import Described
 from widelimit._descriptions.mlp import as_network, is_module
 from widelimit._descriptions.recipe import Recipe, check_covers
 from widelimit._errors import InputError
@@ -24,7 +24,7 @@ from widelimit._wording import named
 
 def tune(
     nets: Net | Iterable[Net],
-    data: Dataset | GaussianMixture,
+    data: Dataset | Described,
     recipes: Recipe | Iterable[Recipe],
     *,
     rtol: float | None = None,

@@ -7,6 +7,7 @@ import numpy as np
 from widelimit._assessment.missing_bias import check_bias
 from widelimit._checks import is_sparse
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.described import Described
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import RegimeWarning, warn
@@ -75,7 +76,7 @@ def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
     return True
 
 
-def check_samples(layers: Layers, data: Dataset | GaussianMixture) -> None:
+def check_samples(layers: Layers, data: Dataset | Described) -> None:
     """Warn if a data set's features are far from unit scale, or if a `Network` needs biases.
 
     Biases are checked only if the scale is fine, since a wrong scale may cause a poor fit too.

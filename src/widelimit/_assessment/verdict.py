@@ -10,7 +10,7 @@ from widelimit._assessment.baselines import baselines
 from widelimit._assessment.cautions import cautions
 from widelimit._assessment.trees import reason_against_trees
 from widelimit._descriptions.dataset import Dataset, held_out_rows
-from widelimit._descriptions.mixture import GaussianMixture, held_out_count
+from widelimit._descriptions.described import Described, held_out_count
 from widelimit._results.assessment import Assessment
 from widelimit._results.choosing import best_choice
 from widelimit._results.curve import INFINITELY_WIDE, Curve
@@ -24,12 +24,12 @@ TIE_SHARE = 0.01  # a lead over a baseline of at most this times the score's mar
 # An ordinary MLP at the usual rates is slow to learn targets whose root mean square is below this.
 SMALL_TARGETS = 0.1
 
-Folds = Sequence[Dataset | GaussianMixture]
+Folds = Sequence[Dataset | Described]
 
 
 def test_row_count(folds: Folds) -> int:
     """Return the number of test rows, over all the folds."""
-    if isinstance(first := folds[0], GaussianMixture):
+    if isinstance(first := folds[0], Described):
         return held_out_count(first)
     return sum(
         len(fold.X_test) for fold in folds if isinstance(fold, Dataset) and fold.X_test is not None
@@ -44,7 +44,7 @@ def independent_test_rows(folds: Folds) -> float:
     return independent_rows(np.concatenate(sizes))
 
 
-def needs_target_scale(data: Dataset | GaussianMixture) -> bool:
+def needs_target_scale(data: Dataset | Described) -> bool:
     """Return whether regression targets are so far from 0 or from unit scale as to hurt the fit."""
     if not isinstance(data, Dataset) or data.classes is not None:
         return False

@@ -11,6 +11,7 @@ from widelimit._cli.prepared import Samples, Unlabelled
 from widelimit._cli.spelling import flag, options_of, spelt
 from widelimit._descriptions import dataset
 from widelimit._descriptions.dataset import DEFAULT_TEST_FRACTION, Dataset
+from widelimit._descriptions.described import Described
 from widelimit._descriptions.losses import SquaredError
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import InputError
@@ -87,7 +88,7 @@ def _divide(args: argparse.Namespace) -> Samples:
     )
 
 
-def _loss_is_in_doubt(args: argparse.Namespace, data: Dataset | GaussianMixture) -> bool:
+def _loss_is_in_doubt(args: argparse.Namespace, data: Dataset | Described) -> bool:
     """Return whether a recipe must ask if the targets are classes, which scaling would hide."""
     given = vars(args)
     has_recipe = args.command == "tune" or given.get("optimizer") or given.get("epochs")

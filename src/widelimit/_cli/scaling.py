@@ -11,8 +11,8 @@ from widelimit._api.sizes import learning_curve, width_curve
 from widelimit._assessment.cautions import cautions
 from widelimit._cli import options, report, samples
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.described import held_out_count
 from widelimit._descriptions.layers import KERNELS
-from widelimit._descriptions.mixture import held_out_count
 from widelimit._descriptions.network import Network
 from widelimit._errors import InputError
 from widelimit._plots import style

@@ -8,7 +8,7 @@ import os
 from widelimit._cli.prepared import Samples
 from widelimit._cli.samples import file_choices
 from widelimit._descriptions.dataset import DEFAULT_TEST_FRACTION, Dataset
-from widelimit._descriptions.mixture import GaussianMixture, held_out_count
+from widelimit._descriptions.described import Described, held_out_count
 from widelimit._pytorch import to_torch
 from widelimit._results.ranking import Candidate
 from widelimit._tables.choices import Choices
@@ -20,7 +20,7 @@ PATHS = "labels", "test", "test_labels"
 def _data_code(args: argparse.Namespace, loaded: Samples) -> list[str]:
     """Return statements that set `data` to the rows that the command used, encoded alike."""
     data, split = loaded.data, loaded.was_split
-    if isinstance(data, GaussianMixture):
+    if isinstance(data, Described):
         return [f"data = wl.{data!r}.sample(n_test={held_out_count(data)}, seed={args.seed})"]
     arguments = [repr(os.path.abspath(args.file))]
     for name, value in file_choices(args)._asdict().items():

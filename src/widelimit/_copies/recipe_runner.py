@@ -20,7 +20,7 @@ from widelimit._copies.narrowing import copy_widths, narrowed
 from widelimit._copies.records import Record, Run, counts_by_width, record_of
 from widelimit._copies.timer import timed
 from widelimit._descriptions.dataset import Dataset, altered
-from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.described import Described
 from widelimit._errors import DivergenceError
 from widelimit._results.curve import CONTRASTS
 from widelimit._runtime.memory import ledger
@@ -44,7 +44,7 @@ SAMPLED_ROWS = 128  # from which the input's directions are counted
 class Rows(NamedTuple):
     """The data as copies train on it, which all the candidates of a search share."""
 
-    data: Dataset | GaussianMixture
+    data: Dataset | Described
     scored: ScoredRows | None
     directions: float
 
@@ -59,13 +59,13 @@ def _directions(X: Array) -> float:
     return float(np.diagonal(gram).mean() ** 2 / squares.mean()) if squares.any() else 0.0
 
 
-def prepared_rows(data: Dataset | GaussianMixture) -> Rows:
+def prepared_rows(data: Dataset | Described) -> Rows:
     """Convert the features to float32 once for all the copies, and choose the rows to score.
 
     Their memory is counted as held until the `accounting` block ends.
     """
     if not isinstance(data, Dataset):
-        return Rows(data, None, data.p)
+        return Rows(data, None, data.effective_dimension)
     arrays = {"X": data.X} | ({} if data.X_test is None else {"X_test": data.X_test})
     needed = 4 * sum(each.size for each in arrays.values())
     ledger().hold(needed, f"Training on {data.n} rows", "Use fewer rows")

@@ -9,8 +9,8 @@ import numpy as np
 
 from widelimit._backends import Backend
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.described import Described
 from widelimit._descriptions.layers import Layers
-from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._methods.kernel import curve_from_kernels
 from widelimit._methods.method import Method
 from widelimit._types import Array
@@ -30,7 +30,7 @@ def equivalent_kernels(
 METHOD = Method(
     "equivalent",
     functools.partial(curve_from_kernels, "equivalent", equivalent_kernels),
-    data=(Dataset, GaussianMixture),
+    data=(Dataset, Described),
     infinite_width=True,
     kernels=equivalent_kernels,
     large_p=True,

@@ -13,8 +13,8 @@ import numpy as np
 from widelimit._backends import Backend, choose_backend
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.dataset import Dataset, altered, held_out_rows
+from widelimit._descriptions.described import Described, held_out_count
 from widelimit._descriptions.layers import Layers
-from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._descriptions.recipe import optimiser_of
 from widelimit._methods.method import Data, KernelMaker, Method, Request
 from widelimit._results.curve import Curve
@@ -95,7 +95,7 @@ def _under_recipe(task: Task, request: Request) -> Curve:
 METHOD = Method(
     "kernel",
     functools.partial(curve_from_kernels, "kernel", exact_kernels),
-    data=(Dataset, GaussianMixture),
+    data=(Dataset, Described),
     infinite_width=True,
     kernels=exact_kernels,
     under_recipe=_under_recipe,

@@ -13,8 +13,8 @@ from widelimit._backends import Backend, backend_name, choose_backend
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.descent import DescentOptions
+from widelimit._descriptions.described import Described
 from widelimit._descriptions.layers import Layers
-from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.network import Network
 from widelimit._results.curve import Curve, CurveGrid
 from widelimit._runtime.memory import ledger
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from widelimit._kernels.kernel import KernelPair
 
-Data = Dataset | GaussianMixture
+Data = Dataset | Described
 KernelMaker = Callable[[Layers, Array, np.dtype[Any], Backend], "KernelPair"]
 SOLVERS = ("auto", "dense", "lanczos")
 BYTES_PER_STEP = 200  # of a curve and its working arrays, in the method that takes most

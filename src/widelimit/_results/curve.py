@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from widelimit._descriptions.mixture import GaussianMixture, has_spike
+from widelimit._descriptions.described import Described
+from widelimit._descriptions.mixture import has_spike
 from widelimit._results.cost import Cost
 from widelimit._stored import Stored
 from widelimit._types import Array
@@ -200,7 +201,7 @@ def halves_of(curve: Curve, name: str) -> Array:
 
 def targets_checksum(data: Any) -> int | None:
     """Return a number by which a data set's targets are recognised, or None for a mixture."""
-    if isinstance(data, GaussianMixture):
+    if isinstance(data, Described):
         return None
     arrays = (each for each in (data.y, data.y_test) if each is not None)
     return sum(zlib.crc32(np.ascontiguousarray(each).data) for each in arrays)

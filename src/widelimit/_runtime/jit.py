@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 @functools.cache
@@ -18,7 +20,7 @@ def _make_callable_from_numba(module: Any) -> None:
 
 
 @functools.cache
-def compiled(function: Callable[..., None]) -> Callable[..., None]:
+def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
     """`function` as serial machine code that releases the GIL.
 
     It may call the other functions of its own file, and no others of ours: Numba's cache would
@@ -27,7 +29,7 @@ def compiled(function: Callable[..., None]) -> Callable[..., None]:
     import numba
 
     _make_callable_from_numba(inspect.getmodule(function))
-    result: Callable[..., None]
+    result: Callable[..., Result]
     try:
         result = numba.njit(function, nogil=True, error_model="numpy", cache=True)
     except RuntimeError:  # there is nowhere to write the cache

@@ -12,8 +12,8 @@ import numpy as np
 from widelimit._backends import CPU, Backend, choose_backend
 from widelimit._descriptions.dataset import Dataset, held_out_rows
 from widelimit._descriptions.descent import Clock
+from widelimit._descriptions.described import Described, draw_samples, held_out_count, output_count
 from widelimit._descriptions.layers import Layers, Scale
-from widelimit._descriptions.mixture import GaussianMixture, draw_samples, held_out_count
 from widelimit._errors import DivergenceError, InputError
 from widelimit._results.curve import relative_spread
 from widelimit._runtime.memory import accounting
@@ -36,7 +36,7 @@ class DescentTraining(NamedTuple):
     """Everything that is needed to train a network by full-batch descent, except the seed."""
 
     layers: Layers
-    data: Dataset | GaussianMixture
+    data: Dataset | Described
     clock: Clock
     subtract_init: bool
     dtype: np.dtype[Any]
@@ -46,12 +46,11 @@ class DescentTraining(NamedTuple):
 
     @property
     def sizes(self) -> list[int]:
-        outputs = self.data.y[0].size if isinstance(self.data, Dataset) else 1
-        return [self.data.p, *self.layers.finite_widths("Training"), outputs]
+        return [self.data.p, *self.layers.finite_widths("Training"), output_count(self.data)]
 
     @property
     def test_rows(self) -> int:
-        if isinstance(self.data, GaussianMixture):
+        if isinstance(self.data, Described):
             return held_out_count(self.data)
         wanted = self.keep_outputs or self.data.y_test is not None
         return len(self.data.X_test) if self.data.X_test is not None and wanted else 0
@@ -69,7 +68,7 @@ class DescentTraining(NamedTuple):
     def draw(self, seed: Any, backend: Backend) -> tuple[Dataset, list[Block]]:
         """The samples and the initial parameters."""
         rng, data = np.random.default_rng(seed), self.data
-        if isinstance(data, GaussianMixture):
+        if isinstance(data, Described):
             data = draw_samples(data, self.test_rows, rng)
 
         def normal(place: int, scale: Scale, shape: tuple[int, int]) -> Array:
@@ -181,7 +180,7 @@ class DescentTraining(NamedTuple):
         needed = training_bytes(sizes, self.data.n, self.dtype.itemsize)
         needed += m * self.dtype.itemsize * (sizes[0] + 4 * sizes[-1]) + 8 * 6 * WAITING_VALUES
         needed += 8 * len(self.clock.steps) * (8 + 4 * self.keep_outputs * m * sizes[-1])
-        if isinstance(self.data, GaussianMixture):
+        if isinstance(self.data, Described):
             needed += 8 * (self.data.n + m) * self.data.p
         memory, work = backend.memory(), f"Training {self.layers.label} on {self.data.n} rows"
         memory.require(needed, work, "Lower the width or the number of rows")
@@ -216,7 +215,7 @@ def held_out_scores(outputs: Array, data: Dataset) -> dict[str, Array]:
     return found
 
 
-def has_ensemble(data: Dataset | GaussianMixture, repeats: int) -> bool:
+def has_ensemble(data: Dataset | Described, repeats: int) -> bool:
     """Whether the runs' mean prediction has an error rate of its own."""
     shared = isinstance(data, Dataset) and data.classes is not None and data.y_test is not None
     return shared and repeats > 1

@@ -11,8 +11,8 @@ import numpy as np
 
 from widelimit._backends import Backend, choose_backend
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.described import Described, draw_samples
 from widelimit._descriptions.layers import Scale
-from widelimit._descriptions.mixture import GaussianMixture, draw_samples
 from widelimit._runtime.memory import accounting
 from widelimit._training.arithmetic import Arithmetic, arithmetic
 from widelimit._training.descent_runs import ensemble_error
@@ -219,7 +219,7 @@ class RecipeTraining(NamedTuple):
         if self.keep_outputs or self.score_ensemble:
             kept_epochs = task.epochs + 1 if self.keep_outputs else 1
             each += 8 * 5 * kept_epochs * task.test_rows * k
-        if isinstance(task.data, GaussianMixture):
+        if isinstance(task.data, Described):
             return rows * (task.data.p + k) * (size + 8), each
         converted = 0 if task.data.X.dtype == self.dtype else task.data.p
         return rows * (converted + k) * size, each

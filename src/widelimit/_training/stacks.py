@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._backends import choose_backend
-from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._descriptions.described import Described
 from widelimit._errors import DivergenceError
 from widelimit._results.curve import Curve
 from widelimit._runtime.repeats import Tally, run_repeats, side_by_side
@@ -37,7 +37,7 @@ class Stack(NamedTuple):
 
 
 def usual_stack_size(training: RecipeTraining, backend: str) -> int:
-    if isinstance(training.task.data, GaussianMixture):
+    if isinstance(training.task.data, Described):
         return 1  # each run has its own samples
     return max(1, int(STEP_FLOPS[backend] * training.task.steps / training.arithmetic.per_run))
 

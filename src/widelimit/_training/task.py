@@ -8,9 +8,9 @@ import numpy as np
 
 from widelimit._descriptions.dataset import Dataset, looks_like_classes
 from widelimit._descriptions.descent import MAX_REAL_STEPS
+from widelimit._descriptions.described import Described, held_out_count, output_count
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.losses import LossKind, SquaredError, choose_loss
-from widelimit._descriptions.mixture import GaussianMixture, held_out_count
 from widelimit._descriptions.mlp import MLP, check_inputs, lower_sized
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.rate_table import RateTable
@@ -19,13 +19,9 @@ from widelimit._errors import InputError
 from widelimit._wording import named
 
 
-def _has_classes(data: Dataset | GaussianMixture) -> bool:
-    return isinstance(data, GaussianMixture) or data.classes is not None
-
-
 class Task(NamedTuple):
     layers: Layers
-    data: Dataset | GaussianMixture
+    data: Dataset | Described
     recipe: Recipe
     loss: LossKind
     outputs: int
@@ -57,11 +53,11 @@ class Task(NamedTuple):
 
     @property
     def has_classes(self) -> bool:
-        return _has_classes(self.data)
+        return self.data.classes is not None
 
     @property
     def test_rows(self) -> int:
-        if isinstance(self.data, GaussianMixture):
+        if isinstance(self.data, Described):
             return held_out_count(self.data)
         return 0 if self.data.X_test is None else len(self.data.X_test)
 
@@ -90,13 +86,13 @@ def _which_loss(data: Dataset) -> InputError:
     )
 
 
-def checked_task(net: Network | MLP, data: Dataset | GaussianMixture, recipe: Recipe) -> Task:
+def checked_task(net: Network | MLP, data: Dataset | Described, recipe: Recipe) -> Task:
     inputs, given = (net.inputs, net.outputs) if isinstance(net, MLP) else (None, None)
-    columns = 1 if isinstance(data, GaussianMixture) else data.y[0].size
+    columns = output_count(data)
     like_classes = isinstance(data, Dataset) and looks_like_classes(data)
     if isinstance(data, Dataset) and like_classes and recipe.loss != SquaredError.name:
         raise _which_loss(data)
-    loss = choose_loss(recipe.loss, _has_classes(data), columns, given)
+    loss = choose_loss(recipe.loss, data.classes is not None, columns, given)
     outputs = loss.output_count(columns)
     check_inputs(inputs, data.p)
     if given not in (None, outputs):

@@ -1,0 +1,112 @@
+"""A `Curve` on described data, from the contour's ridge fits."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from widelimit._descriptions.descent import CONVERGED, Clock, DescentOptions, check_stability
+from widelimit._descriptions.described import Described
+from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.sphere import Sphere
+from widelimit._results.curve import Curve
+from widelimit._runtime.blas import blas_threads_for
+from widelimit._solvers.limit.contour import Contour
+from widelimit._solvers.limit.expansion import gaussian_features
+from widelimit._solvers.limit.features import Features
+from widelimit._solvers.limit.harmonics import sphere_features
+from widelimit._solvers.limit.pairs import Moments, Pairs
+from widelimit._solvers.limit.resolvent import LARGE_BLOCK, Resolvent
+from widelimit._solvers.limit.scores import error_rate, mean_test_loss
+from widelimit._solvers.modes import slices
+from widelimit._theory.validity import counted_width
+from widelimit._types import Array
+
+DEFAULT_RTOL, BEST_RTOL = 1e-7, 1e-12  # of the initial loss
+BEYOND_ALL = 1e12  # times `Resolvent.far`: a ridge at which nothing is learnt
+RIDGE_TIMES = 40  # over the ridge: the time by which training has ended
+
+
+def features_of(layers: Layers, data: Described, n: float) -> Features:
+    with blas_threads_for(data.p > LARGE_BLOCK):
+        if isinstance(data, Sphere):
+            return sphere_features(layers, data, n)
+        return gaussian_features(layers, data, n)
+
+
+def ridge_fit(resolvent: Resolvent, ridge: float) -> Moments:
+    """The outputs at the end of training, as for a single time."""
+    points = resolvent.at(np.array([max(ridge, resolvent.least_ridge)], complex))
+    return Pairs(resolvent, points).summed(np.array([[0.5]]))
+
+
+def limit_clock(resolvent: Resolvent, descent: DescentOptions) -> Clock:
+    def horizon(penalty: float) -> float:
+        return min(resolvent.horizon, RIDGE_TIMES / (penalty or 1e-300))
+
+    return descent.clock(round(resolvent.n), resolvent.eigenvalue(), horizon)
+
+
+def _moments(resolvent: Resolvent, clock: Clock, rtol: float) -> list[tuple[Array, Moments]]:
+    """The outputs at all the steps, in parts, each with the places of its steps."""
+    steps, ridge = clock.steps.astype(float), max(clock.penalty, resolvent.least_ridge)
+    at_start = steps * clock.rate * resolvent.far * BEYOND_ALL < 1
+    at_end = (
+        steps
+        * min(clock.rate, (2 - 2 * clock.lr / clock.max_lr) / ridge if clock.discrete else math.inf)
+        * ridge
+        > RIDGE_TIMES
+    )
+    parts = []
+    if at_start.any():
+        first = ridge_fit(resolvent, BEYOND_ALL * resolvent.far)
+        parts.append((np.flatnonzero(at_start), first._replace(means=0 * first.means)))
+    if at_end.any():
+        parts.append((np.flatnonzero(at_end), ridge_fit(resolvent, ridge)))
+    if len(between := np.flatnonzero(~(at_start | at_end))):
+        contour = Contour(clock, steps[between].min(), steps[between].max(), rtol)
+        pairs = Pairs(resolvent, resolvent.at(contour.z + clock.penalty))
+        size = 4 * len(contour.z) * resolvent.features.targets.size**2
+        for part in slices(len(between), min(size, 2**14)):
+            parts.append((between[part], pairs.summed(contour.weights(steps[between[part]]))))
+    return parts
+
+
+def _scores(features: Features, found: Moments, with_initial: bool) -> dict[str, Array]:
+    mean_loss, k = mean_test_loss(features, found), features.targets.shape[1]
+    scores = {
+        "labels": found.train_labels,
+        "init": with_initial * found.train_initial,
+        "ensemble_loss": mean_loss,
+        "test_loss": mean_loss + with_initial * k / 2 * (found.initial @ features.priors),
+    }
+    if features.has_classes:
+        scores["ensemble_error"] = error_rate(features, found, False)
+        scores["test_error"] = (
+            error_rate(features, found, True) if with_initial else scores["ensemble_error"]
+        )
+    return scores
+
+
+def limit_curve(
+    layers: Layers, data: Described, descent: DescentOptions, rtol: float | None
+) -> Curve:
+    features = features_of(layers, data, data.n)
+    resolvent = Resolvent(features, data.n, counted_width(layers))
+    scores: dict[str, Array] = {}
+    with blas_threads_for(features.dense.means.shape[2] > LARGE_BLOCK):
+        clock = limit_clock(resolvent, descent)
+        check_stability(clock.lr, clock.max_lr, clock.discrete)
+        for places, found in _moments(resolvent, clock, max(rtol or DEFAULT_RTOL, BEST_RTOL)):
+            for name, values in _scores(features, found, not descent.subtract_init).items():
+                scores.setdefault(name, np.empty(len(clock.steps)))[places] = values
+    train_loss, kept = scores["labels"] + scores["init"], slice(None)
+    if descent.steps is None:  # the horizon is generous, so stop where neither loss moves
+        losses = np.array([train_loss, scores["test_loss"]])
+        moving = (np.abs(losses - losses[:, -1:]) > CONVERGED * losses[:, :1]).any(axis=0)
+        kept = slice(int(np.flatnonzero(moving).max(initial=10)) + 2)
+    scores = {name: values[kept] for name, values in scores.items()}
+    terms = {name: scores.pop(name) for name in ("labels", "init")}
+    rates = clock.lr, clock.max_lr
+    return Curve(clock.steps[kept], *rates, "asymptotic", train_loss[kept], terms=terms, **scores)  # type: ignore[arg-type]

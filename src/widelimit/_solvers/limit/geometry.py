@@ -1,0 +1,154 @@
+"""What the expansion of a kernel needs of Gaussian rows. It is found once for each description."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from widelimit._descriptions.described import Described
+from widelimit._descriptions.gaussian import GaussianClasses, GaussianRegression
+from widelimit._descriptions.mixture import GaussianMixture
+from widelimit._runtime.memory import ledger
+from widelimit._types import Array
+
+# With more directions than this, those whose variances agree to this share are taken as one. That
+# moves a loss by about its square over 12.
+MANY_DIRECTIONS, NEARLY_EQUAL, EQUAL = 2000, 0.02, 1e-9
+
+
+class Geometry(NamedTuple):
+    """C Gaussian classes along J directions.
+
+    Attributes:
+        counts: How many directions each stands for. One along which there is a mean counts once.
+        means: Of shape (C, J).
+        covariances: Of shape (C, J) if they are diagonal, and otherwise (C, J, J).
+        powers: The teacher's squared length along each direction.
+    """
+
+    priors: Array
+    counts: Array
+    means: Array
+    covariances: Array
+    powers: Array
+    noise: float = 0.0
+
+    @property
+    def is_dense(self) -> bool:
+        return self.covariances.ndim == 3
+
+    def quadratic_moments(self) -> tuple[Array, Array]:
+        """By class, the means and covariances of ‖x‖², and of xᵀMx for each class's M = E xxᵀ."""
+        identity = np.eye(len(self.counts)) if self.is_dense else np.ones(len(self.counts))
+        spreads = np.array([identity, *self.covariances])
+        shifts = np.array([0 * self.means[0], *self.means])
+
+        def spread_times(vectors: Array) -> Array:
+            """Each form's matrix without its mean, times each vector."""
+            return np.asarray(vectors @ spreads if self.is_dense else vectors * spreads[:, None])
+
+        means, covariances = [], []
+        for place, (mean, own) in enumerate(zip(self.means, self.covariances, strict=True), 1):
+            if self.is_dense:
+                products = spreads @ own
+                traces = products.trace(axis1=1, axis2=2)
+                pairs = np.tensordot(products, products, ([1, 2], [2, 1]))
+            else:
+                products = spreads * own
+                traces, pairs = products @ self.counts, products * self.counts @ products.T
+            of_shifts = spread_times(shifts)[place]
+            of_mean = spread_times(mean[None])[:, 0] + (shifts @ mean)[:, None] * shifts
+            means.append(traces + (shifts * of_shifts).sum(axis=1) + of_mean @ mean)
+            mixed = (spread_times(of_shifts) * of_shifts).sum(axis=2)
+            pairs += mixed + mixed.T + np.square(shifts @ of_shifts.T)
+            covariances.append(2 * pairs + 4 * of_mean @ spread_times(of_mean)[place].T)
+        return np.array(means), np.array(covariances)
+
+
+def _grouped(
+    priors: Array, means: Array, variances: Array, powers: Array, noise: float
+) -> Geometry:
+    """Merge the directions that have the same variances, apart from those that hold the means."""
+    count, p = variances.shape
+    step, groups = NEARLY_EQUAL if p > MANY_DIRECTIONS else EQUAL, np.zeros(p, np.int64)
+    for own in variances:
+        levels = np.unique(np.round(np.log(own + 1e-300) / step), return_inverse=True)[1]
+        groups = np.unique(groups * p + levels, return_inverse=True)[1]
+    sizes = np.bincount(groups)
+    shared = np.array([np.bincount(groups, own) for own in variances]) / sizes
+    held = np.flatnonzero(means.any(axis=0))
+    held = held[np.argsort(groups[held], kind="stable")]
+    # Within a group the space can be turned, so that the means take up at most one axis each.
+    parts = np.split(held, np.flatnonzero(np.diff(groups[held])) + 1) if len(held) else []
+    turned = [
+        means[:, part] if len(part) <= count else np.linalg.qr(means[:, part].T, mode="r").T
+        for part in parts
+    ]
+    owners = np.repeat(
+        [groups[part[0]] for part in parts], [each.shape[1] for each in turned]
+    ).astype(int)
+    left = sizes - np.bincount(owners, minlength=len(sizes))
+    plain = np.flatnonzero(left)
+    # A regression has no means, so its powers all lie in the plain directions.
+    powers = np.bincount(groups, powers * variances[0]) / (shared[0] + 1e-300)
+    return Geometry(
+        priors,
+        np.append(np.ones(len(owners)), left[plain]),
+        np.hstack([*turned, np.zeros((count, len(plain)))]),
+        shared[:, np.append(owners, plain)],
+        np.append(np.zeros(len(owners)), powers[plain]),
+        noise,
+    )
+
+
+def _common_axes(matrices: Sequence[Array]) -> Array | None:
+    """Return axes, as columns, along which all the matrices are diagonal, or None."""
+    rng = np.random.default_rng(0)
+    probe, units = rng.standard_normal(len(matrices[0])), [np.abs(m).max() or 1 for m in matrices]
+    one, other = (
+        sum(rng.uniform(1, 2) / unit * each for unit, each in zip(units, matrices, strict=True))
+        for _ in range(2)
+    )
+    product = one @ (other @ probe)
+    if np.linalg.norm(product - other @ (one @ probe)) > EQUAL * np.linalg.norm(product):
+        return None
+    return np.asarray(np.linalg.eigh(one)[1])
+
+
+def _of_classes(
+    priors: Array, means: Array, covariances: Sequence[Array], teacher: Array, noise: float
+) -> Geometry:
+    count, p = means.shape
+    if all(each.ndim < 2 for each in covariances):
+        variances = np.array([np.broadcast_to(each, p) for each in covariances])
+        return _grouped(priors, means, variances, np.square(teacher), noise)
+    ledger().require(8 * (4 * count + 6) * p * p, "These covariances", "Give their diagonals")
+    matrices = [each if each.ndim == 2 else np.eye(p) * each for each in covariances]
+    if (axes := _common_axes(matrices)) is None:
+        return Geometry(priors, np.ones(p), means, np.array(matrices), np.zeros(p))
+    variances = np.array([(axes * (each @ axes)).sum(axis=0) for each in matrices])
+    variances[variances < 1e-14 * variances.max(axis=1, keepdims=True)] = 0
+    return _grouped(priors, means @ axes, variances, np.square(teacher @ axes), noise)
+
+
+_KNOWN: weakref.WeakKeyDictionary[Described, Geometry] = weakref.WeakKeyDictionary()
+
+
+def _find(data: Described) -> Geometry:
+    if isinstance(data, GaussianMixture):
+        means = math.sqrt(data.snr) * np.array([[-1.0, 0], [1, 0]])
+        counts = np.array([1.0, data.p - 1])
+        return Geometry(np.full(2, 0.5), counts, means, np.ones((2, 2)), np.zeros(2))
+    if isinstance(data, GaussianClasses):
+        return _of_classes(data.priors, data.means, data.covariances, np.zeros(data.p), 0.0)
+    assert isinstance(data, GaussianRegression)
+    means = np.zeros((1, data.p))
+    return _of_classes(np.ones(1), means, [data.covariance], data.teacher, data.noise_var)
+
+
+def geometry_of(data: Described) -> Geometry:
+    return _KNOWN.get(data) or _KNOWN.setdefault(data, _find(data))
