@@ -7,8 +7,6 @@ NET, MIXTURE = wl.Network("relu", 2), wl.GaussianMixture(300, 200, 2)
 
 X = np.arange(12.0).reshape(6, 2) / 6
 
-DATA = wl.Dataset(X, X[:, 0])
-
 
 @pytest.mark.parametrize(
     ("call", "message"),
@@ -17,7 +15,6 @@ DATA = wl.Dataset(X, X[:, 0])
         (lambda: wl.forecast(NET, wl.GaussianMixture(300, 200, 90)), "snr=90"),
         (lambda: wl.forecast(wl.Network("relu", 2, width=400), MIXTURE), "width=400"),
         (lambda: wl.forecast(NET, wl.Dataset(255 * X, X[:, 0])), "standardized"),
-        (lambda: wl.forecast(NET, DATA, method="equivalent"), "nearly orthogonal"),
     ],
 )
 def test_regime_warnings(call, message):

@@ -3,6 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import widelimit as wl
 from widelimit._reproduce import deep, two_layer
 
 
@@ -29,6 +30,21 @@ def test_reproduce_draws_everything_and_resumes(run, monkeypatch):
         "kind == 'theory' and series == 'γ₁ = 0.5' and x == 2"
     )
     assert theory["y"].tolist() == pytest.approx([16 / 25])
+
+
+def test_the_vanishing_paths_stay_in_the_linear_regime(run, monkeypatch):
+    ratios = []
+
+    def compared(model, activation, *sizes, **options):
+        found = wl.two_layer.simulate(model, activation, *sizes, **options)
+        if model == "vanishing":  # on the same draw, since one draw scatters about the formula
+            linear = wl.two_layer.simulate(model, "linear", *sizes, **options)
+            ratios.append(float(found.total / linear.total))
+        return found
+
+    monkeypatch.setattr(two_layer, "simulate", compared)
+    run("reproduce ba-4 --out figures")
+    assert ratios == pytest.approx([1], rel=0.02)
 
 
 def test_the_cosine_network_that_is_meant_not_to_learn_draws_no_warning(run, monkeypatch):

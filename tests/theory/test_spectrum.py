@@ -3,6 +3,9 @@ import pytest
 from scipy.integrate import quad
 
 import widelimit as wl
+from widelimit._descriptions.network import lower
+from widelimit._theory.coefficients import layer_states
+from widelimit._theory.recursion import BETA2, BETA3, BETA4, BETA5
 
 
 @pytest.mark.parametrize(
@@ -64,5 +67,103 @@ def test_lanczos_on_a_kernel_of_low_rank(rng):
 
 
 def test_options_for_a_data_set_are_not_ignored_on_a_mixture():
-    with pytest.raises(wl.InputError, match="kernel is for a Dataset"):
-        wl.spectrum(wl.Network("relu", 1), wl.GaussianMixture(9, 9, 1), kernel="ck")
+    with pytest.raises(wl.InputError, match="solver is for a Dataset"):
+        wl.spectrum(wl.Network("relu", 1), wl.GaussianMixture(9, 9, 1), solver="dense")
+
+
+def cubic(x):
+    return 0.8 * x + 0.245 * (x**3 - 3 * x)
+
+
+def exact_eigenvalues(net, mixture, kernel="ntk", seed=0):
+    return np.linalg.eigvalsh(getattr(wl, kernel)(net, mixture.sample(seed=seed).X))[::-1]
+
+
+@pytest.mark.parametrize(
+    ("net", "kernel", "names"),
+    [
+        (wl.Network("cos", 2), "ntk", ["constant", "norms"]),
+        (wl.Network("cos", 2), "ck", ["constant", "norms"]),
+        (wl.Network("abs", 2, centered=True, bias_std=0.03), "ck", ["constant", "norms"]),
+        (wl.Network("relu", 3, centered=True, bias_std=0.03), "ntk", ["constant", "signal"]),
+        (wl.Network("gelu", 5), "ck", ["constant", "signal"]),
+        (wl.Network(np.sign, 2, bias_std=0.3), "ck", ["constant", "signal"]),
+    ],
+)
+def test_the_spectrum_has_every_spike_of_the_exact_kernel(net, kernel, names):
+    mixture = wl.GaussianMixture(800, 400, 2)
+    found, exact = wl.spectrum(net, mixture, kernel=kernel), exact_eigenvalues(net, mixture, kernel)
+    assert sorted(found.spikes, key=found.spikes.get, reverse=True)[:2] == names
+    np.testing.assert_allclose([found.spikes[name] for name in names], exact[:2], rtol=0.1)
+    assert exact[2] < 1.3 * found.support[1]
+
+
+def test_the_density_and_the_plot_of_the_conjugate_kernel():
+    from matplotlib.figure import Figure
+
+    net, mixture = wl.Network("relu", 2, centered=True), wl.GaussianMixture(300, 600, 0)
+    found, exact = wl.spectrum(net, mixture, kernel="ck"), exact_eigenvalues(net, mixture, "ck")
+    assert quad(found.pdf, found.support[0], np.median(exact))[0] == pytest.approx(0.5, abs=0.02)
+    ax = found.plot(Figure().subplots())
+    assert ax.get_xlabel() == "eigenvalue of the CK"
+    assert ax.patches[0].get_data().edges[0] == pytest.approx(exact[-1])
+
+
+@pytest.mark.parametrize(
+    ("net", "snr", "rtol"),
+    [
+        (wl.Network(cubic, 2), 2, 0.25),
+        (wl.Network("cos", 3, centered=True), 24, 0.15),
+        (wl.Network("abs", 1, centered=True), 24, 0.1),
+        (wl.Network("abs", 2, centered=True), 2, 0.05),
+        (wl.Network("abs", 1, centered=True, bias_std=0.01), 2, 0.05),
+        (wl.Network("softplus", 3, bias_std=0.5), 24, 0.05),
+    ],
+)
+def test_max_lr_is_that_of_the_exact_kernel(net, snr, rtol):
+    mixture = wl.GaussianMixture(600, 300, snr)
+    curve = wl.forecast(net, mixture, 5)
+    exact = [2 / exact_eigenvalues(net, mixture, seed=seed)[0] for seed in range(5)]
+    assert curve.lr < min(exact)
+    assert curve.max_lr == pytest.approx(np.median(exact), rel=rtol)
+    assert wl.sweep([net], [mixture], 5).max_lr[0, 0] == pytest.approx(curve.max_lr, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "net", [wl.Network(cubic, 3), wl.Network("cos", 5, centered=True), wl.Network(np.square, 4)]
+)
+def test_the_default_rate_is_stable_where_samples_differ_severalfold(net):
+    mixture = wl.GaussianMixture(200, 200, 2)
+    lr = wl.forecast(net, mixture, 5).lr
+    exact = [2 / exact_eigenvalues(net, mixture, seed=seed)[0] for seed in range(20)]
+    assert lr < sorted(exact)[1] < 10 * lr  # it is meant to fail on one sample in a hundred
+    assert wl.sweep([net], [mixture], 5).lr[0, 0] == pytest.approx(lr, rel=1e-12)
+    assert wl.spectrum(net, mixture).spikes["row"] == pytest.approx(1 / lr)
+
+
+@pytest.mark.parametrize("activation", ["leaky_relu", "erf", "sin", "cos", "softplus", "elu"])
+@pytest.mark.parametrize(("centered", "bias_std"), [(False, 0), (True, 0.5), (False, 3)])
+def test_second_order_terms_are_derivatives_of_the_exact_kernel(activation, centered, bias_std):
+    net, h = wl.Network(activation, 3, centered=centered, bias_std=bias_std), 2e-3
+
+    def ntk(product, first, second):
+        """On two rows with this entry of G, whose ‖x‖²/p exceed 1 by `first` and `second`."""
+        gram = [[1 + first, product], [product, 1 + second]]
+        return wl.ntk(net, 2**0.5 * np.linalg.cholesky(gram))
+
+    by_norms = (ntk(0, h, h) - 2 * ntk(0, h, -h) + ntk(0, -h, -h)) / (4 * h * h)
+    by_product = (ntk(h, 0, 0) - 2 * ntk(0, 0, 0) + ntk(-h, 0, 0)) / (2 * h * h)
+    by_norm = (ntk(0, h, 0) - ntk(0, -h, 0)) / (2 * h)
+    expected = np.array([by_norms[0, 1], by_product[0, 1], *by_norm[0]])
+    found = np.array(layer_states(lower(net))[-1])[[BETA2, BETA3, BETA4, BETA5]]
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_no_spike_term_without_a_linear_term():
+    nets = [wl.Network("cos", 2, centered=True), wl.Network(np.square, 1), wl.Network("sin", 2)]
+    mixture = wl.GaussianMixture(600, 300, 4)
+    grid = wl.sweep(nets, [mixture], 5)
+    for curves in grid, [wl.forecast(net, mixture, 5) for net in nets]:
+        assert ["spike" in curve.terms for curve in curves] == [False, False, True]
+    assert grid.terms["spike"].any(axis=(1, 2)).tolist() == [False, False, True]
+    assert "spike" not in wl.sweep(nets[:2], [mixture], 5).terms

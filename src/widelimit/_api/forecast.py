@@ -225,6 +225,7 @@ def predict(
     with then(lambda: judge_prediction(chosen, layers, data)), accounting(), place.running():
         samples = samples_of(data, request, n_test=0)
         samples = altered(samples, X_test=new_rows(samples, X, "X").view(), y_test=None)
+        chosen.check_rows(layers, samples, request)
         if step is None and ridge is None and isinstance(data, Dataset):
             steps = np.array([_step_chosen_on_held_out_rows(chosen, layers, data, request)])
             request = request._replace(descent=descent._replace(steps=steps))

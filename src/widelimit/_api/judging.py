@@ -37,11 +37,7 @@ def then(judge: Callable[[], None]) -> Iterator[None]:
 
 def judge_data(method: Method, data: Data) -> None:
     """Warn of data that this method's theory does not fit."""
-    if not method.large_p:
-        return
-    if isinstance(data, Dataset):
-        regime.check_orthogonal(data.X)
-    else:
+    if method.large_p and not isinstance(data, Dataset):
         regime.check_mixture(data)
 
 

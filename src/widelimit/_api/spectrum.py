@@ -21,7 +21,7 @@ from widelimit._wording import named
 
 
 @overload
-def spectrum(net: Any, mixture: GaussianMixture) -> Spectrum: ...
+def spectrum(net: Any, mixture: GaussianMixture, *, kernel: str = "ntk") -> Spectrum: ...
 @overload
 def spectrum(net: Any, mixture: Dataset, **options: Any) -> DataSpectrum: ...
 def spectrum(  # type: ignore[misc]
@@ -33,15 +33,15 @@ def spectrum(  # type: ignore[misc]
     seed: int | None = 0,
     backend: str | None = None,
 ) -> Spectrum | DataSpectrum:
-    """The eigenvalues of a network's tangent kernel.
+    """The eigenvalues of a network's tangent kernel, or of its conjugate kernel.
 
     On a mixture it gives their limit as n and p grow in proportion, a `Spectrum`. On a `Dataset` it
     gives those on the training rows, with the labels' share along them, a `DataSpectrum`.
 
     Args:
         net: A `Network`. On a data set, anything that `kernels` takes.
-        mixture: A `GaussianMixture` or a `Dataset`. The other arguments are for a data set.
-        kernel: "ntk" or "ck".
+        mixture: A `GaussianMixture` or a `Dataset`.
+        kernel: "ntk" or "ck". The later arguments are for a data set.
         solver: "dense" for all the eigenvalues, "lanczos" for at least 50 and an estimate of the
             rest, or "auto" for the first up to 3,000 rows.
         seed: For the random probes of Lanczos.
@@ -53,12 +53,13 @@ def spectrum(  # type: ignore[misc]
     >>> found.eigenvalues.round(9), found.label_share.round(9)
     (array([4., 1.]), array([0.2, 0.8]))
     """
+    tangent = _checks.choice(kernel, "kernel", KERNELS) == "ntk"
     if isinstance(mixture, GaussianMixture):
-        changed = kernel != "ntk", solver != "auto", seed != 0, backend is not None
+        changed = solver != "auto", seed != 0, backend is not None
         if any(changed):
-            name = ("kernel", "solver", "seed", "backend")[changed.index(True)]
+            name = ("solver", "seed", "backend")[changed.index(True)]
             raise InputError(named(name) + " is for a Dataset. Drop it, or pass mixture.sample().")
-        return limiting_spectrum(net, mixture)
+        return limiting_spectrum(net, mixture, kernel)
     if not isinstance(data := mixture, Dataset):
         raise InputError(
             "The data, "
@@ -68,10 +69,7 @@ def spectrum(  # type: ignore[misc]
     from widelimit._kernels.exact import exact_kernel
     from widelimit._solvers.density import data_spectrum
 
-    targets, tangent = (
-        data.y.reshape(data.n, -1),
-        _checks.choice(kernel, "kernel", KERNELS) == "ntk",
-    )
+    targets = data.y.reshape(data.n, -1)
     options = _checks.choice(solver, "solver", SOLVERS), _checks.seed(seed)
     layers = lower_for_kernels(net, data.p, targets.shape[1], tangent=tangent)
     regime.check_scale(data.X)

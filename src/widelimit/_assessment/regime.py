@@ -11,16 +11,13 @@ from widelimit._descriptions.described import Described
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import RegimeWarning, warn
-from widelimit._types import Array, Rows
+from widelimit._types import Rows
 from widelimit._wording import TRAIN, named
 
 MIN_FEATURES = 100  # the least p at which the large-p theory of the mixture is trusted
 MAX_SNR_PER_FEATURE = 0.1  # and the largest snr/p
 MIN_WIDTH_PER_SAMPLE = 10  # the least width/n at which a network counts as infinitely wide
 UNIT_SCALE = (0.01, 100)  # the range of the features' mean square that counts as about 1
-MAX_COSINE = 0.15  # the largest root mean square cosine between rows that are nearly orthogonal
-MAX_NORM_SCATTER = 0.25  # and their largest root mean square of ‖x‖²/p − 1
-ROWS_SAMPLED = 256  # the most rows on which those two are measured
 STANDARDIZE = named("standardized", spelt=", for example with Dataset.standardized()")
 
 
@@ -56,11 +53,6 @@ def check_width(layers: Layers, n: int) -> None:
         )
 
 
-def _some_rows(X: Array) -> Array:
-    """Return at most ROWS_SAMPLED evenly spaced rows."""
-    return X[:: -(-len(X) // ROWS_SAMPLED)]
-
-
 def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
     """Return whether the features are near unit scale, and warn if they are not."""
     values = X.data if is_sparse(X) else X
@@ -83,24 +75,3 @@ def check_samples(layers: Layers, data: Dataset | Described) -> None:
     """
     if isinstance(data, Dataset) and check_scale(data.X):
         check_bias(layers, data.X, data.y, classes=data.classes is not None)
-
-
-def check_orthogonal(X: Array) -> None:
-    """Warn unless the rows are nearly orthogonal with ‖x‖² ≈ p, as equivalent kernels assume."""
-    rows = _some_rows(X)
-    gram = rows @ rows.T / X.shape[1]
-    norms = np.diagonal(gram).copy()
-    np.fill_diagonal(gram, 0)
-    scatter = np.sqrt(np.mean(np.square(norms - 1)))
-    cosine = np.sqrt(np.mean(np.square(gram / (norms.mean() or 1))))
-    if cosine > MAX_COSINE or scatter > MAX_NORM_SCATTER:
-        warn(
-            RegimeWarning,
-            (
-                "The equivalent kernels assume nearly orthogonal rows with ‖x‖² ≈ p, but "
-                f"typical cosines are {cosine:.2g} and ‖x‖²/p is off by {scatter:.2g}. "
-                + named("method", "kernel")
-                + " is exact."
-            ),
-            "method",
-        )

@@ -96,6 +96,7 @@ class Method(NamedTuple):
         under_recipe: The forecast of a recipe, on either kind of data, if it has one.
         recipe_limit: What it cannot do in a task, in words, or None.
         takes_seconds: Whether it can stop at a limit on the time, with the estimate so far.
+        check_rows: Refuses samples on which its kernels would give a wrong answer.
     """
 
     name: str
@@ -109,3 +110,4 @@ class Method(NamedTuple):
     under_recipe: Callable[[Task, Request], Curve] | None = None
     recipe_limit: Callable[[Task], str | None] = lambda task: None
     takes_seconds: bool = False
+    check_rows: Callable[[Layers, Dataset, Request], None] = lambda layers, data, request: None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from widelimit._api.kernels import ntk
+from widelimit._api.kernels import ck, ntk
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import InputError
 from widelimit._plots import style
@@ -30,9 +30,8 @@ def plot_spectrum(spectrum: Spectrum, ax: Axes | None, sample: bool, seed: int |
         mixture = spectrum.mixture
         shrink = max(1, max(mixture.n, mixture.p) / MAX_SAMPLED)
         n, p = (max(2, round(size / shrink)) for size in (mixture.n, mixture.p))
-        values = np.linalg.eigvalsh(
-            ntk(spectrum.net, GaussianMixture(n, p, mixture.snr).sample(seed=seed).X)
-        )
+        rows = GaussianMixture(n, p, mixture.snr).sample(seed=seed).X
+        values = np.linalg.eigvalsh((ck if spectrum.kernel == "ck" else ntk)(spectrum.net, rows))
         in_bulk = values <= (1.2 * high if high > low else 3 * np.median(values))
         counts, edges = np.histogram(values[in_bulk], bins=50)
         heights = counts / (n * np.diff(edges))
@@ -60,7 +59,11 @@ def plot_spectrum(spectrum: Spectrum, ax: Axes | None, sample: bool, seed: int |
         ax.axvline(place, color=colour, ls="--", label=f"{name} spike")
     if max(spectrum.spikes.values(), default=0) > 4 * high and low > 0:
         ax.set_xscale("log")
-    ax.set(xlabel="eigenvalue of the NTK", ylabel="density", ylim=(0, height or 1))
+    ax.set(
+        xlabel=f"eigenvalue of the {spectrum.kernel.upper()}",
+        ylabel="density",
+        ylim=(0, height or 1),
+    )
     style.legend(ax)
     return ax
 

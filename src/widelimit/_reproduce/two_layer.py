@@ -24,6 +24,9 @@ INPUTS_PER_SAMPLE = np.array([0.2, 0.4, 0.6, 1.5, 2, 2.5, 3])
 # For each activation, an `init_scale` at which real descent follows its tangent kernel.
 LAZY_SCALES = {"sigmoid": 2.0, "softplus": 4.0, "relu": 4.0}
 MAX_STEPS = 10**6  # of descent, which is slow to converge for the narrowest lazy sigmoid networks
+# Figure 4's labels, with an SNR of 1/4. Larger ones carry a network that starts near zero out of
+# its linear regime before it reaches the plateau.
+PATH_LABELS: dict[str, Any] = {"signal_var": 1 / 16, "noise_var": 1 / 4}
 # Each first-layer model's label in a legend.
 MODEL_LABELS = {
     "vanishing": "vanishing",
@@ -268,19 +271,19 @@ def figure_4(lab: Lab) -> Figure:
                     n // 2,
                     n,
                     repeats=1,
-                    noise_var=4,
                     trajectories=True,
                     init_scale=None if model == "vanishing" else LAZY_SCALES["softplus"],
                     seed=lab.seed,
+                    **PATH_LABELS,
                 ).trajectories
             }
 
-        paths = lab.remembered(f"trajectories {model} n={n}", work)["paths"]
+        paths = lab.remembered(f"trajectories {model} n={n} {PATH_LABELS}", work)["paths"]
         series = [Series(f"neuron {i}", "trajectory", *paths[:, i].T) for i in range(min(n, 60))]
         panels.append(Panel(MODEL_LABELS[model], "first coordinate", "second coordinate", series))
     return Figure(
         "Ba et al., Figure 4: the paths of 60 softplus neurons (SNR 1/4)",
-        f"n={n}, d={n // 2}, h={n}, one run",
+        f"n={n}, d={n // 2}, h={n}, noise variance 1/4, one run",
         panels,
     )
 

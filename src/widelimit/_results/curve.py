@@ -242,6 +242,7 @@ class CurveGrid(_Curves):
     nets: Sequence[Any] = ()
     data: Sequence[Any] = ()
     _members: Sequence[Curve] = ()  # when they were computed one by one, and may differ in fields
+    _blind: Array | None = None  # for each network, whether its NTK has no linear term
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -265,9 +266,10 @@ class CurveGrid(_Curves):
         lr, max_lr = float(self.lr[index]), float(self.max_lr[index])
         if self._members:
             return self._members[int(np.ravel_multi_index(index, self.shape, mode="wrap"))]
-        # Where a mixture has no spike, the stacked array holds zeros in its place.
-        mixture = self.data[index[1]]
-        terms = {k: v[index] for k, v in self.terms.items() if k != "spike" or has_spike(mixture)}
+        # Where a curve has no spike, the stacked array holds zeros in its place.
+        blind = self._blind is not None and self._blind[index[0]]
+        spiked = not blind and has_spike(self.data[index[1]])
+        terms = {k: v[index] for k, v in self.terms.items() if k != "spike" or spiked}
         fields = {name: getattr(self, name)[index] for name in FIELDS[:4]}
         return Curve(self.steps, lr, max_lr, self.method, terms=terms, **fields)
 

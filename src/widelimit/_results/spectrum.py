@@ -1,4 +1,4 @@
-"""The limiting spectrum of a tangent kernel."""
+"""The limiting spectrum of a network's kernel."""
 
 from __future__ import annotations
 
@@ -18,15 +18,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Spectrum(Stored):
-    """The eigenvalues of the NTK: the law of β₀ + β₁x under Marchenko–Pastur, and a few spikes.
+    """A kernel's eigenvalues: the law of β₀ + β₁x under Marchenko–Pastur, and a few spikes.
 
     Attributes:
         support: The ends of the continuous part.
         atoms: The mass at each isolated point.
         spikes: Single eigenvalues by what causes them: the class "signal"; the "constant" output
-            of an uncentred or biased network; and in a centred one, the second-order terms along
-            the vector of "ones" and along the rows' "norms".
-        critical_snr: √(p/n), the phase transition above which the signal has a spike.
+            of an uncentred or biased network, or else the second-order term along the vector of
+            "ones"; that along the rows' "norms"; and the longest "row", if it tops all the others.
+        critical_snr: √(p/n), the phase transition above which the signal has a spike, if β₁ > 0.
+        kernel: "ntk", or "ck", which has α₀ and α₁ in place of β₀ and β₁.
     """
 
     support: tuple[float, float]
@@ -35,7 +36,8 @@ class Spectrum(Stored):
     critical_snr: float
     net: Network = field(repr=False)
     mixture: GaussianMixture = field(repr=False)
-    _coefficients: Coefficients = field(repr=False)
+    _coefficients: Coefficients = field(repr=False)  # with the kernel's own for the β's
+    kernel: str = "ntk"
 
     def pdf(self, x: Any) -> Any:
         """The density of the continuous part."""

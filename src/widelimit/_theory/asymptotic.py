@@ -21,7 +21,8 @@ from widelimit._runtime.memory import ledger
 from widelimit._runtime.progress import progress
 from widelimit._runtime.threads import map_in_threads
 from widelimit._theory import recursion
-from widelimit._theory.coefficients import final_states, has_second_order, layer_states
+from widelimit._theory.coefficients import final_states, layer_states
+from widelimit._theory.long_rows import with_longest_row
 from widelimit._types import Array
 
 DEFAULT_RTOL = 1e-10
@@ -98,10 +99,11 @@ def _horizon(beta0: Any, beta1: Any, ratio: Any, penalty: Any) -> Any:
 
 def mixture_clock(layers: Layers, mixture: GaussianMixture, descent: DescentOptions) -> Clock:
     """The clock of descent on a mixture, with its defaults from the NTK's limiting spectrum."""
-    _, theta, _, _, beta0, beta1, _, _, beta2, beta3, _ = layer_states(layers)[-1]
-    ones, norms = (beta3, 2 * beta2) if has_second_order(layers) else (mixture.p * theta, 0.0)
-    ratio = mixture.n / mixture.p
-    top = recursion.top_eigenvalue(beta0, beta1, ones, norms, ratio, mixture.snr)
+    state = layer_states(layers)[-1]
+    beta0, beta1, ratio = state[recursion.BETA0], state[recursion.BETA1], mixture.n / mixture.p
+    top = recursion.top_eigenvalue(state, mixture.n, mixture.p, mixture.snr)
+    if recursion.is_steep(state, mixture.p):
+        top = with_longest_row(layers, mixture, top)
     return descent.clock(
         mixture.n, top, lambda penalty: float(_horizon(beta0, beta1, ratio, penalty))
     )
@@ -133,7 +135,8 @@ def asymptotic_curve(
     )
     values = integrate(np.array([problem]), steps, discrete, rtol)[:, 0]
     found = Outputs(*map(values.__getitem__, range(len(values))))  # quicker than NumPy's iterator
-    return Curve(steps, lr, max_lr, "asymptotic", *found[:4], {}, found.terms(has_spike(mixture)))
+    terms = found.terms(state[recursion.BETA1] > 0 and has_spike(mixture))
+    return Curve(steps, lr, max_lr, "asymptotic", *found[:4], {}, terms)
 
 
 def asymptotic_grid(
@@ -144,21 +147,14 @@ def asymptotic_grid(
 ) -> CurveGrid:
     shape = len(nets), len(mixtures)
     ledger().hold(200 * math.prod(shape), "This grid of curves", "Sweep fewer networks")
-    lowered = [lower(net) for net in nets]
-    states = final_states(lowered)
-    states[[not has_second_order(layers) for layers in lowered], recursion.ALPHA2 :] = 0
+    states = final_states([lower(net) for net in nets])
     sizes = np.array([(mixture.n, mixture.p, mixture.snr) for mixture in mixtures], float)
-    fields = [
-        recursion.BETA0,
-        recursion.BETA1,
-        recursion.NTK_CONSTANT,
-        recursion.BETA2,
-        recursion.BETA3,
-    ]
     top = np.empty(shape)
-    compiled(recursion.top_eigenvalues)(np.ascontiguousarray(states[:, fields]), sizes, top)
+    compiled(recursion.top_eigenvalues)(states, sizes, top)
     n, p, snr = sizes.T
     state = states.T[:, :, None]
+    for i, j in np.argwhere(recursion.is_steep(state, p)):
+        top[i, j] = with_longest_row(lower(nets[i]), mixtures[j], top[i, j])
     lr, max_lr, rate, penalty = descent.rates(n, top)
     lr = np.broadcast_to(lr, shape)
     steps = descent.steps
@@ -171,5 +167,9 @@ def asymptotic_grid(
     found = Outputs(
         *integrate(problems, steps, descent.discrete, rtol).reshape(-1, *shape, len(steps))
     )
-    terms = found.terms(any(has_spike(mixture) for mixture in mixtures))
-    return CurveGrid(steps, lr, max_lr, "asymptotic", *found[:4], {}, terms, nets, mixtures)
+    blind = states[:, recursion.BETA1] == 0  # with no linear term, the signal makes no spike
+    found.spike[blind] = 0
+    terms = found.terms(not blind.all() and any(has_spike(mixture) for mixture in mixtures))
+    return CurveGrid(
+        steps, lr, max_lr, "asymptotic", *found[:4], {}, terms, nets, mixtures, _blind=blind
+    )

@@ -22,7 +22,7 @@ from widelimit._wording import named
 
 
 def has_second_order(layers: Layers) -> bool:
-    """Whether the coefficients numbered 2 and 3 apply to this network."""
+    """Whether this network's equivalent kernels have the terms numbered 2 and 3."""
     return layers.centered and not layers.has_bias
 
 
@@ -56,8 +56,9 @@ def _checked(state: State, layer: int) -> State:
 
 def _with_ck_as_ntk(state: State) -> State:
     """The state with the CK's coefficients for the NTK's, as when only the readout trains."""
-    k, _, alpha0, alpha1, _, _, alpha2, alpha3, _, _, alpha4 = state
-    return k, k, alpha0, alpha1, alpha0, alpha1, alpha2, alpha3, alpha2, alpha3, alpha4
+    k, _, alpha0, alpha1, _, _, alpha2, alpha3, _, _, alpha4, _, alpha5, _ = state
+    first, second = (alpha0, alpha1), (alpha2, alpha3)
+    return k, k, *first, *first, *second, *second, alpha4, alpha4, alpha5, alpha5
 
 
 def layer_states(layers: Layers) -> list[State]:
@@ -73,7 +74,7 @@ def layer_states(layers: Layers) -> list[State]:
         if form := _closed_form(activation):
             expected = recursion.closed_form(*form, k, d)
         else:
-            expected = numerical_expectations(activation, k, d, centered)
+            expected = numerical_expectations(activation, k, d)
             resolved = resolved and d >= CLOSEST_RESOLVED * k
         following = recursion.next_state(state, expected, *layers.dense[place].variances, centered)
         states.append(_checked(following, place))
@@ -95,9 +96,9 @@ def centres(layers: Layers) -> list[float]:
 
 
 def final_states(nets: Sequence[Layers]) -> Array:
-    """The last state of each network, of shape (networks, 11), with layers batched in Numba."""
+    """The last state of each network, of shape (networks, 14), with layers batched in Numba."""
     states = np.array([recursion.input_state(*net.dense[0].variances) for net in nets])
-    expected = np.zeros((len(nets), 7))
+    expected = np.zeros((len(nets), recursion.EXPECTATIONS))
     depth = max(net.depth for net in nets)
     for layer in range(depth + 1):
         variances = states[:, [CK_CONSTANT, ALPHA0, ALPHA1]].sum(axis=1)
@@ -116,7 +117,7 @@ def final_states(nets: Sequence[Layers]) -> Array:
                 settings[i] = *net.dense[layer + 1].variances, centered
                 if not forms[i][0]:
                     k, d = states[i, CK_CONSTANT], states[i, ALPHA0] + states[i, ALPHA1]
-                    expected[i] = numerical_expectations(activation, float(k), float(d), centered)
+                    expected[i] = numerical_expectations(activation, float(k), float(d))
         compiled(recursion.advance_batch)(states, np.array(forms), np.array(settings), expected)
     return states
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,11 +17,10 @@ from widelimit._wording import named
 SERIES_ORDERS = (128, 2048)  # the numbers of Hermite terms to try, before conditioning instead
 NEGLIGIBLE = 1e-15  # a series is long enough when order²·ρ^order is below this
 CLOSEST_RESOLVED = 1e-13  # the smallest d/k at which `_by_conditioning` is accurate
+PANEL_NODES = 8  # of the fixed rule for the terms of second order, which need only a few digits
 
 
-def numerical_expectations(
-    activation: Nonlinearity, k: float, d: float, centered: bool
-) -> Expectations:
+def numerical_expectations(activation: Nonlinearity, k: float, d: float) -> Expectations:
     """The expectations at the covariance k and the variance k + d.
 
     They come from Mehler's series in ρ = k/(k + d), or by conditioning if ρ is too near 1 for that.
@@ -34,11 +34,19 @@ def numerical_expectations(
         if ended or order * order * (k / q) ** order < NEGLIGIBLE:
             break
     else:
-        return mean, *_by_conditioning(activation, mean, k, d), 0.0
+        order = 0
+    slopes = found.slope_terms[0]
+    mean_shift = mean * float(slopes[1]) / (2 * math.sqrt(q))
+    growths = _growths(activation, mean, q)
+    if not order:
+        first, second = _by_conditioning(activation, mean, k, d)
+        return mean, *first, mean_shift, *second, *growths
     # For terms past the last, ρʲ is negligible, so they count only towards the remainders.
     orders = np.arange(1, order + 1)
     tail = 0 if ended else float(found.nonlinear_variance[0] - q * (terms[1:] / orders[1:]).sum())
-    slope_tail = 0 if ended else float(found.slope_residual[0] - terms[2:].sum())
+    slope_tail = (
+        0 if ended or activation.jumps else float(found.slope_residual[0] - terms[2:].sum())
+    )
     rho, gap = k / q, d / q
     powers = rho ** (orders - 1)
     rates = np.append(0, orders * powers)  # the derivative of ρʲ, from j = 0
@@ -50,25 +58,49 @@ def numerical_expectations(
         gap * float(terms @ rates[:-1]),
         q * float(terms @ (taylor[1:] / orders)) + max(tail, 0),
         float(terms @ taylor[:-1]) + max(slope_tail, 0),
-        _variance_derivative(activation, mean, math.sqrt(q)) if centered and not k else 0.0,
+        mean_shift,
+        *_shifts_by_series(slopes, powers, gap),
+        *growths,
     )
 
 
-def _variance_derivative(activation: Nonlinearity, mean: float, scale: float) -> float:
-    """dVar σ/dq = E[ξ (σ − mean) σ′]/τ."""
+def _shifts_by_series(slopes: Array, powers: Array, gap: float) -> tuple[float, ...]:
+    """The expectations from the covariance's shift to the twist, from σ′'s series and each ρʲ.
 
-    def product(x: Array) -> Array:
-        result: Array = (activation.value(x) - mean) * activation.slope(x)
-        return result
+    A derivative by one input's variance is half of a second derivative of σ at that input.
+    """
+    roots = np.sqrt(np.arange(1, len(slopes)))
+    second = roots * slopes[1:]  # the series of τσ″, and so on
+    third = roots[:-1] * second[1:]
+    fourth = roots[:-2] * third[1:]
+    return (
+        float((slopes[:-2] / roots[:-1] * second[1:]) @ powers[1:-1]) / 2,
+        gap * float((slopes[:-2] * third) @ powers[:-2]) / 2,
+        gap * gap * float((second[:-2] * fourth) @ powers[:-3]) / 2,
+        gap * gap * float((third * third) @ powers[:-2]),
+    )
 
-    found = _core.hermite(product, activation.breakpoints, np.array([[0, scale]]), 1, 1)
-    return float(found[0, 1]) / scale
+
+def _growths(activation: Nonlinearity, mean: float, q: float) -> tuple[float, float]:
+    """dVar σ/dq and q·dD(q)/dq, from q·dE f/dq = E[(ξ² − 1) f]/2."""
+    placement = np.array([[0, math.sqrt(q)]])
+
+    def of_square(function: Callable[[Array], Array], centre: float) -> float:
+        def square(x: Array) -> Array:
+            return np.square(function(x) - centre)
+
+        found = _core.hermite(square, activation.breakpoints, placement, 2, 1)
+        return float(found[0, 2]) / math.sqrt(2)
+
+    slope_growth = 0.0 if activation.jumps else of_square(activation.slope, 0.0)
+    return of_square(activation.value, mean) / q, slope_growth
 
 
 def _by_conditioning(
     activation: Nonlinearity, mean: float, k: float, d: float
-) -> tuple[float, float, float, float, float]:
-    """The expectations from the covariance to the slope's remainder, for nearly parallel inputs.
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """For nearly parallel inputs, the expectations from the covariance to the slope's remainder,
+    and those from the covariance's shift to the twist.
 
     Each input is √k·z + √d·ξ, where they share z and each has its own ξ. It expands the activation
     in ξ for a given z, and integrates over z.
@@ -96,7 +128,7 @@ def _by_conditioning(
             np.square(found.mean - mean),
             *slopes,
             found.nonlinear_variance,
-            found.slope_residual,
+            np.zeros_like(z) if activation.jumps else found.slope_residual,
         ]
         result: Array = np.array(values) * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
         return result
@@ -116,4 +148,15 @@ def _by_conditioning(
     # Rounding in the remainders, which are of order (d/k)², matters only in proportion to them.
     activation.report_error(error * min(1, resolved / k * 10), shared)
     shrink = d / resolved  # if d was raised, scale the results back by their orders in d
-    return covariance, slope, bend * shrink, remainder * shrink**2, slope_remainder * shrink**2
+    nodes, weights = np.polynomial.legendre.leggauss(PANEL_NODES)
+    halves = np.diff(mesh)[:, None] / 2
+    z = (mesh[:-1, None] + halves * (1 + nodes)).ravel()
+    weights = (halves * weights).ravel() * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+    found = activation.expand(np.full_like(z, own), 4, shared * z)
+    first, second, third, fourth = (found.slope_terms * np.sqrt([1, 1, 2, 6])).T
+    return (covariance, slope, bend * shrink, remainder * shrink**2, slope_remainder * shrink**2), (
+        float(weights @ ((found.mean - mean) * second)) / (2 * own),
+        float(weights @ (first * third)) / 2 * shrink,
+        float(weights @ (second * fourth)) / 2 * shrink**2,
+        float(weights @ (third * third)) * shrink**2,
+    )
