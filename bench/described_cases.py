@@ -1,7 +1,5 @@
 """Random networks on random described data, and their curves from samples, in plain NumPy."""
 
-import dataclasses
-
 import numpy as np
 
 import widelimit as wl
@@ -19,7 +17,11 @@ def _covariance(rng, p, kind):
     size = rng.uniform(0.8, 1.3)
     if kind == "number":
         return size
-    values = np.arange(1.0, p + 1) ** -rng.uniform(0.2, 1) if kind == "power law" else rng.uniform(0.3, 1.7, p)
+    values = (
+        np.arange(1.0, p + 1) ** -rng.uniform(0.2, 1)
+        if kind == "power law"
+        else rng.uniform(0.3, 1.7, p)
+    )
     values *= size / values.mean()
     if kind != "matrix":
         return values
@@ -83,7 +85,9 @@ def _one_sample(net, data, times, options, test_rows, rng):
         initial = (root @ rng.standard_normal((len(y), initial[0].size))).reshape(initial.shape)
     along, found = vectors.T @ (y[:, None] - initial)[:n].reshape(n, -1), []
     for time in times:
-        outputs = initial + (across * (-np.expm1(-time * rates) / rates) @ along).reshape(initial.shape)
+        outputs = initial + (across * (-np.expm1(-time * rates) / rates) @ along).reshape(
+            initial.shape
+        )
         losses = np.square(outputs - y[:, None]).sum(axis=2).mean(axis=1) / 2
         wrong = outputs[n:].argmax(axis=2) != y[n:].argmax(axis=1)[:, None]
         wrong = outputs[n:, :, 0] * y[n:] < 0 if y.shape[1] == 1 else wrong
@@ -95,6 +99,10 @@ def _one_sample(net, data, times, options, test_rows, rng):
 def simulated(net, data, lr, options, samples, test_rows):
     """By name, the mean over the samples at each of the STEPS, and its standard error."""
     rng, times = np.random.default_rng(12345), lr * np.array(STEPS)
-    found = np.array([_one_sample(net, data, times, options, test_rows, rng) for _ in range(samples)])
+    found = np.array(
+        [_one_sample(net, data, times, options, test_rows, rng) for _ in range(samples)]
+    )
     means, errors = found.mean(axis=0).T, found.std(axis=0, ddof=1).T / samples**0.5
-    return dict(zip(["train_loss", "test_loss", "test_error"], zip(means, errors, strict=True), strict=True))
+    return dict(
+        zip(["train_loss", "test_loss", "test_error"], zip(means, errors, strict=True), strict=True)
+    )

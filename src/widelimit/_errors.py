@@ -2,6 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from widelimit._stored import Stored
 from widelimit._wording import parts_of, printable
@@ -83,8 +86,26 @@ class RegimeWarning(_StoredException, UserWarning):
     argument: str | None = None
 
 
+Topic = tuple[type[Warning], str | None]  # a kind of warning, and its argument
+_GIVEN: ContextVar[set[Topic] | None] = ContextVar("given", default=None)
+
+
+@contextmanager
+def once_each(*dealt_with: Topic) -> Iterator[None]:
+    """In a block that repeats its work, warn only once on each topic, and never on these."""
+    token = _GIVEN.set({*dealt_with, *(_GIVEN.get() or ())})
+    try:
+        yield
+    finally:
+        _GIVEN.reset(token)
+
+
 def warn(category: type[Warning], message: str, argument: str | None = None) -> None:
     """Warn at the caller's own line, however deep in the package the cause is."""
+    if (given := _GIVEN.get()) is not None:
+        if (category, argument) in given:
+            return
+        given.add((category, argument))
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "widelimit":
         frame, level = frame.f_back, level + 1

@@ -203,7 +203,9 @@ def _upgrade_format_3(kinds: set[str], fields: Fields) -> None:
         _add(fields, _tokens=None)  # with no hook to note them, so no token is treated apart
     if "Spectrum" in kinds:
         fields["_coefficients"] = _find("coefficients")(fields["net"])
-        _add(fields, kernel="ntk")
+        _add(fields, kernel="ntk", _cells=((), ()))
+    if kinds & {"LearningCurve", "WidthCurve"}:
+        _add(fields, method="kernel", error_bar={})
     if "CurveGrid" in kinds:
         _add(fields, _blind=None)
     if kinds & {"NTKClassifier", "NTKClassifierCV", "NTKRegressor", "NTKRegressorCV"}:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from widelimit import _checks, _methods
-from widelimit._api.judging import judge_data, judge_descent, judge_prediction, judge_recipe, then
+from widelimit._api.judging import judge_descent, judge_prediction, judge_recipe, then
 from widelimit._api.recipes import Net, task_of, wants_recipe
 from widelimit._assessment import regime
 from widelimit._copies.timer import Timer
@@ -29,6 +29,7 @@ from widelimit._descriptions.network import Network, lower
 from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import InputError
 from widelimit._methods import METHOD_NAMES, METHODS
+from widelimit._methods.asymptotic import closed_form_grid
 from widelimit._methods.kernel import backend_for, kernel_problem, samples_of
 from widelimit._methods.method import NO_DESCENT, Data, Method, Request
 from widelimit._results.combining import stack_curves
@@ -44,12 +45,12 @@ if TYPE_CHECKING:
 CURVE_ARRAYS, ERROR_ARRAYS = 6, 3  # that a curve holds, and that error rates add
 
 
-def _trained(net: Net, kernel: str, method: Method) -> Layers:
+def _trained(net: Net, kernel: str, method: str) -> Layers:
     """Lower the network to layers, of which `kernel` says which are trained.
 
     The activation must have a derivative, except for the exact CK.
     """
-    tangent = _checks.choice(kernel, "kernel", KERNELS) == "ntk" or method.name != "kernel"
+    tangent = _checks.choice(kernel, "kernel", KERNELS) == "ntk" or method not in ("auto", "kernel")
     return lower(net, tangent=tangent).trained_by(kernel)
 
 
@@ -96,21 +97,24 @@ def forecast(
         steps: N for 0…N; a list, which may hold fractions (for flow) and inf; or None for a
             logarithmic grid from 0 to convergence, or to where rounding would take over.
         lr: The learning rate, in the NTK parameterisation; by default half of `max_lr`.
-        method: "asymptotic" (the default for a mixture), "kernel" (the default for a data set),
-            "equivalent", "linearized" or "scale_model". docs/methods.md compares them.
+        method: "asymptotic", "kernel", "equivalent", "linearized" or "scale_model", which
+            docs/methods.md compares. "auto" is "kernel" on a data set. On described data it is
+            "asymptotic" where that holds, and otherwise the mean of "kernel" over samples.
         discrete: Follow gradient descent's steps, and not gradient flow.
         reduction: "sum", or "mean" to divide the loss that is descended by n.
         ridge: Add (ridge/2)‖θ − θ₀‖² to the loss that is descended.
         subtract_init: Train f − f₀, which starts at zero.
         solver: "dense", "lanczos" or "auto", for the methods "kernel" and "equivalent".
-        rtol: The accuracy wanted: by default 1e-10 of each value for "asymptotic", 1e-8 of the
-            initial loss for "linearized", 1e-5 of the curve's largest value for Lanczos, and a
-            standard error of 0.025 for "scale_model". Halving that takes about four times as long.
+        rtol: The accuracy wanted: by default 1e-10 of each value for a mixture's closed form, 1e-7
+            of the initial loss for the rest of "asymptotic" and 1e-8 for "linearized", 1e-5 of the
+            curve's largest value for Lanczos, and a standard error of 0.025 for "scale_model".
+            Halving that takes about four times as long.
             Under a recipe it is a standard error to reach at any cost, in place of the budget.
         dtype: "float64" or "float32", for kernel matrices.
-        seed: For samples from a mixture and for random probes.
+        seed: For samples of described data, and for random probes.
         backend: "cpu", "gpu" or "auto"; see `config`.
-        kernel: "ntk" trains every layer. "ck" trains the readout alone, so that Θ is K.
+        kernel: "ntk" trains every layer. "ck" trains the readout alone, so that Θ is K. On
+            described data, the width of the last hidden layer then counts.
         seconds: A limit on the time, for "scale_model". The best estimate so far is returned. If
             not even one fits, an `InputError` says at the start how long one would take.
 
@@ -140,8 +144,8 @@ def forecast(
     request = Request.checked(descent, solver, rtol, dtype, seed, backend)
     if timer:
         request = request._replace(timer=timer)
-    chosen = _methods.resolve(name, check_data(data))
-    layers = _trained(net, kernel, chosen)
+    data, layers = check_data(data), _trained(net, kernel, name)
+    chosen = _methods.resolve(name, layers, data)
     _methods.check_support(chosen, layers, data, request)
     with then(lambda: judge_descent(chosen, layers, data)):
         return _methods.run(chosen, layers, data, request)
@@ -191,7 +195,7 @@ def predict(
     """The mean output Θ(X, train) g(Θ) y on new rows, after training for `step` steps.
 
     By default it stops at the step that does best on a held-out fifth of the training rows, which
-    takes a forecast more. With a `ridge`, even of 0, or on a mixture, it trains to the end.
+    takes a forecast more. With a `ridge`, even of 0, or on described data, it trains to the end.
 
     X has shape (m, p), and the result (m,) or (m, k), like `data.y`. For classes it holds scores:
     take the sign for two, or the largest for more. `method` is "kernel" or "equivalent", and the
@@ -217,7 +221,7 @@ def predict(
     descent = DescentOptions.checked(steps, lr, discrete, reduction, penalty, True)
     _checks.choice(method, "method", ["auto", *(m.name for m in METHODS.values() if m.kernels)])
     chosen = METHODS["kernel" if method == "auto" else method]
-    layers = _trained(net, kernel, chosen)
+    layers = _trained(net, kernel, method)
     request = Request.checked(descent, solver, rtol, dtype, seed, backend)
     _methods.check_support(chosen, layers, check_data(data), request)
     assert chosen.kernels
@@ -251,7 +255,7 @@ def sweep(
     backend: str | None = None,
     kernel: str = "ntk",
 ) -> CurveGrid:
-    """`forecast` each network on each mixture or data set, at the same steps.
+    """`forecast` each network on each data set or description, at the same steps.
 
     With `lr=None` each pair has its own rate. With `steps=None` the grid runs until all converge.
 
@@ -266,28 +270,18 @@ def sweep(
     each_net = "Each of " + named("nets")
     networks = _checks.listed(nets, "nets", lambda net: _checks.instance(net, each_net, Network))
     datas = _checks.listed(data, "data", check_data)
-    first, *others = methods = [_methods.resolve(method, each) for each in datas]
-    if (
-        _checks.choice(kernel, "kernel", KERNELS) == "ntk"
-        and first.grid
-        and all(other is first for other in others)
-    ):
-        for each in datas:
-            _methods.check_data_support(first, each, request)
-
-        def judge_grid() -> None:
+    if _checks.choice(kernel, "kernel", KERNELS) == "ntk" and method in ("auto", "asymptotic"):
+        with accounting():
+            grid = closed_form_grid(networks, datas, request)
+        if grid is not None:
             most = max(each.n for each in datas)
-            for each in datas:
-                judge_data(first, each)
             for net in networks:
                 regime.check_width(lower(net), most)
-
-        with then(judge_grid), accounting():
-            return first.grid(networks, datas, request)
+            return grid
     pairs = [
-        (how, _trained(net, kernel, how), each)
-        for net in networks
-        for how, each in zip(methods, datas, strict=True)
+        (_methods.resolve(method, layers, each), layers, each)
+        for layers in (_trained(net, kernel, method) for net in networks)
+        for each in datas
     ]
     for pair in pairs:
         _methods.check_support(*pair, request)

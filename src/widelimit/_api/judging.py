@@ -35,18 +35,11 @@ def then(judge: Callable[[], None]) -> Iterator[None]:
     judge()
 
 
-def judge_data(method: Method, data: Data) -> None:
-    """Warn of data that this method's theory does not fit."""
-    if method.large_p and not isinstance(data, Dataset):
-        regime.check_mixture(data)
-
-
 def judge_descent(method: Method, layers: Layers, data: Data) -> None:
     """Warn of what this method's theory of full-batch descent does not fit."""
     regime.check_samples(layers, data)
-    judge_data(method, data)
     if method.infinite_width:
-        regime.check_width(layers, data.n)
+        regime.check_width(layers, data.n, method.counts_readout and not isinstance(data, Dataset))
 
 
 def judge_recipe(net: object, task: Task, infinite_width: bool = False) -> None:
@@ -62,7 +55,7 @@ def judge_recipe(net: object, task: Task, infinite_width: bool = False) -> None:
 
 def judge_prediction(method: Method, layers: Layers, data: Data) -> None:
     """Also warn of targets whose mean is so large that the network cannot learn much else."""
-    judge_descent(method, layers, data)
+    judge_descent(method._replace(counts_readout=False), layers, data)
     if isinstance(data, Dataset) and data.classes is None:
         mean, scale = mean_and_scale(data.y)
         if (far := (np.abs(mean) / scale)[np.ptp(data.y, axis=0) > 0].max(initial=0)) > FAR_OFF:

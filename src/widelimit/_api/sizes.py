@@ -11,8 +11,8 @@ from widelimit import _checks
 from widelimit._assessment import regime
 from widelimit._backends import backend_name, choose_backend
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.described import Data, Described, check_data, output_count
 from widelimit._descriptions.layers import KERNELS, Layers
-from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.mlp import as_network, lower_for_kernels
 from widelimit._descriptions.network import Network
 from widelimit._errors import InputError
@@ -22,16 +22,12 @@ from widelimit._types import Array
 from widelimit._wording import named
 
 REACH = 16  # times the rows at hand, beyond which no forecast has been checked
-MOST_ORDERS = 10_000
+ORDERS, MOST_ORDERS = 4, 10_000
 
 
-def _checked(net: Any, data: Any, kernel: str) -> Layers:
-    """Check the network and the data, and return the network's layers."""
+def _check_rows(data: Dataset) -> None:
     from widelimit._solvers.sizes.widths import FEWEST_ROWS
 
-    if isinstance(data, GaussianMixture):
-        raise InputError(named("data") + " must be a Dataset. Pass mixture.sample(n_test=2000).")
-    _checks.instance(data, "data", Dataset)
     if data.y_test is None:
         raise InputError(
             "The curve is of test scores, but the data has no test labels. Hold some rows out with "
@@ -45,11 +41,17 @@ def _checked(net: Any, data: Any, kernel: str) -> Layers:
             "mostly luck. Give it more.",
             argument="data",
         )
+
+
+def _checked(net: Any, data: Data, kernel: str) -> Layers:
+    """Check the network and the data, and return the network's layers."""
+    if isinstance(data := check_data(data), Dataset):
+        _check_rows(data)
     net = as_network(net)
-    layers = lower_for_kernels(net, data.p, data.y[0].size, tangent=kernel == "ntk")
+    layers = lower_for_kernels(net, data.p, output_count(data), tangent=kernel == "ntk")
     if isinstance(net, Network):
         regime.check_samples(layers.trained_by(kernel), data)
-    else:
+    elif isinstance(data, Dataset):
         regime.check_scale(data.X)
     return layers
 
@@ -67,7 +69,7 @@ def _ridge(ridge: Any) -> float | None:
 
 def width_curve(
     net: Any,
-    data: Dataset,
+    data: Dataset | Described,
     widths: Any = None,
     *,
     ridge: float | str = 0.0,
@@ -87,7 +89,7 @@ def width_curve(
 
     Args:
         net: As in `kernels`. If it has a width, that is among the default `widths`.
-        data: At least 50 training rows, and test labels.
+        data: At least 50 training rows with test labels, or described data of any size.
         widths: By default, from a few units to 64 for each row, and densest near the peak.
         ridge: Without one the peak is at its tallest. "auto" takes the best at infinite width, as
             in `learning_curve`.
@@ -103,19 +105,28 @@ def width_curve(
     from widelimit._kernels.exact import exact_kernel
     from widelimit._solvers.sizes.rows import Prefixes
     from widelimit._solvers.sizes.width_curve import curve_by_width
-    from widelimit._solvers.sizes.widths import require_dense_solver
+    from widelimit._solvers.sizes.widths import RandomFeatures, require_dense_solver
 
     penalty = _ridge(ridge)
     widths = None if widths is None else _sizes(widths, "widths")
     layers = _checked(net, data, "ck")
     place = choose_backend(backend_name(backend), 10 * data.n**3)
     with accounting(), place.running():
+        if isinstance(data, Described):
+            from widelimit._solvers.sizes.described import chosen_ridge, described_readouts
+
+            wide = layers.trained_by("ck").with_widths(None)
+            penalty = chosen_ridge(wide, data, 0, place) if penalty is None else penalty
+            fit = described_readouts(wide, data, penalty, place)
+            return curve_by_width(layers, fit, widths, penalty)
         kernel = exact_kernel(layers, "ck", data.X, place)
         require_dense_solver(kernel, data)
         if penalty is None:
             order = np.random.default_rng(0).permutation(data.n)
             penalty = Prefixes(layers, "ck", data, place).best_ridge(order)
-        return curve_by_width(layers, kernel, data, widths, penalty)
+        return curve_by_width(
+            layers, RandomFeatures(layers, kernel, data, penalty), widths, penalty
+        )
 
 
 def _orders(orders: Any, n: int, seed: int | None) -> list[Array]:
@@ -135,12 +146,12 @@ def _orders(orders: Any, n: int, seed: int | None) -> list[Array]:
 
 def learning_curve(
     net: Any,
-    data: Dataset,
+    data: Dataset | Described,
     rows: Any = None,
     *,
     kernel: str = "ntk",
     ridge: float | str = "auto",
-    orders: Any = 4,
+    orders: Any = ORDERS,
     seed: int | None = 0,
     backend: str | None = None,
 ) -> LearningCurve:
@@ -155,12 +166,15 @@ def learning_curve(
 
     Args:
         net: As in `kernels`.
-        data: At least 50 training rows, and test labels.
-        rows: The sizes, up to 16 times `data.n`. By default each is √2 times the last.
-        kernel: "ntk" trains every layer, and "ck" the readout alone.
+        data: At least 50 training rows with test labels, or described data. That takes the formula
+            at each size where it holds, and otherwise the mean over samples.
+        rows: The sizes, which on a data set go up to 16 times `data.n`. By default each is √2 times
+            the last. On described data they are twice as dense, and end at `data.n`.
+        kernel: "ntk" trains every layer, and "ck" the readout alone. On described data, the width
+            of the last hidden layer then counts, for one network that starts from zero.
         ridge: The same at every size. "auto" takes the one with the least leave-one-out error, on
-            up to 1,500 of the training rows.
-        orders: How many random orders of the rows to average, or those permutations themselves.
+            up to 1,500 of the training rows, or by the formula the least test loss at `data.n`.
+        orders: How many random orders of a data set's rows to average, or those permutations.
 
     >>> data = wl.GaussianMixture(200, 20, snr=4).sample(n_test=500, seed=0)
     >>> wl.learning_curve(wl.Network("relu", 2), data, [50, 200, 800]).extrapolated
@@ -173,6 +187,16 @@ def learning_curve(
     penalty = _ridge(ridge)
     rows = None if rows is None else _sizes(rows, "rows")
     layers = _checked(net, data, kernel)
+    if isinstance(data, Described):
+        from widelimit._solvers.sizes.described import described_by_rows
+
+        if not (isinstance(orders, int) and orders == ORDERS):
+            raise InputError(named("orders") + " is for a Dataset's rows. Leave it out.")
+        layers, most = layers.trained_by(kernel), data.n if rows is None else int(rows.max())
+        regime.check_width(layers, most, counts_readout=True)
+        place = choose_backend(backend_name(backend), most**3)
+        with accounting(), place.running():
+            return described_by_rows(layers, data, rows, penalty, seed, place)
     if rows is not None and rows.max() > REACH * data.n:
         raise InputError(
             named("rows") + f" goes to {rows.max():,}, but a forecast reaches only {REACH} times "

@@ -22,13 +22,14 @@ from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.network import lower
 from widelimit._descriptions.recipe import Recipe
 from widelimit._errors import DivergenceError, RegimeWarning, warn
+from widelimit._methods import asymptotic, resolve
 from widelimit._methods.kernel import exact_kernels, kernel_problem
 from widelimit._methods.method import NO_DESCENT, Data, Request
 from widelimit._results.cost import Cost
 from widelimit._results.curve import FIELDS, Curve, defer_max_lr, with_halves, with_source
 from widelimit._runtime.memory import accounting
 from widelimit._runtime.repeats import MAX_REPEATS, Tally
-from widelimit._theory.asymptotic import mixture_clock
+from widelimit._theory.validity import closed_form_holds
 from widelimit._types import Array
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ if TYPE_CHECKING:
 def _clock(layers: Layers, data: Data, request: Request) -> Clock:
     """The learning rate, and the limit on it that infinite width sets."""
     if isinstance(data, Described):
-        return mixture_clock(layers, data, request.descent)
+        if resolve("auto", layers, data) is asymptotic.METHOD:
+            return asymptotic.clock(layers, data, request.descent)
+        data = data.sample(seed=request.seed)
     from widelimit._solvers.choice import kernel_modes
 
     backend = choose_backend(request.backend, data.n**2 * data.p)
@@ -78,8 +81,9 @@ def train(
     Args:
         steps: N for 0…N, or a list of the whole steps to record. Test rows are evaluated only at
             those, so a short list saves time.
-        repeats: Runs to average, each from new parameters and a new sample of a mixture. Two or
-            more give `stderr`, and on a data set the `ensemble_error` of their mean prediction.
+        repeats: Runs to average, each from new parameters and a new sample of described data.
+            Two or more give `stderr`, and on a data set the `ensemble_error` of their mean
+            prediction.
         dtype: "float32" or "float64". "auto" is the first, unless that rounds the updates away.
 
     Raises:
@@ -140,8 +144,9 @@ def train_with_outputs(
     ).for_real_descent()
     request = Request.checked(descent, "auto", None, dtype, seed, backend)
     settled = functools.cache(functools.partial(_clock, layers, data, request))
-    # On a data set, max_lr needs the kernel. If lr is given, it is computed only when it is read.
-    lazy_max_lr = isinstance(data, Dataset) and descent.lr is not None
+    # If lr is given, max_lr is computed only when it is read, unless it has a closed form.
+    is_known = isinstance(data, Described) and closed_form_holds(layers, data)
+    lazy_max_lr = descent.lr is not None and not is_known
     clock = descent.clock_without_limit(data.n) if lazy_max_lr else settled()
     run = DescentTraining(
         layers,

@@ -9,48 +9,29 @@ from widelimit._checks import is_sparse
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.described import Described
 from widelimit._descriptions.layers import Layers
-from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import RegimeWarning, warn
 from widelimit._types import Rows
 from widelimit._wording import TRAIN, named
 
-MIN_FEATURES = 100  # the least p at which the large-p theory of the mixture is trusted
-MAX_SNR_PER_FEATURE = 0.1  # and the largest snr/p
 MIN_WIDTH_PER_SAMPLE = 10  # the least width/n at which a network counts as infinitely wide
 UNIT_SCALE = (0.01, 100)  # the range of the features' mean square that counts as about 1
 STANDARDIZE = named("standardized", spelt=", for example with Dataset.standardized()")
 
 
-def check_mixture(mixture: GaussianMixture) -> None:
-    """Warn if the mixture has too few features, or too strong a signal, for the large-p theory."""
-    if mixture.p < MIN_FEATURES or mixture.snr > MAX_SNR_PER_FEATURE * mixture.p:
-        warn(
-            RegimeWarning,
-            (
-                f"This method assumes that p is at least {MIN_FEATURES} and far above snr, but "
-                f"p={mixture.p} and snr={mixture.snr:g}. "
-                + named("method", "kernel")
-                + " is exact at any size."
-            ),
-            "method",
-        )
+def check_width(layers: Layers, n: int, counts_readout: bool = False) -> None:
+    """Warn if the network is too narrow for its infinite-width limit to hold on n samples.
 
-
-def check_width(layers: Layers, n: int) -> None:
-    """Warn if the network is too narrow for its infinite-width limit to hold on n samples."""
-    if layers.widths and min(layers.widths) < MIN_WIDTH_PER_SAMPLE * n:
-        warn(
-            RegimeWarning,
-            (
-                f"This is the infinite-width curve, but width={min(layers.widths)} is not far "
-                f"above n={n}. Check it with "
-                + TRAIN
-                + ", or on a mixture or under a recipe use "
-                + named("method", "scale_model")
-                + "."
-            ),
-            "width",
-        )
+    With `counts_readout`, a readout that trains alone has its real number of units.
+    """
+    widths, message = layers.widths or (), "This is the infinite-width curve"
+    remedy = "Check it with " + TRAIN + ", or on a mixture or under a recipe use "
+    remedy += named("method", "scale_model") + "."
+    if counts_readout and layers.readout_only:
+        widths, message = widths[:-1], "The hidden layers before the last count as infinitely wide"
+        remedy = "To say so, give each of them a very large width."
+    if widths and min(widths) < MIN_WIDTH_PER_SAMPLE * n:
+        message += f", but width={min(widths)} is not far above n={n}. "
+        warn(RegimeWarning, message + remedy, "width")
 
 
 def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:

@@ -118,14 +118,14 @@ def assessment(
     by_loss: bool = False,
     rescaled: bool = False,
 ) -> Assessment:
-    """Judge the best of the curves, at its step of least test loss. A mixture has no baselines.
+    """Judge the best of the curves, at its step of least test loss. Only tables have baselines.
 
     All the test rows choose the curve that is named. Its score comes from their halves in turn.
     With `by_loss`, classifiers too are chosen by their loss, and not by their error rate.
     `rescaled` says that training saw standardised targets, whatever units the losses have.
     """
     tables = [fold for fold in folds if isinstance(fold, Dataset)]
-    metric = "test_loss" if tables and tables[0].classes is None else "test_error"
+    metric = "test_loss" if folds[0].classes is None else "test_error"
     by = "test_loss" if by_loss else metric
     on_all_rows = {
         curve: getattr(curve, by)[curve.test_loss.argmin()]

@@ -12,7 +12,7 @@ from widelimit._api.train import train_with_outputs
 from widelimit._cli import options, predictions, recipes, report, samples
 from widelimit._cli.prepared import Samples
 from widelimit._descriptions.network import infinitely_wide
-from widelimit._methods import METHOD_NAMES, resolve
+from widelimit._methods import METHOD_NAMES, takes_infinite_width
 from widelimit._results.curve import Curve
 from widelimit._types import Array
 
@@ -41,7 +41,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def _forecast(net: Any, loaded: Samples, method: str, keywords: dict[str, Any]) -> Curve:
     recipe = keywords.get("recipe")
-    limit = not recipe and resolve(method, loaded.data).infinite_width
+    limit = not recipe and takes_infinite_width(method)
     settings: dict[str, Any] = keywords | {
         "dtype": "float64",
         "discrete": not recipe and method != "linearized",

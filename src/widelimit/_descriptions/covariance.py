@@ -36,7 +36,7 @@ def checked_covariance(value: Any, p: int, name: str, whose: str = "") -> tuple[
     if len(shape) == 2:
         ledger().hold(8 * MATRICES * p * p, f"A {p} × {p} covariance", "Give its diagonal")
     covariance = values = checked_values(value, name)
-    vectors, slack = 1.0, 0.0
+    vectors, slack = np.ones(()), 0.0
     if covariance.ndim == 2:
         slack = ROUNDING * np.abs(covariance).max()
         if np.abs(covariance - covariance.T).max() > slack:
@@ -56,10 +56,10 @@ def times(rows: Array, covariance: Array) -> Array:
     return np.asarray(rows @ covariance.T if covariance.ndim == 2 else rows * covariance)
 
 
-def effective_dimension(covariance: Array, mean: Array) -> float:
-    """(tr M)²/tr M², for M = covariance + mean·meanᵀ."""
+def size_and_dimension(covariance: Array, mean: Array) -> tuple[float, float]:
+    """tr M/p and (tr M)²/tr M², for M = covariance + mean·meanᵀ."""
     p, length = len(mean), float(mean @ mean)
     whole = covariance if covariance.ndim else np.broadcast_to(covariance, p)
     trace = float(whole.trace() if whole.ndim == 2 else whole.sum())
     squares = float(np.square(whole).sum() + 2 * times(mean, covariance) @ mean) + length**2
-    return (trace + length) ** 2 / squares if squares else 0.0
+    return (trace + length) / p, (trace + length) ** 2 / squares if squares else 0.0

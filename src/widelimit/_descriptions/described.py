@@ -39,6 +39,11 @@ class Described(Stored, ABC):
         return 1.0
 
     @property
+    def mean_squares(self) -> tuple[float, ...]:
+        """E ‖x‖²/p in each class."""
+        return (1.0,)
+
+    @property
     @abstractmethod
     def effective_dimension(self) -> float:
         """(tr M)²/tr M² for M = E xxᵀ, in the class where that is least."""

@@ -12,7 +12,7 @@ from widelimit import _checks
 from widelimit._descriptions.covariance import (
     checked_covariance,
     checked_values,
-    effective_dimension,
+    size_and_dimension,
     times,
 )
 from widelimit._descriptions.described import Described
@@ -75,6 +75,7 @@ class GaussianClasses(Described):
     covariances: tuple[Array, ...]
     priors: Array
     _roots: tuple[Array, ...]
+    _mean_squares: tuple[float, ...]
     _dimension: float
 
     def __init__(self, n: int, means: Any, covariances: Any = 1.0, priors: Any = None) -> None:
@@ -92,7 +93,8 @@ class GaussianClasses(Described):
             ]
         own, roots = zip(*checked, strict=True)
         vars(self).update(n=n, p=p, means=means, covariances=own, priors=priors, _roots=roots)
-        vars(self).update(_dimension=min(map(effective_dimension, own, means)))
+        sizes, dimensions = zip(*map(size_and_dimension, own, means), strict=True)
+        vars(self).update(_mean_squares=sizes, _dimension=min(dimensions))
 
     def __repr__(self) -> str:
         return f"GaussianClasses(n={self.n}, p={self.p}, {len(self.means)} classes)"
@@ -104,6 +106,10 @@ class GaussianClasses(Described):
     @property
     def smallest_share(self) -> float:
         return float(self.priors.min())
+
+    @property
+    def mean_squares(self) -> tuple[float, ...]:
+        return self._mean_squares
 
     @property
     def effective_dimension(self) -> float:
@@ -139,6 +145,7 @@ class GaussianRegression(Described):
     teacher: Array
     noise_var: float
     _root: Array
+    _mean_squares: tuple[float, ...]
     _dimension: float
 
     def __init__(self, n: int, covariance: Any, teacher: Any, noise_var: float = 0.0) -> None:
@@ -152,10 +159,15 @@ class GaussianRegression(Described):
         with accounting():
             covariance, root = checked_covariance(covariance, p, "covariance")
         vars(self).update(n=n, p=p, covariance=covariance, teacher=teacher, noise_var=noise_var)
-        vars(self).update(_root=root, _dimension=effective_dimension(covariance, np.zeros(p)))
+        size, dimension = size_and_dimension(covariance, np.zeros(p))
+        vars(self).update(_root=root, _mean_squares=(size,), _dimension=dimension)
 
     def __repr__(self) -> str:
         return f"GaussianRegression(n={self.n}, p={self.p}, noise_var={self.noise_var:g})"
+
+    @property
+    def mean_squares(self) -> tuple[float, ...]:
+        return self._mean_squares
 
     @property
     def effective_dimension(self) -> float:

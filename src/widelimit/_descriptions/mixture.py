@@ -46,6 +46,10 @@ class GaussianMixture(Described):
         return 0.5
 
     @property
+    def mean_squares(self) -> tuple[float, ...]:
+        return (1 + self.snr / self.p,) * 2
+
+    @property
     def effective_dimension(self) -> float:
         return (self.p + self.snr) ** 2 / (self.p - 1 + (1 + self.snr) ** 2)
 

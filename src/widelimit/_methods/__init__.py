@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from widelimit._descriptions.dataset import Dataset
+from widelimit._descriptions.described import Described
 from widelimit._descriptions.layers import Layers
-from widelimit._errors import InputError
-from widelimit._methods import asymptotic, equivalent, kernel, linearized, scale_model
+from widelimit._errors import InputError, NotCoveredError
+from widelimit._methods import asymptotic, equivalent, kernel, linearized, sampled, scale_model
 from widelimit._methods.method import Data, Method, Request
 from widelimit._results.curve import Curve, with_source
 from widelimit._runtime import log
 from widelimit._runtime.memory import accounting
+from widelimit._theory.validity import closed_form_holds, counted_width
 from widelimit._training.task import Task
 from widelimit._wording import named
 
@@ -20,10 +22,23 @@ METHODS: dict[str, Method] = {
 METHOD_NAMES = ("auto", *METHODS)
 
 
-def resolve(name: str, data: Data) -> Method:
+def resolve(name: str, layers: Layers, data: Data) -> Method:
+    """On described data, "auto" is the formula if that holds, unless samples are quicker."""
     if name != "auto":
         return METHODS[name]
-    return kernel.METHOD if isinstance(data, Dataset) else asymptotic.METHOD
+    if isinstance(data, Dataset):
+        return kernel.METHOD
+    if closed_form_holds(layers, data):
+        return asymptotic.METHOD
+    from widelimit._solvers.samples import reason_to_sample
+
+    if reason := reason_to_sample(layers, data, data.n, counted_width(layers)):
+        log.info("Samples take the formula's place, since %s", reason)
+    return sampled.METHOD if reason else asymptotic.METHOD
+
+
+def takes_infinite_width(name: str) -> bool:
+    return name == "auto" or METHODS[name].infinite_width
 
 
 def _check_seconds(method: Method, request: Request) -> None:
@@ -41,11 +56,16 @@ def _check_seconds(method: Method, request: Request) -> None:
 def check_data_support(method: Method, data: Data, request: Request) -> None:
     _check_seconds(method, request)
     if not isinstance(data, method.data):
-        needs = " or a ".join(kind.__name__ for kind in method.data)
-        instead = named("method", resolve("auto", data).name)
+        (kind,) = method.data
+        needs = (
+            "described data, such as a GaussianMixture"
+            if kind is Described
+            else "a " + kind.__name__
+        )
+        instead = named("method", "kernel" if isinstance(data, Dataset) else "auto")
         raise InputError(
             named("method", method.name)
-            + f" needs a {needs}. For a {type(data).__name__}, use "
+            + f" needs {needs}. For a {type(data).__name__}, use "
             + instead
             + (", or give a recipe." if method.under_recipe else ".")
         )
@@ -78,6 +98,13 @@ def check_support(method: Method, layers: Layers, data: Data, request: Request) 
             + named("method", kernel.METHOD.name)
             + ".",
             argument="kernel",
+        )
+    if fault := method.fault(layers, data):
+        raise NotCoveredError(
+            named("method", method.name)
+            + f" does not hold here, since {fault}. Use "
+            + named("method", "auto" if method.infinite_width else scale_model.METHOD.name)
+            + ", which samples the data."
         )
 
 

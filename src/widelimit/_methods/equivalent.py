@@ -8,8 +8,8 @@ import numpy as np
 
 from widelimit._backends import Backend
 from widelimit._descriptions.dataset import Dataset, altered
-from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.described import Described
+from widelimit._descriptions.layers import Layers
 from widelimit._methods.kernel import curve_from_kernels, samples_of
 from widelimit._methods.method import Data, Method, Request
 from widelimit._results.curve import Curve
@@ -51,6 +51,5 @@ METHOD = Method(
     data=(Dataset, Described),
     infinite_width=True,
     kernels=equivalent_kernels,
-    large_p=True,
     check_rows=_check_rows,
 )

@@ -5,7 +5,7 @@ The kernels and solvers are imported late, which keeps `import widelimit` quick.
 
 from __future__ import annotations
 
-import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +13,13 @@ import numpy as np
 from widelimit._backends import Backend, choose_backend
 from widelimit._copies.timer import Timer
 from widelimit._descriptions.dataset import Dataset, altered, held_out_rows
-from widelimit._descriptions.described import Described, held_out_count
+from widelimit._descriptions.described import Described, draw_samples, held_out_count
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.recipe import optimiser_of
 from widelimit._methods.method import Data, KernelMaker, Method, Request
 from widelimit._results.curve import Curve
 from widelimit._runtime.memory import accounting
+from widelimit._theory.validity import counted_width
 from widelimit._training.task import Task
 from widelimit._types import Array
 
@@ -56,16 +57,14 @@ def kernel_problem(
 
 
 def curve_from_kernels(
-    name: str, kernels: KernelMaker, layers: Layers, data: Data, request: Request
+    name: str, kernels: KernelMaker, layers: Layers, data: Dataset, request: Request
 ) -> Curve:
     from widelimit._solvers.choice import kernel_curve
 
     backend = backend_for(data, request)
     with accounting(), backend.running():
-        samples = samples_of(data, request)
-        if samples.y_test is None:
-            samples = altered(samples, X_test=None)
-        problem = kernel_problem(kernels, layers, samples, request, backend)
+        rows = altered(data, X_test=None) if data.y_test is None else data
+        problem = kernel_problem(kernels, layers, rows, request, backend)
         return kernel_curve(problem, name, request.solver)
 
 
@@ -73,6 +72,27 @@ def exact_kernels(layers: Layers, X: Array, dtype: np.dtype[Any], backend: Backe
     from widelimit._kernels import exact
 
     return exact.exact_kernels(layers, X, dtype, backend)
+
+
+def sample_curve(
+    layers: Layers, rows: Dataset, request: Request, rng: np.random.Generator
+) -> Curve:
+    """The curve on a sample of described data. If a readout's width counts, its units are drawn."""
+    from widelimit._solvers.sizes.units import with_real_units
+
+    with accounting():
+        if counted_width(layers) < math.inf:
+            with (backend := backend_for(rows, request)).running():
+                layers, rows = with_real_units(layers, rows, rng, backend)
+        return curve_from_kernels("kernel", exact_kernels, layers, rows, request)
+
+
+def _curve(layers: Layers, data: Data, request: Request) -> Curve:
+    if isinstance(data, Dataset):
+        return curve_from_kernels("kernel", exact_kernels, layers, data, request)
+    with accounting():
+        rng = np.random.default_rng(request.seed)
+        return sample_curve(layers, draw_samples(data, held_out_count(data), rng), request, rng)
 
 
 def _recipe_limit(task: Task) -> str | None:
@@ -94,10 +114,11 @@ def _under_recipe(task: Task, request: Request) -> Curve:
 
 METHOD = Method(
     "kernel",
-    functools.partial(curve_from_kernels, "kernel", exact_kernels),
+    _curve,
     data=(Dataset, Described),
     infinite_width=True,
     kernels=exact_kernels,
+    counts_readout=True,
     under_recipe=_under_recipe,
     recipe_limit=_recipe_limit,
 )

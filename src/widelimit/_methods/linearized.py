@@ -8,6 +8,7 @@ from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._methods.method import Limit, Method, Request
 from widelimit._results.curve import Curve
 from widelimit._theory.coefficients import has_second_order
+from widelimit._theory.validity import closed_form_fault
 
 
 def _curve(layers: Layers, mixture: GaussianMixture, request: Request) -> Curve:
@@ -26,6 +27,6 @@ METHOD = Method(
     _curve,
     data=(GaussianMixture,),
     infinite_width=False,
-    large_p=True,
+    fault=closed_form_fault,
     limit=Limit(_covered, COVERS, otherwise="scale_model"),
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,7 @@ from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.described import Described
 from widelimit._descriptions.layers import Layers
-from widelimit._descriptions.network import Network
-from widelimit._results.curve import Curve, CurveGrid
+from widelimit._results.curve import Curve
 from widelimit._runtime.memory import ledger
 from widelimit._training.task import Task
 from widelimit._types import Array
@@ -91,8 +90,8 @@ class Method(NamedTuple):
         data: The kinds of data that it takes.
         infinite_width: Whether it ignores the widths, so that narrow ones draw a warning.
         kernels: Its kernel matrices, if it has any. It then takes a `solver`, and can `predict`.
-        large_p: Whether its theory needs many features, in nearly orthogonal rows.
-        grid: Many curves at once, if that is quicker than one by one.
+        counts_readout: Whether, on described data, a readout that trains alone has its real width.
+        fault: Why its formula does not hold for this network and data, in words, or None.
         under_recipe: The forecast of a recipe, on either kind of data, if it has one.
         recipe_limit: What it cannot do in a task, in words, or None.
         takes_seconds: Whether it can stop at a limit on the time, with the estimate so far.
@@ -104,9 +103,9 @@ class Method(NamedTuple):
     data: tuple[type, ...]
     infinite_width: bool
     kernels: KernelMaker | None = None
-    large_p: bool = False
+    counts_readout: bool = False
+    fault: Callable[[Layers, Any], str | None] = lambda layers, data: None
     limit: Limit | None = None
-    grid: Callable[[Sequence[Network], Sequence[Any], Request], CurveGrid] | None = None
     under_recipe: Callable[[Task, Request], Curve] | None = None
     recipe_limit: Callable[[Task], str | None] = lambda task: None
     takes_seconds: bool = False

@@ -10,9 +10,10 @@ from widelimit._copies.timer import Timer
 from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._methods import asymptotic, kernel
+from widelimit._methods import kernel
 from widelimit._methods.method import Method, Request
 from widelimit._results.curve import Curve
+from widelimit._theory.asymptotic import DEFAULT_RTOL, asymptotic_curve
 from widelimit._training.task import Task
 
 if TYPE_CHECKING:
@@ -24,8 +25,10 @@ def _limit(run: DescentTraining, seed: int | None) -> Curve:
     clock = run.clock
     descent = DescentOptions(clock.steps, clock.rate, True, False, clock.penalty, run.subtract_init)
     request = Request(descent, "auto", None, np.dtype(np.float64), seed, run.backend)
-    method = asymptotic.METHOD if seed is None else kernel.METHOD
-    return method.curve(run.layers, run.data, request)
+    if seed is None:
+        assert isinstance(run.data, GaussianMixture)
+        return asymptotic_curve(run.layers, run.data, descent, DEFAULT_RTOL)
+    return kernel.METHOD.curve(run.layers, run.data, request)
 
 
 def _curve(layers: Layers, mixture: GaussianMixture, request: Request) -> Curve:

@@ -14,7 +14,7 @@ from widelimit._backends import backend_name
 from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.network import Network, infinitely_wide
 from widelimit._errors import RegimeWarning
-from widelimit._methods import resolve
+from widelimit._methods import takes_infinite_width
 from widelimit._reproduce.figure import Figure, Lab, Panel, Series
 from widelimit._types import Array
 
@@ -47,7 +47,7 @@ def _run(lab: Lab, method: str, activation: str, snr: float) -> dict[str, Array]
         if method == "train":
             curve = train(net, data, STEPS, lr=LR, seed=lab.seed)
         else:
-            forecast_net = infinitely_wide(net) if resolve(method, data).infinite_width else net
+            forecast_net = infinitely_wide(net) if takes_infinite_width(method) else net
             curve = forecast(forecast_net, data, STEPS, lr=LR, method=method, seed=lab.seed)
         return {"seconds": time.perf_counter() - start, "loss": curve.train_loss} | curve.terms
 

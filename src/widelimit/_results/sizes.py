@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,6 +66,8 @@ class WidthCurve(_BySize):
         ridge: The penalty on the readout.
         idle_share: The share of units that are off, or nearly so, on the training rows. Where it is
             large, as deep in a ReLU network, the curve is too low up to the peak.
+        method: "asymptotic" for described data's formula, or "kernel" for rows or samples.
+        error_bar: For a mean over samples, half-widths by name that cover their scatter.
     """
 
     widths: Array
@@ -81,12 +83,15 @@ class WidthCurve(_BySize):
     best_loss: float
     ridge: float
     idle_share: float
+    method: str = "kernel"
+    error_bar: dict[str, Array] = field(default_factory=dict)
 
     def columns(self) -> dict[str, Array]:
         """The arrays by their names in tables."""
         names = "test_loss", "bias", "variance", "test_error"
         found = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        return {"width": self.widths} | found
+        bars = {f"{name}_error_bar": bar for name, bar in self.error_bar.items()}
+        return {"width": self.widths} | found | bars
 
     @property
     def notes(self) -> list[str]:
@@ -141,6 +146,9 @@ class LearningCurve(_BySize):
         ridge: The penalty, which is the same at every size.
         doubling_gain, doubling_error_bar: The share of the test loss that 2n rows would remove,
             and its half-width. They are None if `rows` stops short of n.
+        method: "kernel" for rows or samples, "asymptotic" for described data's formula, or both
+            with a comma between. On described data no point is `extrapolated`, the formula's have
+            no error bar, and the gain is None unless the formula holds.
     """
 
     rows: Array
@@ -152,6 +160,7 @@ class LearningCurve(_BySize):
     ridge: float
     doubling_gain: float | None
     doubling_error_bar: float | None
+    method: str = "kernel"
 
     @property
     def flattened(self) -> bool | None:
@@ -176,9 +185,10 @@ class LearningCurve(_BySize):
         """What the curve says, in sentences."""
         if self.doubling_gain is None:
             return []
+        bar = f" ± {self.doubling_error_bar:.0%}" if self.doubling_error_bar else ""
         text = (
             f"Doubling the data, to {2 * self.n:,} rows, would lower the test loss by "
-            f"{self.doubling_gain:.0%} ± {self.doubling_error_bar:.0%}."
+            f"{self.doubling_gain:.0%}{bar}."
         )
         flat = "The curve has flattened, so better features or labels may help more than rows."
         return [text, flat] if self.flattened else [text]

@@ -23,6 +23,7 @@ from widelimit._runtime.threads import map_in_threads
 from widelimit._theory import recursion
 from widelimit._theory.coefficients import final_states, layer_states
 from widelimit._theory.long_rows import with_longest_row
+from widelimit._theory.validity import has_closed_form
 from widelimit._types import Array
 
 DEFAULT_RTOL = 1e-10
@@ -144,7 +145,10 @@ def asymptotic_grid(
     mixtures: Sequence[GaussianMixture],
     descent: DescentOptions,
     rtol: float,
-) -> CurveGrid:
+) -> CurveGrid | None:
+    """Return None if the closed form does not hold for some pair."""
+    if not all(map(has_closed_form, mixtures)):
+        return None
     shape = len(nets), len(mixtures)
     ledger().hold(200 * math.prod(shape), "This grid of curves", "Sweep fewer networks")
     states = final_states([lower(net) for net in nets])
@@ -153,8 +157,8 @@ def asymptotic_grid(
     compiled(recursion.top_eigenvalues)(states, sizes, top)
     n, p, snr = sizes.T
     state = states.T[:, :, None]
-    for i, j in np.argwhere(recursion.is_steep(state, p)):
-        top[i, j] = with_longest_row(lower(nets[i]), mixtures[j], top[i, j])
+    if np.any(recursion.is_steep(state, p.min())):
+        return None
     lr, max_lr, rate, penalty = descent.rates(n, top)
     lr = np.broadcast_to(lr, shape)
     steps = descent.steps

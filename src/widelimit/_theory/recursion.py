@@ -246,9 +246,14 @@ def row_spike(state: State, n: float, p: float, snr: float) -> float:
     return spike(beta0, beta1, n / p, diagonal * math.expm1(min(rise, 300.0)) * p / n)
 
 
+def growth_power(state: State | Array) -> float | Array:
+    """The power of a row's mean square with which the NTK's diagonal grows."""
+    return state[BETA4] / (state[NTK_CONSTANT] + state[BETA0] + state[BETA1])
+
+
 def is_steep(state: State | Array, p: float | Array) -> bool | Array:
     """Whether the NTK's diagonal grows too fast with a row's norm for `row_spike`'s power law."""
-    power = state[BETA4] / (state[NTK_CONSTANT] + state[BETA0] + state[BETA1])
+    power = growth_power(state)
     return (power > 2.0) & (50.0 * power * power > p)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from widelimit._descriptions.descent import CONVERGED, Clock, DescentOptions, check_stability
@@ -12,11 +10,13 @@ from widelimit._descriptions.layers import Layers
 from widelimit._descriptions.sphere import Sphere
 from widelimit._results.curve import Curve
 from widelimit._runtime.blas import blas_threads_for
+from widelimit._runtime.memory import ledger
 from widelimit._solvers.limit.contour import Contour
+from widelimit._solvers.limit.cost import formula_cost
 from widelimit._solvers.limit.expansion import gaussian_features
 from widelimit._solvers.limit.features import Features
 from widelimit._solvers.limit.harmonics import sphere_features
-from widelimit._solvers.limit.pairs import Moments, Pairs
+from widelimit._solvers.limit.pairs import DIAGONAL, Moments, Pairs
 from widelimit._solvers.limit.resolvent import LARGE_BLOCK, Resolvent
 from widelimit._solvers.limit.scores import error_rate, mean_test_loss
 from widelimit._solvers.modes import slices
@@ -32,7 +32,12 @@ def features_of(layers: Layers, data: Described, n: float) -> Features:
     with blas_threads_for(data.p > LARGE_BLOCK):
         if isinstance(data, Sphere):
             return sphere_features(layers, data, n)
+        ledger().require(formula_cost(data).bytes, "The formula", DIAGONAL)
         return gaussian_features(layers, data, n)
+
+
+def resolvent_of(layers: Layers, data: Described) -> Resolvent:
+    return Resolvent(features_of(layers, data, data.n), data.n, counted_width(layers))
 
 
 def ridge_fit(resolvent: Resolvent, ridge: float) -> Moments:
@@ -45,19 +50,17 @@ def limit_clock(resolvent: Resolvent, descent: DescentOptions) -> Clock:
     def horizon(penalty: float) -> float:
         return min(resolvent.horizon, RIDGE_TIMES / (penalty or 1e-300))
 
-    return descent.clock(round(resolvent.n), resolvent.eigenvalue(), horizon)
+    return descent.clock(round(resolvent.n), resolvent.top, horizon)
 
 
 def _moments(resolvent: Resolvent, clock: Clock, rtol: float) -> list[tuple[Array, Moments]]:
     """The outputs at all the steps, in parts, each with the places of its steps."""
     steps, ridge = clock.steps.astype(float), max(clock.penalty, resolvent.least_ridge)
     at_start = steps * clock.rate * resolvent.far * BEYOND_ALL < 1
-    at_end = (
-        steps
-        * min(clock.rate, (2 - 2 * clock.lr / clock.max_lr) / ridge if clock.discrete else math.inf)
-        * ridge
-        > RIDGE_TIMES
-    )
+    slowest = clock.rate * ridge  # the decay in a step, unless the top mode's overshoot is slower
+    if clock.discrete:
+        slowest = min(slowest, 2 - 2 * clock.lr / clock.max_lr)
+    at_end = steps * slowest > RIDGE_TIMES
     parts = []
     if at_start.any():
         first = ridge_fit(resolvent, BEYOND_ALL * resolvent.far)
@@ -92,10 +95,9 @@ def _scores(features: Features, found: Moments, with_initial: bool) -> dict[str,
 def limit_curve(
     layers: Layers, data: Described, descent: DescentOptions, rtol: float | None
 ) -> Curve:
-    features = features_of(layers, data, data.n)
-    resolvent = Resolvent(features, data.n, counted_width(layers))
-    scores: dict[str, Array] = {}
-    with blas_threads_for(features.dense.means.shape[2] > LARGE_BLOCK):
+    resolvent, scores = resolvent_of(layers, data), dict[str, Array]()
+    features = resolvent.features
+    with resolvent.threads():
         clock = limit_clock(resolvent, descent)
         check_stability(clock.lr, clock.max_lr, clock.discrete)
         for places, found in _moments(resolvent, clock, max(rtol or DEFAULT_RTOL, BEST_RTOL)):

@@ -4,7 +4,7 @@ For rows with the mean squares s and t and the mean product c, and for each pair
 
     k ≈ k(s, t, 0) + k′·c + ½k″·c²
 
-c² is a sum over quadratic forms, of which a few tell the classes apart. Higher terms count as noise.
+c² is a sum over quadratic forms, of which a few tell the classes apart. Higher terms are noise.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from scipy.special import ndtri
 
 from widelimit._descriptions.described import Described
 from widelimit._descriptions.layers import Layers
@@ -105,7 +106,9 @@ def _norms_and_shapes(
     return Blocks(np.ones(1), own_means, own_covariances, initial, 0 * initial)
 
 
-def _with_other_forms(many: Blocks, bends: Array, priors: Array, means: Array, of_diagonal: float) -> Blocks:
+def _with_other_forms(
+    many: Blocks, bends: Array, priors: Array, means: Array, of_diagonal: float
+) -> Blocks:
     """Add the quadratic forms in which the classes do not differ, as one kind of feature.
 
     Their number, about half the effective dimension's square, is such that the kernel's entries
@@ -124,14 +127,22 @@ def _with_other_forms(many: Blocks, bends: Array, priors: Array, means: Array, o
     return Blocks(*map(np.concatenate, zip(many, new, strict=True)))
 
 
+def _beyond_linear(values: Array, diagonals: Array) -> Array:
+    """What the trained kernel has on its diagonal beyond the first two terms."""
+    return np.asarray(diagonals[1] - (values[1, ..., 2] + values[1] @ SLOPE).diagonal())
+
+
 def gaussian_features(layers: Layers, data: Described, n: float) -> Features:
     rows, p = geometry_of(data), float(data.p)
     (means, covariances), count = rows.quadratic_moments(), len(rows.priors)
     squares, deviations = means[:, 0] / p, np.sqrt(covariances[:, 0, 0]) / p
     nodes = np.maximum(squares[:, None] + deviations[:, None] * NODES, squares[:, None] / 10)
     values, diagonals = kernel_values(layers, nodes.ravel(), COSINES)
-    nonlinear = diagonals[1] - (values[1, ..., 2] + values[1] @ SLOPE).diagonal()
-    nonlinear = nonlinear.reshape(count, 3) - (nonlinear.reshape(count, 3) @ WEIGHTS)[:, None]
+    nonlinear = _beyond_linear(values, diagonals).reshape(count, 3)
+    reach = -ndtri(np.minimum(math.log(2) / (n * rows.priors), 0.5))  # of the median sample
+    longest = squares * np.exp(reach * deviations / (squares + 1e-300))
+    longest = _beyond_linear(*kernel_values(layers, longest, COSINES)) - nonlinear @ WEIGHTS
+    nonlinear = nonlinear - (nonlinear @ WEIGHTS)[:, None]
     diagonals = diagonals.reshape(2, count, 3) @ WEIGHTS
     size, middles = float(diagonals[1].max()), values[:, 1::3, 1::3]
     # Derivatives in the cosine become those in c, and then take in the powers of p.
@@ -162,4 +173,5 @@ def gaussian_features(layers: Layers, data: Described, n: float) -> Features:
         what_is_left(diagonals[1], many.variances() + dense.variances()),
         what_is_left(diagonals[0], initial),
         noise,
+        np.maximum(longest, 0),
     )

@@ -53,6 +53,7 @@ class Features(NamedTuple):
         rest, initial_rest: By class, the variance of all the features that are too weak to list,
             in the kernel that training follows and in the initial output.
         noise: The variance of the targets that no listed feature can fit.
+        longest: By class, what a typical sample's longest row has beyond `rest`.
     """
 
     priors: Array
@@ -63,6 +64,7 @@ class Features(NamedTuple):
     rest: Array
     initial_rest: Array
     noise: float
+    longest: Array
 
     @property
     def blocks(self) -> tuple[Blocks, Blocks]:

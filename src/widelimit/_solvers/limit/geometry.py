@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widelimit._descriptions.covariance import times
 from widelimit._descriptions.described import Described
 from widelimit._descriptions.gaussian import GaussianClasses, GaussianRegression
 from widelimit._descriptions.mixture import GaussianMixture
@@ -85,7 +87,7 @@ def _grouped(
     # Within a group the space can be turned, so that the means take up at most one axis each.
     parts = np.split(held, np.flatnonzero(np.diff(groups[held])) + 1) if len(held) else []
     turned = [
-        means[:, part] if len(part) <= count else np.linalg.qr(means[:, part].T, mode="r").T
+        means[:, part] if len(part) <= count else np.linalg.qr(means[:, part].T)[1].T
         for part in parts
     ]
     owners = np.repeat(
@@ -105,18 +107,21 @@ def _grouped(
     )
 
 
-def _common_axes(matrices: Sequence[Array]) -> Array | None:
-    """Return axes, as columns, along which all the matrices are diagonal, or None."""
-    rng = np.random.default_rng(0)
-    probe, units = rng.standard_normal(len(matrices[0])), [np.abs(m).max() or 1 for m in matrices]
-    one, other = (
-        sum(rng.uniform(1, 2) / unit * each for unit, each in zip(units, matrices, strict=True))
-        for _ in range(2)
-    )
-    product = one @ (other @ probe)
-    if np.linalg.norm(product - other @ (one @ probe)) > EQUAL * np.linalg.norm(product):
-        return None
-    return np.asarray(np.linalg.eigh(one)[1])
+def _commute(covariances: Sequence[Array], p: int) -> bool:
+    """Return whether all the covariances are diagonal along the same axes."""
+    probe = np.random.default_rng(0).standard_normal(p)
+    for one, other in itertools.combinations(covariances, 2):
+        product, reverse = times(times(probe, one), other), times(times(probe, other), one)
+        if np.linalg.norm(product - reverse) > EQUAL * np.linalg.norm(product):
+            return False
+    return True
+
+
+def direction_count(data: GaussianClasses) -> int:
+    """About how many directions the classes' `Geometry` has, or 0 if it is dense."""
+    if all(each.ndim < 2 for each in data.covariances):
+        return len(geometry_of(data).counts)
+    return data.p if _commute(data.covariances, data.p) else 0
 
 
 def _of_classes(
@@ -128,8 +133,11 @@ def _of_classes(
         return _grouped(priors, means, variances, np.square(teacher), noise)
     ledger().require(8 * (4 * count + 6) * p * p, "These covariances", "Give their diagonals")
     matrices = [each if each.ndim == 2 else np.eye(p) * each for each in covariances]
-    if (axes := _common_axes(matrices)) is None:
+    if not _commute(covariances, p):
         return Geometry(priors, np.ones(p), means, np.array(matrices), np.zeros(p))
+    weights = np.random.default_rng(0).uniform(1, 2, count)  # so that no two axes mix by chance
+    scaled = (w / (m.max() or 1) * m for w, m in zip(weights, matrices, strict=True))
+    axes = np.linalg.eigh(sum(scaled))[1]
     variances = np.array([(axes * (each @ axes)).sum(axis=0) for each in matrices])
     variances[variances < 1e-14 * variances.max(axis=1, keepdims=True)] = 0
     return _grouped(priors, means @ axes, variances, np.square(teacher @ axes), noise)

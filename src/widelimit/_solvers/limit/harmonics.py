@@ -68,4 +68,5 @@ def sphere_features(layers: Layers, data: Sphere, n: float) -> Features:
         what_is_left(diagonals[1], trained.sum()),
         what_is_left(diagonals[0], initial.sum()),
         data.noise_var + float(np.delete(powers, [0, *listed]).sum()),
+        np.zeros(1),
     )

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._runtime.memory import ledger
-from widelimit._solvers.limit.features import Blocks, Features
+from widelimit._solvers.limit.features import Blocks
 from widelimit._solvers.limit.resolvent import Points, Resolvent, inverses
 from widelimit._types import Array
+
+DIAGONAL = "Give diagonal covariances, or fewer classes"
 
 
 class Moments(NamedTuple):
@@ -37,9 +39,9 @@ class Moments(NamedTuple):
     train_initial: Array
 
 
-def pair_bytes(features: Features, ridges: int) -> float:
-    count, k = features.targets.shape
-    of_blocks = sum(each.covariances.size for each in features.blocks) * (1 + 2 / count)
+def pair_bytes(entries: float, count: int, k: int, ridges: int) -> float:
+    """For `count` classes and k outputs, whose features' covariances have this many `entries`."""
+    of_blocks = entries * (1 + 2 / count)
     return 16 * (5 * ridges * of_blocks + 2 * ridges**2 * count * (3 * count**2 + 6 * k * k + 30))
 
 
@@ -91,11 +93,8 @@ class Pairs:
     def __init__(self, resolvent: Resolvent, points: Points) -> None:
         features, (_, omegas, ridges) = resolvent.features, points
         (count, k), self._features = features.targets.shape, features
-        ledger().require(
-            pair_bytes(features, len(ridges)),
-            "The formula",
-            "Give diagonal covariances, or fewer classes",
-        )
+        entries = sum(each.covariances.size for each in features.blocks)
+        ledger().require(pair_bytes(entries, count, k, len(ridges)), "The formula", DIAGONAL)
         weights, products = resolvent.rows * omegas, np.multiply.outer(ridges, _both(ridges))
         sums = zip(*(_traces(each, weights, ridges) for each in features.blocks), strict=True)
         double, of_teacher, gram, through = (one + other for one, other in sums)

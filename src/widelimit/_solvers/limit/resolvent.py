@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from widelimit._errors import InputError
+from widelimit._runtime.blas import blas_threads_for
 from widelimit._runtime.jit import compiled
 from widelimit._runtime.threads import stop_if_cancelled
 from widelimit._solvers.limit import newton
@@ -57,6 +59,10 @@ class Resolvent:
         dense = np.ascontiguousarray(features.dense.covariances[0])
         self._system = self.rows, features.rest, 1 / width, many.counts, small, dense
         self.far = 100 * (n + 1) * self._scale  # well beyond the largest eigenvalue
+
+    def threads(self) -> AbstractContextManager[object]:
+        """A block in which BLAS has threads only if the matrices are large."""
+        return blas_threads_for(self._system[-1].shape[1] > LARGE_BLOCK)
 
     def _follow(self, path: Array, first: Array, least_share: float = LEAST_SHARE) -> Array:
         """The states along as much of the path as can be reached."""
@@ -117,23 +123,34 @@ class Resolvent:
             raise no_fixed_point(path[len(found)])
         return Points(path, found[:, :-1], found[:, -1])
 
-    def _margins(self, state: Array) -> Array | None:
-        """Above the bulk of the spectrum, one number for each class's mean. None inside it.
+    def onwards(self, start: Points, path: Array) -> Points:
+        """The fixed point at the end of a path from a single known one."""
+        state = np.append(start.omegas, start.ridges)
+        found = self._follow(np.append(start.z, path), state)[1:]
+        if len(found) < len(path):
+            raise no_fixed_point(path[len(found)])
+        return Points(path[-1:], found[-1:, :-1], found[-1:, -1])
 
-        As many of them are negative as there are eigenvalues above this point.
+    def _outlier(self, z: float, state: Array) -> float | None:
+        """At a z below minus the bulk, about the largest eigenvalue outside it, over −z.
+
+        That is caused by the classes' means, or by the longest row. Within the bulk, it is None.
         """
-        if np.abs(state.imag / state.real).max() > newton.SMALL_STEP or state.real[:-1].min() < 1:
+        omegas = state.real[:-1]
+        if np.abs(state.imag / state.real).max() > newton.SMALL_STEP or omegas.min() < 1:
             return None
-        weights, gram = self.rows * state.real[:-1], 0.0
+        weights, gram = self.rows * omegas, 0.0
         for blocks in self.features.blocks:
             inverse = inverses(blocks, weights[None], state.real[-1:])[0]
             if (inverse if inverse.shape[1] == 1 else np.linalg.eigvalsh(inverse)).max() >= 0:
                 return None
             gram += np.tensordot(blocks.means @ inverse, blocks.means, ([0, 2], [0, 2]))
-        return np.asarray(1 + np.linalg.eigvalsh(np.sqrt(np.outer(weights, weights)) * gram))
+        of_means = -np.linalg.eigvalsh(np.sqrt(np.outer(weights, weights)) * gram)[0]
+        return float(max(of_means, (self.features.longest * omegas).max() / -z))
 
-    def eigenvalue(self, place: int = 0) -> float:
-        """The eigenvalue at this place from the top if the means cause it, or the bulk's edge."""
+    @cached_property
+    def top(self) -> float:
+        """The largest eigenvalue."""
         from scipy.optimize import brentq
 
         if not self.features.diagonal:
@@ -144,12 +161,10 @@ class Resolvent:
             nonlocal lowest, state
             x = math.exp(logarithm)
             found = self._follow(-np.array([lowest, x]), state, 2.0**-5)
-            if len(found) < 2 or (margins := self._margins(found[1])) is None:
+            if len(found) < 2 or (outlier := self._outlier(-x, found[1])) is None:
                 return -1.0
             if x < lowest:
                 lowest, state = x, found[1]
-            # A spike's margin is about 1 − spike/x, and this makes it a line in the logarithm.
-            spiking = 1 - margins[place] if place < len(margins) else 0.0
-            return -math.log(max(spiking, 1e-300))
+            return -math.log(max(outlier, 1e-300))  # which is nearly a line in the logarithm
 
         return math.exp(brentq(margin, math.log(self._scale / 2), math.log(self.far), xtol=1e-8))

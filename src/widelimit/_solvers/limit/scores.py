@@ -42,7 +42,7 @@ def _chance_of_all_positive(means: Array, covariances: Array) -> Array:
         chance *= own_chance
         if place < size - 1:
             draws[..., place, :] = -ndtri(np.maximum(points[place] * own_chance, 1e-300))
-    return chance.mean(axis=-1)
+    return np.asarray(chance.mean(axis=-1))
 
 
 def error_rate(features: Features, found: Moments, with_initial: bool) -> Array:
@@ -55,4 +55,4 @@ def error_rate(features: Features, found: Moments, with_initial: bool) -> Array:
         leads = np.array([own - np.delete(np.eye(k), a, axis=0) for a, own in enumerate(np.eye(k))])
     means = (leads @ found.means[..., None])[..., 0]
     right = _chance_of_all_positive(means, leads @ covariances @ leads.swapaxes(1, 2))
-    return np.where(means.any(axis=(1, 2)), 1 - right @ features.priors, 1 - 1 / count)
+    return np.asarray(np.where(means.any(axis=(1, 2)), 1 - right @ features.priors, 1 - 1 / count))

@@ -18,9 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit._backends import Backend
-from widelimit._descriptions.layers import Layers
+from widelimit._descriptions.activation import Activation, nonlinearity
+from widelimit._descriptions.dataset import Dataset, altered
+from widelimit._descriptions.layers import Layer, Layers, Scale
 from widelimit._kernels.exact import exact_kernel
-from widelimit._runtime.memory import accounting
+from widelimit._runtime.memory import accounting, ledger
 from widelimit._solvers.cholesky import factor_of
 from widelimit._theory.coefficients import centres
 from widelimit._types import Array
@@ -42,12 +44,14 @@ class Effective(NamedTuple):
     inequality: float
 
 
-def _preactivations(layers: Layers, X: Array, backend: Backend) -> Array:
-    rng, last = np.random.default_rng(0), layers.dense[-2]
+def _preactivations(
+    layers: Layers, X: Array, count: int, rng: np.random.Generator, backend: Backend
+) -> Array:
+    last = layers.dense[-2]
     if layers.depth == 1:
         weight, bias = map(math.sqrt, last.variances)
-        drawn = X @ rng.standard_normal((X.shape[1], UNITS)) * (weight / math.sqrt(X.shape[1]))
-        return np.asarray(drawn + bias * rng.standard_normal(UNITS))
+        drawn = X @ rng.standard_normal((X.shape[1], count)) * (weight / math.sqrt(X.shape[1]))
+        return np.asarray(drawn + bias * rng.standard_normal(count))
     # Their covariance is the CK of the network that ends in that layer.
     earlier = Layers((*layers.dense[:-2], last._replace(activation=None, centered=False)), None)
     with accounting():
@@ -55,14 +59,35 @@ def _preactivations(layers: Layers, X: Array, backend: Backend) -> Array:
         jitter = JITTER * float(kernel.diagonal().sum()) + 1e-300
         while factor is None:
             factor, jitter = factor_of(kernel.dense(), jitter, backend), 100 * jitter
-        return backend.host(factor.lower @ backend.asarray(rng.standard_normal((len(X), UNITS))))
+        return backend.host(factor.lower @ backend.asarray(rng.standard_normal((len(X), count))))
 
 
-def sample_units(layers: Layers, X: Array, backend: Backend) -> Array:
+def sample_units(
+    layers: Layers, X: Array, count: int, rng: np.random.Generator, backend: Backend
+) -> Array:
     """Return the outputs of random units of the last hidden layer, of shape (rows, units)."""
-    drawn = _preactivations(layers, X, backend)
+    drawn = _preactivations(layers, X, count, rng, backend)
     outputs = layers.activations[-1].value(drawn.ravel()).reshape(drawn.shape)
     return np.asarray(outputs - centres(layers)[-1])
+
+
+def with_real_units(
+    layers: Layers, data: Dataset, rng: np.random.Generator, backend: Backend
+) -> tuple[Layers, Dataset]:
+    """Pass the rows through random units of the last hidden layer, as many as its width.
+
+    The layers that are returned are the readout alone, so their CK is that of these very units.
+    """
+    assert layers.widths
+    X = data.X if data.X_test is None else np.r_[data.X, data.X_test]
+    width, linear = layers.widths[-1], nonlinearity(Activation("linear"))
+    work, remedy = f"A sample of {width:,} units", "Leave out the width, to make it infinite"
+    ledger().hold(8 * width * (3 * len(X) + data.p), work, remedy)
+    units = sample_units(layers, X, width, rng, backend)
+    unchanged = Layer(Scale(1.0, 1.0), Scale(1.0, 0.0), linear)
+    readout = Layers((unchanged, layers.dense[-1]), None, layers.label, readout_only=True)
+    tested = None if data.X_test is None else units[data.n :]
+    return readout, altered(data, X=units[: data.n], X_test=tested)
 
 
 def _root(function: Callable[[float], float], low: float, high: float) -> float:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Protocol
 
 import numpy as np
 
-from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.layers import Layers
-from widelimit._kernels.kernel import Kernel
 from widelimit._results.sizes import WidthCurve
-from widelimit._solvers.sizes.widths import RandomFeatures
+from widelimit._solvers.sizes.widths import ByWidth
 from widelimit._types import Array
 
 ROUNDING = 1e-12  # of the targets' mean square
@@ -56,11 +55,24 @@ def _enough(widths: Array, losses: Array, limit: float) -> int | None:
     return _rounded_up(1 / float(np.interp(CLOSE * limit, losses[pair], 1 / widths[pair])))
 
 
-def curve_by_width(
-    layers: Layers, kernel: Kernel, data: Dataset, widths: Array | None, ridge: float
-) -> WidthCurve:
+class Readouts(Protocol):
+    """Readouts of any width, on some data.
+
+    Attributes:
+        peak: The width at which one can just fit the training rows.
+        power: The targets' mean square.
+    """
+
+    peak: float
+    power: float
+    method: str
+
+    def at(self, widths: Array, with_errors: int) -> ByWidth: ...
+    def idle_share(self) -> float: ...
+
+
+def curve_by_width(layers: Layers, fit: Readouts, widths: Array | None, ridge: float) -> WidthCurve:
     """If the network has a width, that joins the default `widths`."""
-    fit = RandomFeatures(layers, kernel, data, ridge)
     if widths is None:
         widths = _whole(DEFAULT * max(fit.peak, 16))
         widths = widths[widths != round(fit.peak)] if not ridge else widths
@@ -69,7 +81,7 @@ def curve_by_width(
     found = fit.at(np.r_[widths, math.inf, scanned], with_errors=count + 1)
     losses = found.bias + found.variance
     # Below this floor, differences between losses are only rounding.
-    floor = ROUNDING * float(np.square(data.y).mean())
+    floor = ROUNDING * fit.power
     limit, scan = float(losses[count]), np.maximum(losses[count + 1 :], floor)
     finite_is_best = scan.min() < (1 - 1e-6) * limit
     # Each half of the test rows is scored at the width that the other half chose.
@@ -89,4 +101,6 @@ def curve_by_width(
         best_loss if finite_is_best else limit,
         ridge,
         fit.idle_share(),
+        fit.method,
+        {name: bar[:count] for name, bar in (found.error_bar or {}).items()},
     )

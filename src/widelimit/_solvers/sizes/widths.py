@@ -41,6 +41,7 @@ class ByWidth(NamedTuple):
     contrast: Array
     variance: Array
     error: Array | None
+    error_bar: dict[str, Array] | None = None
 
 
 class _Fits(NamedTuple):
@@ -86,8 +87,9 @@ class RandomFeatures:
 
     def __init__(self, layers: Layers, kernel: Kernel, data: Dataset, ridge: float) -> None:
         self._kernel, self._data, self._ridge = kernel, data, ridge
+        self.power, self.method = float(np.square(data.y).mean()), "kernel"
         self._rng, self._bias_variance = np.random.default_rng(0), layers.dense[-1].variances[1]
-        units = sample_units(layers, data.X, kernel.backend)
+        units = sample_units(layers, data.X, UNITS, self._rng, kernel.backend)
         start = np.c_[data.y.reshape(data.n, -1), np.ones(data.n), units]
         modes, vectors = dense.decompose(kernel, start)
         kept, k = slice(data.n - np.count_nonzero(modes.eigenvalues), None), data.y[0].size

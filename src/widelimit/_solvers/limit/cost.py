@@ -1,0 +1,34 @@
+"""What the formula takes, before any of its work is done."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from widelimit._descriptions.described import Described
+from widelimit._descriptions.gaussian import GaussianClasses
+from widelimit._solvers.limit.geometry import direction_count
+from widelimit._solvers.limit.pairs import pair_bytes
+
+RIDGES = 40  # on a usual contour
+NEWTON_STEPS = 250  # that a usual curve takes
+SAME_NORM = 1.02  # classes whose mean squares are within this factor share one copy of x
+
+
+class Cost(NamedTuple):
+    """The memory, and the time as the flops that large matrix products would do in it."""
+
+    bytes: float
+    flops: float
+
+
+def formula_cost(data: Described) -> Cost:
+    if not isinstance(data, GaussianClasses):
+        return Cost(0, 0)
+    count, sizes = len(data.means), data.mean_squares
+    copies = 1 if max(sizes) <= SAME_NORM * min(sizes) else 2
+    directions, of_norms = direction_count(data), 2 * count + 3
+    dense = of_norms + (0 if directions else copies * data.p)
+    entries = count * (directions * copies**2 + dense**2)
+    flops = 8.0 * NEWTON_STEPS * (count + 6) * dense**3
+    flops += RIDGES * entries * (20 * RIDGES * (count + 2) + 20_000) + 2e4 * RIDGES**2 * count**3
+    return Cost(pair_bytes(entries, count, data.outputs, RIDGES), flops)

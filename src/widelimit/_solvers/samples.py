@@ -1,0 +1,106 @@
+"""Means over samples of described data, where no formula holds."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from widelimit._descriptions.described import MAX_TEST_POINTS, Described, held_out_count
+from widelimit._descriptions.layers import Layers
+from widelimit._errors import NotCoveredError, once_each
+from widelimit._runtime.memory import accounting, ledger
+from widelimit._runtime.progress import progress
+from widelimit._runtime.repeats import Tally
+from widelimit._solvers.choice import EIGH_FLOPS
+from widelimit._solvers.limit.cost import formula_cost
+from widelimit._theory.validity import fault
+from widelimit._types import Array
+
+MOST_ROWS = 50_000  # beyond which one sample takes minutes
+FEWEST_TEST_ROWS = 500
+# Samples are added until each loss has this standard error. It is relative to the loss, or to this
+# share of its largest value if that is more.
+WANTED_ERROR, FLOOR = 0.02, 0.05
+# There are at least the first count, and at most the second. Below MANY_ROWS, where samples are
+# cheap and differ more, there may be more in proportion, up to the third.
+FEWEST, USUAL, MOST = 4, 10, 40
+MANY_ROWS = 800
+QUICK = 2e9  # flops, below which the formula is always used, since it has no noise
+# The flops that take as long as one random number, and as one entry of the kernels with its use.
+DRAW_FLOPS, ENTRY_FLOPS = 1500, 5000
+LANCZOS_ROWS = 2000  # from which a curve's time grows with the square of the rows
+
+
+class Means(NamedTuple):
+    """By name: means, their standard errors, and half-widths that hold 19 times in 20."""
+
+    values: dict[str, Array]
+    stderr: dict[str, Array]
+    error_bar: dict[str, Array]
+
+
+def test_rows(data: Described) -> int:
+    return max(held_out_count(data), FEWEST_TEST_ROWS)
+
+
+def reason_to_sample(
+    layers: Layers, data: Described, n: int, width: float, samples: int = USUAL
+) -> str | None:
+    """Return why this many `samples` of n rows should take the formula's place, or None."""
+    if found := fault(layers, data, n, width):
+        return found
+    cost = formula_cost(data)
+    if cost.flops < QUICK or n > MOST_ROWS:
+        return None
+    if cost.bytes > ledger().free:
+        return "the formula would not fit in memory"
+    rows = n + max(min(n, MAX_TEST_POINTS), FEWEST_TEST_ROWS)
+    each = rows * (DRAW_FLOPS * data.p + 2 * data.p**2 + n * (2 * data.p + ENTRY_FLOPS))
+    each += EIGH_FLOPS * n * n * min(n, LANCZOS_ROWS)
+    return "they are quicker" if samples * each < cost.flops else None
+
+
+def check_affordable(n: int, fault: str, remedy: str) -> None:
+    """Refuse to sample very many rows unasked."""
+    if n > MOST_ROWS:
+        raise NotCoveredError(
+            f"The formula does not hold here, since {fault}. Samples take its place only up to "
+            f"{MOST_ROWS:,} rows, and {n:,} would be very slow. Use fewer, or " + remedy + ".",
+            argument="data",
+        )
+
+
+def generators(seed: int | None) -> Iterator[np.random.Generator]:
+    """One for each sample. The first draws the rows that `sample(seed=seed)` does."""
+    root = np.random.SeedSequence(seed)
+    later = (root.spawn(1)[0] for _ in itertools.count())
+    return map(np.random.default_rng, itertools.chain([root], later))
+
+
+def _is_precise(tally: Tally) -> bool:
+    losses = [name for name in ("train_loss", "test_loss") if name in tally.means]
+    return all(
+        (tally.stderr[name] <= WANTED_ERROR * np.maximum(loss, FLOOR * loss.max())).all()
+        for name, loss in ((name, tally.means[name]) for name in losses)
+    )
+
+
+def over_samples(
+    scores: Callable[[np.random.Generator], dict[str, Array]], n: int, seed: int | None
+) -> Means:
+    """Average the `scores` of samples of n rows, each of which draws from its own generator."""
+    from scipy.special import stdtrit
+
+    tally, most = Tally(), int(np.clip(USUAL * MANY_ROWS / n, USUAL, MOST))
+    with once_each(), progress("Samples", most, "samples") as advance:
+        for rng in itertools.islice(generators(seed), most):
+            with accounting():
+                tally.add(scores(rng))
+            advance()
+            if tally.count >= FEWEST and _is_precise(tally):
+                break
+    reach = float(stdtrit(tally.count - 1, 0.975))
+    return Means(tally.means, tally.stderr, {k: reach * v for k, v in tally.stderr.items()})
