@@ -135,18 +135,23 @@ def rows_speed():
     yield Row("The same: the largest relative gap to those separate fits", gap, "<= 1e-8")
 
 
-def _forecasts(name, rows):
+def _forecasts(cases):
     """For each score, an array of the forecast, its bar and the truth, by subset and reach."""
-    net, found = wl.Network("relu", 2, **SCALES), {}
-    for seed in range(sized(5, 1)):
-        subset, more = size_data.nested(name, rows, seed)
-        sizes = [4 * rows, 16 * rows]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", wl.RegimeWarning)
-            curve = wl.learning_curve(net, subset, sizes)
-        truth = wl.learning_curve(net, more, sizes, ridge=curve.ridge, orders=np.arange(more.n))
-        for score, bar in curve.error_bar.items():
-            found.setdefault(score, []).append([getattr(curve, score), bar, getattr(truth, score)])
+    found = {}
+    for name, full, test_rows, seeds in cases:
+        rows = sized(full, min(full, 100))
+        for seed in sized(seeds, seeds[:1]):
+            subset, more = size_data.nested(name, rows, seed, test_rows)
+            net, sizes = size_data.network(name, seed), [4 * rows, 16 * rows]
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", wl.RegimeWarning)
+                curve = wl.learning_curve(net, subset, sizes)
+                order = np.arange(more.n)
+                truth = wl.learning_curve(net, more, sizes, ridge=curve.ridge, orders=order)
+            for score, bar in curve.error_bar.items():
+                found.setdefault(score, []).append(
+                    [getattr(curve, score), bar, getattr(truth, score)]
+                )
     return {score: np.transpose(each, (1, 0, 2)) for score, each in found.items()}
 
 
@@ -189,10 +194,14 @@ def _judged(half, by_name):
 
 def rows_forecast():
     for half, cases in ("Development", size_data.DEVELOPMENT), ("Held out", size_data.HELD_OUT):
-        found = {
-            name: _forecasts(name, sized(rows, min(rows, 100))) for name, rows in cases.items()
-        }
-        yield from _judged(half, found)
+        names = dict.fromkeys(case.name for case in cases)
+        for kind, real in ("real", True), ("made up", False):
+            found = {
+                name: _forecasts([case for case in cases if case.name == name])
+                for name in names
+                if (name in size_data.REAL) == real
+            }
+            yield from _judged(f"{half}, {kind}", found)
 
 
 BENCHMARKS = [

@@ -12,6 +12,7 @@ from oracles import assert_near, random_data
 from sklearn.datasets import load_digits
 
 import widelimit as wl
+from widelimit._solvers.sizes.outlook import fit_spectrum
 
 NET = wl.Network("relu", 1, weight_std=2**0.5, bias_std=0.3)
 REFERENCE = json.loads((Path(__file__).parents[1] / "data/by_width.json").read_text())
@@ -160,6 +161,66 @@ def test_a_forecast_holds_what_more_rows_give(rng):
         for name, bar in curve.error_bar.items():
             inside += list(np.abs(getattr(curve, name) - getattr(truth, name)) <= bar)
     assert np.mean(inside) >= 0.9
+
+
+def forecast_and_truth(X, y, n, rows):
+    """The last 500 rows are for testing."""
+    some, more = (wl.Dataset(X[:count], y[:count], X[-500:], y[-500:]) for count in (n, rows))
+    curve = wl.learning_curve(NET, some, [n, rows])
+    return curve, wl.learning_curve(NET, more, [rows], ridge=curve.ridge, orders=1).test_loss[0]
+
+
+@pytest.mark.parametrize(("second", "noise"), [(0.5, 0.02), (0, 0.52)])
+def test_on_a_sphere_it_tells_a_second_degree_from_noise(second, noise, rng):
+    X = rng.standard_normal((2900, 25))
+    X *= 5 / np.linalg.norm(X, axis=1, keepdims=True)
+    zonal = (X[:, 0] ** 2 - 1) / (2 * 24 / 27) ** 0.5
+    y = 0.7 * X[:, 0] + second**0.5 * zonal + noise**0.5 * rng.standard_normal(len(X))
+    curve, truth = forecast_and_truth(X, y, 150, 2400)
+    (now, later), bar = curve.test_loss, curve.error_bar["test_loss"][1]
+    assert abs(later - truth) <= bar < now / 2
+    assert later < now / 3 if second else later > now * 2 / 3
+
+
+def test_it_foresees_the_floor_of_noise_under_a_steep_fall(rng):
+    X = rng.standard_normal((2100, 20))
+    curve, truth = forecast_and_truth(X, X[:, 0] + 0.4 * rng.standard_normal(2100), 100, 1600)
+    assert curve.test_loss[1] == pytest.approx(truth, rel=0.25)
+
+
+def test_the_spectrum_is_found_beyond_the_samples_rank(rng):
+    """300 rows, of 20 large modes and 1,500 small ones that share the trace equally."""
+    modes = np.repeat([0.5 / 20, 0.5 / 1500], [20, 1500])
+    features = rng.standard_normal((300, len(modes))) * modes**0.5
+    grid, traces = fit_spectrum(np.linalg.eigvalsh(features @ features.T))
+    for kappa in np.geomspace(1e-4, 1e-1, 7):
+        learnt = (modes / (modes + kappa)).sum()
+        assert (traces / (grid + kappa)).sum() == pytest.approx(learnt, rel=0.1)
+
+
+def test_a_forecast_follows_the_targets_unit(rng):
+    data = random_data(rng, n=80, m=60, p=20)
+    scaled = wl.Dataset(data.X, 1e4 * data.y, data.X_test, 1e4 * data.y_test)
+    found, expected = (wl.learning_curve(NET, each, [320]) for each in (scaled, data))
+    assert found.test_loss == pytest.approx(1e8 * expected.test_loss, rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning")
+@pytest.mark.parametrize("kind", ["zero targets", "a zero row", "few distinct rows", "low rank"])
+def test_rows_that_say_little_still_give_a_forecast(kind, rng):
+    X, net = rng.standard_normal((120, 4)), wl.Network("relu", 1)
+    if kind == "a zero row":
+        X[0] = 0
+    elif kind == "few distinct rows":
+        X = X[np.arange(120) % 5]
+    elif kind == "low rank":
+        net = wl.Network("linear", 1)
+    y = (X[:, 0] + rng.standard_normal(120)) * (kind != "zero targets")
+    data = wl.Dataset(X[:80], y[:80], X[80:], y[80:], task="regression")
+    curve = wl.learning_curve(net, data, [80, 1280], ridge=0.1)
+    (now, later), bar = curve.test_loss, curve.error_bar["test_loss"][1]
+    assert now / 2 <= later <= 1.1 * now
+    assert 0 <= bar <= now
 
 
 def test_it_says_what_doubling_buys_and_when_the_curve_is_flat(digits, rng):

@@ -7,6 +7,7 @@ import numpy as np
 from widelimit._descriptions.dataset import Dataset
 from widelimit._results.sizes import LearningCurve
 from widelimit._solvers.sizes.extrapolation import OCTAVES, extrapolate
+from widelimit._solvers.sizes.outlook import outlook
 from widelimit._solvers.sizes.rows import Prefixes
 from widelimit._types import Array
 
@@ -52,7 +53,8 @@ def curve_by_rows(
         seen = scores.mean(axis=1)[:, np.searchsorted(sizes, trend)]
         # A loss that is only rounding has no trend.
         seen[0] = np.maximum(seen[0], ROUNDING * np.square(data.y).mean())
-        ahead = extrapolate(trend, seen, np.append(rows[beyond], 2 * n), len(data.y_test))
+        theory = outlook(fits.sample(orders[0]), ridge, n)
+        ahead = extrapolate(trend, seen, theory, np.append(rows[beyond], 2 * n), len(data.y_test))
         values[:, beyond], bars[:, beyond] = ahead.values[:, :-1], ahead.error_bars[:, :-1]
         now = float(seen[0, -1])
         gain = max(1 - float(ahead.values[0, -1]) / now, 0.0) if now else 0.0

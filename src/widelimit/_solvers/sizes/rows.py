@@ -23,15 +23,20 @@ from widelimit._runtime.memory import accounting
 from widelimit._runtime.progress import progress
 from widelimit._solvers import dense
 from widelimit._solvers.cholesky import Factor, factor_of
-from widelimit._solvers.regression.distinct_rows import distinct_rows
+from widelimit._solvers.regression.distinct_rows import distinct_rows, first_occurrences
 from widelimit._solvers.regression.fitting import Wanted
 from widelimit._solvers.regression.left_out import LeftOut
 from widelimit._solvers.regression.tiled_fit import fit_tiled
+from widelimit._solvers.sizes.outlook import Sample
 from widelimit._types import Array, DeviceArray
 from widelimit._wording import named
 
 MOST_ROWS = 4096  # test rows at a time
 RIDGE_ROWS = 1500  # the most rows on which the ridge is chosen
+# A `Sample` has at most this many rows, and this many for each training row, to keep it cheap.
+SAMPLE_ROWS, SAMPLE_TIMES = 800, 3
+FEWEST_SAMPLED = 20  # distinct rows
+SAMPLE_RIDGE = 0.01  # of the kernel's mean diagonal, at which rows are compared
 LEAST_PIVOT = 1e-11  # of the kernel's diagonal; below this, a row's weight is mostly rounding
 
 
@@ -66,6 +71,35 @@ class Prefixes:
             kernel = exact_kernel(self._layers, self._name, rows.X, self._backend)
             modes, vectors = dense.decompose(weighted(kernel, rows.weights), rows.weighted_targets)
             return LeftOut(rows, modes.eigenvalues, self._backend.host(vectors)).best_ridge()
+
+    def sample(self, order: Array) -> Sample | None:
+        """Return the modes on the first rows of `order`, and then on test rows if there is room.
+
+        None means that too few rows differ or fit in memory, or that the kernel is zero.
+        """
+        backend, data, m = self._backend, self._data, len(self._X_test)
+        counts = range(1, min(SAMPLE_ROWS, SAMPLE_TIMES * data.n, data.n + m) + 1)
+        count = bisect.bisect_right(
+            counts, backend.memory().free, key=lambda n: dense.dense_bytes(n) + 8 * 3 * n * data.p
+        )
+        own, spread = order[:count], np.linspace(0, m - 1, max(count - data.n, 0)).astype(int)
+        X, y = np.r_[data.X[own], self._X_test[spread]], np.r_[self._y[own], self._y_test[spread]]
+        distinct = np.unique(first_occurrences(X))
+        if len(distinct) < FEWEST_SAMPLED:
+            return None
+        with accounting():
+            kernel = exact_kernel(self._layers, self._name, X[distinct], backend)
+            diagonal = kernel.diagonal()
+            if not (scale := float(diagonal.mean())) > 0:
+                return None
+            # Giving the rows one length makes them more alike, and changes no fit without a ridge.
+            weights = scale / np.maximum(diagonal, SAMPLE_RIDGE * scale)
+            targets = np.sqrt(weights)[:, None] * y[distinct]
+            modes, vectors = dense.decompose(weighted(kernel, weights), targets)
+            vectors *= vectors
+            inverse = backend.asarray(1 / (modes.eigenvalues + SAMPLE_RIDGE * scale))
+            unevenness = float(np.log(backend.host(vectors @ inverse)).std())
+        return Sample(modes.eigenvalues, np.square(modes.coordinates).sum(axis=1), unevenness)
 
     def _sums(self, outputs: Array, rows: slice) -> Array:
         """Return the summed loss and the number of wrong classes. A tie counts as a guess."""
