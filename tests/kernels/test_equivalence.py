@@ -58,6 +58,18 @@ def test_a_rate_that_would_diverge_is_refused():
         wl.forecast(net, wl.GaussianMixture(600, 300, 2), 5, method="equivalent")
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_that_the_dropped_terms_only_hasten_are_not_refused(seed):
+    # The case that `widelimit reproduce du-1b` draws.
+    net, mixture = wl.Network("sin", 3, centered=True), wl.GaussianMixture(520, 500, 32)
+    data, options = mixture.sample(200, seed=seed), {"lr": 0.01, "subtract_init": True}
+    exact = wl.forecast(net, data, 100, **options)
+    found = wl.forecast(net, data, 100, method="equivalent", **options)
+    for name in "train_loss", "test_loss":
+        gap = np.abs(getattr(found, name) - getattr(exact, name)).max()
+        assert gap < 0.05 * exact.train_loss[0]
+
+
 def test_what_it_gets_right_is_not_refused(rng, digits):
     # An odd network has no term of second order, and a linear one is its own equivalent.
     cases = (

@@ -117,6 +117,18 @@ def _top_gap(layers: Layers, exact: _Solved, rough: _Solved, n: int, p: int) -> 
     return max(_share(exact.values[-1], rough.values[-1]), on_all) - 1
 
 
+def _effect(own: float, kept: float, missed: float) -> float:
+    """How much it matters that the labels' eigenvalue, own + kept, lacks the part `missed`.
+
+    A row's `own` part fits it alone, and the other two carry over to new rows. The result is the
+    larger gap: in the share that carries over at the end, or in the loss exp(−2λt) on the way.
+    """
+    if not (lack := _share(missed, own + kept + missed)):
+        return 0.0
+    on_the_way = math.pow(1 - lack, (1 - lack) / lack)
+    return lack * max(_share(own, own + kept), on_the_way)
+
+
 def _missed_share(layers: Layers, X: Array, y: Array, dropped: Array) -> float:
     """The share of the labels that all n rows would learn through what is `dropped` from the NTK.
 
@@ -130,9 +142,8 @@ def _missed_share(layers: Layers, X: Array, y: Array, dropped: Array) -> float:
     chosen = _some(n, count)
     rows, labels = X[chosen], y[chosen] - y[chosen].mean(axis=0)
     whole, own = _power(labels), found.beta0 + found.beta1
-    if (
-        count >= 2 * p
-    ):  # take out the linear part, which both kernels learn and which hides the rest
+    if count >= 2 * p:
+        # Take out the linear part, which both kernels learn and which hides the rest.
         centred = rows - rows.mean(axis=0)
         labels = labels - centred @ np.linalg.lstsq(centred.T @ centred, centred.T @ labels)[0]
         own = found.beta0
@@ -149,7 +160,7 @@ def _missed_share(layers: Layers, X: Array, y: Array, dropped: Array) -> float:
     dropped = dropped - dropped.mean(axis=0) - dropped.mean(axis=1)[:, None] + dropped.mean()
     noise = NOISE * scale * count * math.sqrt(2) * float(dropped.std())
     missed = max(abs(exact - rough) - noise - ROUNDING * n * found.kappa2, 0.0)
-    return _share(missed, own + max(rough, 0) + missed) * left / whole
+    return _effect(own, max(rough, 0), missed) * left / whole
 
 
 def _refusal(fault: str) -> InputError:
