@@ -7,6 +7,7 @@ import inspect
 from typing import Any, NamedTuple
 
 from widelimit import activations
+from widelimit._cli import described
 from widelimit._descriptions.activation import BUILT_INS, Activation
 from widelimit._descriptions.network import USUAL_BIAS_STD, Network
 from widelimit._errors import InputError
@@ -57,13 +58,6 @@ def add_data(parser: argparse.ArgumentParser, folds: bool = True) -> None:
         metavar="FILE",
         help="a table (CSV, TSV, xlsx, xls, Parquet, Feather, Stata, JSON, ARFF), or a NumPy, "
         "MATLAB, LIBSVM or IDX file",
-    )
-    add(
-        "--mixture",
-        nargs=3,
-        type=float,
-        metavar=("N", "P", "SNR"),
-        help="a Gaussian mixture in place of a file",
     )
     add(
         "--target",
@@ -118,6 +112,7 @@ def add_data(parser: argparse.ArgumentParser, folds: bool = True) -> None:
         action=argparse.BooleanOptionalAction,
         help="give regression targets mean 0 and variance 1 (default: where needed)",
     )
+    described.add_options(parser)
     add = parser.add_argument_group("reading a file, where its form is ambiguous").add_argument
     add("--separator", help="one character, 'tab' or 'space'")
     add("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
@@ -161,7 +156,7 @@ def add_network(parser: argparse.ArgumentParser) -> None:
         "--bias-std",
         type=deviations,
         metavar="B",
-        help=f"the same for the biases (default: {USUAL_BIAS_STD}, or 0 on a mixture)",
+        help=f"the same for the biases (default: {USUAL_BIAS_STD}, or 0 on described data)",
     )
     add("--centered", action="store_true", default=None, help="subtract each activation's mean")
 
@@ -189,7 +184,7 @@ def scales(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def networks(args: argparse.Namespace) -> list[Network]:
-    usual: dict[str, Any] = {} if args.mixture else {"bias_std": USUAL_BIAS_STD}
+    usual: dict[str, Any] = {} if args.file is None else {"bias_std": USUAL_BIAS_STD}
     return [
         Network(*shape[:2], width=shape.width, **usual | scales(args)) for shape in shapes(args)
     ]

@@ -24,8 +24,8 @@ class Samples(NamedTuple):
     """The data that a command works on.
 
     Attributes:
-        folds: A `Dataset` for each fold of cross-validation, or else a single `Dataset` or
-            `GaussianMixture`.
+        folds: A `Dataset` for each fold of cross-validation, or else a single one, or described
+            data.
         summary: Lines that say how the data was read and prepared.
         rows: For each fold, the numbers that its test rows have in their file.
         could_fold: Whether the split was made by default, and --folds could take its place.
@@ -33,6 +33,7 @@ class Samples(NamedTuple):
         was_split: Whether the test rows were drawn from the training file's.
         unlabelled: The rows of a test file that has no targets.
         loss_unit: What the folds' losses are multiplied by before they are shown, if anything.
+        code: For described data, Python statements that set `described` to it.
     """
 
     folds: Sequence[Any]
@@ -43,10 +44,11 @@ class Samples(NamedTuple):
     was_split: bool = False
     unlabelled: Unlabelled | None = None
     loss_unit: float | None = None
+    code: str = ""
 
     @property
     def data(self) -> Any:
-        """The first fold, or the only data set or mixture."""
+        """The first fold, or the only data set or description."""
         return self.folds[0]
 
     @property

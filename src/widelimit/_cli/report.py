@@ -16,6 +16,7 @@ from widelimit._assessment import verdict
 from widelimit._cli.prepared import Samples
 from widelimit._cli.spelling import flag, spelt
 from widelimit._descriptions.losses import LOSS_LABELS
+from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.mlp import MLP
 from widelimit._descriptions.network import Network
 from widelimit._descriptions.recipe import Recipe
@@ -62,14 +63,18 @@ def check_outputs(args: argparse.Namespace) -> None:
     outputs = "csv", "plot", "predictions", "store"
     names = {f"--{name}": getattr(args, name, None) for name in outputs}
     _output.check_destinations(
-        names, [getattr(args, name, None) for name in ("file", "test", "labels", "test_labels")]
+        names,
+        [
+            getattr(args, name, None)
+            for name in ("file", "classes", "test", "labels", "test_labels")
+        ],
     )
     if args.plot:
         import_extra("matplotlib", "plot", "--plot")
 
 
 def warn_if_blind(nets: Sequence[Any], samples: Samples) -> None:
-    for net in () if samples.from_file else nets:
+    for net in nets if isinstance(samples.data, GaussianMixture) else ():
         if isinstance(net, Network) and coefficients(net).beta1 == 0:
             warn(
                 RegimeWarning,

@@ -1,4 +1,4 @@
-"""The data that a command works on: a file's rows, split or folded and rescaled, or a mixture."""
+"""The data that a command works on: a file's rows, split or folded and rescaled, or described."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import argparse
 import numpy as np
 
 from widelimit._assessment.verdict import needs_target_scale
+from widelimit._cli.described import chosen_kind, described
 from widelimit._cli.prepared import Samples, Unlabelled
 from widelimit._cli.spelling import flag, options_of, spelt
 from widelimit._descriptions import dataset
 from widelimit._descriptions.dataset import DEFAULT_TEST_FRACTION, Dataset
 from widelimit._descriptions.described import Described
 from widelimit._descriptions.losses import SquaredError
-from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._errors import InputError
 from widelimit._runtime.config import settings
 from widelimit._runtime.memory import ledger
@@ -121,12 +121,11 @@ def load(args: argparse.Namespace) -> Samples:
     offered = "folds" in args
     vars(args).setdefault("folds", None)
     given = [name for name in (*Choices._fields, *OF_SPLITTING) if getattr(args, name) is not None]
-    if (args.file is None) == (args.mixture is None):
-        raise InputError("Give either a data file, named first, or --mixture N P SNR.")
-    if args.mixture is not None:
+    if kind := chosen_kind(args):
         if given:
-            raise InputError(f"{flag(given[0])} is for a file, so leave it out with --mixture.")
-        return Samples([mixture := GaussianMixture(*args.mixture)], [("data", repr(mixture))])
+            raise InputError(f"{flag(given[0])} is for a file, so leave it out with {flag(kind)}.")
+        data, code = described(args)
+        return Samples([data], [("data", repr(data))], code=code)
     for one, other in EITHER_OR:
         if one in given and other in given:
             raise InputError(f"Give {flag(one)} or {flag(other)}, not both.")

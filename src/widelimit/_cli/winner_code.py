@@ -7,8 +7,8 @@ import os
 
 from widelimit._cli.prepared import Samples
 from widelimit._cli.samples import file_choices
-from widelimit._descriptions.dataset import DEFAULT_TEST_FRACTION, Dataset
-from widelimit._descriptions.described import Described, held_out_count
+from widelimit._descriptions.dataset import DEFAULT_TEST_FRACTION
+from widelimit._descriptions.described import Described, held_out_count, output_count
 from widelimit._pytorch import to_torch
 from widelimit._results.ranking import Candidate
 from widelimit._tables.choices import Choices
@@ -21,7 +21,9 @@ def _data_code(args: argparse.Namespace, loaded: Samples) -> list[str]:
     """Return statements that set `data` to the rows that the command used, encoded alike."""
     data, split = loaded.data, loaded.was_split
     if isinstance(data, Described):
-        return [f"data = wl.{data!r}.sample(n_test={held_out_count(data)}, seed={args.seed})"]
+        imports = ["import numpy as np"] if "np." in loaded.code else []
+        sample = f"data = described.sample(n_test={held_out_count(data)}, seed={args.seed})"
+        return [*imports, *loaded.code.splitlines(), sample]
     arguments = [repr(os.path.abspath(args.file))]
     for name, value in file_choices(args)._asdict().items():
         if value != Choices._field_defaults[name]:
@@ -47,7 +49,7 @@ def script(candidate: Candidate, args: argparse.Namespace, loaded: Samples) -> s
     data = loaded.data
     unit = "" if loaded.loss_unit is None else f" * {loaded.loss_unit:.6g}"
     recipe, task = candidate.recipe, checked_task(candidate.net, data, candidate.recipe)
-    columns = data.y[0].size if isinstance(data, Dataset) else 1
+    columns = output_count(data)
     best = candidate.curve.best_epoch if candidate.curve else None
     main = [
         *_data_code(args, loaded),

@@ -29,7 +29,7 @@ def _mean_curve(
 
     def scores(rng: np.random.Generator) -> dict[str, Array]:
         nonlocal first, request
-        rows = draw_samples(data, test_rows(data), rng)
+        rows = draw_samples(data, test_rows(data.n), rng)
         curve = kernel.sample_curve(layers, rows, request, rng)
         if must_be_stable:
             check_stability(curve.lr, curve.max_lr or math.inf, discrete=True)

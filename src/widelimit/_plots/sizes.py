@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from widelimit._results.sizes import LearningCurve, WidthCurve
 
 TALLEST_PEAK = 30  # times the loss at the ends, above which the peak leaves the picture
+SOURCES = {
+    "kernel": "measured",
+    "asymptotic": "formula",
+    "asymptotic, kernel": "formula or samples",
+}
 
 
 def _field(curve: WidthCurve | LearningCurve, metric: str) -> str:
@@ -56,6 +61,9 @@ def plot_width_curve(curve: WidthCurve, ax: Axes | None, metric: str) -> Axes:
     ax, widths = style.axes(ax), curve.widths[order]
     values, colour = getattr(curve, field)[order], style.next_colour(ax)
     ax.plot(widths, values, ".-", color=colour, lw=2, label="one network")
+    if field in curve.error_bar:
+        bars = curve.error_bar[field][order]
+        ax.fill_between(widths, values - bars, values + bars, color=colour, alpha=0.2, lw=0)
     limit = curve.limit_loss if metric == "loss" else curve.limit_error
     if metric == "loss":
         ax.plot(widths, curve.bias[order], "--", color=colour, label="bias")
@@ -84,7 +92,10 @@ def plot_learning_curve(curve: LearningCurve, ax: Axes | None, metric: str) -> A
         ax.plot(rows[joined], values[joined], "o", ms=4, color=colour, label="forecast", **hollow)
         ax.axvline(curve.n, color="grey", lw=1, label=f"your {curve.n:,} rows")
     if not beyond.all():
-        ax.plot(rows[~beyond], values[~beyond], "o-", ms=4, color=colour, label="measured")
+        marks = "-" if curve.method == "asymptotic" else "o-"
+        ax.plot(
+            rows[~beyond], values[~beyond], marks, ms=4, color=colour, label=SOURCES[curve.method]
+        )
     low = np.maximum(values - bars, values / 3 if metric == "loss" else 0)
     ax.fill_between(rows, low, values + bars, color=colour, alpha=0.2, lw=0)
     if metric == "loss" and values.min() > 0:

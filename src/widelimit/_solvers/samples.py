@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit._descriptions.described import MAX_TEST_POINTS, Described, held_out_count
+from widelimit._descriptions.described import MAX_TEST_POINTS, Described
 from widelimit._descriptions.layers import Layers
 from widelimit._errors import NotCoveredError, once_each
 from widelimit._runtime.memory import accounting, ledger
@@ -20,13 +20,13 @@ from widelimit._theory.validity import fault
 from widelimit._types import Array
 
 MOST_ROWS = 50_000  # beyond which one sample takes minutes
-FEWEST_TEST_ROWS = 500
+FEWEST_IN_ALL = 768  # training and test rows. It is above dense.EXACT_ERROR_ROWS, which is slow
 # Samples are added until each loss has this standard error. It is relative to the loss, or to this
 # share of its largest value if that is more.
 WANTED_ERROR, FLOOR = 0.02, 0.05
 # There are at least the first count, and at most the second. Below MANY_ROWS, where samples are
 # cheap and differ more, there may be more in proportion, up to the third.
-FEWEST, USUAL, MOST = 4, 10, 40
+FEWEST, USUAL, MOST = 4, 10, 24
 MANY_ROWS = 800
 QUICK = 2e9  # flops, below which the formula is always used, since it has no noise
 # The flops that take as long as one random number, and as one entry of the kernels with its use.
@@ -42,8 +42,8 @@ class Means(NamedTuple):
     error_bar: dict[str, Array]
 
 
-def test_rows(data: Described) -> int:
-    return max(held_out_count(data), FEWEST_TEST_ROWS)
+def test_rows(n: int) -> int:
+    return max(min(n, MAX_TEST_POINTS), FEWEST_IN_ALL - n)
 
 
 def reason_to_sample(
@@ -57,7 +57,7 @@ def reason_to_sample(
         return None
     if cost.bytes > ledger().free:
         return "the formula would not fit in memory"
-    rows = n + max(min(n, MAX_TEST_POINTS), FEWEST_TEST_ROWS)
+    rows = n + test_rows(n)
     each = rows * (DRAW_FLOPS * data.p + 2 * data.p**2 + n * (2 * data.p + ENTRY_FLOPS))
     each += EIGH_FLOPS * n * n * min(n, LANCZOS_ROWS)
     return "they are quicker" if samples * each < cost.flops else None

@@ -19,7 +19,8 @@ FIRST_POINTS, ROUNDS = 60, 14  # the table starts with these, and halves its cel
 LARGEST_SHARE = 1 / 300  # of the rows, that a cell may hold
 ATOM_WIDTH = 1e-4  # relative to its place
 MOST_SPIKES = 20
-EMPTY = 0.02  # a cell with fewer eigenvalues than this is a gap
+EMPTY = 0.02  # eigenvalues, below which a cell counts as empty
+WHOLE = 1e-4  # a count that is this near a whole number lies in a gap
 
 
 class Shape(NamedTuple):
@@ -92,7 +93,7 @@ def spectrum_shape(resolvent: Resolvent) -> Shape:
         return float(np.interp(-count, -above, places))
 
     # The spikes are the few eigenvalues above the last gap.
-    gaps = above[1:][(-np.diff(above) < EMPTY) & (np.abs(above[1:] - above[1:].round()) < EMPTY)]
+    gaps = above[np.abs(above - above.round()) < WHOLE + 1e-11 * n]
     count = round(gaps[gaps < min(MOST_SPIKES, n / 2)].max(initial=0))
     held[above[:-1] < count + EMPTY] = 0
     filled = np.flatnonzero(held > EMPTY)

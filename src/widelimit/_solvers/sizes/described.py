@@ -35,7 +35,7 @@ OWN_SAMPLE = "pass a sample of your own, from data.sample(n_test=2000)"
 def _prefixes(
     layers: Layers, data: Described, n: int, rng: np.random.Generator, backend: Backend
 ) -> Prefixes:
-    rows = draw_samples(data, test_rows(data), rng, n)
+    rows = draw_samples(data, test_rows(n), rng, n)
     if counted_width(layers) < math.inf:
         layers, rows = with_real_units(layers, rows, rng, backend)
     return Prefixes(layers, "ck" if layers.readout_only else "ntk", rows, backend)
@@ -133,7 +133,7 @@ class SampledReadouts:
         self.peak, self.power, self.method = first.peak, first.power, first.method
 
     def _fit(self, rng: np.random.Generator) -> RandomFeatures:
-        rows = draw_samples(self._data, test_rows(self._data), rng)
+        rows = draw_samples(self._data, test_rows(self._data.n), rng)
         kernel = exact_kernel(self._layers, "ck", rows.X, self._backend)
         require_dense_solver(kernel, rows)
         return RandomFeatures(self._layers, kernel, rows, self._ridge)
