@@ -1,4 +1,7 @@
-"""Random networks on random described data, and their curves from samples, in plain NumPy."""
+"""Networks on described data, and their curves from samples, in plain NumPy."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 
@@ -6,6 +9,55 @@ import widelimit as wl
 
 STEPS = [0, 1, 10, 100, 1000, 10000]  # at half of the largest stable rate
 ACTIVATIONS = "relu", "relu", "erf", "tanh", "sin", "cos", "gelu", "linear"
+VERY_WIDE = 10**9
+REFERENCE_STEPS = [0, 3, 10, 30, 100, 300, 1000, 10000]
+
+
+def power_law(n, p, power, noise_var=0.1):
+    variances = np.arange(1.0, p + 1) ** -power
+    return wl.GaussianRegression(n, variances / variances.mean(), np.full(p, p**-0.5), noise_var)
+
+
+def shapes(n, p):
+    """Two classes with no means and equal norms, which differ in where their variance lies."""
+    variances = np.repeat([[1.5, 0.5], [0.5, 1.5]], p // 2, axis=1)
+    return wl.GaussianClasses(n, np.zeros((2, p)), variances)
+
+
+def reference_cases():
+    """By name: a network, its data, the options of `forecast`, and the simulated curves."""
+    net, from_zero = wl.Network, {"subtract_init": True}
+    readout = from_zero | {"kernel": "ck"}
+    cases = {
+        "three-classes": (
+            net("relu", 2, weight_std=1.4, bias_std=0.3),
+            wl.GaussianClasses(400, 2 * np.eye(3, 100), priors=[0.5, 0.3, 0.2]),
+            {"lr": 1e-3},
+        ),
+        "norms": (
+            net("relu", 1, bias_std=0.5),
+            wl.GaussianClasses(300, np.zeros((2, 120)), [1, 1.5]),
+            from_zero | {"lr": 3e-3},
+        ),
+        "shapes": (net("cos", 1), shapes(500, 100), from_zero | {"lr": 3e-3}),
+        "power-law": (
+            net("linear", 1, width=150),
+            power_law(300, 600, 1.2),
+            readout | {"lr": 3e-3},
+        ),
+        "random-features": (
+            net("relu", 1, width=400),
+            wl.GaussianRegression(250, np.linspace(0.3, 1.7, 120), np.full(120, 120**-0.5), 0.2),
+            readout | {"lr": 1e-2},
+        ),
+        "sphere": (
+            net("relu", 1, bias_std=0.5),
+            wl.Sphere(1600, 30, [0, 0.5, 0.5], 0.05),
+            from_zero | {"lr": 1e-3},
+        ),
+    }
+    curves = json.loads((Path(__file__).parent / "data/described_curves.json").read_text())
+    return {name: (*case, curves[name]) for name, case in cases.items()}
 
 
 def _between(rng, low, high):
@@ -51,15 +103,18 @@ def random_case(seed, most_rows=1500):
     # Right at the peak of double descent, a mean over samples never settles.
     width = round(data.n * rng.choice([0.2, 0.5, 2, 5])) if kernel == "ck" else None
     scales = {name: round(float(value), 2) for name, value in scales.items()}
-    net = wl.Network(str(rng.choice(ACTIVATIONS)), int(rng.integers(1, 5)), width=width, **scales)
+    activation, depth = str(rng.choice(ACTIVATIONS)), int(rng.integers(1, 5))
+    widths = width and [VERY_WIDE] * (depth - 1) + [width]
+    net = wl.Network(activation, depth, width=widths, **scales)
     options = {"kernel": str(kernel), "subtract_init": bool(rng.integers(2))}
     return net, data, options | {"ridge": float(rng.choice([0, 0, 0.1]))}
 
 
 def _kernels(net, X, kernel, rng):
     """The CK and the trained kernel. A readout gets real units, behind infinitely wide layers."""
-    if kernel == "ntk":
-        return wl.kernels(net, X)
+    if kernel == "ntk" or net.width is None:
+        pair = wl.kernels(net, X)
+        return pair.ck, getattr(pair, kernel)
     if net.depth == 1:
         weights = rng.normal(0, net.weight_std / X.shape[1] ** 0.5, (X.shape[1], net.width[-1]))
         inputs = X @ weights + rng.normal(0, net.bias_std, net.width[-1])
@@ -96,13 +151,20 @@ def _one_sample(net, data, times, options, test_rows, rng):
     return found
 
 
-def simulated(net, data, lr, options, samples, test_rows):
-    """By name, the mean over the samples at each of the STEPS, and its standard error."""
-    rng, times = np.random.default_rng(12345), lr * np.array(STEPS)
-    found = np.array(
-        [_one_sample(net, data, times, options, test_rows, rng) for _ in range(samples)]
-    )
-    means, errors = found.mean(axis=0).T, found.std(axis=0, ddof=1).T / samples**0.5
-    return dict(
-        zip(["train_loss", "test_loss", "test_error"], zip(means, errors, strict=True), strict=True)
-    )
+def simulated(net, data, times, options, samples, test_rows=1000, error=0.0):
+    """By name, the mean over samples at each time, and its standard error.
+
+    From the sixth sample on, it stops once the test loss has this relative standard `error`.
+    """
+    rng, found = np.random.default_rng(12345), []
+    options = {"kernel": "ntk", "subtract_init": False, "ridge": 0.0} | options
+    while len(found) < samples:
+        found.append(_one_sample(net, data, times, options, test_rows, rng))
+        means, errors = (
+            np.mean(found, axis=0).T,
+            np.std(found, axis=0).T / max(len(found) - 1, 1) ** 0.5,
+        )
+        if len(found) >= 6 and (errors[1] < error * means[1]).all():
+            break
+    names = "train_loss", "test_loss", "test_error"
+    return {name: (means[place], errors[place]) for place, name in enumerate(names)}

@@ -1,6 +1,8 @@
+import importlib
 import os
 import shlex
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import mpmath as mp
@@ -71,6 +73,13 @@ def run(tmp_path, monkeypatch, capsys):
         return printed
 
     return call
+
+
+@pytest.fixture
+def bench_module(monkeypatch):
+    """Imports a module of the benchmarks by its name."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "bench")
+    return importlib.import_module
 
 
 @pytest.fixture

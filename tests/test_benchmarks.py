@@ -1,8 +1,6 @@
 """The benchmark of every call has all the public ones."""
 
-import importlib
 import inspect
-from pathlib import Path
 
 import pytest
 
@@ -12,9 +10,8 @@ from widelimit._cli import main, reproduce
 
 
 @pytest.fixture
-def every_call(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "bench")
-    return importlib.import_module("bench_every_call")
+def every_call(bench_module):
+    return bench_module("bench_every_call")
 
 
 def public_functions(module, prefix=""):
@@ -39,5 +36,6 @@ def test_every_function_with_solvers_is_timed_with_each(every_call):
 
 def test_every_estimator_command_and_figure_is_timed(every_call):
     assert set(every_call.ESTIMATORS) == set(estimators.__all__)
-    assert {*every_call.COMMANDS, "reproduce"} == set(main.COMMANDS)
+    # check-gpu needs a device, and is itself a benchmark.
+    assert {*every_call.COMMANDS, "reproduce", "check-gpu"} == set(main.COMMANDS)
     assert set(every_call.FIGURES) == set(reproduce.FIGURES)

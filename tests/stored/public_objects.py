@@ -15,6 +15,7 @@ NET = wl.Network("relu", 2, weight_std=1.4, bias_std=0.2)
 SINE = wl.Network("sin", 3, centered=True)
 SMALL = wl.MLP("tanh", 1, width=8)
 MIXTURE = wl.GaussianMixture(120, 150, 2)
+SPHERE = wl.Sphere(200, 30, [0, 0.5, 0.5], 0.1)
 GRID = {"depths": (1, 3), "weight_stds": (1.0, 1.5), "bias_stds": (0.2,), "kernels": ("ck",)}
 
 
@@ -100,6 +101,9 @@ OBJECTS = {
     "mlp": lambda: wl.MLP([np.tanh, "silu"], width=7, norm="layer", init="he", dropout=[0.2, 0]),
     "recipe": lambda: recipe("sgd", momentum=0.8, nesterov=True, schedule=np.cos, warmup=2),
     "mixture": lambda: MIXTURE,
+    "classes": lambda: wl.GaussianClasses(90, np.eye(3, 4), [2, [1, 2, 3, 4], np.eye(4) + 1]),
+    "regression": lambda: wl.GaussianRegression(30, np.eye(3) + 1, [1, 0, 2], 0.1),
+    "sphere": lambda: SPHERE,
     "data set": lambda: table(classes=3),
     "data set with named columns": lambda: wl.Dataset(flats()[["floor", "rent"]], list("ab") * 4),
     "data set with gaps": lambda: wl.Dataset.from_frame(flats(), missing="mean").standardized(),
@@ -118,6 +122,8 @@ OBJECTS = {
     "posterior": lambda: wl.posterior(NET, table()),
     "posterior of an mlp": lambda: wl.posterior(SMALL, table(outputs=2), noise=[0.1, 0.2]),
     "spectrum": lambda: wl.spectrum(SINE, MIXTURE),
+    "spectrum on the sphere": lambda: wl.spectrum(NET, SPHERE),
+    "learning curve on the sphere": lambda: wl.learning_curve(NET, SPHERE, [50, 5000]),
     "spectrum on data": lambda: wl.spectrum(NET, table()),
     "coefficients": lambda: wl.coefficients(SINE),
     "kernels": lambda: wl.kernels(NET, table(3).X),

@@ -162,7 +162,7 @@ def learning_curve(
         mean prediction = Θ* (Θ + ridge)⁻¹ y
 
     One Cholesky factor gives that exactly at every n. Beyond `data.n`, the curve's own trend is
-    continued, with an `error_bar`. docs/sizes.md is the guide.
+    mixed with a forecast from the spectrum, with an `error_bar`. docs/sizes.md is the guide.
 
     Args:
         net: As in `kernels`.

@@ -183,7 +183,8 @@ def _describe(
     recipe: Recipe | None,
 ) -> Lines:
     first = results[0].curve
-    wide = ", infinitely wide" if first.method in INFINITELY_WIDE else ""
+    width_counts = args.file is None and getattr(args, "kernel", None) == "ck" and args.width
+    wide = ", infinitely wide" if first.method in INFINITELY_WIDE and not width_counts else ""
     lines = [("" if i else "network", f"{net!r}{wide}") for i, net in enumerate(nets)]
     if recipe:
         how += f"; the loss is PyTorch's {LOSS_LABELS[str(first.loss)]}"

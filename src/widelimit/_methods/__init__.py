@@ -5,7 +5,7 @@ from __future__ import annotations
 from widelimit._descriptions.dataset import Dataset
 from widelimit._descriptions.described import Described
 from widelimit._descriptions.layers import Layers
-from widelimit._errors import InputError, NotCoveredError
+from widelimit._errors import InputError
 from widelimit._methods import asymptotic, equivalent, kernel, linearized, sampled, scale_model
 from widelimit._methods.method import Data, Method, Request
 from widelimit._results.curve import Curve, with_source
@@ -100,7 +100,7 @@ def check_support(method: Method, layers: Layers, data: Data, request: Request) 
             argument="kernel",
         )
     if fault := method.fault(layers, data):
-        raise NotCoveredError(
+        raise InputError(
             named("method", method.name)
             + f" does not hold here, since {fault}. Use "
             + named("method", "auto" if method.infinite_width else scale_model.METHOD.name)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 FIELDS = ("train_loss", "test_loss", "test_error", "ensemble_error", "train_error")
 # A score's contrast is its mean over the test rows, with those of one half counted as negative.
 CONTRASTS = {"test_loss": "loss_contrast", "test_error": "error_contrast"}
+TIE = 1e-9  # losses that differ by less than this share are equal
 INFINITELY_WIDE = "kernel", "equivalent", "asymptotic"  # among the values of `Curve.method`
 
 
@@ -139,10 +140,10 @@ class Curve(_Curves):
 
     @property
     def best_step(self) -> float | None:
-        """The value in `steps` with the lowest test loss, or None without test labels."""
+        """The earliest step with the lowest test loss, up to rounding. None without test labels."""
         if self.test_loss is None:
             return None
-        best: float = self.steps[np.argmin(self.test_loss)].item()
+        best: float = self.steps[self.test_loss <= (1 + TIE) * self.test_loss.min()].min().item()
         return best
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 
 from widelimit._descriptions.described import MAX_TEST_POINTS, Described
 from widelimit._descriptions.layers import Layers
-from widelimit._errors import NotCoveredError, once_each
+from widelimit._errors import InputError, once_each
 from widelimit._runtime.memory import accounting, ledger
 from widelimit._runtime.progress import progress
 from widelimit._runtime.repeats import Tally
@@ -66,7 +66,7 @@ def reason_to_sample(
 def check_affordable(n: int, fault: str, remedy: str) -> None:
     """Refuse to sample very many rows unasked."""
     if n > MOST_ROWS:
-        raise NotCoveredError(
+        raise InputError(
             f"The formula does not hold here, since {fault}. Samples take its place only up to "
             f"{MOST_ROWS:,} rows, and {n:,} would be very slow. Use fewer, or " + remedy + ".",
             argument="data",

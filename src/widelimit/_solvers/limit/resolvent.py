@@ -155,16 +155,22 @@ class Resolvent:
 
         if not self.features.diagonal:
             return 0.0
-        lowest, state = self.far, self._from_afar(-self.far)
+        known = {self.far: self._from_afar(-self.far)}  # the states at points above the bulk
 
         def margin(logarithm: float) -> float:
-            nonlocal lowest, state
-            x = math.exp(logarithm)
-            found = self._follow(-np.array([lowest, x]), state, 2.0**-5)
+            x = min(math.exp(logarithm), self.far)
+            start = min(each for each in known if each >= x)
+            found = self._follow(-np.array([start, x]), known[start], 2.0**-5)
             if len(found) < 2 or (outlier := self._outlier(-x, found[1])) is None:
                 return -1.0
-            if x < lowest:
-                lowest, state = x, found[1]
+            known[x] = found[1]
             return -math.log(max(outlier, 1e-300))  # which is nearly a line in the logarithm
 
-        return math.exp(brentq(margin, math.log(self._scale / 2), math.log(self.far), xtol=1e-8))
+        low, high = math.log(self._scale / 2), math.log(self.far)
+        if margin(high) <= 0:
+            raise no_fixed_point(-self.far)
+        # A point may seem to lie in the bulk only because it was approached from too far away.
+        while margin(high) > 0:
+            top = float(brentq(margin, low, high, xtol=1e-8))
+            high = top - 1e-4
+        return math.exp(top)
