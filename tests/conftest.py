@@ -17,6 +17,7 @@ import widelimit as wl
 from widelimit._cli.main import main
 from widelimit._copies import planner
 from widelimit._runtime.notices import NOTICES
+from widelimit._theory import validity
 
 # CONTRIBUTING.md gives the long run, which sets HYPOTHESIS_EXAMPLES.
 settings.register_profile(
@@ -80,6 +81,18 @@ def bench_module(monkeypatch):
     """Imports a module of the benchmarks by its name."""
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "bench")
     return importlib.import_module
+
+
+@pytest.fixture(scope="module")
+def closed_form_anywhere():
+    """For tests of the closed form's arithmetic, at sizes where it is no good as a forecast."""
+    limits = {"DIMENSION": 0, "ROWS_PER_SQUARE": np.inf, "SNR": np.inf}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in limits.items():
+            patch.setattr(validity, "CLOSED_" + name, value)
+        patch.setattr(validity, "FEWEST_ROWS", 0)
+        patch.setattr(validity, "is_steep", lambda state, p: False)
+        yield
 
 
 @pytest.fixture

@@ -7,7 +7,10 @@ from oracles import FUNCTIONS, assert_near
 import widelimit as wl
 from widelimit.two_layer import risk
 
-pytestmark = pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::widelimit.RegimeWarning"),
+    pytest.mark.usefixtures("closed_form_anywhere"),
+]
 
 
 def spread(low, high):

@@ -11,8 +11,6 @@ X = np.arange(12.0).reshape(6, 2) / 6
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: wl.forecast(NET, wl.GaussianMixture(300, 20, 1)), "p=20"),
-        (lambda: wl.forecast(NET, wl.GaussianMixture(300, 200, 90)), "snr=90"),
         (lambda: wl.forecast(wl.Network("relu", 2, width=400), MIXTURE), "width=400"),
         (lambda: wl.forecast(NET, wl.Dataset(255 * X, X[:, 0])), "standardized"),
     ],

@@ -16,6 +16,7 @@ def peer_network(case):
     return wl.Network(activation, case["depth"], weight_std=case["W_std"], bias_std=case["b_std"])
 
 
+@pytest.mark.usefixtures("closed_form_anywhere")
 @pytest.mark.parametrize("case", reference("deep"))
 def test_coefficients_and_curves(case):
     net = wl.Network(**case["network"])

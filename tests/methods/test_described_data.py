@@ -15,7 +15,7 @@ BEYOND = [
     (RELU, FEW_FEATURES, "ntk", "effective dimensions, and it needs 40"),
     (RELU, wl.Sphere(100, 5, [0, 1]), "ntk", "and it needs 20"),
     (RELU, wl.GaussianMixture(600, 45, 1), "ntk", "600 rows"),
-    (RELU, wl.GaussianClasses(100, np.eye(2, 90), 1, [0.9, 0.1]), "ntk", "a class has 10 rows"),
+    (RELU, wl.GaussianClasses(100, np.eye(2, 90), 1, [0.95, 0.05]), "ntk", "a class has 5 rows"),
     (CUBIC, wl.GaussianMixture(60, 100, 2), "ntk", "steeply"),
     (wl.Network("relu", 3, width=[VERY_WIDE, VERY_WIDE, 40]), REGRESSION, "ck", "activity"),
 ]
@@ -70,6 +70,22 @@ def test_a_mixture_beyond_its_closed_form_takes_the_general_formula():
     assert curve.test_loss == pytest.approx(
         wl.forecast(net, same, [1e6], subtract_init=True).test_loss, rel=1e-6
     )
+
+
+def test_the_linearised_formula_is_refused_beyond_the_closed_form():
+    net = wl.Network("sin", 2, width=500, centered=True)
+    with pytest.raises(wl.InputError, match=r"snr ≤ 0.05·p.*scale_model"):
+        wl.forecast(net, wl.GaussianMixture(200, 200, 15), method="linearized")
+
+
+@pytest.mark.parametrize("data", [wl.GaussianMixture(600, 300, 2), CLASSES], ids=repr)
+def test_the_readout_of_an_activation_that_jumps(data):
+    net, steps = wl.Network(np.sign, 2), [0, 3, 30, 1000]
+    curve = wl.forecast(net, data, steps, kernel="ck")
+    options = {"kernel": "ck", "method": "kernel", "lr": curve.lr}
+    exact = [wl.forecast(net, data, steps, seed=seed, **options).test_loss for seed in range(3)]
+    assert curve.method == "asymptotic"
+    assert curve.test_loss == pytest.approx(np.mean(exact, axis=0), rel=0.05)
 
 
 def test_a_sweep_mixes_the_formula_and_samples():

@@ -109,6 +109,24 @@ def test_discrete_steps_and_a_mean_loss_agree_with_exact_kernels():
     assert scores(found) == pytest.approx(np.mean(list(map(scores, exact)), axis=0), rel=0.05)
 
 
+@pytest.mark.parametrize(("power", "width"), [(2, 50), (3, None)])
+def test_a_linear_network_needs_no_effective_dimensions(power, width, bench_module):
+    cases, options = bench_module("described_cases"), {"kernel": "ck"}
+    net, data = wl.Network("linear", 1, width=width), cases.power_law(100, 200, power)
+    curve = formula(net, data, STEPS[:-1], **options)
+    truth = cases.simulated(net, data, curve.time, options, 40, 200)
+    assert curve.test_loss == pytest.approx(truth["test_loss"][0], rel=0.06)
+
+
+def test_the_error_rate_where_the_kernel_is_nearly_diagonal(bench_module):
+    """The outputs are then tiny, so that any noise too many would decide the class."""
+    net, options = wl.Network("abs", 2, centered=True), {"subtract_init": True}
+    data = wl.GaussianClasses(120, np.zeros((3, 100)), [0.9, 1.3, 1.3])
+    curve = formula(net, data, [10, 1e4], **options)
+    truth = bench_module("described_cases").simulated(net, data, curve.time, options, 20, 400)
+    assert curve.test_error == pytest.approx(truth["test_error"][0], abs=0.02)
+
+
 def test_the_chance_of_the_right_class(rng):
     root, means = rng.normal(size=(4, 4)), np.array([1, 2, 0.5, 3])
     draws = means + rng.normal(size=(10**6, 4)) @ root.T

@@ -9,7 +9,7 @@ import pytest
 import widelimit as wl
 from widelimit._runtime.notices import without_notices
 
-pytestmark = pytest.mark.usefixtures("high_precision")
+pytestmark = pytest.mark.usefixtures("high_precision", "closed_form_anywhere")
 
 TIMES = [1e-3, 1, 1e3, 1e12, np.inf]
 

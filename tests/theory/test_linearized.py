@@ -6,6 +6,8 @@ import widelimit as wl
 from widelimit._backends import CPU
 from widelimit._training.model import Perceptron
 
+pytestmark = pytest.mark.usefixtures("closed_form_anywhere")
+
 
 @pytest.mark.parametrize(
     "activation", [["sin"] * 3, ["relu", "tanh"], ["cos", "erf"], ["linear"] * 2]

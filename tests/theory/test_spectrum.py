@@ -68,7 +68,7 @@ def test_lanczos_on_a_kernel_of_low_rank(rng):
 
 def test_options_for_a_data_set_are_not_ignored_on_a_mixture():
     with pytest.raises(wl.InputError, match="solver is for a Dataset"):
-        wl.spectrum(wl.Network("relu", 1), wl.GaussianMixture(9, 9, 1), solver="dense")
+        wl.spectrum(wl.Network("relu", 1), wl.GaussianMixture(99, 99, 1), solver="dense")
 
 
 def cubic(x):
@@ -136,9 +136,14 @@ def test_the_default_rate_is_stable_where_samples_differ_severalfold(net):
     mixture = wl.GaussianMixture(200, 200, 2)
     lr = wl.forecast(net, mixture, 5).lr
     exact = [2 / exact_eigenvalues(net, mixture, seed=seed)[0] for seed in range(20)]
-    assert lr < sorted(exact)[1] < 10 * lr  # it is meant to fail on one sample in a hundred
+    assert lr < sorted(exact)[1] < 10 * lr
     assert wl.sweep([net], [mixture], 5).lr[0, 0] == pytest.approx(lr, rel=1e-12)
-    assert wl.spectrum(net, mixture).spikes["row"] == pytest.approx(1 / lr)
+
+
+def test_the_longest_row_of_a_steep_kernel_is_a_spike():
+    net, mixture = wl.Network(cubic, 2), wl.GaussianMixture(400, 2000, 2)
+    tops = [exact_eigenvalues(net, mixture, seed=seed)[0] for seed in range(7)]
+    assert wl.spectrum(net, mixture).spikes["row"] == pytest.approx(np.median(tops), rel=0.25)
 
 
 @pytest.mark.parametrize("activation", ["leaky_relu", "erf", "sin", "cos", "softplus", "elu"])

@@ -48,9 +48,13 @@ CURVE_ARRAYS, ERROR_ARRAYS = 6, 3  # that a curve holds, and that error rates ad
 def _trained(net: Net, kernel: str, method: str) -> Layers:
     """Lower the network to layers, of which `kernel` says which are trained.
 
-    The activation must have a derivative, except for the exact CK.
+    The activation must have a derivative, except for the CK of the methods named here.
     """
-    tangent = _checks.choice(kernel, "kernel", KERNELS) == "ntk" or method not in ("auto", "kernel")
+    tangent = _checks.choice(kernel, "kernel", KERNELS) == "ntk" or method not in (
+        "auto",
+        "kernel",
+        "asymptotic",
+    )
     return lower(net, tangent=tangent).trained_by(kernel)
 
 

@@ -20,14 +20,14 @@ from widelimit._results.data_spectrum import DataSpectrum
 from widelimit._results.spectrum import Spectrum
 from widelimit._runtime.memory import accounting
 from widelimit._theory.spectrum import limiting_spectrum
-from widelimit._theory.validity import fault
+from widelimit._theory.validity import closed_form_holds, fault
 from widelimit._wording import named
 
 
 def _by_formula(net: Any, layers: Layers, data: Described, kernel: str) -> Spectrum | None:
     """Return None if a sample should take the formula's place."""
-    has_closed_form = isinstance(net, Network) and not fault(layers, data, data.n, math.inf)
-    if isinstance(data, GaussianMixture) and has_closed_form:
+    holds = closed_form_holds(layers, data) or not fault(layers, data, data.n, math.inf)
+    if holds and isinstance(data, GaussianMixture) and isinstance(net, Network):
         return limiting_spectrum(net, data, kernel)
     from widelimit._solvers.limit.counting import spectrum_shape
     from widelimit._solvers.limit.curve import resolvent_of

@@ -11,11 +11,10 @@ from widelimit._descriptions.mixture import GaussianMixture
 from widelimit._descriptions.sphere import Sphere
 from widelimit._theory import recursion
 from widelimit._theory.coefficients import layer_states
+from widelimit._theory.recursion import is_steep
 
 FEWEST_ROWS = 20  # in each class
-# The least effective dimension d of Gaussian rows, for a kernel that is expanded and for one that
-# is linear, and the least p on the sphere.
-LEAST_DIMENSION, LEAST_IF_LINEAR, LEAST_ON_SPHERE = 40, 6, 20
+LEAST_DIMENSION, LEAST_ON_SPHERE = 40, 20  # the effective dimension d
 ROWS_PER_SQUARE = 0.25  # the most n/d²
 # The most by which the kernel's diagonal may differ between rows, as a relative deviation.
 MOST_UNEVEN = 0.35
@@ -45,8 +44,6 @@ def _states_at(layers: Layers, mean_square: float) -> list[recursion.State]:
 
 
 def _network_fault(layers: Layers, data: Described, width: float) -> str | None:
-    if layers.jumping:
-        return "the activation jumps"
     for mean_square in {min(data.mean_squares), max(data.mean_squares)}:
         *_, before, last = _states_at(layers, mean_square)
         uneven = abs(float(recursion.growth_power(last))) * math.sqrt(2 / data.effective_dimension)
@@ -67,19 +64,20 @@ def _network_fault(layers: Layers, data: Described, width: float) -> str | None:
 
 def fault(layers: Layers, data: Described, n: int, width: float) -> str | None:
     """Return why the formula does not hold for n rows and a readout of this width, or None."""
-    d, linear, on_sphere = data.effective_dimension, _is_linear(layers), isinstance(data, Sphere)
-    least = LEAST_IF_LINEAR if linear else LEAST_ON_SPHERE if on_sphere else LEAST_DIMENSION
-    if d < least:
-        return f"the rows have {d:.3g} effective dimensions, and it needs {least}"
     if n * data.smallest_share < FEWEST_ROWS:
         whose = "there are" if data.classes is None else "a class has"
         return f"{whose} {n * data.smallest_share:.3g} rows, and it needs {FEWEST_ROWS}"
-    if not (linear or on_sphere) and n > ROWS_PER_SQUARE * d * d:
+    if _is_linear(layers):  # its kernel needs no expansion, and its features are truly Gaussian
+        return None
+    d, on_sphere = data.effective_dimension, isinstance(data, Sphere)
+    if d < (least := LEAST_ON_SPHERE if on_sphere else LEAST_DIMENSION):
+        return f"the rows have {d:.3g} effective dimensions, and it needs {least}"
+    if not on_sphere and n > ROWS_PER_SQUARE * d * d:
         return (
             f"there are {n:,} rows, and with {d:.3g} effective dimensions the limit is "
             f"{math.floor(ROWS_PER_SQUARE * d * d):,}"
         )
-    return None if linear else _network_fault(layers, data, width)
+    return _network_fault(layers, data, width)
 
 
 def has_closed_form(data: Described) -> bool:
@@ -96,8 +94,7 @@ def closed_form_holds(layers: Layers, data: Described) -> bool:
     return (
         has_closed_form(data)
         and counted_width(layers) == math.inf
-        and not layers.jumping
-        and not recursion.is_steep(layer_states(layers)[-1], data.p)
+        and not is_steep(layer_states(layers)[-1], data.p)
     )
 
 

@@ -108,23 +108,25 @@ def _norms_and_shapes(
 
 def _with_other_forms(
     many: Blocks, bends: Array, priors: Array, means: Array, of_diagonal: float
-) -> Blocks:
+) -> tuple[Blocks, Blocks | None]:
     """Add the quadratic forms in which the classes do not differ, as one kind of feature.
 
     Their number, about half the effective dimension's square, is such that the kernel's entries
     scatter as they should. `bends` are both kernels' ½k″ in the cosine, and `of_diagonal` is what
-    the rows' unequal norms add to that scatter, for each entry.
+    the rows' unequal norms add to that scatter, for each entry. The second result is the part of
+    the new block that is there for it.
     """
     variances = np.maximum(bends.diagonal(axis1=1, axis2=2), 0)
     cosines = means[:, 1:] / (np.outer(means[:, 0], means[:, 0]) + 1e-300)  # their mean squares
     initial, trained = variances @ priors
     scatter = 2 * priors @ np.square(bends[1] * cosines) @ priors
     if not (trained and scatter):
-        return many
+        return many, None
     count, new = trained**2 / (scatter + of_diagonal), Blocks(*(0 * each[:1] for each in many))
     new.counts[0], new.covariances[0, :, 0, 0] = count, variances[1] / count
     new.initial[0, 0, 0] = min(initial / trained, 1)
-    return Blocks(*map(np.concatenate, zip(many, new, strict=True)))
+    stand_in = new._replace(counts=new.counts * of_diagonal / (scatter + of_diagonal))
+    return Blocks(*map(np.concatenate, zip(many, new, strict=True))), stand_in
 
 
 def _beyond_linear(values: Array, diagonals: Array) -> Array:
@@ -136,7 +138,8 @@ def gaussian_features(layers: Layers, data: Described, n: float) -> Features:
     rows, p = geometry_of(data), float(data.p)
     (means, covariances), count = rows.quadratic_moments(), len(rows.priors)
     squares, deviations = means[:, 0] / p, np.sqrt(covariances[:, 0, 0]) / p
-    nodes = np.maximum(squares[:, None] + deviations[:, None] * NODES, squares[:, None] / 10)
+    # Only for a linear kernel, to which they do not matter, may the nodes have to be drawn in.
+    nodes = squares[:, None] + np.minimum(deviations, squares / 2)[:, None] * NODES
     values, diagonals = kernel_values(layers, nodes.ravel(), COSINES)
     nonlinear = _beyond_linear(values, diagonals).reshape(count, 3)
     reach = -ndtri(np.minimum(math.log(2) / (n * rows.priors), 0.5))  # of the median sample
@@ -155,9 +158,10 @@ def gaussian_features(layers: Layers, data: Described, n: float) -> Features:
     many, dense = (
         (Blocks.empty(count), _joined(linear, dense)) if rows.is_dense else (linear, dense)
     )
+    stand_in = None
     if bends.any():
         of_diagonal = float(rows.priors @ np.square(nonlinear) @ WEIGHTS) / n
-        many = _with_other_forms(many, middles @ BEND, rows.priors, means, of_diagonal)
+        many, stand_in = _with_other_forms(many, middles @ BEND, rows.priors, means, of_diagonal)
     initial = many.variances(many.initial) + dense.variances(dense.initial)
     targets, noise = np.zeros((1, 1)), rows.noise
     if data.classes is not None:
@@ -174,4 +178,5 @@ def gaussian_features(layers: Layers, data: Described, n: float) -> Features:
         what_is_left(diagonals[0], initial),
         noise,
         np.maximum(longest, 0),
+        stand_in,
     )

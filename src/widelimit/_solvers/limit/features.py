@@ -54,6 +54,8 @@ class Features(NamedTuple):
             in the kernel that training follows and in the initial output.
         noise: The variance of the targets that no listed feature can fit.
         longest: By class, what a typical sample's longest row has beyond `rest`.
+        stand_in: The part of `many` that only stands for the scatter of the kernel's diagonal. That
+            slows training as such features would, but adds no noise to a test row's output.
     """
 
     priors: Array
@@ -65,6 +67,7 @@ class Features(NamedTuple):
     initial_rest: Array
     noise: float
     longest: Array
+    stand_in: Blocks | None = None
 
     @property
     def blocks(self) -> tuple[Blocks, Blocks]:

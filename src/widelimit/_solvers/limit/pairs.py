@@ -135,6 +135,9 @@ class Pairs:
         )
         shifts = leverage[:, None] * _both(leverage) * loads[:, :, None] @ varying
         test = varying + shifts + seen * loads[:, :, None] @ whole
+        if features.stand_in:
+            double = _traces(features.stand_in, weights, ridges)[0]
+            test -= double[..., :count] * loads[:, :, None] @ whole
         test_initial, of_units = test[..., -2] + constant[..., -2], np.zeros_like(train[..., :-2])
         train_initial, test = train[..., -2], test[..., :-2]
         shrink = np.ones_like(products)
