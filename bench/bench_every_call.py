@@ -583,7 +583,7 @@ def every_command():
 def every_figure():
     """`reproduce` has no smaller setting, so a quick run shrinks it, and draws two figures."""
     with (
-        mock.patch.dict(deep.SIZES, sized({}, {False: (20, 400, 30)})),
+        mock.patch.dict(deep.SIZES, sized({}, {False: (40, 500, 30)})),
         mock.patch.dict(two_layer.SIZES, sized({}, {False: two_layer.Sizes(40, 2, 20, 2, (4,))})),
     ):
         for name in _chosen(FIGURES if _listed("CALLS") else sized(FIGURES, ("du-1a", "ba-1"))):

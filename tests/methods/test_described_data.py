@@ -74,7 +74,7 @@ def test_a_mixture_beyond_its_closed_form_takes_the_general_formula():
 
 def test_the_linearised_formula_is_refused_beyond_the_closed_form():
     net = wl.Network("sin", 2, width=500, centered=True)
-    with pytest.raises(wl.InputError, match=r"snr ≤ 0.05·p.*scale_model"):
+    with pytest.raises(wl.InputError, match=r"snr ≤ 0.07·p.*scale_model"):
         wl.forecast(net, wl.GaussianMixture(200, 200, 15), method="linearized")
 
 

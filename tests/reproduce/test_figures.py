@@ -8,7 +8,7 @@ from widelimit._reproduce import deep, two_layer
 
 
 def test_reproduce_draws_everything_and_resumes(run, monkeypatch):
-    monkeypatch.setitem(deep.SIZES, False, (20, 400, 30))
+    monkeypatch.setitem(deep.SIZES, False, (40, 500, 30))
     monkeypatch.setitem(two_layer.SIZES, False, two_layer.Sizes(40, 2, 20, 2, (4,)))
     simulate, calls = two_layer.simulate, []
 
@@ -48,5 +48,5 @@ def test_the_vanishing_paths_stay_in_the_linear_regime(run, monkeypatch):
 
 
 def test_the_cosine_network_that_is_meant_not_to_learn_draws_no_warning(run, monkeypatch):
-    monkeypatch.setitem(deep.SIZES, False, (160, 150, 30))
+    monkeypatch.setitem(deep.SIZES, False, (160, 500, 30))
     assert "biases" not in run("reproduce du-1a --out figures").err

@@ -87,7 +87,7 @@ def growth_in_a_thousand_calls():
     def after(count):
         for i in range(count):
             net = wl.Network(["relu", "tanh"], width=200, weight_std=1 + i / 1e4)
-            wl.forecast(net, wl.GaussianMixture(20, 200, 1), 500)
+            wl.forecast(net, wl.GaussianMixture(40, 200, 1), 500)
             wl.forecast(net, data, 3, solver=SOLVERS[i % 2])
             wl.Activation(np.tanh, lambda x: np.cosh(x) ** -2, kinks=[0]).hermite(5)
         gc.collect()

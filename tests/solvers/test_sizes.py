@@ -252,7 +252,7 @@ def test_refusals_that_both_share(function, rng):
     for given, options, message in (
         ((data.subset(49),), {}, "fewer than 50"),
         ((data.without_test_rows(),), {}, "no test labels"),
-        ((wl.GaussianMixture(99, 9, 1),), {}, "mixture.sample"),
+        ((data.X,), {}, "must be a Dataset"),
         ((data, [10, 0]), {}, "whole number of at least 1"),
         ((data,), {"ridge": -1}, "unless 'auto'"),
     ):

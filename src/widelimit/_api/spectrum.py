@@ -34,7 +34,7 @@ def _by_formula(net: Any, layers: Layers, data: Described, kernel: str) -> Spect
     from widelimit._solvers.samples import check_affordable, reason_to_sample
 
     if reason := reason_to_sample(layers, data, data.n, math.inf, samples=1):
-        check_affordable(data.n, reason, "pass a sample of your own, from data.sample()")
+        check_affordable(data, data.n, reason, "pass a sample of your own, from data.sample()")
         return None
     with accounting():
         found = spectrum_shape(resolvent_of(layers, data))

@@ -57,7 +57,7 @@ def _curve(layers: Layers, data: Described, request: Request) -> Curve:
     from widelimit._solvers.samples import check_affordable
 
     if fault := asymptotic.fault(layers, data):
-        check_affordable(data.n, fault, "for a single sample " + named("method", "kernel"))
+        check_affordable(data, data.n, fault, "for a single sample " + named("method", "kernel"))
     if request.descent.lr is not None:
         return _mean_curve(layers, data, request)
     # Under a steep kernel the default rate may be too high for a later sample, and is then halved.

@@ -19,7 +19,7 @@ from widelimit._solvers.limit.cost import formula_cost
 from widelimit._theory.validity import fault
 from widelimit._types import Array
 
-MOST_ROWS = 50_000  # beyond which one sample takes minutes
+MOST_ROWS, MOST_VALUES = 50_000, 10**8  # beyond which one sample takes minutes
 FEWEST_IN_ALL = 768  # training and test rows. It is above dense.EXACT_ERROR_ROWS, which is slow
 # Samples are added until each loss has this standard error. It is relative to the loss, or to this
 # share of its largest value if that is more.
@@ -57,18 +57,19 @@ def reason_to_sample(
         return None
     if cost.bytes > ledger().free:
         return "the formula would not fit in memory"
-    rows = n + test_rows(n)
-    each = rows * (DRAW_FLOPS * data.p + 2 * data.p**2 + n * (2 * data.p + ENTRY_FLOPS))
+    each_row = data.p * (DRAW_FLOPS + 2 * data.p * cost.has_matrices)
+    each = (n + test_rows(n)) * (each_row + n * (2 * data.p + ENTRY_FLOPS))
     each += EIGH_FLOPS * n * n * min(n, LANCZOS_ROWS)
     return "they are quicker" if samples * each < cost.flops else None
 
 
-def check_affordable(n: int, fault: str, remedy: str) -> None:
+def check_affordable(data: Described, n: int, fault: str, remedy: str) -> None:
     """Refuse to sample very many rows unasked."""
-    if n > MOST_ROWS:
+    if n > MOST_ROWS or (n + test_rows(n)) * data.p > MOST_VALUES:
         raise InputError(
             f"The formula does not hold here, since {fault}. Samples take its place only up to "
-            f"{MOST_ROWS:,} rows, and {n:,} would be very slow. Use fewer, or " + remedy + ".",
+            f"{MOST_ROWS:,} rows and {MOST_VALUES:,} values, with their test rows. {n:,} rows of "
+            f"{data.p:,} features would be very slow. Use fewer, or " + remedy + ".",
             argument="data",
         )
 

@@ -21,7 +21,7 @@ MOST_UNEVEN = 0.35
 # The most of a random unit's input that all the rows may share, as a share of its variance.
 MOST_SHARED = 0.21
 # The mixture's closed form has fewer terms. It needs this d, and at most this n/d² and snr/p.
-CLOSED_DIMENSION, CLOSED_ROWS_PER_SQUARE, CLOSED_SNR = 80, 0.05, 0.05
+CLOSED_DIMENSION, CLOSED_ROWS_PER_SQUARE, CLOSED_SNR = 80, 0.05, 0.07
 
 
 def counted_width(layers: Layers) -> float:

@@ -19,6 +19,7 @@ class Cost(NamedTuple):
 
     bytes: float
     flops: float
+    has_matrices: bool = False
 
 
 def formula_cost(data: Described) -> Cost:
@@ -31,4 +32,8 @@ def formula_cost(data: Described) -> Cost:
     entries = count * (directions * copies**2 + dense**2)
     flops = 8.0 * NEWTON_STEPS * (count + 6) * dense**3
     flops += RIDGES * entries * (20 * RIDGES * (count + 2) + 20_000) + 2e4 * RIDGES**2 * count**3
-    return Cost(pair_bytes(entries, count, data.outputs, RIDGES), flops)
+    return Cost(
+        pair_bytes(entries, count, data.outputs, RIDGES),
+        flops,
+        any(each.ndim == 2 for each in data.covariances),
+    )

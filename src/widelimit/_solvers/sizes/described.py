@@ -86,7 +86,7 @@ def described_by_rows(
     sampled = np.array([reason is not None for reason in reasons])
     for size, reason in zip(rows.tolist(), reasons, strict=True):
         if reason:
-            check_affordable(size, reason, OWN_SAMPLE)
+            check_affordable(data, size, reason, OWN_SAMPLE)
     ridge = chosen_ridge(layers, data, seed, backend) if ridge is None else ridge
 
     def by_formula(size: int) -> Array:
@@ -159,6 +159,6 @@ class SampledReadouts:
 
 def described_readouts(layers: Layers, data: Described, ridge: float, backend: Backend) -> Readouts:
     if reason := reason_to_sample(layers, data, data.n, width=data.n):
-        check_affordable(data.n, reason, OWN_SAMPLE)
+        check_affordable(data, data.n, reason, OWN_SAMPLE)
         return SampledReadouts(layers, data, ridge, backend)
     return LimitReadouts(features_of(layers, data, data.n), data.n, ridge)
