@@ -41,6 +41,7 @@ nav:
       - sizes.md
       - kernels.md
       - theory.md
+      - described.md
       - papers.md
   - Look up:
       - api.md

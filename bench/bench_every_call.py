@@ -52,6 +52,7 @@ class Call(NamedTuple):
         answer: From our result, the array that `plain` gives, or a tuple of them.
         tolerance: For those, as a share of the largest value. None if they are not one quantity.
         solver_tolerance: For the first of those between solvers, if `ours` takes a `solver`.
+        of_solvers: From the input and our result, what to compare between solvers instead.
         order: The power of the rows that the method's time grows by. None if it takes no rows.
         most_rows, plain_rows: The largest size of ours, and of the plain way.
         prepare: Makes the input, and is not timed.
@@ -62,6 +63,7 @@ class Call(NamedTuple):
     answer: Callable = lambda found: found
     tolerance: float | tuple | None = 1e-6
     solver_tolerance: float | None = None
+    of_solvers: Callable | None = None
     order: int | None = None
     most_rows: float = math.inf
     plain_rows: int = 2000
@@ -188,7 +190,7 @@ FUNCTIONS = {
     ),
     "posterior": Call(
         functools.partial(wl.posterior, NET),
-        lambda data, _: plain.posterior(NET, data),
+        functools.partial(plain.posterior, NET),
         attrgetter("mean", "std"),
         0.01,
         solver_tolerance=0.1,  # Lanczos estimates the noise
@@ -358,6 +360,7 @@ def _estimator(name):
         attrgetter("outputs"),
         1e-4,
         solver_tolerance=0.2,  # each solver has its own way to choose the ridge
+        of_solvers=lambda data, found: np.square(found.outputs - data.y_test).mean(),
         order=2,
         data=("images" if classes else "table",),
     )
@@ -520,7 +523,8 @@ def _against_solvers(what, call, given, n, took, found):
         times[solver], other = (
             (took, found) if solver == used else timed(call.ours, given, solver=solver)
         )
-        check(*(_parts(call.answer(each))[0] for each in (other, found)), call.solver_tolerance)
+        compared = call.of_solvers or (lambda _, each: _parts(call.answer(each))[0])
+        check(compared(given, other), compared(given, found), call.solver_tolerance)
     best = min(times, key=times.get)
     return ratio(f"{what}: default / the best solver ({best})", took, times[best], "<= 1.5")
 

@@ -168,21 +168,26 @@ def spectrum(net, data):
     return values[::-1], np.square(labels).sum(axis=1)[::-1] / np.square(labels).sum()
 
 
-def posterior(net, data):
-    """The mean and deviation at the test rows, with each output's likeliest scale and noise."""
+def posterior(net, data, found):
+    """The mean and deviation at the test rows, after a search for each output's noise and scale.
+
+    So that the answers can be compared, they are at our choice, which must be about as likely.
+    """
     K, centre = kernel(net, _all_rows(data), "ck"), data.y.mean(axis=0)
     values, _, labels, test = _modes(K, data.y - centre)
 
-    def fitted(label):
+    def fitted(label, ratio, scale):
         def cost(log_ratio):
             total = values + math.exp(log_ratio)
-            return math.log(np.mean(label**2 / total)) + np.log(total).mean()
+            return (math.log(np.mean(label**2 / total)) + np.log(total).mean()) * data.n / 2
 
-        total = values + math.exp(optimize.minimize_scalar(cost, bounds=(-20, 5)).x)
-        left = np.diag(K)[data.n :] - test**2 @ (1 / total)
-        return test @ (label / total), np.sqrt(np.mean(label**2 / total) * left)
+        lost = cost(math.log(ratio)) - optimize.minimize_scalar(cost, bounds=(-20, 5)).fun
+        assert lost < 1, f"the chosen noise is less likely than the best, by {lost:.2g}"
+        left = np.diag(K)[data.n :] - test**2 @ (1 / (values + ratio))
+        return test @ (label / (values + ratio)), np.sqrt(scale * left)
 
-    mean, std = np.stack([fitted(label) for label in labels.T], axis=-1)
+    chosen = np.atleast_1d(found.noise / found.scale, found.scale)
+    mean, std = np.stack(list(map(fitted, labels.T, *chosen)), axis=-1)
     return (mean + centre).reshape(data.y_test.shape), std.reshape(data.y_test.shape)
 
 

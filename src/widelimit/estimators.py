@@ -318,14 +318,14 @@ class NTKRegressor(_Regressor, _GivenNetwork):
         kernel: "ntk" to train every layer, or "ck" to train the readout alone.
         time: lr × steps of gradient flow on the summed loss.
         ridge: A number, or "auto" for the one with the least leave-one-out error at infinite time.
-            A row is left out with all its repeats. With Lanczos, the ridge is judged on one
-            held-out set: a fifth of the rows, up to 2,000.
+            A row is left out with all its repeats. Above 1,500 rows, the ridge is judged on up to
+            2,000 of them, unless `solver` is "dense".
         standardize: Centre and scale the features, unless they are standardised already.
         fit_intercept: Train the network on standardised targets, so that predictions and their
             deviations follow the targets' origin and unit. Otherwise it gets them as they are.
         backend: As in `config`.
-        solver: "dense", which takes O(n³) time and six n × n matrices; "lanczos", on tiles of the
-            kernel; or "auto" for the first wherever it fits in the memory budget.
+        solver: "dense", which takes O(n³) time and up to six n × n matrices; "lanczos", on tiles
+            of the kernel; or "auto" for the quickest that fits in the memory budget.
 
     Attributes:
         ridge_, solver_: The ridge and the solver used.

@@ -109,7 +109,7 @@ def forecast(
         ridge: Add (ridge/2)‖θ − θ₀‖² to the loss that is descended.
         subtract_init: Train f − f₀, which starts at zero.
         solver: "dense", "lanczos" or "auto", for the methods "kernel" and "equivalent".
-        rtol: The accuracy wanted: by default 1e-10 of each value for a mixture's closed form, 1e-7
+        rtol: The accuracy wanted: by default 1e-10 of each value for a mixture's closed form, 1e-6
             of the initial loss for the rest of "asymptotic" and 1e-8 for "linearized", 1e-5 of the
             curve's largest value for Lanczos, and a standard error of 0.025 for "scale_model".
             Halving that takes about four times as long.

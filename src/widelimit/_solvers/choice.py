@@ -23,7 +23,8 @@ from widelimit._wording import named
 ALWAYS_DENSE = 1000  # training rows, up to which any dense solver takes well under a second
 PATIENCE = 0.6  # the share of a dense solver's time after which Lanczos hands over to it
 EIGH_FLOPS = 10  # times n³, with allowance for the part that is bound by memory
-CURVE_BLOCKS = 25  # that Lanczos usually needs for a curve
+WITH_INITIAL_OUTPUT = 2  # times the dense solver's work without it
+CURVE_BLOCKS, PROBE_BLOCKS = 25, 20  # that Lanczos usually needs, for the labels and the probes
 
 Result = TypeVar("Result")
 
@@ -107,13 +108,13 @@ def _solve(
     if solver == "auto" and settings().client is not None:
         log.info("Lanczos solver on %d rows, since only it can use the Dask cluster", problem.n)
         return by_lanczos(False)
-    block = problem.outputs + (1 if problem.descent.subtract_init else PROBES + DEFLATED)
+    way = by_eigenvectors(problem.n, by_dense, problem.m, problem.outputs)
+    usual = lanczos_flops(problem.n, problem.outputs + 1, CURVE_BLOCKS)
+    if not problem.descent.subtract_init:
+        way = way._replace(flops=WITH_INITIAL_OUTPUT * way.flops)
+        usual += lanczos_flops(problem.n, PROBES + DEFLATED, PROBE_BLOCKS, itemsize=4)
     return cheapest(
-        problem.ntk,
-        solver,
-        [by_eigenvectors(problem.n, by_dense, problem.m, problem.outputs)],
-        lambda patience: by_lanczos(patience < math.inf),
-        lanczos_flops(problem.n, block, CURVE_BLOCKS),
+        problem.ntk, solver, [way], lambda patience: by_lanczos(patience < math.inf), usual
     )
 
 

@@ -173,7 +173,7 @@ class Iteration:
         self._pairs: deque[RitzPairs] = deque(maxlen=2)
         self._modes: deque[Modes] = deque(maxlen=2)
         self._cross_basis: CrossTimesBasis | None = None
-        self._error = math.inf
+        self._error = self._earlier_error = math.inf
 
     def modes(self, monitored: MonitoredLoss) -> Modes:
         """Grow the space until the `monitored` loss has converged, and return its modes."""
@@ -260,11 +260,16 @@ class Iteration:
         """Whether the error has missed a milestone. Before ten blocks, only the last counts."""
         share, early = self.space.dimension / self._problem.n, self.space.iterations < 10
         milestones = MILESTONES[-1:] if early else MILESTONES
-        return any(share >= reached and self._error > most for reached, most in milestones)
+        # An error that falls quickly is judged by where it will be two checks later.
+        error = self._error
+        if error < self._earlier_error < math.inf:
+            error *= (error / self._earlier_error) ** 2
+        return any(share >= reached and error > most for reached, most in milestones)
 
     def settled(self, krylov: Subspace, pairs: RitzPairs) -> bool:
         self._pairs.append(pairs)
         self._modes.append(self._modes_of(pairs))
+        self._earlier_error = self._error
         if clock := self._monitored.clock:
             self._modes[-1].require_resolved(clock)
         if isinstance(krylov, Davidson) and krylov.is_stuck:

@@ -10,7 +10,7 @@ from widelimit._solvers.limit.geometry import direction_count
 from widelimit._solvers.limit.pairs import pair_bytes
 
 RIDGES = 40  # on a usual contour
-NEWTON_STEPS = 250  # that a usual curve takes
+NEWTON_STEPS = 200  # that a usual curve takes
 SAME_NORM = 1.02  # classes whose mean squares are within this factor share one copy of x
 
 
@@ -33,7 +33,7 @@ def formula_cost(data: Described) -> Cost:
     flops = 8.0 * NEWTON_STEPS * (count + 6) * dense**3
     flops += RIDGES * entries * (20 * RIDGES * (count + 2) + 20_000) + 2e4 * RIDGES**2 * count**3
     return Cost(
-        pair_bytes(entries, count, data.outputs, RIDGES),
+        pair_bytes(count * dense**2, count, data.outputs, RIDGES),
         flops,
         any(each.ndim == 2 for each in data.covariances),
     )

@@ -23,7 +23,7 @@ from widelimit._solvers.modes import slices
 from widelimit._theory.validity import counted_width
 from widelimit._types import Array
 
-DEFAULT_RTOL, BEST_RTOL = 1e-7, 1e-12  # of the initial loss
+DEFAULT_RTOL, BEST_RTOL = 1e-6, 1e-12  # of the initial loss
 BEYOND_ALL = 1e12  # times `Resolvent.far`: a ridge at which nothing is learnt
 RIDGE_TIMES = 40  # over the ridge: the time by which training has ended
 

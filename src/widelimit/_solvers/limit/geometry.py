@@ -83,16 +83,13 @@ def _grouped(
     sizes = np.bincount(groups)
     shared = np.array([np.bincount(groups, own) for own in variances]) / sizes
     held = np.flatnonzero(means.any(axis=0))
-    held = held[np.argsort(groups[held], kind="stable")]
     # Within a group the space can be turned, so that the means take up at most one axis each.
+    crowded = np.bincount(groups[held], minlength=len(sizes)) > count
+    alone, held = held[~crowded[groups[held]]], held[crowded[groups[held]]]
+    held = held[np.argsort(groups[held], kind="stable")]
     parts = np.split(held, np.flatnonzero(np.diff(groups[held])) + 1) if len(held) else []
-    turned = [
-        means[:, part] if len(part) <= count else np.linalg.qr(means[:, part].T)[1].T
-        for part in parts
-    ]
-    owners = np.repeat(
-        [groups[part[0]] for part in parts], [each.shape[1] for each in turned]
-    ).astype(int)
+    turned = [means[:, alone], *(np.linalg.qr(means[:, part].T)[1].T for part in parts)]
+    owners = np.append(groups[alone], np.repeat(np.flatnonzero(crowded), count))
     left = sizes - np.bincount(owners, minlength=len(sizes))
     plain = np.flatnonzero(left)
     # A regression has no means, so its powers all lie in the plain directions.

@@ -6,17 +6,22 @@ ridge also takes the conjugates of the first.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from widelimit._runtime.config import thread_count
 from widelimit._runtime.memory import ledger
-from widelimit._solvers.limit.features import Blocks
+from widelimit._runtime.threads import map_in_threads
+from widelimit._solvers.limit.features import Blocks, Features
 from widelimit._solvers.limit.resolvent import Points, Resolvent, inverses
 from widelimit._types import Array
 
 DIAGONAL = "Give diagonal covariances, or fewer classes"
+ENTRIES_AT_ONCE, FEWEST_BLOCKS = 512, 32  # of the small blocks' covariances
+MOST_THREADS = 4
 
 
 class Moments(NamedTuple):
@@ -40,8 +45,9 @@ class Moments(NamedTuple):
 
 
 def pair_bytes(entries: float, count: int, k: int, ridges: int) -> float:
-    """For `count` classes and k outputs, whose features' covariances have this many `entries`."""
-    of_blocks = entries * (1 + 2 / count)
+    """For `count` classes and k outputs, whose dense block has this many `entries`."""
+    at_once = MOST_THREADS * max(ENTRIES_AT_ONCE, 4 * FEWEST_BLOCKS * count)
+    of_blocks = (entries + at_once) * (1 + 2 / count)
     return 16 * (5 * ridges * of_blocks + 2 * ridges**2 * count * (3 * count**2 + 6 * k * k + 30))
 
 
@@ -49,42 +55,60 @@ def _both(values: Array) -> Array:
     return np.concatenate([values, values.conj()])
 
 
-def _products(left: Array, right: Array) -> Array:
-    """left @ rightᵀ over the last axis, as (i, j, …, …), where j also takes the conjugates."""
-    (n, *own, size), other = left.shape, right.shape[1:-1]
-    flat = right.reshape(-1, size)
-    # Real products give both halves, in half the arithmetic of two complex ones.
-    rows = np.concatenate([left.real, left.imag]).reshape(-1, size)
-    parts = (rows @ np.concatenate([flat.real, flat.imag]).T).reshape(
-        2, n, -1, 2, n, math.prod(other)
-    )
-    (rr, ri), (ir, ii) = parts.transpose(0, 3, 1, 4, 2, 5)
-    both = np.concatenate([rr - ii + 1j * (ir + ri), rr + ii + 1j * (ir - ri)], axis=1)
-    return both.reshape(n, 2 * n, *own, *other)
+def _real_products(left: Array, right: Array) -> Array:
+    """left @ rightᵀ over the last axis, for the real and then the imaginary part of each."""
+    rows, columns = (np.concatenate([each.real, each.imag]) for each in (left, right))
+    return np.tensordot(rows, columns, (-1, -1))
+
+
+def _paired(products: Array) -> Array:
+    """Turn `_real_products` of shape (2i, a, 2j, …) into complex ones, as (i, j, a, …).
+
+    They give the conjugates too, in half the arithmetic of two complex products.
+    """
+    n, both = len(products) // 2, products.swapaxes(1, 2)
+    rr, ri, ir, ii = both[:n, :n], both[:n, n:], both[n:, :n], both[n:, n:]
+    return np.concatenate([rr - ii + 1j * (ir + ri), rr + ii + 1j * (ir - ri)], axis=1)
 
 
 def _traces(blocks: Blocks, weights: Array, ridges: Array) -> list[Array]:
     """Sums over the blocks, in which S stands for each Vₐ, and then the two kinds of weights.
 
     Returns:
-        tr VₐQᵢSQⱼ; tr VₐQᵢ·teacher; the means' MQᵢMᵀ; and MQᵢSQⱼMᵀ as (i, j, row, S, column).
+        tr VₐQᵢSQⱼ; tr VₐQᵢ·teacher; the means' MQᵢMᵀ; and MQᵢSQⱼMᵀ. The first and the last are
+        `_real_products`, with S before the last one's column.
     """
-    inverse, count = inverses(blocks, weights, ridges), weights.shape[1]
-    spreads = np.concatenate([blocks.covariances, np.stack(blocks[3:], axis=1)], axis=1).swapaxes(
-        0, 1
-    )
+    inverse, (n, count) = inverses(blocks, weights, ridges), weights.shape
+    of_weights = np.stack([blocks.initial, blocks.teacher])
+    spreads = np.concatenate([blocks.covariances.swapaxes(0, 1), of_weights])
     times = np.multiply if inverse.shape[-1] == 1 else np.matmul
-    products, n = times(spreads, inverse[:, None]), len(ridges)
+    products = times(spreads, inverse[:, None])
     weighted = products[:, :count].swapaxes(-1, -2) * blocks.counts[:, None, None]
-    double = _products(weighted.reshape(n, count, -1), products.reshape(n, count + 2, -1))
-    of_teacher = weighted.reshape(n, count, -1) @ blocks.teacher.ravel()
+    weighted = weighted.reshape(n, count, -1)
+    double = _real_products(weighted, products.reshape(n, count + 2, -1))
     held = np.flatnonzero(blocks.means.any(axis=(1, 2))) if blocks.means.any() else [0]
     means = blocks.means[held]
     solved = times(means, inverse[:, held])
     spread = times(solved[:, None], spreads[: count + 1, held]).swapaxes(2, 3)
     solved = solved.swapaxes(1, 2).reshape(n, count, -1)
     gram = solved @ means.swapaxes(0, 1).reshape(count, -1).T
-    return [double, of_teacher, gram, _products(solved, spread.reshape(n, count + 1, count, -1))]
+    through = _real_products(solved, spread.reshape(n, count + 1, count, -1))
+    return [double, weighted @ blocks.teacher.ravel(), gram, through]
+
+
+def _summed_traces(features: Features, weights: Array, ridges: Array) -> list[Array]:
+    """The small blocks are taken a few at a time, which keeps their products in the cache."""
+    sums, many = _traces(features.dense, weights, ridges), features.many
+    size = max(ENTRIES_AT_ONCE // many.covariances[0].size, FEWEST_BLOCKS)
+    parts = [
+        Blocks(*(each[start : start + size] for each in many))
+        for start in range(0, len(many.counts), size)
+    ]
+    of_part = functools.partial(_traces, weights=weights, ridges=ridges)
+    for found in map_in_threads(of_part, parts, min(thread_count(), len(parts), MOST_THREADS)):
+        for place, own in enumerate(found):
+            sums[place] += own
+    return [_paired(sums[0]), sums[1], sums[2], _paired(sums[3])]
 
 
 class Pairs:
@@ -93,11 +117,10 @@ class Pairs:
     def __init__(self, resolvent: Resolvent, points: Points) -> None:
         features, (_, omegas, ridges) = resolvent.features, points
         (count, k), self._features = features.targets.shape, features
-        entries = sum(each.covariances.size for each in features.blocks)
+        entries = features.dense.covariances.size
         ledger().require(pair_bytes(entries, count, k, len(ridges)), "The formula", DIAGONAL)
         weights, products = resolvent.rows * omegas, np.multiply.outer(ridges, _both(ridges))
-        sums = zip(*(_traces(each, weights, ridges) for each in features.blocks), strict=True)
-        double, of_teacher, gram, through = (one + other for one, other in sums)
+        double, of_teacher, gram, through = _summed_traces(features, weights, ridges)
         of_classes = through[..., :count, :].swapaxes(2, 3)
         # What is left of the classes' mean targets, and the dual weights that fit the rest.
         unfitted = np.linalg.inv(np.eye(count) + gram * weights[:, None])
@@ -125,7 +148,7 @@ class Pairs:
         # Each training row's error adds noise to the weights, and so to every row's error.
         loads = weights[:, None] * _both(omegas)
         coupling = double[..., :count] * loads[:, :, None]
-        varying = np.linalg.solve(np.eye(count) - coupling, varying + coupling @ constant)
+        varying = np.linalg.inv(np.eye(count) - coupling) @ (varying + coupling @ constant)
         whole = constant + varying
         train = (loads[:, :, None] @ whole)[:, :, 0]
         # It also moves the mean output of a class, from one sample to the next.
@@ -135,9 +158,11 @@ class Pairs:
         )
         shifts = leverage[:, None] * _both(leverage) * loads[:, :, None] @ varying
         test = varying + shifts + seen * loads[:, :, None] @ whole
-        if features.stand_in:
-            double = _traces(features.stand_in, weights, ridges)[0]
-            test -= double[..., :count] * loads[:, :, None] @ whole
+        if stand_in := features.stand_in:
+            own = stand_in.covariances[0, :, 0, 0]
+            inverse = 1 / (weights @ own + ridges)
+            noise = np.outer(stand_in.counts * inverse, _both(inverse))[..., None] * loads * own
+            test -= own[:, None] * (noise[:, :, None] @ whole)
         test_initial, of_units = test[..., -2] + constant[..., -2], np.zeros_like(train[..., :-2])
         train_initial, test = train[..., -2], test[..., :-2]
         shrink = np.ones_like(products)
