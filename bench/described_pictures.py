@@ -23,14 +23,14 @@ def axes(title, **settings):
 def activations():
     data = shapes(1000, 100)
     title = "Classes that differ only in covariance. Lines are the formula, and dots simulations"
-    ax = axes(title, xlabel="time, as lr × steps", ylabel="test error rate")
-    times, marked = np.geomspace(0.01, 100, 100), np.geomspace(0.01, 100, 9)
+    ax = axes(title, xlabel="time, as lr × steps", ylabel="test loss")
+    times, marked = np.geomspace(0.01, 1000, 100), np.geomspace(0.01, 1000, 11)
     for name in "tanh", "relu", "abs", "cos":
         net = wl.Network(name, 1)
         curve = wl.forecast(net, data, times / 1e-3, lr=1e-3, **FROM_ZERO)
-        (line,) = ax.plot(times, curve.test_error, label=name)
-        errors = simulated(net, data, marked, FROM_ZERO, 6)["test_error"][0]
-        ax.plot(marked, errors, "o", color=line.get_color(), ms=4)
+        (line,) = ax.plot(times, curve.test_loss, label=name)
+        losses = simulated(net, data, marked, FROM_ZERO, 6)["test_loss"][0]
+        ax.plot(marked, losses, "o", color=line.get_color(), ms=4)
     ax.legend(frameon=False)
     return ax
 
@@ -76,7 +76,7 @@ def staircase():
         (line,) = ax.plot(curve.rows, curve.test_loss, label=f"p = {p:,}")
         for n in 40, 200, 1000, 4000:
             data, options = wl.Sphere(n, p, powers), FROM_ZERO | {"ridge": ridge}
-            loss = simulated(net, data, [1e9], options, 12, 2000, 0.02)["test_loss"][0]
+            loss = simulated(net, data, [1e9], options, 20 if n > 2000 else 60, 3000, 0.01)["test_loss"][0]
             ax.plot(n, loss, "o", color=line.get_color(), ms=4)
     ax.legend(frameon=False)
     return ax

@@ -138,7 +138,7 @@ def answers(curve: Curve, rows: float | None) -> dict[str, str]:
         step = _fitted_step(curve)
         found["fitted by"] = "not yet" if step is None else _step(step)
     if curve.test_loss is not None:
-        best = int(np.argmin(curve.test_loss))
+        best = int(np.argmax(curve.steps == curve.best_step))
         found[f"best {_unit(curve)}"] = str(best) if curve.loss else _step(curve.steps[best])
         choice = best_choice([curve])
         found["test loss"] = str(choice.score("test_loss", rows))
