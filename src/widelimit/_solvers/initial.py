@@ -18,6 +18,7 @@ from widelimit._types import Array, DeviceArray
 from widelimit._wording import MEMORY
 
 PROBES = 32  # the usual number of random draws
+MANY_ROWS = 10_000  # from which half as many do, since each draw averages over so many rows
 DEFLATED = 8  # the usual number of leading directions that are treated exactly
 # The relative error of √CK times the noise. The variances that the draws give are far more accurate
 # than this.
@@ -88,6 +89,7 @@ def draw_initial_outputs(
     The exact columns are a randomised Nyström approximation of the CK.
     """
     backend, rows, probes = ck.backend, len(ck), PROBES * effort
+    probes //= 2 if rows >= MANY_ROWS else 1
     budget = KrylovBudget(ck, probes, share=share)
     with budget.holding(ck):
         draws = _draws(ck, rng, probes, budget)

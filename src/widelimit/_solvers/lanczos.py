@@ -182,9 +182,9 @@ class _CurveEstimate:
         """Whether separate Krylov spaces pay: on a large local CPU problem with memory to spare."""
         problem, rows = self._problem, self._problem.n + self._group_size
         needed = 4 * rows * rows + problem.ntk.product_bytes()[1]
-        needed += self._bytes(self._group_size, 2 * USUAL_BLOCKS)
+        needed += self._bytes(self._group_size, USUAL_BLOCKS)
         local = settings().client is None and problem.backend.name == "cpu"
-        return local and problem.n > APART_FROM and needed <= self._free / 4
+        return local and problem.n > APART_FROM and needed <= self._free / 2
 
     def curve(self, method: str) -> Curve:
         mean = MeanOfGroups(self._problem, own_probes=True)
