@@ -76,7 +76,9 @@ def staircase():
         (line,) = ax.plot(curve.rows, curve.test_loss, label=f"p = {p:,}")
         for n in 40, 200, 1000, 4000:
             data, options = wl.Sphere(n, p, powers), FROM_ZERO | {"ridge": ridge}
-            loss = simulated(net, data, [1e9], options, 20 if n > 2000 else 60, 3000, 0.01)["test_loss"][0]
+            loss = simulated(net, data, [1e9], options, 20 if n > 2000 else 60, 3000, 0.01)[
+                "test_loss"
+            ][0]
             ax.plot(n, loss, "o", color=line.get_color(), ms=4)
     ax.legend(frameon=False)
     return ax

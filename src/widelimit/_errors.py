@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from widelimit._stored import Stored
 from widelimit._wording import parts_of, printable
 
+OWN_FRAMES = "widelimit", "contextlib"  # which runs the code that follows a `with` block
 MOST_ERROR = 0.05  # a result whose relative error may be larger is refused, and not warned of
 
 
@@ -107,7 +108,7 @@ def warn(category: type[Warning], message: str, argument: str | None = None) -> 
             return
         given.add((category, argument))
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "widelimit":
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in OWN_FRAMES:
         frame, level = frame.f_back, level + 1
     warning = category(printable(message))
     vars(warning).update(argument=argument)

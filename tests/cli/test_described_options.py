@@ -56,8 +56,8 @@ def test_a_counted_width_is_not_called_infinite(run):
         ("--power-law 100 10 -1", "ALPHA"),
         ("--classes IRIS", "not an .npz file"),
         ("--classes missing.npz", "missing.npz"),
-        ("--classes misspelt.npz", "has the arrays n, means, prior."),
-        ("--classes ragged.npz", "Cannot read ragged.npz"),
+        ("--classes misspelt.npz", "has an unknown array 'prior'"),
+        ("--classes ragged.npz", "all the covariances one shape"),
     ],
 )
 def test_bad_descriptions(run, options, words):

@@ -204,3 +204,22 @@ def test_beyond_the_formula_the_spectrum_is_a_samples():
     found = wl.spectrum(RELU, FEW_FEATURES, seed=3)
     exact = np.linalg.eigvalsh(wl.ntk(RELU, FEW_FEATURES.sample(seed=3).X))
     assert found.eigenvalues == pytest.approx(exact[::-1])
+
+
+def test_assess_refuses_other_data_than_the_description():
+    curve = wl.forecast(RELU, CLASSES)
+    for other in SPHERE, FEW_FEATURES.sample(50), wl.GaussianClasses(150, np.eye(3, 60)):
+        with pytest.raises(wl.InputError, match="other targets"):
+            wl.assess(curve, other)
+
+
+@pytest.mark.parametrize("call", [wl.forecast, wl.learning_curve, wl.width_curve, wl.spectrum])
+def test_features_far_from_unit_scale_are_warned_of_at_the_callers_line(call):
+    with pytest.warns(wl.RegimeWarning, match="mean square of 1e") as caught:
+        call(wl.Network("relu", 1), wl.GaussianRegression(100, 1e4, np.ones(60)))
+    assert caught[0].filename == __file__
+
+
+def test_a_rare_class_leaves_the_learning_curve_its_range():
+    curve = wl.learning_curve(RELU, wl.GaussianClasses(200, np.eye(2, 60), 1, [0.9, 0.1]))
+    assert (curve.rows[0], curve.rows[-1], curve.method) == (13, 200, "asymptotic, kernel")

@@ -127,6 +127,50 @@ def test_the_error_rate_where_the_kernel_is_nearly_diagonal(bench_module):
     assert curve.test_error == pytest.approx(truth["test_error"][0], abs=0.02)
 
 
+@pytest.mark.parametrize("p", [100, 10_000])
+def test_no_error_rate_is_below_the_bayes_error(p):
+    """With so many rows the quadratic terms are learnt, and they see the linear ones' noise."""
+    data = wl.GaussianClasses(round(0.19 * p * p), 2 * np.eye(2, p))
+    least = formula(wl.Network("relu", 3), data, None, subtract_init=True).test_error.min()
+    assert 0.0786 < least < 0.09  # Φ(−√2)
+
+
+@pytest.mark.parametrize("net", [RELU, wl.Network("cos", 1), wl.Network("cos", 2, bias_std=0.2)])
+def test_means_away_from_the_origin_on_many_rows(net, bench_module):
+    data, options = wl.GaussianClasses(840, 2 * np.eye(3, 70)), {"subtract_init": True}
+    curve = formula(net, data, STEPS[:-1], **options)
+    truth = bench_module("described_cases").simulated(net, data, curve.time, options, 6, 900)
+    assert curve.test_loss == pytest.approx(truth["test_loss"][0], rel=0.04)
+    assert curve.test_error == pytest.approx(truth["test_error"][0], abs=0.02)
+
+
+@pytest.mark.parametrize(("activation", "width"), [("linear", None), ("relu", 100)])
+def test_the_loss_grows_without_bound_at_the_peak(activation, width):
+    net, p = wl.Network(activation, 1, width=width), 60 if width else 100
+    data = wl.GaussianRegression(100, 1, np.full(p, 0.1), 0.1)
+    losses = formula(net, data, [1e12, 1e14, 1e16, np.inf], kernel="ck").test_loss
+    assert losses[1:] / losses[:-1] == pytest.approx([10, 10, np.inf], rel=0.01)
+    assert wl.learning_curve(net, data, [100], kernel="ck", ridge=0).test_loss == np.inf
+
+
+def test_without_noise_a_linear_network_has_no_peak():
+    data = wl.GaussianRegression(100, 1, np.full(100, 0.1))
+    curve = wl.learning_curve(wl.Network("linear", 1), data, [100, 300], ridge=0)
+    assert curve.test_loss == pytest.approx([0, 0], abs=1e-5)
+    assert not wl.learning_curve(wl.Network("linear", 1), wl.Sphere(300, 9, [0, 1])).notes
+
+
+@pytest.mark.parametrize(
+    ("data", "count"),
+    [(wl.GaussianClasses(200, 2 * np.eye(3, 100)), 3), (wl.Sphere(200, 25, [0, 1]), 1)],
+)
+def test_spikes_are_told_from_the_bulk(data, count):
+    found = wl.spectrum(wl.Network("relu", 2, bias_std=0.5), data)
+    x = np.linspace(*found.support, 50_000)
+    assert len(found.spikes) == count
+    assert x[found.pdf(x).argmax()] < x[5000]
+
+
 def test_the_chance_of_the_right_class(rng):
     root, means = rng.normal(size=(4, 4)), np.array([1, 2, 0.5, 3])
     draws = means + rng.normal(size=(10**6, 4)) @ root.T

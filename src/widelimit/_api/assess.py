@@ -42,7 +42,7 @@ def assess(
     if any(is_of_other_data(each, data) for each in curves):
         raise InputError(
             named("data") + " has other targets than the curve was computed on. Give that very "
-            "data set, with the same split and scaling."
+            "description, or that data set with the same split and scaling."
         )
     if len({each.loss for each in curves}) > 1:
         raise InputError(named("curve") + " lists curves of different losses. Assess each apart.")

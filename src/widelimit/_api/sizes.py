@@ -51,8 +51,8 @@ def _checked(net: Any, data: Data, kernel: str) -> Layers:
     layers = lower_for_kernels(net, data.p, output_count(data), tangent=kernel == "ntk")
     if isinstance(net, Network):
         regime.check_samples(layers.trained_by(kernel), data)
-    elif isinstance(data, Dataset):
-        regime.check_scale(data.X)
+    else:
+        regime.check_scale(data.X if isinstance(data, Dataset) else data)
     return layers
 
 

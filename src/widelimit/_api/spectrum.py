@@ -84,15 +84,15 @@ def spectrum(
         )
     options = _checks.choice(solver, "solver", SOLVERS), _checks.seed(seed)
     layers = lower_for_kernels(net, data.p, output_count(data), tangent=tangent)
-    if isinstance(data, Dataset):
-        regime.check_scale(data.X)
-    elif law := _by_formula(net, layers.trained_by(kernel).with_widths(None), data, kernel):
+    regime.check_scale(data.X if isinstance(data, Dataset) else data)
+    wide = layers.trained_by(kernel).with_widths(None)
+    if isinstance(data, Described) and (law := _by_formula(net, wide, data, kernel)):
         changed = solver != "auto", seed != 0, backend is not None
         if any(changed):
             name = ("solver", "seed", "backend")[changed.index(True)]
             raise InputError(named(name) + " is for a Dataset. Drop it, or pass mixture.sample().")
         return law
-    else:
+    if isinstance(data, Described):
         data = data.sample(seed=seed)
     from widelimit._kernels.exact import exact_kernel
     from widelimit._solvers.density import data_spectrum

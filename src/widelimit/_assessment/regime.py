@@ -34,10 +34,13 @@ def check_width(layers: Layers, n: int, counts_readout: bool = False) -> None:
         warn(RegimeWarning, message + remedy, "width")
 
 
-def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
+def check_scale(X: Rows | Described, remedy: str = STANDARDIZE) -> bool:
     """Return whether the features are near unit scale, and warn if they are not."""
-    values = X.data if is_sparse(X) else X
-    power = float(np.vdot(values, values)) / (X.shape[0] * X.shape[1])
+    if isinstance(X, Described):
+        power, remedy = max(X.mean_squares), ""
+    else:
+        values = X.data if is_sparse(X) else X
+        power = float(np.vdot(values, values)) / (X.shape[0] * X.shape[1])
     if not UNIT_SCALE[0] <= power <= UNIT_SCALE[1]:
         warn(
             RegimeWarning,
@@ -50,9 +53,11 @@ def check_scale(X: Rows, remedy: str = STANDARDIZE) -> bool:
 
 
 def check_samples(layers: Layers, data: Dataset | Described) -> None:
-    """Warn if a data set's features are far from unit scale, or if a `Network` needs biases.
+    """Warn if the features are far from unit scale, or if a `Network` needs biases.
 
     Biases are checked only if the scale is fine, since a wrong scale may cause a poor fit too.
     """
-    if isinstance(data, Dataset) and check_scale(data.X):
+    if isinstance(data, Described):
+        check_scale(data)
+    elif check_scale(data.X):
         check_bias(layers, data.X, data.y, classes=data.classes is not None)

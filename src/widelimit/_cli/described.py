@@ -6,6 +6,8 @@ import argparse
 import io
 import os
 import zipfile
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from widelimit._descriptions.sphere import Sphere
 from widelimit._errors import InputError
 from widelimit._runtime.memory import ledger
 from widelimit._tables.files.containers import read_bytes
+from widelimit._types import Array
 
 KINDS = "mixture", "classes", "power_law", "sphere"
 ARRAYS = "n", "means", "covariances", "priors"  # in a file of classes; the first two are needed
@@ -49,20 +52,36 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--noise-var", type=float, help="in the targets of --power-law or --sphere (default: 0)")
 
 
+def _array(path: str, saved: Mapping[str, Array], name: str) -> Array:
+    try:
+        return np.asarray(saved[name])
+    except ValueError as error:  # it holds Python objects, which are not safe to load
+        raise InputError(
+            f"{path}: {name!r} is no array of numbers. Leave out what is None, and give all the "
+            "covariances one shape: all numbers, all vectors or all matrices."
+        ) from error
+
+
 def _classes(path: str) -> tuple[Described, str]:
     content = io.BytesIO(read_bytes(path))
     if not zipfile.is_zipfile(content):
         raise InputError(f"{path} is not an .npz file. {HOW_TO_SAVE}")
     content.seek(0)
     try:
-        arrays = dict(np.load(content, allow_pickle=False))
+        saved = np.load(content, allow_pickle=False)
+        arrays = {name: _array(path, saved, name) for name in saved}
+    except InputError:
+        raise
     except Exception as error:  # a damaged archive may raise anything
         raise InputError(f"Cannot read {path}: {error}. {HOW_TO_SAVE}") from error
     names = {name.strip().lower(): name for name in arrays}
-    if len(names) < len(arrays) or not set(ARRAYS[:2]) <= set(names) <= set(ARRAYS):
-        raise InputError(f"{path} has the arrays {', '.join(arrays) or 'none'}. {HOW_TO_SAVE}")
+    faults = [f"an unknown array {names[name]!r}" for name in names if name not in ARRAYS]
+    faults += [f"no array {name!r}" for name in ARRAYS[:2] if name not in names]
+    faults += ["two spellings of one name"] * (len(names) < len(arrays))
+    if faults:
+        raise InputError(f"{path} has {' and '.join(faults)}. {HOW_TO_SAVE}")
     given = {name: arrays[key] for name, key in names.items()}
-    n = given.pop("n")
+    n: Any = given.pop("n")
     data = GaussianClasses(n.item() if n.size == 1 else n, **given)
     keywords = ", ".join(f"{name}=saved[{names[name]!r}]" for name in given)
     code = f"saved = np.load({os.path.abspath(path)!r})\n"

@@ -19,9 +19,11 @@ LARGEST = 1e50  # an entry, so that products of four do not overflow
 
 def checked_values(value: Any, name: str) -> Array:
     """Return a read-only copy of finite numbers of a size that the theory can work with."""
-    values = _checks.finite(np.array(_checks.real_array(value, name), float), name)
-    if np.abs(values).max(initial=0) > LARGEST:
-        raise InputError(named(name) + f" must stay within ±{LARGEST:g}. Rescale it.")
+    if _checks.any_array(value, name).dtype.kind not in "biuf":
+        raise InputError(named(name) + " must hold real numbers, as a list or an array.")
+    values = np.array(value, float)
+    if not np.abs(values).max(initial=0) <= LARGEST:
+        raise InputError(named(name) + f" must hold finite numbers within ±{LARGEST:g}.")
     return _checks.read_only(values)
 
 

@@ -76,8 +76,7 @@ def draw_samples(
 ) -> Dataset:
     """`n` takes the place of the data's own."""
     n, work = n or data.n, f"Sampling {data}"
-    remedy = "Use fewer rows, or where it holds, " + named("method", "asymptotic")
-    ledger().hold(8 * (n + n_test) * (data.p + 1 + data.outputs), work, remedy)
+    ledger().hold(8 * (n + n_test) * (data.p + 1 + data.outputs), work, "Use fewer rows")
     X, y = data.draw(n, rng)
     X_test, y_test = data.draw(n_test, rng) if n_test else (None, None)
     return from_encoded(X=X, y=y, X_test=X_test, y_test=y_test, classes=data.classes)

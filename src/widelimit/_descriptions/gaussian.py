@@ -40,7 +40,7 @@ def _checked_priors(priors: Any, count: int) -> Array:
     return _checks.read_only(values / values.sum())
 
 
-def _each_covariance(covariances: Any, count: int) -> list[Any]:
+def _each_covariance(covariances: Any, count: int, p: int) -> list[Any]:
     is_listed = isinstance(covariances, list | tuple)  # its entries may then differ in shape
     entries = covariances if is_listed else _checks.any_array(covariances, "covariances")
     if not is_listed and not entries.ndim:
@@ -48,8 +48,16 @@ def _each_covariance(covariances: Any, count: int) -> list[Any]:
     if len(entries) != count:
         raise InputError(
             named("covariances") + f" must be one number, or have an entry for each of the {count} "
-            f"rows of means, and not {len(entries)}. To share one, give [covariance] * {count}."
+            f"rows of means, and not {len(entries)}. To share one, give [covariance] * {count}. "
+            "The means have a row for each class, and a column for each feature."
         )
+    if count == p and all(np.shape(each) == (p,) for each in entries):
+        square = _checks.real_array(entries, "covariances")
+        if np.allclose(square, square.T, rtol=SUM_TOLERANCE, atol=0):
+            raise InputError(
+                named("covariances") + " could be one matrix for all the classes, or a diagonal "
+                f"for each. Give [matrix] * {count}, or [np.diag(row) for row in diagonals]."
+            )
     return list(entries)
 
 
@@ -79,6 +87,8 @@ class GaussianClasses(Described):
     _dimension: float
 
     def __init__(self, n: int, means: Any, covariances: Any = 1.0, priors: Any = None) -> None:
+        if np.ndim(n):
+            raise InputError(named("n") + " comes first, and is the number of rows, not an array.")
         n, means = _checks.integer(n, "n"), checked_values(means, "means")
         if means.ndim != 2 or len(means) < 2 or not means.size:
             raise InputError(
@@ -89,7 +99,7 @@ class GaussianClasses(Described):
         with accounting():
             checked = [
                 checked_covariance(each, p, "covariances", f" for class {place}")
-                for place, each in enumerate(_each_covariance(covariances, count))
+                for place, each in enumerate(_each_covariance(covariances, count, p))
             ]
         own, roots = zip(*checked, strict=True)
         vars(self).update(n=n, p=p, means=means, covariances=own, priors=priors, _roots=roots)

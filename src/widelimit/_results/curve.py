@@ -200,10 +200,10 @@ def halves_of(curve: Curve, name: str) -> Array:
     return np.array([[getattr(curve, name) / 2] * 2])
 
 
-def targets_checksum(data: Any) -> int | None:
-    """Return a number by which a data set's targets are recognised, or None for a mixture."""
+def targets_checksum(data: Any) -> int:
+    """Return a number by which a data set's targets are recognised, or else a description."""
     if isinstance(data, Described):
-        return None
+        return zlib.crc32(f"{data!r} {data.effective_dimension:.6g}".encode())
     arrays = (each for each in (data.y, data.y_test) if each is not None)
     return sum(zlib.crc32(np.ascontiguousarray(each).data) for each in arrays)
 

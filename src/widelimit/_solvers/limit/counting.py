@@ -18,6 +18,7 @@ ANGLES = np.geomspace(0.3, 3e-10, 10)  # from the axis, by which each point is a
 FIRST_POINTS, ROUNDS = 60, 14  # the table starts with these, and halves its cells this often
 LARGEST_SHARE = 1 / 300  # of the rows, that a cell may hold
 ATOM_WIDTH = 1e-4  # relative to its place
+NARROWEST = 3 * ATOM_WIDTH  # cells are not halved below this
 MOST_SPIKES = 20
 EMPTY = 0.02  # eigenvalues, below which a cell counts as empty
 WHOLE = 1e-4  # a count that is this near a whole number lies in a gap
@@ -68,7 +69,7 @@ def _table(resolvent: Resolvent, atoms: Array) -> tuple[Array, Array]:
         held = -np.diff(above)
         at_an_end = (above[1:] < MOST_SPIKES) | (np.cumsum(held) - held < 1)
         split = np.where(at_an_end, held > 0.4, held > LARGEST_SHARE * resolvent.n)
-        split &= np.diff(np.log(places)) > 3 * ATOM_WIDTH
+        split &= np.diff(np.log(places)) > NARROWEST
         new = np.sqrt(places[1:] * places[:-1])[split]
         order = np.argsort(np.append(places, new))
         places = np.append(places, new)[order]
@@ -92,9 +93,12 @@ def spectrum_shape(resolvent: Resolvent) -> Shape:
     def place_of(count: float) -> float:
         return float(np.interp(-count, -above, places))
 
-    # The spikes are the few eigenvalues above the last gap.
-    gaps = above[np.abs(above - above.round()) < WHOLE + 1e-11 * n]
+    # The spikes are the few eigenvalues above the last gap, or the last sudden step in the count.
+    is_whole, cells = np.abs(above - above.round()) < WHOLE + 1e-11 * n, -np.diff(above)
+    is_sudden = (np.diff(np.log(places)) <= NARROWEST) & (cells > 0.5) & (np.roll(cells, 1) < 0.1)
+    gaps = above[:-1][(is_whole[:-1] & is_whole[1:] & (cells < 0.5)) | is_sudden]
     count = round(gaps[gaps < min(MOST_SPIKES, n / 2)].max(initial=0))
+    held[above[1:] < count - 0.5] = 0
     held[above[:-1] < count + EMPTY] = 0
     filled = np.flatnonzero(held > EMPTY)
     ends = places[[filled[0], filled[-1] + 1]] if len(filled) else [max(atoms)] * 2

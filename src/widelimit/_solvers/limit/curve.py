@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from widelimit._descriptions.descent import CONVERGED, Clock, DescentOptions, check_stability
@@ -26,6 +30,9 @@ from widelimit._types import Array
 DEFAULT_RTOL, BEST_RTOL = 1e-6, 1e-12  # of the initial loss
 BEYOND_ALL = 1e12  # times `Resolvent.far`: a ridge at which nothing is learnt
 RIDGE_TIMES = 40  # over the ridge: the time by which training has ended
+NEGLIGIBLE = 1e-6  # of the initial loss
+
+Scorer = Callable[[Moments], dict[str, Array]]
 
 
 def features_of(layers: Layers, data: Described, n: float) -> Features:
@@ -46,6 +53,19 @@ def ridge_fit(resolvent: Resolvent, ridge: float) -> Moments:
     return Pairs(resolvent, points).summed(np.array([[0.5]]))
 
 
+def end_of_training(resolvent: Resolvent, ridge: float, scores: Scorer) -> dict[str, Array]:
+    """The `scores` of the ridge fit. Without a ridge, some are infinite at double descent's peak.
+
+    There they go on growing as the ridge's inverse root, where all others have long settled.
+    """
+    if ridge:
+        return scores(ridge_fit(resolvent, ridge))
+    path = resolvent.least_ridge * np.array([100, 1], complex)
+    found = scores(Pairs(resolvent, resolvent.at(path)).summed(np.eye(2) / 2))
+    floor = NEGLIGIBLE * (resolvent.features.power + resolvent.features.diagonal)
+    return {k: np.where(v[1] > 3 * v[0] + floor, math.inf, v[1:]) for k, v in found.items()}
+
+
 def limit_clock(resolvent: Resolvent, descent: DescentOptions) -> Clock:
     def horizon(penalty: float) -> float:
         return min(resolvent.horizon, RIDGE_TIMES / (penalty or 1e-300))
@@ -53,30 +73,33 @@ def limit_clock(resolvent: Resolvent, descent: DescentOptions) -> Clock:
     return descent.clock(round(resolvent.n), resolvent.top, horizon)
 
 
-def _moments(resolvent: Resolvent, clock: Clock, rtol: float) -> list[tuple[Array, Moments]]:
-    """The outputs at all the steps, in parts, each with the places of its steps."""
+def _in_parts(
+    resolvent: Resolvent, clock: Clock, rtol: float, scores: Scorer
+) -> Iterator[tuple[Array, dict[str, Array]]]:
+    """Yield the scores at all the steps, in parts, each with the places of its steps."""
     steps, ridge = clock.steps.astype(float), max(clock.penalty, resolvent.least_ridge)
     at_start = steps * clock.rate * resolvent.far * BEYOND_ALL < 1
     slowest = clock.rate * ridge  # the decay in a step, unless the top mode's overshoot is slower
     if clock.discrete:
         slowest = min(slowest, 2 - 2 * clock.lr / clock.max_lr)
     at_end = steps * slowest > RIDGE_TIMES
-    parts = []
     if at_start.any():
         first = ridge_fit(resolvent, BEYOND_ALL * resolvent.far)
-        parts.append((np.flatnonzero(at_start), first._replace(means=0 * first.means)))
+        yield np.flatnonzero(at_start), scores(first._replace(means=0 * first.means))
     if at_end.any():
-        parts.append((np.flatnonzero(at_end), ridge_fit(resolvent, ridge)))
+        last = end_of_training(resolvent, clock.penalty, scores)
+        if np.isinf(last["test_loss"]).any():
+            at_end = steps == math.inf
+        yield np.flatnonzero(at_end), last
     if len(between := np.flatnonzero(~(at_start | at_end))):
         contour = Contour(clock, steps[between].min(), steps[between].max(), rtol)
         pairs = Pairs(resolvent, resolvent.at(contour.z + clock.penalty))
         size = 4 * len(contour.z) * resolvent.features.targets.size**2
         for part in slices(len(between), min(size, 2**14)):
-            parts.append((between[part], pairs.summed(contour.weights(steps[between[part]]))))
-    return parts
+            yield between[part], scores(pairs.summed(contour.weights(steps[between[part]])))
 
 
-def _scores(features: Features, found: Moments, with_initial: bool) -> dict[str, Array]:
+def _scores(features: Features, with_initial: bool, found: Moments) -> dict[str, Array]:
     mean_loss, k = mean_test_loss(features, found), features.targets.shape[1]
     scores = {
         "labels": found.train_labels,
@@ -96,12 +119,13 @@ def limit_curve(
     layers: Layers, data: Described, descent: DescentOptions, rtol: float | None
 ) -> Curve:
     resolvent, scores = resolvent_of(layers, data), dict[str, Array]()
-    features = resolvent.features
+    scorer = functools.partial(_scores, resolvent.features, not descent.subtract_init)
     with resolvent.threads():
         clock = limit_clock(resolvent, descent)
         check_stability(clock.lr, clock.max_lr, clock.discrete)
-        for places, found in _moments(resolvent, clock, max(rtol or DEFAULT_RTOL, BEST_RTOL)):
-            for name, values in _scores(features, found, not descent.subtract_init).items():
+        rtol = max(rtol or DEFAULT_RTOL, BEST_RTOL)
+        for places, found in _in_parts(resolvent, clock, rtol, scorer):
+            for name, values in found.items():
                 scores.setdefault(name, np.empty(len(clock.steps)))[places] = values
     train_loss, kept = scores["labels"] + scores["init"], slice(None)
     if descent.steps is None:  # the horizon is generous, so stop where neither loss moves

@@ -82,11 +82,32 @@ def _linear(rows: Geometry, root: Array, initial: Array) -> Blocks:
     return Blocks(rows.counts, rows.means.T[:, :, None] * root, covariances, initial, teacher)
 
 
+def _linear_share(rows: Geometry, middles: Array, squared_length: float) -> float:
+    """The linear features' share in the kernel's slope along the classes' common mean.
+
+    The quadratic forms have the rest. Both kinds of feature see the same noise along the means, and
+    if they were taken as independent, they would seem to average it away. So the forms are taken
+    without their linear part, as far as the linear features make up for it.
+    """
+    slope, bend = (
+        max(rows.priors @ (middles[1] @ each) @ rows.priors, 0) for each in (SLOPE, BEND)
+    )
+    of_forms = 4 * bend * np.square(rows.priors @ rows.means).sum() / (squared_length + 1e-300)
+    return float(slope / (slope + of_forms + 1e-300))
+
+
 def _norms_and_shapes(
-    of_norms: tuple[Array, Array], of_shapes: tuple[Array, Array], means: Array, covariances: Array
+    of_norms: tuple[Array, Array],
+    of_shapes: tuple[Array, Array],
+    gram: Array,
+    means: Array,
+    covariances: Array,
 ) -> Blocks:
-    """The features of the first and third terms, given their `_root`s and the quadratic moments."""
-    count, (values, vectors) = len(means), np.linalg.eigh(means[:, 1:])
+    """The features of the first and third terms, given their `_root`s and the quadratic moments.
+
+    `gram` holds the forms' inner products, tr MₐM_b.
+    """
+    count, (values, vectors) = len(means), np.linalg.eigh(gram)
     kept = values > NEGLIGIBLE * values[-1]
     basis, found = vectors[:, kept] / np.sqrt(values[kept]), []
     by_class = (each[0].reshape(count, len(NODES), -1) for each in (of_norms, of_shapes))
@@ -154,7 +175,10 @@ def gaussian_features(layers: Layers, data: Described, n: float) -> Features:
     bends, of_bends = _root(values @ BEND, BEND_NOISE * size, WEAK)
     linear = _linear(rows, slopes / lengths[1::3], of_slopes)
     of_norms = _root(values[..., 2], NEGLIGIBLE * size)
-    dense = _norms_and_shapes(of_norms, (bends / lengths**2, of_bends), means, covariances)
+    share = _linear_share(rows, middles, float(rows.priors @ means[:, 0])) if slopes.any() else 0.0
+    lost = rows.linear_parts(share)
+    moments = means[:, 1:], means - lost[0], covariances - lost[1]
+    dense = _norms_and_shapes(of_norms, (bends / lengths**2, of_bends), *moments)
     many, dense = (
         (Blocks.empty(count), _joined(linear, dense)) if rows.is_dense else (linear, dense)
     )

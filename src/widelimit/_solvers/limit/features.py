@@ -74,6 +74,12 @@ class Features(NamedTuple):
         return self.many, self.dense
 
     @property
+    def power(self) -> float:
+        """The targets' mean square."""
+        taught = sum(each.variances(each.teacher) for each in self.blocks)
+        return float(self.priors @ (np.square(self.targets).sum(axis=1) + taught)) + self.noise
+
+    @property
     def diagonal(self) -> float:
         """The kernel's mean on its diagonal."""
         return float(self.priors @ (self.rest + sum(each.variances() for each in self.blocks)))

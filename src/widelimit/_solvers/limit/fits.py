@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from widelimit._solvers.limit.curve import ridge_fit
+from widelimit._solvers.limit.curve import end_of_training
 from widelimit._solvers.limit.features import Features
-from widelimit._solvers.limit.pairs import Pairs
+from widelimit._solvers.limit.pairs import Moments, Pairs
 from widelimit._solvers.limit.resolvent import Resolvent
 from widelimit._solvers.limit.scores import error_rate, mean_test_loss
 from widelimit._solvers.sizes.widths import ByWidth
@@ -20,15 +18,19 @@ AS_GOOD = 1 + 1e-6  # times the least loss
 
 
 def end_scores(features: Features, n: float, width: float, ridge: float) -> Array:
-    """The test loss, the part of it that comes from the draw of the units, and the error rate.
+    """The test loss, the part of it that does not come from the draw of the units, and the error.
 
     Training starts from zero. A regression's error rate is 0.
     """
+
+    def scores(found: Moments) -> dict[str, Array]:
+        loss = mean_test_loss(features, found)
+        error = error_rate(features, found, False) if features.has_classes else 0 * loss
+        return {"loss": loss, "bias": np.maximum(loss - found.of_units, 0), "error": error}
+
     resolvent = Resolvent(features, n, width)
     with resolvent.threads():
-        found = ridge_fit(resolvent, ridge)
-    error = error_rate(features, found, False)[0] if features.has_classes else 0.0
-    return np.array([mean_test_loss(features, found)[0], found.of_units[0], error])
+        return np.concatenate(list(end_of_training(resolvent, ridge, scores).values()))
 
 
 def best_ridge(features: Features, n: float, width: float) -> float:
@@ -53,19 +55,14 @@ class LimitReadouts:
         resolvent, self.method = Resolvent(features, n), "asymptotic"
         omegas = resolvent.at(np.array([resolvent.least_ridge], complex)).omegas[0].real
         self.peak = float(max(round(resolvent.rows @ (1 - omegas)), 1))
-        self.power = 2 * float(end_scores(features, n, math.inf, resolvent.far)[0])
-
-    def _scores(self, width: float) -> Array:
-        return end_scores(self._features, self._n, width, self._ridge)
+        self.power = features.power
 
     def idle_share(self) -> float:
         return 0.0
 
     def at(self, widths: Array, with_errors: int) -> ByWidth:
-        at_peak = (widths == self._n) & (self.peak == self._n) & (self._ridge == 0)
-        # At the peak itself the variance is infinite, and the rest is as for one unit more.
-        losses, variance, errors = np.array([self._scores(each) for each in widths + at_peak]).T
-        bias, guess = losses - variance, 1 - 1 / len(self._features.priors)
-        variance[at_peak], errors[at_peak] = math.inf, guess
+        found = [end_scores(self._features, self._n, each, self._ridge) for each in widths]
+        losses, bias, errors = np.array(found).T
+        variance = np.subtract(losses, bias, out=0 * errors, where=np.isfinite(bias))
         has_classes = self._features.has_classes
-        return ByWidth(bias, 0 * bias, variance, errors[:with_errors] if has_classes else None)
+        return ByWidth(bias, 0 * errors, variance, errors[:with_errors] if has_classes else None)

@@ -43,18 +43,24 @@ class Geometry(NamedTuple):
     def is_dense(self) -> bool:
         return self.covariances.ndim == 3
 
+    def _times(self, covariances: Array, vectors: Array) -> Array:
+        """Each of the covariances times each of the vectors."""
+        return np.asarray(
+            vectors @ covariances if self.is_dense else vectors * covariances[:, None]
+        )
+
+    def _slopes(self, mean: Array) -> Array:
+        """Half the gradient of each form at this point."""
+        of_classes = self._times(self.covariances, mean[None])[:, 0]
+        return np.vstack([mean, of_classes + (self.means @ mean)[:, None] * self.means])
+
     def quadratic_moments(self) -> tuple[Array, Array]:
         """By class, the means and covariances of ‖x‖², and of xᵀMx for each class's M = E xxᵀ."""
         identity = np.eye(len(self.counts)) if self.is_dense else np.ones(len(self.counts))
         spreads = np.array([identity, *self.covariances])
         shifts = np.array([0 * self.means[0], *self.means])
-
-        def spread_times(vectors: Array) -> Array:
-            """Each form's matrix without its mean, times each vector."""
-            return np.asarray(vectors @ spreads if self.is_dense else vectors * spreads[:, None])
-
         means, covariances = [], []
-        for place, (mean, own) in enumerate(zip(self.means, self.covariances, strict=True), 1):
+        for mean, own in zip(self.means, self.covariances, strict=True):
             if self.is_dense:
                 products = spreads @ own
                 traces = products.trace(axis1=1, axis2=2)
@@ -62,13 +68,29 @@ class Geometry(NamedTuple):
             else:
                 products = spreads * own
                 traces, pairs = products @ self.counts, products * self.counts @ products.T
-            of_shifts = spread_times(shifts)[place]
-            of_mean = spread_times(mean[None])[:, 0] + (shifts @ mean)[:, None] * shifts
-            means.append(traces + (shifts * of_shifts).sum(axis=1) + of_mean @ mean)
-            mixed = (spread_times(of_shifts) * of_shifts).sum(axis=2)
+            of_shifts, slopes = self._times(own[None], shifts)[0], self._slopes(mean)
+            means.append(traces + (shifts * of_shifts).sum(axis=1) + slopes @ mean)
+            mixed = (self._times(spreads, of_shifts) * of_shifts).sum(axis=2)
             pairs += mixed + mixed.T + np.square(shifts @ of_shifts.T)
-            covariances.append(2 * pairs + 4 * of_mean @ spread_times(of_mean)[place].T)
+            covariances.append(2 * pairs + 4 * slopes @ self._times(own[None], slopes)[0].T)
         return np.array(means), np.array(covariances)
+
+    def linear_parts(self, share: float) -> tuple[Array, Array]:
+        """What the forms xᵀMx lose of those moments, if this share of their linear part is removed.
+
+        That part is their regression on x within the classes, pooled over the classes.
+        """
+        slopes = [self._slopes(mean) for mean in self.means]
+        pairs = zip(self.covariances, slopes, strict=True)
+        crosses = np.array([2 * self._times(own[None], each)[0] for own, each in pairs])
+        pooled, cross = (np.tensordot(self.priors, each, 1) for each in (self.covariances, crosses))
+        pooled = pooled + (EQUAL * pooled.max() + 1e-300) * (
+            np.eye(len(pooled)) if self.is_dense else 1
+        )
+        weights = share * (np.linalg.solve(pooled, cross.T).T if self.is_dense else cross / pooled)
+        weights[0] = 0
+        shared, own = crosses @ weights.T, self._times(self.covariances, weights) @ weights.T
+        return self.means @ weights.T, shared + shared.swapaxes(1, 2) - own
 
 
 def _grouped(

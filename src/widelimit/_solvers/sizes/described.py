@@ -21,6 +21,7 @@ from widelimit._solvers.samples import (
     reason_to_sample,
     test_rows,
 )
+from widelimit._solvers.sizes.learning_curve import ROUNDING, SMALLEST
 from widelimit._solvers.sizes.rows import RIDGE_ROWS, Prefixes
 from widelimit._solvers.sizes.units import with_real_units
 from widelimit._solvers.sizes.width_curve import Readouts
@@ -28,7 +29,8 @@ from widelimit._solvers.sizes.widths import ByWidth, RandomFeatures, require_den
 from widelimit._theory.validity import FEWEST_ROWS, counted_width
 from widelimit._types import Array
 
-PER_OCTAVE = 4  # default sizes
+PER_OCTAVE = 4  # default sizes. They go down as far as the formula does,
+LEAST_SPAN = 16  # or at least by this factor
 OWN_SAMPLE = "pass a sample of your own, from data.sample(n_test=2000)"
 
 
@@ -54,7 +56,8 @@ def chosen_ridge(layers: Layers, data: Described, seed: int | None, backend: Bac
 
 def _default_rows(data: Described, peak: float) -> Array:
     """Sizes down from the data's own. The loss may be infinite at the `peak`, so it is left out."""
-    octaves = max(math.log2(data.n * data.smallest_share / FEWEST_ROWS), 0)
+    least = min(FEWEST_ROWS / data.smallest_share, max(data.n / LEAST_SPAN, SMALLEST))
+    octaves = max(math.log2(data.n / least), 0)
     sizes = np.ceil(data.n * 2 ** -(np.arange(1 + math.floor(PER_OCTAVE * octaves)) / PER_OCTAVE))
     return np.unique(sizes[(sizes != peak) | (sizes == data.n)]).astype(np.int64)
 
@@ -80,8 +83,7 @@ def described_by_rows(
 ) -> LearningCurve:
     """A `ridge` of None is chosen."""
     width, n = counted_width(layers), data.n
-    peak = width if ridge == 0 else math.inf
-    rows = _default_rows(data, peak) if rows is None else rows
+    rows = _default_rows(data, width if ridge == 0 else math.inf) if rows is None else rows
     reasons = [reason_to_sample(layers, data, size, width) for size in rows.tolist()]
     sampled = np.array([reason is not None for reason in reasons])
     for size, reason in zip(rows.tolist(), reasons, strict=True):
@@ -90,8 +92,6 @@ def described_by_rows(
     ridge = chosen_ridge(layers, data, seed, backend) if ridge is None else ridge
 
     def by_formula(size: int) -> Array:
-        if size == peak:
-            return np.array([math.inf, 1 - 1 / max(data.outputs, 2)])
         return end_scores(features_of(layers, data, size), size, width, ridge)[::2]
 
     names = ["test_loss"] if data.classes is None else ["test_loss", "test_error"]
@@ -107,7 +107,8 @@ def described_by_rows(
     gain = None
     if rows.max() >= n and not any(reason_to_sample(layers, data, k * n, width) for k in (1, 2)):
         now, doubled = float(by_formula(n)[0]), float(by_formula(2 * n)[0])
-        gain = max(1 - doubled / now, 0.0) if now else 0.0
+        if ROUNDING * features_of(layers, data, n).power < now < math.inf:
+            gain = max(1 - doubled / now, 0.0)
     return LearningCurve(
         rows,
         values[0],
@@ -153,6 +154,7 @@ class SampledReadouts:
 
         values, _, bars = over_samples(scores, self._data.n, 0)
         bias, _ = values["bias"], bars.pop("bias")
+        bars["test_loss"][infinite] = 0
         variance = np.where(infinite, math.inf, np.maximum(values["test_loss"] - bias, 0))
         return ByWidth(bias, 0 * bias, variance, values.get("test_error"), bars)
 
