@@ -17,7 +17,7 @@ from widelimit._descriptions.network import lower
 from widelimit._solvers.limit.curve import limit_curve
 
 FLOOR = 0.003  # a loss that is this near counts as right
-FIRST_SEED = 1000  # the limits of the formula were found on the seeds below this
+FIRST_SEED = 2000  # the seeds below this bore on the method
 NET = wl.Network("relu", 3)
 
 
@@ -152,7 +152,7 @@ def described_choice():
     sizes = (20, 500), (60, 500), (100, 300), (100, 2000), (200, 2000), (400, 4000), (1000, 2000)
     for p, n in sized(sizes, sizes[1:2]):
         make = _full_classes(n, p, 3)
-        wl.forecast(NET, _three_classes(100, 100))
+        wl.forecast(NET, _full_classes(100, 70, 2)(), method="asymptotic")  # loads compiled code
         took, curve = timed(wl.forecast, NET, make())
         data, options = make(), {"method": "kernel", "lr": curve.lr / 2, "steps": 2 * curve.steps}
         ten, curves = timed(

@@ -28,9 +28,9 @@ WANTED_ERROR, FLOOR = 0.02, 0.05
 # cheap and differ more, there may be more in proportion, up to the third.
 FEWEST, USUAL, MOST = 4, 10, 24
 MANY_ROWS = 800
-QUICK = 2e9  # flops, below which the formula is always used, since it has no noise
-# The flops that take as long as one random number, and as one entry of the kernels with its use.
-DRAW_FLOPS, ENTRY_FLOPS = 1500, 5000
+# The flops that take as long as one random number, as one entry of the kernels with its use, and
+# as the smallest sample's curve.
+DRAW_FLOPS, ENTRY_FLOPS, CURVE_FLOPS = 1.5e3, 5e3, 3e10
 LANCZOS_ROWS = 2000  # from which a curve's time grows with the square of the rows
 
 
@@ -52,14 +52,14 @@ def reason_to_sample(
     """Return why this many `samples` of n rows should take the formula's place, or None."""
     if found := fault(layers, data, n, width):
         return found
-    cost = formula_cost(data)
-    if cost.flops < QUICK or n > MOST_ROWS:
+    if n > MOST_ROWS:
         return None
+    cost = formula_cost(layers, data)
     if cost.bytes > ledger().free:
         return "the formula would not fit in memory"
     each_row = data.p * (DRAW_FLOPS + 2 * data.p * cost.has_matrices)
     each = (n + test_rows(n)) * (each_row + n * (2 * data.p + ENTRY_FLOPS))
-    each += EIGH_FLOPS * n * n * min(n, LANCZOS_ROWS)
+    each += CURVE_FLOPS + EIGH_FLOPS * n * n * min(n, LANCZOS_ROWS)
     return "they are quicker" if samples * each < cost.flops else None
 
 

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from widelimit._descriptions.described import Described
 from widelimit._descriptions.gaussian import GaussianClasses
+from widelimit._descriptions.layers import Layers
+from widelimit._solvers.limit.expansion import linear_copies
 from widelimit._solvers.limit.geometry import direction_count
 from widelimit._solvers.limit.pairs import pair_bytes
 
 RIDGES = 40  # on a usual contour
 NEWTON_STEPS = 200  # that a usual curve takes
-SAME_NORM = 1.02  # classes whose mean squares are within this factor share one copy of x
+SLOWER = 7  # than large products, for each flop: these matrices are complex, and small
 
 
 class Cost(NamedTuple):
@@ -22,11 +24,10 @@ class Cost(NamedTuple):
     has_matrices: bool = False
 
 
-def formula_cost(data: Described) -> Cost:
+def formula_cost(layers: Layers, data: Described) -> Cost:
     if not isinstance(data, GaussianClasses):
         return Cost(0, 0)
-    count, sizes = len(data.means), data.mean_squares
-    copies = 1 if max(sizes) <= SAME_NORM * min(sizes) else 2
+    count, copies = len(data.means), linear_copies(layers, data.mean_squares)
     directions, of_norms = direction_count(data), 2 * count + 3
     dense = of_norms + (0 if directions else copies * data.p)
     entries = count * (directions * copies**2 + dense**2)
@@ -34,6 +35,6 @@ def formula_cost(data: Described) -> Cost:
     flops += RIDGES * entries * (20 * RIDGES * (count + 2) + 20_000) + 2e4 * RIDGES**2 * count**3
     return Cost(
         pair_bytes(count * dense**2, count, data.outputs, RIDGES),
-        flops,
+        SLOWER * flops,
         any(each.ndim == 2 for each in data.covariances),
     )

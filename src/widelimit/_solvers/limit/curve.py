@@ -39,7 +39,7 @@ def features_of(layers: Layers, data: Described, n: float) -> Features:
     with blas_threads_for(data.p > LARGE_BLOCK):
         if isinstance(data, Sphere):
             return sphere_features(layers, data, n)
-        ledger().require(formula_cost(data).bytes, "The formula", DIAGONAL)
+        ledger().require(formula_cost(layers, data).bytes, "The formula", DIAGONAL)
         return gaussian_features(layers, data, n)
 
 

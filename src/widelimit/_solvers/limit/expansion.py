@@ -10,6 +10,7 @@ c² is a sum over quadratic forms, of which a few tell the classes apart. Higher
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import ndtri
@@ -49,6 +50,12 @@ def _root(couplings: Array, least: float, share: float = 0.0) -> tuple[Array, Ar
         (vectors[:, kept] / roots).T @ couplings[0] @ (vectors[:, kept] / roots)
     )
     return vectors[:, kept] * roots, turn * shares.clip(0, 1) @ turn.T
+
+
+def linear_copies(layers: Layers, squares: Sequence[float]) -> int:
+    """How many copies of x the linear term needs, for classes of these mean squares."""
+    values, _ = kernel_values(layers, np.array(squares), COSINES)
+    return len(_root(values @ SLOPE, 0, WEAK)[1])
 
 
 def _joined(one: Blocks, other: Blocks) -> Blocks:
