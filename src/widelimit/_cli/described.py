@@ -84,7 +84,7 @@ def _classes(path: str) -> tuple[Described, str]:
     n: Any = given.pop("n")
     data = GaussianClasses(n.item() if n.size == 1 else n, **given)
     keywords = ", ".join(f"{name}=saved[{names[name]!r}]" for name in given)
-    code = f"saved = np.load({os.path.abspath(path)!r})\n"
+    code = f"with np.load({os.path.abspath(path)!r}) as saved:\n    "
     return data, code + f"described = wl.GaussianClasses({data.n}, {keywords})"
 
 

@@ -11,11 +11,13 @@ import numpy as np
 from widelimit._api.forecast import forecast
 from widelimit._api.train import train
 from widelimit._backends import backend_name
+from widelimit._descriptions.descent import DescentOptions
 from widelimit._descriptions.mixture import GaussianMixture
-from widelimit._descriptions.network import Network, infinitely_wide
+from widelimit._descriptions.network import Network, infinitely_wide, lower
 from widelimit._errors import RegimeWarning
 from widelimit._methods import takes_infinite_width
 from widelimit._reproduce.figure import Figure, Lab, Panel, Series
+from widelimit._theory.asymptotic import DEFAULT_RTOL, asymptotic_curve
 from widelimit._types import Array
 
 STEPS, LR = np.arange(501), 0.01
@@ -46,6 +48,10 @@ def _run(lab: Lab, method: str, activation: str, snr: float) -> dict[str, Array]
         start = time.perf_counter()
         if method == "train":
             curve = train(net, data, STEPS, lr=LR, seed=lab.seed)
+        elif method == "asymptotic":
+            # The theorem itself is on trial here, also where `forecast` would not trust it.
+            descent = DescentOptions.checked(STEPS, LR, False, "sum", 0.0, False)
+            curve = asymptotic_curve(lower(infinitely_wide(net)), mixture, descent, DEFAULT_RTOL)
         else:
             forecast_net = infinitely_wide(net) if takes_infinite_width(method) else net
             curve = forecast(forecast_net, data, STEPS, lr=LR, method=method, seed=lab.seed)
