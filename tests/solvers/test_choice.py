@@ -9,6 +9,9 @@ from oracles import assert_near
 
 import widelimit as wl
 from widelimit._backends import CPU
+from widelimit._descriptions.network import lower
+from widelimit._kernels.exact import exact_kernel
+from widelimit._runtime.memory import accounting
 from widelimit._solvers import budget, dense, neighbours
 from widelimit._solvers.cholesky import factor_of
 from widelimit._solvers.regression import left_out, model, tiled_fit
@@ -120,6 +123,16 @@ def test_float32_tiles_give_the_exact_fit(all_are_large, no_eigenvectors, told):
     fitted = NTKRegressor(**PLAIN).fit(X, y)
     assert (fitted.solver_, "Float32" in told.text) == ("lanczos", False)
     assert_near(fitted.predict(Z), ridge_regression(X, y, Z, fitted.ridge_), 2e-5)
+
+
+def test_a_precise_product_errs_only_by_the_rounding_of_the_entries():
+    X, y, *_ = table(1700, 10)
+    kernel = exact_kernel(lower(wl.Network("relu", 2)), "ntk", X, CPU)
+    rounded, block = kernel.as_float32(), y.reshape(-1, 1)
+    entries = (kernel.dense() - rounded.offset).astype(np.float32).astype(float) + rounded.offset
+    with accounting(), rounded.prepared(10**9):
+        plain, precise = (f(block) for f in (rounded.matmul, rounded.precise_matmul))
+    assert np.abs(precise - entries @ block).max() < np.abs(plain - entries @ block).max() / 100
 
 
 def test_a_residual_that_rounding_leaves_is_refined(all_are_large, monkeypatch, told):

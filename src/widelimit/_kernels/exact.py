@@ -302,7 +302,14 @@ class ExactKernel(Kernel):
 
     def matmul(self, block: DeviceArray) -> DeviceArray:
         store = self._store or TileStore(self, self.tiles(self.backend.tile_side), 0)
-        product = store.multiply(block)
+        return self._with_offset(store.multiply(block), block)
+
+    def precise_matmul(self, block: DeviceArray) -> DeviceArray:
+        if not isinstance(self._store, TileStore):
+            return self.matmul(block)
+        return self._with_offset(self._store.multiply(block, in_float64=True), block)
+
+    def _with_offset(self, product: DeviceArray, block: DeviceArray) -> DeviceArray:
         return product + self.offset * block.sum(axis=0) if self.offset else product
 
 

@@ -152,6 +152,10 @@ class Kernel(ABC):
     def matmul(self, block: DeviceArray) -> DeviceArray:
         """kernel @ block, in float64."""
 
+    def precise_matmul(self, block: DeviceArray) -> DeviceArray:
+        """`matmul` with all its sums in float64, since float32 sums err more than the entries."""
+        return self.matmul(block)
+
     def product_bytes(self) -> tuple[int, int]:
         """The fewest bytes that `matmul` can work in, and the most that it can make use of."""
         return 0, 0

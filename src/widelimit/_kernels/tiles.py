@@ -173,19 +173,21 @@ class TileStore:
         """Pickle without the tiles, since a Dask worker that spills them is short of memory."""
         return vars(self) | {"_kept": {}, "_slab": None}
 
-    def multiply(self, block: DeviceArray) -> DeviceArray:
-        """These tiles' share of kernel @ block."""
+    def multiply(self, block: DeviceArray, in_float64: bool = False) -> DeviceArray:
+        """These tiles' share of kernel @ block, summed in their own dtype or else `in_float64`."""
         source, backend, row_span = self._source, self._source.backend, self._source.row_span
-        vectors = backend.xp.ascontiguousarray(block.T, source.dtype)
+        dtype = np.dtype(np.float64) if in_float64 else source.dtype
+        vectors = backend.xp.ascontiguousarray(block.T, dtype)
 
         def mirrored(tile: Tile) -> bool:
             """Whether the tile also stands for its transpose, across the diagonal."""
             return source.symmetric and not tile.on_diagonal
 
-        def recomputed(tile: Tile) -> DeviceArray:
-            """Compute a tile, and return its product and its transpose's, side by side."""
-            own = Placed(source.tile(tile), 0, tile.shape[0], True, mirrored(tile))
-            inputs = xp.empty((count, sum(tile.shape)), source.dtype)
+        def alone(tile: Tile) -> DeviceArray:
+            """Return one tile's product and its transpose's, side by side."""
+            values = self._kept[tile] if tile in self._kept else source.tile(tile)
+            own = Placed(values.astype(dtype, copy=False), 0, tile.shape[0], True, mirrored(tile))
+            inputs = xp.empty((count, sum(tile.shape)), dtype)
             inputs[:, own.column :] = vectors[:, tile.columns.span]
             if own.transposed:
                 inputs[:, : own.column] = vectors[:, tile.rows.span]
@@ -198,10 +200,11 @@ class TileStore:
         kept = [
             Placed(values, t.rows.start - row_span.start, t.columns.start, True, mirrored(t))
             for t, values in self._kept.items()
+            if dtype == source.dtype
         ]
         backend.multiply_tiles(kept, vectors, result)
         others = self._tiles[len(kept) :]
-        found = map_in_threads(recomputed, others, backend.workers())
+        found = map_in_threads(alone, others, backend.workers())
         for products, tile in zip(found, others, strict=True):
             result[:, tile.rows.within(row_span)] += products[:, : tile.shape[0]]
             if mirrored(tile):

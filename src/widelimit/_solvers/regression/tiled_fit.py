@@ -129,7 +129,7 @@ class _Solves:
     ) -> Array:
         """The linear system's residual on some rows, given the plain kernel from them to all."""
         backend, roots = kernel.backend, self._weighted.roots[:, None]
-        fitted = backend.host(kernel.matmul(backend.asarray(roots * solution)))
+        fitted = backend.host(kernel.precise_matmul(backend.asarray(roots * solution)))
         return np.asarray(
             roots[rows] * (self._rows.targets[rows] - fitted) - ridge * solution[rows]
         )
