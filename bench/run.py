@@ -22,7 +22,7 @@ def main():
     benchmarks = {each.__name__: each for module in modules for each in module.BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(benchmarks)}")
-    parser.add_argument("--quick", action="store_true", help="small sizes, in about five minutes")
+    parser.add_argument("--quick", action="store_true", help="small sizes, in about ten minutes")
     names = parser.parse_args().names or benchmarks
     if unknown := set(names) - set(benchmarks):
         parser.error(f"no benchmark is named {', '.join(unknown)}")

@@ -17,6 +17,7 @@ BEYOND = [
     (RELU, wl.GaussianMixture(600, 45, 1), "ntk", "600 rows"),
     (RELU, wl.GaussianClasses(100, np.eye(2, 90), 1, [0.95, 0.05]), "ntk", "a class has 5 rows"),
     (CUBIC, wl.GaussianMixture(60, 100, 2), "ntk", "steeply"),
+    (wl.Network("sin", 1, weight_std=1.8), wl.GaussianMixture(200, 200, 13), "ntk", "far apart"),
     (wl.Network("relu", 3, width=[VERY_WIDE, VERY_WIDE, 40]), REGRESSION, "ck", "activity"),
 ]
 
@@ -40,6 +41,23 @@ def test_sampled_curves_hold_the_truth_in_their_bars(net, data, kernel, reason, 
     for name in "train_loss", "test_loss":
         mean, error = truth[name]
         assert (np.abs(getattr(curve, name) - mean) < curve.error_bar[name] + 3 * error).all()
+
+
+@pytest.mark.parametrize("net", [wl.Network("erf", 1, weight_std=2), wl.Network("sin", 2)], ids=str)
+def test_a_saturating_network_cannot_fit_all_of_a_linear_teacher(net, bench_module):
+    data = wl.GaussianRegression(300, np.ones(50), np.full(50, 50**-0.5))
+    options = {"kernel": "ntk", "subtract_init": True}
+    curve = wl.forecast(net, data, [0, 1e5], method="asymptotic", **options)
+    truth = bench_module("described_cases").simulated(net, data, curve.time, options, 20, 500)
+    assert curve.test_loss == pytest.approx(truth["test_loss"][0], rel=0.1)
+
+
+def test_a_sweep_does_not_take_the_closed_form_where_it_saturates():
+    net, mixture = wl.Network("sin", 1, weight_std=1.8), wl.GaussianMixture(60, 200, 13)
+    alone = wl.forecast(net, mixture, [50], subtract_init=True)
+    grid = wl.sweep([net], [mixture], [50], subtract_init=True)
+    assert alone.method == "kernel"
+    assert grid.test_loss.ravel() == pytest.approx(alone.test_loss)
 
 
 def test_samples_follow_the_seed():
@@ -73,7 +91,7 @@ def test_a_mixture_beyond_its_closed_form_takes_the_general_formula():
 
 
 def test_the_linearised_formula_is_refused_beyond_the_closed_form():
-    net = wl.Network("sin", 2, width=500, centered=True)
+    net = wl.Network("relu", 2, width=500, centered=True)
     with pytest.raises(wl.InputError, match=r"snr ≤ 0.07·p.*scale_model"):
         wl.forecast(net, wl.GaussianMixture(200, 200, 15), method="linearized")
 

@@ -93,7 +93,8 @@ def test_classes_with_the_initial_output_agree_with_simulation(net, options, ben
 
 @pytest.mark.parametrize("net", [*NETS, wl.Network("sin", 2, weight_std=2)], ids=repr)
 @pytest.mark.parametrize("data", [CLASSES, wl.Sphere(400, 25, [0, 1])], ids=repr)
-def test_max_lr_is_that_of_samples(net, data):
+def test_max_lr_is_that_of_samples(net, data, monkeypatch):
+    monkeypatch.setattr("widelimit._theory.validity.MOST_SATURATION", np.inf)  # a limit for losses
     tops = [np.linalg.eigvalsh(wl.ntk(net, data.sample(seed=seed).X))[-1] for seed in range(5)]
     assert formula(net, data, 0).max_lr == pytest.approx(2 / np.median(tops), rel=0.08)
 

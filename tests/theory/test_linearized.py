@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("closed_form_anywhere")
 @pytest.mark.parametrize(
     "activation", [["sin"] * 3, ["relu", "tanh"], ["cos", "erf"], ["linear"] * 2]
 )
-@pytest.mark.parametrize("sizes", [(2080, 2000, 0.5), (500, 500, 32), (100, 900, 3)])
+@pytest.mark.parametrize("sizes", [(2080, 2000, 0.5), (500, 500, 24), (100, 900, 3)])
 def test_linearized_is_asymptotic_at_infinite_width(activation, sizes):
     mixture, steps = wl.GaussianMixture(*sizes), [0, *np.geomspace(1e-9, 1e7, 40)]
     limit = wl.forecast(wl.Network(activation, weight_std=1.3, centered=True), mixture, steps)

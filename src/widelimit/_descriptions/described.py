@@ -44,6 +44,11 @@ class Described(Stored, ABC):
         return (1.0,)
 
     @property
+    def between_share(self) -> float:
+        """The share of E ‖x‖² that is the variance between the classes' means."""
+        return 0.0
+
+    @property
     @abstractmethod
     def effective_dimension(self) -> float:
         """(tr M)²/tr M² for M = E xxᵀ, in the class where that is least."""

@@ -118,6 +118,11 @@ class GaussianClasses(Described):
         return float(self.priors.min())
 
     @property
+    def between_share(self) -> float:
+        between = self.priors @ np.square(self.means - self.priors @ self.means).mean(axis=1)
+        return float(between / (self.priors @ self.mean_squares + 1e-300))
+
+    @property
     def mean_squares(self) -> tuple[float, ...]:
         return self._mean_squares
 

@@ -50,6 +50,10 @@ class GaussianMixture(Described):
         return (1 + self.snr / self.p,) * 2
 
     @property
+    def between_share(self) -> float:
+        return self.snr / (self.p + self.snr)
+
+    @property
     def effective_dimension(self) -> float:
         return (self.p + self.snr) ** 2 / (self.p - 1 + (1 + self.snr) ** 2)
 

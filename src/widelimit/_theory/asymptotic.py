@@ -23,7 +23,7 @@ from widelimit._runtime.threads import map_in_threads
 from widelimit._theory import recursion
 from widelimit._theory.coefficients import final_states, layer_states
 from widelimit._theory.long_rows import with_longest_row
-from widelimit._theory.validity import has_closed_form
+from widelimit._theory.validity import all_suit_closed_form, has_closed_form
 from widelimit._types import Array
 
 DEFAULT_RTOL = 1e-10
@@ -151,14 +151,15 @@ def asymptotic_grid(
         return None
     shape = len(nets), len(mixtures)
     ledger().hold(200 * math.prod(shape), "This grid of curves", "Sweep fewer networks")
-    states = final_states([lower(net) for net in nets])
+    lowered = [lower(net) for net in nets]
+    states = final_states(lowered)
+    if not all_suit_closed_form(lowered, states, mixtures):
+        return None
     sizes = np.array([(mixture.n, mixture.p, mixture.snr) for mixture in mixtures], float)
     top = np.empty(shape)
     compiled(recursion.top_eigenvalues)(states, sizes, top)
     n, p, snr = sizes.T
     state = states.T[:, :, None]
-    if np.any(recursion.is_steep(state, p.min())):
-        return None
     lr, max_lr, rate, penalty = descent.rates(n, top)
     lr = np.broadcast_to(lr, shape)
     steps = descent.steps

@@ -89,6 +89,17 @@ def _linear(rows: Geometry, root: Array, initial: Array) -> Blocks:
     return Blocks(rows.counts, rows.means.T[:, :, None] * root, covariances, initial, teacher)
 
 
+def _with_misfit(rows: Geometry, gains: Array) -> Geometry:
+    """Move into the noise the share of a linear teacher that no linear feature can fit.
+
+    The features are g·x, where g depends on the row's length and has these `gains` at the nodes. It
+    is constant for ReLU, falls for an activation that saturates, and is 0 for an even one.
+    """
+    kept = (WEIGHTS @ gains) ** 2 / (WEIGHTS @ np.square(gains) + 1e-300)
+    lost = max(1 - kept, 0) * float(rows.powers @ rows.covariances[0])
+    return rows._replace(powers=kept * rows.powers, noise=rows.noise + lost)
+
+
 def _linear_share(rows: Geometry, middles: Array, squared_length: float) -> float:
     """The linear features' share in the kernel's slope along the classes' common mean.
 
@@ -180,6 +191,8 @@ def gaussian_features(layers: Layers, data: Described, n: float) -> Features:
     lengths = np.sqrt(p * nodes.reshape(-1, 1)) + 1e-150
     slopes, of_slopes = _root(middles @ SLOPE, 100 * NEGLIGIBLE * size, WEAK)
     bends, of_bends = _root(values @ BEND, BEND_NOISE * size, WEAK)
+    if data.classes is None:
+        rows = _with_misfit(rows, slopes.any() * (values[1, 1] @ SLOPE) / lengths[:, 0])
     linear = _linear(rows, slopes / lengths[1::3], of_slopes)
     of_norms = _root(values[..., 2], NEGLIGIBLE * size)
     share = _linear_share(rows, middles, float(rows.priors @ means[:, 0])) if slopes.any() else 0.0
@@ -194,11 +207,9 @@ def gaussian_features(layers: Layers, data: Described, n: float) -> Features:
         of_diagonal = float(rows.priors @ np.square(nonlinear) @ WEIGHTS) / n
         many, stand_in = _with_other_forms(many, middles @ BEND, rows.priors, means, of_diagonal)
     initial = many.variances(many.initial) + dense.variances(dense.initial)
-    targets, noise = np.zeros((1, 1)), rows.noise
+    targets = np.zeros((1, 1))
     if data.classes is not None:
         targets = labels.encode(data.classes, data.classes, "y").reshape(count, -1)
-    elif not slopes.any():  # as with an even activation
-        noise += float(rows.powers @ rows.covariances[0])
     return Features(
         rows.priors,
         targets,
@@ -207,7 +218,7 @@ def gaussian_features(layers: Layers, data: Described, n: float) -> Features:
         dense,
         what_is_left(diagonals[1], many.variances() + dense.variances()),
         what_is_left(diagonals[0], initial),
-        noise,
+        rows.noise,
         np.maximum(longest, 0),
         stand_in,
     )
