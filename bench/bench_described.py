@@ -17,7 +17,7 @@ from widelimit._descriptions.network import lower
 from widelimit._solvers.limit.curve import limit_curve
 
 FLOOR = 0.003  # a loss that is this near counts as right
-FIRST_SEED = 3000  # the seeds below this bore on the method
+FIRST_SEED = 4000  # the seeds below this bore on the method
 NET = wl.Network("relu", 3)
 
 

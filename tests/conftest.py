@@ -86,7 +86,7 @@ def bench_module(monkeypatch):
 @pytest.fixture(scope="module")
 def closed_form_anywhere():
     """For tests of the closed form's arithmetic, at sizes where it is no good as a forecast."""
-    limits = {"DIMENSION": 0, "ROWS_PER_SQUARE": np.inf, "SNR": np.inf}
+    limits = {"DIMENSION": 0, "ROWS_PER_SQUARE": np.inf, "SNR": np.inf, "SATURATION": np.inf}
     with pytest.MonkeyPatch.context() as patch:
         for name, value in limits.items():
             patch.setattr(validity, "CLOSED_" + name, value)

@@ -60,6 +60,14 @@ def test_a_sweep_does_not_take_the_closed_form_where_it_saturates():
     assert grid.test_loss.ravel() == pytest.approx(alone.test_loss)
 
 
+def test_the_initial_output_fades_rightly_along_the_means_of_few_features(bench_module):
+    net, data = wl.Network("linear", 1, weight_std=2), wl.GaussianClasses(600, 2 * np.eye(3, 8))
+    curve = wl.forecast(net, data, [0.3, 1, 3, 10], method="asymptotic")
+    options = {"kernel": "ntk", "subtract_init": False, "ridge": 0}
+    truth = bench_module("described_cases").simulated(net, data, curve.time, options, 30, 300)
+    assert curve.train_loss == pytest.approx(truth["train_loss"][0], rel=0.04)
+
+
 def test_samples_follow_the_seed():
     first, again, other = (
         wl.forecast(RELU, FEW_FEATURES, [9], subtract_init=True, seed=seed).test_loss

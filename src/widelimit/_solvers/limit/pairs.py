@@ -6,8 +6,8 @@ ridge also takes the conjugates of the first.
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -96,19 +96,37 @@ def _traces(blocks: Blocks, weights: Array, ridges: Array) -> list[Array]:
     return [double, weighted @ blocks.teacher.ravel(), gram, through]
 
 
-def _summed_traces(features: Features, weights: Array, ridges: Array) -> list[Array]:
+def _traces_along_means(blocks: Blocks, weights: Array, ridges: Array, duals: Array) -> list[Array]:
+    """The `_real_products` for tr VₐPᵢ·initial·Qⱼ, where the means turn Q into Q − P."""
+    inverse, (n, count) = inverses(blocks, weights, ridges), weights.shape
+    times = np.multiply if inverse.shape[-1] == 1 else np.matmul
+    solved = times(blocks.means, inverse).swapaxes(1, 2)
+    fitted = (duals @ solved.reshape(n, count, -1)).reshape(solved.shape)
+    removed = sum(solved[:, a, :, :, None] * fitted[:, a, :, None] for a in range(count))
+    left = times(np.asarray(removed)[:, None], blocks.covariances.swapaxes(0, 1))
+    right = times(blocks.initial, inverse)
+    return [_real_products(left.reshape(n, count, -1), right.reshape(n, -1))]
+
+
+def _summed(features: Features, of_part: Callable[[Blocks], list[Array]]) -> list[Array]:
     """The small blocks are taken a few at a time, which keeps their products in the cache."""
-    sums, many = _traces(features.dense, weights, ridges), features.many
+    sums, many = of_part(features.dense), features.many
     size = max(ENTRIES_AT_ONCE // many.covariances[0].size, FEWEST_BLOCKS)
     parts = [
         Blocks(*(each[start : start + size] for each in many))
         for start in range(0, len(many.counts), size)
     ]
-    of_part = functools.partial(_traces, weights=weights, ridges=ridges)
     for found in map_in_threads(of_part, parts, min(thread_count(), len(parts), MOST_THREADS)):
         for place, own in enumerate(found):
             sums[place] += own
-    return [_paired(sums[0]), sums[1], sums[2], _paired(sums[3])]
+    return sums
+
+
+def _cross_terms(features: Features, weights: Array, ridges: Array, duals: Array) -> Array:
+    """What the means take from tr VₐQᵢ·initial·Qⱼ, to first order in each of the two fits."""
+    sums = _summed(features, lambda part: _traces_along_means(part, weights, ridges, duals))
+    one, n = _paired(sums[0]), len(ridges)
+    return np.asarray(one + np.concatenate([one[:, :n], one[:, n:].conj()]).swapaxes(0, 1))
 
 
 class Pairs:
@@ -120,7 +138,8 @@ class Pairs:
         entries = features.dense.covariances.size
         ledger().require(pair_bytes(entries, count, k, len(ridges)), "The formula", DIAGONAL)
         weights, products = resolvent.rows * omegas, np.multiply.outer(ridges, _both(ridges))
-        double, of_teacher, gram, through = _summed_traces(features, weights, ridges)
+        sums = _summed(features, lambda part: _traces(part, weights, ridges))
+        double, of_teacher, gram, through = _paired(sums[0]), sums[1], sums[2], _paired(sums[3])
         of_classes = through[..., :count, :].swapaxes(2, 3)
         # What is left of the classes' mean targets, and the dual weights that fit the rest.
         unfitted = np.linalg.inv(np.eye(count) + gram * weights[:, None])
@@ -143,7 +162,8 @@ class Pairs:
         varying[..., -2] = (of_classes * fitted[:, :, None]).sum(
             axis=(3, 4)
         ) + features.initial_rest
-        varying[..., -2] += products[..., None] * double[..., -2]
+        of_initial = double[..., -2] - _cross_terms(features, weights, ridges, duals)
+        varying[..., -2] += products[..., None] * of_initial
 
         # Each training row's error adds noise to the weights, and so to every row's error.
         loads = weights[:, None] * _both(omegas)
