@@ -53,6 +53,14 @@ def _at(layers: Layers, mean_square: float) -> Layers:
     return replace(layers, dense=(first._replace(weights=weights), *others))
 
 
+def _stretched(layers: Layers) -> Layers:
+    """The network on rows of STRETCH times the mean square. It is kept, and with it its states."""
+    if "stretched" not in layers.memo:
+        layers.memo["stretched"] = _at(layers, STRETCH)
+    stretched: Layers = layers.memo["stretched"]
+    return stretched
+
+
 def _saturation(near: Array, far: Array, between_share: float) -> float:
     """The most by which saturation changes the noise's variance along the means, in any network.
 
@@ -69,7 +77,7 @@ def _saturation(near: Array, far: Array, between_share: float) -> float:
 def _own_saturation(layers: Layers, between_share: float) -> float:
     if between_share < LEAST_BETWEEN:
         return 0.0
-    near, far = (np.array(layer_states(_at(layers, each))[-1:]) for each in (1, STRETCH))
+    near, far = (np.array(layer_states(each)[-1:]) for each in (layers, _stretched(layers)))
     return _saturation(near, far, between_share)
 
 
@@ -143,7 +151,7 @@ def all_suit_closed_form(
         return False
     if (share := max(each.between_share for each in mixtures)) < LEAST_BETWEEN:
         return True
-    far = final_states([_at(net, STRETCH) for net in nets])
+    far = final_states([_stretched(net) for net in nets])
     return _saturation(states, far, share) <= CLOSED_SATURATION
 
 
